@@ -1,0 +1,1 @@
+"""Test hosts and stand-ins. Never shipped."""
