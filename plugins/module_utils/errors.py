@@ -1,0 +1,34 @@
+"""Failures that are meant for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class FleetError(Exception):
+    """A failure whose message names the object, what was found and the way forward."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One finding. `code` is stable, for programs; `message` and `fix` are whole sentences."""
+
+    code: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}"
+
+
+class Refused(FleetError):
+    """Raised before anything has changed, with every reason at once."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        if len(self.problems) == 1:
+            super().__init__(f"{self.problems[0]} Nothing was changed.")
+        else:
+            lines = "".join(f"\n- {problem}" for problem in self.problems)
+            super().__init__(f"{len(self.problems)} problems were found. Nothing was changed.{lines}")

@@ -1,0 +1,50 @@
+"""Reading and writing systemd units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .system import Host
+
+UNIT_DIR = "/etc/systemd/system"
+HEADER = "# Written by gpufleet. Its next run undoes any edit.\n"
+
+
+@dataclass(frozen=True)
+class UnitState:
+    exists: bool
+    enablement: str
+    activity: str
+    restarts: int
+    stale: bool
+
+    @property
+    def active(self) -> bool:
+        return self.activity == "active"
+
+    @property
+    def enabled(self) -> bool:
+        return self.enablement in ("enabled", "static", "alias", "generated", "indirect")
+
+
+def unit_state(host: Host, unit: str) -> UnitState:
+    shown = host.run("systemctl", "show", "-p", "LoadState,UnitFileState,ActiveState,NRestarts,NeedDaemonReload", unit)
+    fields = dict(line.split("=", 1) for line in shown.out.splitlines() if "=" in line)
+    return UnitState(
+        exists=fields.get("LoadState", "not-found") != "not-found",
+        enablement=fields.get("UnitFileState", ""),
+        activity=fields.get("ActiveState", "inactive"),
+        restarts=int(fields.get("NRestarts") or 0),
+        stale=fields.get("NeedDaemonReload") == "yes",
+    )
+
+
+def journal(host: Host, unit: str, since: float, lines: int = 200) -> list[str]:
+    argv = ("--no-pager", "--quiet", "--output=cat", f"--lines={lines}", f"--since=@{since:.3f}", f"--unit={unit}")
+    return host.run("journalctl", *argv).out.splitlines()
+
+
+def quote(word: str, *, command: bool = False) -> str:
+    """One word of a unit file that systemd takes literally. Only command lines expand `$`."""
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
+    return '"' + (escaped.replace("$", "$$") if command else escaped) + '"'

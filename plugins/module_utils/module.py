@@ -1,0 +1,53 @@
+"""The one place where plans and errors become Ansible results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .errors import FleetError, Refused
+from .host.manifest import Manifest, host_lock
+from .host.plan import Plan
+from .host.system import Host
+
+
+def converge(module: AnsibleModule, build: Callable[[Plan], None]) -> None:
+    """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes."""
+    host = Host()
+    plan: Plan | None = None
+    try:
+        with nullcontext() if module.check_mode else host_lock(host):
+            plan = Plan(host, Manifest(host), check_mode=module.check_mode)
+            build(plan)
+            if not module.check_mode:
+                plan.apply()
+    except (FleetError, OSError) as error:
+        done = [step.summary for step in plan.started] if plan else []
+        _fail(module, error, changed=bool(done), changes=done)
+        return
+    for warning in plan.warnings:
+        module.warn(warning)
+    result = {"changed": bool(plan.steps), "changes": [step.summary for step in plan.steps], **plan.result}
+    if module._diff and plan.steps:
+        result["diff"] = plan.diff()
+    module.exit_json(**result)
+
+
+def report(module: AnsibleModule, read: Callable[[Host], dict[str, Any]]) -> None:
+    """Return what `read` found. It is unchanged unless `read` says otherwise."""
+    try:
+        result = read(Host())
+    except (FleetError, OSError) as error:
+        _fail(module, error)
+        return
+    module.exit_json(**{"changed": False, **result})
+
+
+def _fail(module: AnsibleModule, error: Exception, **result: Any) -> None:
+    if isinstance(error, Refused):
+        result["problems"] = [asdict(problem) for problem in error.problems]
+    module.fail_json(msg=str(error), exception=None, **result)
