@@ -1,0 +1,1 @@
+"""Stand-ins for NVIDIA's libraries, tools and package repositories."""

@@ -1,0 +1,412 @@
+/* A stand-in for libnvidia-ml.so.1. lab/standins/nvidia/nvml.py describes the files that it reads. */
+#define _GNU_SOURCE
+#include "nvml.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define MAX_CARDS 64
+#define POLL_MS 10
+#define EVENT_XID 0x8ULL
+#define NO_INSTANCE 0xFFFFFFFFu
+#define TRY(call)                                \
+    do {                                         \
+        int code_ = (call);                      \
+        if (code_ != NVML_SUCCESS) return code_; \
+    } while (0)
+
+struct card {
+    char address[32];
+    unsigned domain, bus, device;
+    int descriptor;
+};
+
+static struct card cards[MAX_CARDS];
+static unsigned card_count, users;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* State files. A null card means the top of the folder. */
+
+static const char *state_override(void) { return getenv("LAB_NVIDIA_STATE"); }
+
+static FILE *open_state(const struct card *card, const char *name, const char *mode) {
+    const char *folder = state_override() ? state_override() : STATE_FOLDER;
+    char path[PATH_MAX];
+    if (card) snprintf(path, sizeof path, "%s/cards/%s/%s", folder, card->address, name);
+    else snprintf(path, sizeof path, "%s/%s", folder, name);
+    return fopen(path, mode);
+}
+
+static bool read_text(const struct card *card, const char *name, char text[static 128]) {
+    FILE *file = open_state(card, name, "re");
+    text[0] = '\0';
+    if (!file) return false;
+    if (fgets(text, 128, file)) text[strcspn(text, "\n")] = '\0';
+    fclose(file);
+    return true;
+}
+
+static bool has(const struct card *card, const char *name) {
+    char text[128];
+    return read_text(card, name, text);
+}
+
+static int copy_out(const char *value, char *text, unsigned size) {
+    if (!text) return NVML_INVALID_ARGUMENT;
+    if (strlen(value) >= size) return NVML_INSUFFICIENT_SIZE;
+    strcpy(text, value);
+    return NVML_SUCCESS;
+}
+
+/* What every call about one card goes through. */
+static int reach(const struct card *card) {
+    if (!users) return NVML_UNINITIALIZED;
+    if (card < cards || card >= cards + card_count) return NVML_INVALID_ARGUMENT;
+    while (has(card, "hang")) usleep(POLL_MS * 1000);
+    return has(card, "lost") || !has(card, "minor") ? NVML_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+static int get_text(const struct card *card, const char *name, char *text, unsigned size) {
+    char value[128];
+    TRY(reach(card));
+    return read_text(card, name, value) ? copy_out(value, text, size) : NVML_NOT_SUPPORTED;
+}
+
+static int get_number(const struct card *card, const char *name, unsigned *number) {
+    char value[128];
+    TRY(get_text(card, name, value, sizeof value));
+    if (!number) return NVML_INVALID_ARGUMENT;
+    *number = strtoul(value, NULL, 0);
+    return NVML_SUCCESS;
+}
+
+/* Start-up. */
+
+static bool on_lab_host(void) { return !state_override() && access("/etc/lab/shape.json", F_OK) == 0; }
+
+/* Makes the node on demand, as the real library does on a host, and says whether this process may use it. */
+static bool open_node(const char *path, const struct card *card, int *descriptor) {
+    char numbers[128];
+    unsigned major, minor;
+    *descriptor = -1;
+    if (state_override()) return true;
+    if (on_lab_host() && access(path, F_OK) != 0) {
+        if (geteuid() != 0) return true; /* The real library has a setuid helper for this. */
+        read_text(card, "node", numbers);
+        if (sscanf(numbers, "%u:%u", &major, &minor) == 2 && mknod(path, S_IFCHR, makedev(major, minor)) == 0)
+            chmod(path, 0666);
+    }
+    *descriptor = open(path, O_RDWR | O_CLOEXEC);
+    return *descriptor >= 0 || errno == ENXIO; /* ENXIO: granted, with no kernel driver behind the number. */
+}
+
+static bool parse_address(const char *text, struct card *card) {
+    card->domain = 0;
+    const char *colon = strchr(text, ':');
+    if (colon && !strchr(colon + 1, ':')) return sscanf(text, "%x:%x", &card->bus, &card->device) == 2;
+    return sscanf(text, "%x:%x:%x", &card->domain, &card->bus, &card->device) == 3;
+}
+
+static int by_address(const void *left, const void *right) {
+    const struct card *a = left, *b = right;
+    if (a->domain != b->domain) return a->domain < b->domain ? -1 : 1;
+    return (int)(a->bus << 8 | a->device) - (int)(b->bus << 8 | b->device);
+}
+
+static void find_cards(void) {
+    char path[PATH_MAX], minor[128];
+    snprintf(path, sizeof path, "%s/cards", state_override() ? state_override() : STATE_FOLDER);
+    DIR *folder = opendir(path);
+    card_count = 0;
+    if (!folder) return;
+    for (struct dirent *entry; card_count < MAX_CARDS && (entry = readdir(folder));) {
+        struct card *card = &cards[card_count];
+        if (!parse_address(entry->d_name, card) || copy_out(entry->d_name, card->address, sizeof card->address)) continue;
+        if (!read_text(card, "minor", minor)) continue;
+        snprintf(path, sizeof path, "/dev/nvidia%s", minor);
+        if (open_node(path, card, &card->descriptor)) card_count++;
+    }
+    closedir(folder);
+    qsort(cards, card_count, sizeof *cards, by_address);
+}
+
+static int attach(void) {
+    char loaded[128];
+    int control;
+    if (!has(NULL, "version") && on_lab_host() && geteuid() == 0 && system("/usr/sbin/modprobe nvidia >/dev/null 2>&1"))
+        return NVML_DRIVER_NOT_LOADED;
+    if (!read_text(NULL, "version", loaded)) return NVML_DRIVER_NOT_LOADED;
+    if (!open_node("/dev/nvidiactl", NULL, &control)) return errno == ENOENT ? NVML_DRIVER_NOT_LOADED : NVML_UNKNOWN;
+    if (control >= 0) close(control);
+    if (strcmp(loaded, DRIVER_VERSION) != 0) return NVML_VERSION_MISMATCH;
+    find_cards();
+    return NVML_SUCCESS;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    pthread_mutex_lock(&lock);
+    int code = users ? NVML_SUCCESS : attach();
+    if (code == NVML_SUCCESS) users++;
+    pthread_mutex_unlock(&lock);
+    return code;
+}
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+
+int nvmlShutdown(void) {
+    pthread_mutex_lock(&lock);
+    int code = users ? NVML_SUCCESS : NVML_UNINITIALIZED;
+    if (users && --users == 0)
+        for (unsigned i = 0; i < card_count; i++)
+            if (cards[i].descriptor >= 0) close(cards[i].descriptor);
+    pthread_mutex_unlock(&lock);
+    return code;
+}
+
+const char *nvmlErrorString(int code) {
+    switch (code) {
+    case NVML_SUCCESS: return "Success";
+    case NVML_UNINITIALIZED: return "Uninitialized";
+    case NVML_INVALID_ARGUMENT: return "Invalid Argument";
+    case NVML_NOT_SUPPORTED: return "Not Supported";
+    case NVML_NO_PERMISSION: return "Insufficient Permissions";
+    case NVML_NOT_FOUND: return "Not Found";
+    case NVML_INSUFFICIENT_SIZE: return "Insufficient Size";
+    case NVML_DRIVER_NOT_LOADED: return "Driver Not Loaded";
+    case NVML_TIMEOUT: return "Timeout";
+    case NVML_GPU_IS_LOST: return "GPU is lost";
+    case NVML_VERSION_MISMATCH: return "Driver/library version mismatch";
+    default: return "Unknown Error";
+    }
+}
+
+/* The system. */
+
+int nvmlSystemGetDriverVersion(char *text, unsigned size) {
+    return users ? copy_out(DRIVER_VERSION, text, size) : NVML_UNINITIALIZED;
+}
+
+int nvmlSystemGetNVMLVersion(char *text, unsigned size) {
+    char version[80];
+    snprintf(version, sizeof version, "%d.%s", CUDA_VERSION / 1000, DRIVER_VERSION);
+    return copy_out(version, text, size);
+}
+
+int nvmlSystemGetCudaDriverVersion(int *version) {
+    if (!version) return NVML_INVALID_ARGUMENT;
+    *version = CUDA_VERSION;
+    return NVML_SUCCESS;
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { return nvmlSystemGetCudaDriverVersion(version); }
+
+/* Handles. A lost card still counts. */
+
+const char *card_address(unsigned index) { return index < card_count ? cards[index].address : ""; }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    if (!users) return NVML_UNINITIALIZED;
+    if (!count) return NVML_INVALID_ARGUMENT;
+    *count = card_count;
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *card) {
+    if (!users) return NVML_UNINITIALIZED;
+    if (index >= card_count || !card) return NVML_INVALID_ARGUMENT;
+    TRY(reach(&cards[index]));
+    *card = &cards[index];
+    return NVML_SUCCESS;
+}
+
+/* The real search may touch any card, so one sick card spoils it for all. */
+int nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *card) {
+    char found[128];
+    int code = NVML_NOT_FOUND;
+    if (!users) return NVML_UNINITIALIZED;
+    if (!uuid || !card) return NVML_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < card_count; i++) {
+        TRY(get_text(&cards[i], "uuid", found, sizeof found));
+        if (strcmp(found, uuid) == 0) *card = &cards[i], code = NVML_SUCCESS;
+    }
+    return code;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *card) {
+    struct card wanted;
+    if (!users) return NVML_UNINITIALIZED;
+    if (!bus_id || !parse_address(bus_id, &wanted)) return NVML_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < card_count; i++)
+        if (by_address(&wanted, &cards[i]) == 0) return nvmlDeviceGetHandleByIndex_v2(i, card);
+    return NVML_NOT_FOUND;
+}
+
+/* One card. */
+
+int nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned size) { return get_text(card, "name", text, size); }
+int nvmlDeviceGetUUID(nvmlDevice_t card, char *text, unsigned size) { return get_text(card, "uuid", text, size); }
+int nvmlDeviceGetMinorNumber(nvmlDevice_t card, unsigned *minor) { return get_number(card, "minor", minor); }
+int nvmlDeviceGetArchitecture(nvmlDevice_t card, unsigned *kind) { return get_number(card, "architecture", kind); }
+int nvmlDeviceGetPersistenceMode(nvmlDevice_t card, unsigned *mode) { return get_number(card, "persistence", mode); }
+
+int nvmlDeviceSetPersistenceMode(nvmlDevice_t card, unsigned mode) {
+    TRY(reach(card));
+    if (mode > 1) return NVML_INVALID_ARGUMENT;
+    FILE *file = open_state(card, "persistence", "r+e");
+    if (!file) return NVML_NO_PERMISSION;
+    fprintf(file, "%u\n", mode);
+    return fclose(file) == 0 ? NVML_SUCCESS : NVML_UNKNOWN;
+}
+
+int nvmlDeviceGetIndex(nvmlDevice_t card, unsigned *index) {
+    TRY(reach(card));
+    *index = card - cards;
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetPciInfo_v3(nvmlDevice_t card, nvmlPciInfo_t *info) {
+    TRY(get_number(card, "pci_id", &info->pci_id));
+    TRY(get_number(card, "subsystem_id", &info->subsystem_id));
+    info->domain = card->domain, info->bus = card->bus, info->device = card->device;
+    snprintf(info->bus_id_legacy, sizeof info->bus_id_legacy, "%04X:%02X:%02X.0", card->domain, card->bus, card->device);
+    snprintf(info->bus_id, sizeof info->bus_id, "%08X:%02X:%02X.0", card->domain, card->bus, card->device);
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo(nvmlDevice_t card, nvmlMemory_t *memory) {
+    unsigned mib;
+    TRY(get_number(card, "memory_mib", &mib));
+    *memory = (nvmlMemory_t){.total = (unsigned long long)mib << 20, .free = (unsigned long long)mib << 20};
+    return NVML_SUCCESS;
+}
+
+struct memory_v2 {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+};
+
+int nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t card, struct memory_v2 *memory) {
+    nvmlMemory_t plain;
+    TRY(nvmlDeviceGetMemoryInfo(card, &plain));
+    *memory = (struct memory_v2){memory->version, plain.total, 0, plain.free, plain.used};
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t card, int *major, int *minor) {
+    char text[128];
+    TRY(get_text(card, "compute_capability", text, sizeof text));
+    return sscanf(text, "%d.%d", major, minor) == 2 ? NVML_SUCCESS : NVML_UNKNOWN;
+}
+
+int nvmlDeviceGetMigMode(nvmlDevice_t card, unsigned *current, unsigned *pending) {
+    TRY(get_number(card, "mig_mode", current));
+    return get_number(card, "mig_mode", pending);
+}
+
+int nvmlDeviceGetTemperature(nvmlDevice_t card, int sensor, unsigned *celsius) {
+    return sensor == 0 ? get_number(card, "temperature", celsius) : NVML_INVALID_ARGUMENT;
+}
+
+#if CUDA_VERSION >= 12080 /* Older libraries lack the symbol. */
+struct temperature {
+    unsigned version;
+    int sensor;
+    unsigned celsius;
+};
+
+int nvmlDeviceGetTemperatureV(nvmlDevice_t card, struct temperature *reading) {
+    return nvmlDeviceGetTemperature(card, reading->sensor, &reading->celsius);
+}
+#endif
+
+static int no_processes(nvmlDevice_t card, unsigned *count, void *processes) {
+    (void)processes;
+    TRY(reach(card));
+    *count = 0;
+    return NVML_SUCCESS;
+}
+
+#define PROCESS_LIST(name) int name(nvmlDevice_t, unsigned *, void *) __attribute__((alias("no_processes")))
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3);
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3);
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3);
+
+/* Xid events. A set remembers how far it has read each registered card's log. */
+
+struct event_set {
+    bool registered[MAX_CARDS];
+    long offset[MAX_CARDS];
+};
+
+struct event {
+    nvmlDevice_t card;
+    unsigned long long type, data;
+    unsigned gpu_instance, compute_instance;
+};
+
+static bool next_xid(struct event_set *set, unsigned index, unsigned long long *xid) {
+    char line[32];
+    FILE *log = open_state(&cards[index], "xids", "re");
+    if (!log) return false;
+    bool found = fseek(log, set->offset[index], SEEK_SET) == 0 && fgets(line, sizeof line, log) && strchr(line, '\n');
+    if (found) set->offset[index] = ftell(log), *xid = strtoull(line, NULL, 10);
+    fclose(log);
+    return found;
+}
+
+int nvmlEventSetCreate(struct event_set **set) {
+    if (!users) return NVML_UNINITIALIZED;
+    return (*set = calloc(1, sizeof **set)) ? NVML_SUCCESS : NVML_UNKNOWN;
+}
+
+int nvmlEventSetFree(struct event_set *set) {
+    if (!users) return NVML_UNINITIALIZED;
+    free(set);
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetSupportedEventTypes(nvmlDevice_t card, unsigned long long *types) {
+    TRY(reach(card));
+    *types = EVENT_XID;
+    return NVML_SUCCESS;
+}
+
+int nvmlDeviceRegisterEvents(nvmlDevice_t card, unsigned long long types, struct event_set *set) {
+    unsigned long long past;
+    TRY(reach(card));
+    if (!set) return NVML_INVALID_ARGUMENT;
+    if (types & ~EVENT_XID) return NVML_NOT_SUPPORTED;
+    unsigned index = card - cards;
+    if (types && !set->registered[index]) {
+        while (next_xid(set, index, &past)) continue;
+        set->registered[index] = true;
+    }
+    return NVML_SUCCESS;
+}
+
+int nvmlEventSetWait_v2(struct event_set *set, struct event *event, unsigned timeout_ms) {
+    if (!set || !event) return NVML_INVALID_ARGUMENT;
+    for (unsigned long long waited = 0, xid;; waited += POLL_MS) {
+        if (!users) return NVML_UNINITIALIZED;
+        for (unsigned i = 0; i < card_count; i++)
+            if (set->registered[i] && next_xid(set, i, &xid)) {
+                *event = (struct event){&cards[i], EVENT_XID, xid, NO_INSTANCE, NO_INSTANCE};
+                return NVML_SUCCESS;
+            }
+        for (unsigned i = 0; i < card_count; i++)
+            if (has(&cards[i], "lost")) return NVML_GPU_IS_LOST;
+        if (waited >= timeout_ms) return NVML_TIMEOUT;
+        usleep(POLL_MS * 1000);
+    }
+}

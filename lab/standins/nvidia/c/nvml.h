@@ -1,0 +1,48 @@
+/* The part of NVML's binary interface that the stand-in library and the stand-in nvidia-smi share. */
+#pragma once
+
+enum {
+    NVML_SUCCESS = 0,
+    NVML_UNINITIALIZED = 1,
+    NVML_INVALID_ARGUMENT = 2,
+    NVML_NOT_SUPPORTED = 3,
+    NVML_NO_PERMISSION = 4,
+    NVML_NOT_FOUND = 6,
+    NVML_INSUFFICIENT_SIZE = 7,
+    NVML_DRIVER_NOT_LOADED = 9,
+    NVML_TIMEOUT = 10,
+    NVML_GPU_IS_LOST = 15,
+    NVML_VERSION_MISMATCH = 18,
+    NVML_UNKNOWN = 999,
+};
+
+typedef struct card *nvmlDevice_t;
+
+typedef struct {
+    char bus_id_legacy[16];
+    unsigned domain, bus, device, pci_id, subsystem_id;
+    char bus_id[32];
+} nvmlPciInfo_t;
+
+typedef struct {
+    unsigned long long total, free, used;
+} nvmlMemory_t;
+
+int nvmlInit_v2(void);
+const char *nvmlErrorString(int code);
+int nvmlDeviceGetCount_v2(unsigned *count);
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *card);
+int nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *card);
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *card);
+int nvmlDeviceGetIndex(nvmlDevice_t card, unsigned *index);
+int nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned size);
+int nvmlDeviceGetUUID(nvmlDevice_t card, char *text, unsigned size);
+int nvmlDeviceGetPciInfo_v3(nvmlDevice_t card, nvmlPciInfo_t *info);
+int nvmlDeviceGetMemoryInfo(nvmlDevice_t card, nvmlMemory_t *memory);
+int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t card, int *major, int *minor);
+int nvmlDeviceGetTemperature(nvmlDevice_t card, int sensor, unsigned *celsius);
+int nvmlDeviceGetPersistenceMode(nvmlDevice_t card, unsigned *mode);
+int nvmlDeviceSetPersistenceMode(nvmlDevice_t card, unsigned mode);
+
+/* Not NVML: lets nvidia-smi name a card that gives no handle. */
+__attribute__((visibility("hidden"))) const char *card_address(unsigned index);

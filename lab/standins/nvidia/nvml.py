@@ -1,0 +1,66 @@
+"""Builds the C stand-ins for ``libnvidia-ml.so.1`` and ``nvidia-smi``.
+
+Both read plain files, one value each, under ``/run/lab-nvidia`` or the folder that ``LAB_NVIDIA_STATE`` names.
+With that variable set they need no root and touch no device node. ``lab.guest.cards.state`` writes the files::
+
+    version                   the loaded module's version; absent: error 9; not the library's: error 18
+    node                      major:minor of /dev/nvidiactl
+    cards/<sysfs address>/
+        minor                 absent: the driver does not offer this card
+        node                  major:minor of /dev/nvidia<minor>
+        uuid, name, memory_mib, compute_capability, architecture, pci_id, subsystem_id, temperature
+        persistence           0 or 1
+        mig_mode              0 or 1; absent: error 3
+        lost                  present: error 15 for this card, for any search by UUID and for any wait for events
+        hang                  present: calls for this card, and any search by UUID, block
+        xids                  one Xid a line, only ever appended to
+
+The list of cards is read at the first ``nvmlInit``, and everything else at each call. In a test::
+
+    library = nvml.build(tmp_path / "lib")
+    state = DriverState(tmp_path / "state")
+    state.load(Shape.named("a100"), Driver(nvml.DEFAULT_VERSION))
+    environment = nvml.environment(library, state.folder)  # for a child process
+
+For ``pynvml`` in the test's own process, set ``LAB_NVIDIA_STATE`` and call ``ctypes.CDLL(library)`` first: the
+loader then finds the library by its soname.
+"""
+
+import subprocess
+from pathlib import Path
+
+from lab.guest.cards.state import STATE_FOLDER
+
+DEFAULT_VERSION = "550.163.01"
+LIBRARY = "libnvidia-ml.so.1"
+SOURCES = Path(__file__).with_name("c")
+
+# The CUDA version that each branch reports, as NVML encodes it. That of 620 is a guess.
+CUDA_VERSIONS = {535: 12020, 550: 12040, 570: 12080, 580: 13000, 595: 13020, 620: 13050}
+
+
+def build(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
+    """Compile the library of one driver version, and return its path."""
+    return _compile(out_dir / LIBRARY, version, ["nvml.c"], ["-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}"])
+
+
+def build_smi(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
+    """Compile the static ``nvidia-smi`` of one driver version, and return its path."""
+    return _compile(out_dir / "nvidia-smi", version, ["smi.c", "nvml.c"], ["-static"])
+
+
+def environment(library: Path, state: Path) -> dict[str, str]:
+    """The variables that make a new process use this library and this state folder."""
+    return {"LD_LIBRARY_PATH": str(library.parent), "LAB_NVIDIA_STATE": str(state)}
+
+
+def _compile(output: Path, version: str, sources: list[str], flags: list[str]) -> Path:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    definitions = [
+        f'-DDRIVER_VERSION="{version}"',
+        f"-DCUDA_VERSION={CUDA_VERSIONS[int(version.partition('.')[0])]}",
+        f'-DSTATE_FOLDER="{STATE_FOLDER}"',
+    ]
+    files = [str(SOURCES / name) for name in sources]
+    subprocess.run(["cc", "-Wall", "-s", "-pthread", *definitions, *flags, "-o", str(output), *files], check=True)
+    return output
