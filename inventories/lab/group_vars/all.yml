@@ -1,0 +1,16 @@
+---
+ansible_user: lab
+ansible_ssh_args: >-
+  -F {{ (lookup('ansible.builtin.env', 'GPUFLEET_LAB_DIR') or '/var/lib/gpufleet-lab') | quote }}/ssh_config
+ansible_pipelining: true
+ansible_python_interpreter: /usr/bin/python3
+
+# The lab's hosts reach nothing but its mirror.
+gpufleet_k3s_mirror: http://10.77.0.1/k3s
+runtime_wheelhouse: http://10.77.0.1/wheels/
+nvidia_driver_cuda_mirror: http://10.77.0.1/cuda
+nvidia_driver_toolkit_mirror: http://10.77.0.1/toolkit
+
+# The hosts share one bridge, and this machine's kernel may lack WireGuard.
+gpufleet_flannel_backend: host-gw
+gpufleet_allow_reboot: true

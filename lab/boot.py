@@ -1,0 +1,65 @@
+"""One boot of one host. The supervisor runs this in new mount, cgroup and network namespaces."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from lab import cgroups, first_boot, hosts, images, kubernetes, network, paths, rootfs
+from lab.system import run, symlink
+
+
+def connect(host: hosts.Host) -> None:
+    link = "down" if host.unplugged.exists() else "up"
+    network.Bridge(host.state).ip(f"link add {host.port} {link} master bridge0 type veth peer eth0 netns {os.getpid()}")
+    run("ip", "link", "set", "lo", "up")
+    run("ip", "link", "set", "eth0", "address", network.mac(host.number), "up")
+    run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
+    # The gateway forwards nothing, but kubelet and Service addresses need a default route.
+    run("ip", "route", "add", "default", "via", network.GATEWAY)
+
+
+def mount_root(host: hosts.Host) -> Path:
+    lower, upper, work, root = (host.storage / name for name in ("lower", "upper", "work", "root"))
+    # The link to the lower layer also marks the first boot as done. The host keeps that layer for life.
+    first = not lower.exists()
+    base = rootfs.ensure().root if first else lower.resolve()
+    for stale in (upper, work) if first else (work,):
+        if stale.exists():
+            shutil.rmtree(stale)
+    for name in ("upper", "work", "root", "disk", "kubelet"):
+        (host.storage / name).mkdir(parents=True, exist_ok=True)
+    # `volatile` spares this machine's disk a full sync at every shutdown. It wants a new work folder each time.
+    run("mount", "-t", "overlay", "-o", f"lowerdir={base},upperdir={upper},workdir={work},volatile", "overlay", root)
+    if first:
+        first_boot.prepare(host, root)
+        symlink(lower, base)
+    return root
+
+
+def main(host: hosts.Host) -> NoReturn:
+    os.umask(0o022)
+    connect(host)
+    root = mount_root(host)
+    argv = [
+        *("systemd-nspawn", "--boot", f"--directory={root}", f"--machine={host.name}", "--console=read-only"),
+        *("--register=no", "--keep-unit", "--settings=no", "--link-journal=no", "--resolv-conf=off", "--timezone=off"),
+        f"--network-namespace-path=/proc/{os.getpid()}/ns/net",
+        "--capability=CAP_NET_ADMIN",
+        "--system-call-filter=@keyring bpf",  # for runc: a session keyring, and device rules on cgroup v2
+        "--bind=/dev/fuse",
+        "--bind=/dev/null:/dev/kmsg",  # kubelet must open it, and the real one is this machine's
+        f"--bind={host.storage / 'disk'}:/var/lib/lab-disk",
+        f"--bind={host.storage / 'kubelet'}:/var/lib/kubelet",
+        f"--bind-ro={paths.SOURCE}:/opt/lab/lab",
+        f"--bind-ro={kubernetes.ensure()}:/opt/k8s",
+        f"--bind-ro={images.ensure(rootfs.ensure())}:/opt/lab-images",
+    ]
+    cgroups.remount()
+    run("mount", "-t", "tmpfs", "tmpfs", "/run")  # takes nspawn's locks and leftovers
+    os.execvpe(argv[0], argv, {"PATH": os.environ["PATH"]})
+
+
+if __name__ == "__main__":
+    main(hosts.load(Path(sys.argv[1]))[sys.argv[2]])

@@ -1,0 +1,98 @@
+"""Turns a fresh overlay of the shared root into one host."""
+
+import uuid
+from pathlib import Path
+
+from lab import aptrepo, hosts, mirror, rootfs, www
+from lab.system import run, symlink, write
+
+KEYRING = "usr/share/keyrings/gpufleet-lab.gpg"
+MASKED = (
+    # Debian's containerd stands for the one inside k3s, which starts it.
+    "containerd.service",
+    *("apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer", "console-getty.service"),
+    # These would act on the machine's kernel or disks.
+    *("fstrim.timer", "systemd-binfmt.service", "systemd-pstore.service", "sys-fs-fuse-connections.mount"),
+)
+FILES = {
+    "etc/resolv.conf": "",
+    "etc/apt/sources.list.d/debian.sources": f"""\
+Types: deb
+URIs: {mirror.URL}/debian
+Suites: {rootfs.SUITE}
+Components: main
+Signed-By: /{KEYRING}
+""",
+    "etc/ssh/sshd_config.d/lab.conf": """\
+HostKey /etc/ssh/ssh_host_ed25519_key
+# Every client comes from the bridge's address, so one aborted login must not lock out the rest.
+PerSourcePenalties no
+MaxSessions 100
+""",
+    "etc/systemd/journald.conf.d/lab.conf": """\
+[Journal]
+SystemMaxUse=32M
+RuntimeMaxUse=8M
+SplitMode=none
+Compress=no
+Seal=no
+ReadKMsg=no
+Audit=
+""",
+    "etc/systemd/system/lab-prep.service": """\
+[Unit]
+Description=Shield the machine that runs the lab from this host
+DefaultDependencies=no
+Before=sysinit.target systemd-sysctl.service
+FailureAction=poweroff-force
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+Environment=PYTHONPATH=/opt/lab
+ExecStart=/usr/bin/python3 -m lab.guest.prep
+StandardError=journal+console
+""",
+    "etc/systemd/system/lab-cards.service": """\
+[Unit]
+Description=Stand-in PCI devices
+DefaultDependencies=no
+Requires=lab-prep.service
+After=lab-prep.service systemd-journald.socket
+Before=sysinit.target
+ConditionPathExists=/opt/lab/lab/guest/cards/__main__.py
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+Environment=PYTHONPATH=/opt/lab
+ExecStart=/usr/bin/python3 -m lab.guest.cards boot
+""",
+}
+
+
+def prepare(host: hosts.Host, root: Path) -> None:
+    for name, text in FILES.items():
+        write(root / name, text)
+    write(root / KEYRING, aptrepo.key().binary)
+    write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    write(root / "etc/hostname", f"{host.name}\n")
+    write(root / "etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n{host.address} {host.name}\n")
+    write(root / "etc/lab/shape.json", hosts.shapes()[host.shape].read_bytes())
+
+    units = root / "etc/systemd/system"
+    for unit in MASKED:
+        symlink(units / unit, "/dev/null")
+    for unit in ("lab-prep.service", "lab-cards.service"):
+        symlink(units / "sysinit.target.wants" / unit, f"../{unit}")
+
+    keys = host.state / "ssh"
+    write(root / "etc/ssh/ssh_host_ed25519_key", (keys / "host_key").read_bytes(), 0o600)
+    write(root / "etc/ssh/ssh_host_ed25519_key.pub", (keys / "host_key.pub").read_bytes())
+    run("chroot", root, "/usr/sbin/useradd", "--create-home", "--shell=/bin/bash", "--password=*", "lab")
+    write(root / "etc/sudoers.d/lab", "lab ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
+    for user, home in (("root", "root"), ("lab", "home/lab")):
+        write(root / home / ".ssh/authorized_keys", (keys / "user_key.pub").read_bytes(), 0o600)
+        run("chroot", root, "/usr/bin/chown", "-R", f"{user}:", f"/{home}/.ssh")
+
+    www.call_standin("nvidia", "prepare_root", root)

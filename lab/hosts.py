@@ -1,0 +1,101 @@
+"""Which hosts a lab has: their names, shapes, addresses and folders."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import cgroups, network, paths
+from lab.daemons import Daemon
+from lab.system import LabError, digest, write
+
+FORMAT = 1
+WELL_KNOWN = {"hub": ("server", 11), "ws": ("workstation", 12), "a100": ("a100", 13), "pascal": ("pascal", 14)}
+DEFAULT = ("hub", "ws", "a100")
+OTHER_NUMBERS = range(21, 255)
+
+
+@dataclass(frozen=True)
+class Host:
+    state: Path
+    name: str
+    shape: str
+    number: int
+
+    @property
+    def folder(self) -> Path:
+        return self.state / "hosts" / self.name
+
+    @property
+    def storage(self) -> Path:
+        """All that the guest has written. Without it the host is bare."""
+        return self.folder / "storage"
+
+    @property
+    def unplugged(self) -> Path:
+        """Exists while the host's link is down."""
+        return self.folder / "unplugged"
+
+    @property
+    def address(self) -> str:
+        return network.address(self.number)
+
+    @property
+    def port(self) -> str:
+        return f"port{self.number}"
+
+    @property
+    def cgroup(self) -> str:
+        return f"{cgroups.PREFIX}{digest(str(self.state))}-{self.number}"
+
+    @property
+    def supervisor(self) -> Daemon:
+        return Daemon(self.folder, "supervisor")
+
+    def save(self) -> None:
+        write(self.folder / "host.json", json.dumps({"version": FORMAT, "shape": self.shape, "number": self.number}))
+
+
+def shapes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(paths.SOURCE.glob("shapes/*.json"))}
+
+
+def load(state: Path) -> dict[str, Host]:
+    found = []
+    for path in state.glob("hosts/*/host.json"):
+        try:
+            record = json.loads(path.read_text())
+        except FileNotFoundError:  # taken down just now
+            continue
+        if record.get("version") != FORMAT:
+            raise LabError(f"{path} is from another version of the lab. Run `scripts/lab down` from that version.")
+        found.append(Host(state, path.parent.name, record["shape"], record["number"]))
+    return {host.name: host for host in sorted(found, key=lambda host: host.number)}
+
+
+def plan(state: Path, requests: Iterable[str], existing: Mapping[str, Host]) -> list[Host]:
+    """The hosts that NAME and NAME=SHAPE requests stand for. Changes nothing."""
+    known, wanted = dict(existing), {}
+    for request in requests:
+        name, equals, shape = request.partition("=")
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,30}[a-z0-9])?", name):
+            raise LabError(f"{name!r} cannot name a host. Use up to 32 lower-case letters, digits and inner hyphens.")
+        if equals and shape not in shapes():
+            raise LabError(f"There is no shape {shape!r}. The shapes are {', '.join(shapes())}.")
+        if name not in known:
+            usual_shape, number = WELL_KNOWN.get(name, ("", 0))
+            if not (shape or usual_shape):
+                raise LabError(f"{name} needs a shape: write {name}=SHAPE, with one of {', '.join(shapes())}.")
+            known[name] = Host(state, name, shape or usual_shape, number or _free_number(known.values()))
+        elif shape and shape != known[name].shape:
+            raise LabError(f"{name} already has the shape {known[name].shape}. Run `scripts/lab down {name}` first.")
+        wanted[name] = known[name]
+    return list(wanted.values())
+
+
+def _free_number(hosts: Iterable[Host]) -> int:
+    free = set(OTHER_NUMBERS) - {host.number for host in hosts}
+    if not free:
+        raise LabError("The lab's network has no address left. Take a host down first.")
+    return min(free)

@@ -1,0 +1,52 @@
+"""Fills the folder that the mirror serves."""
+
+import importlib
+import shutil
+from pathlib import Path
+
+from lab import aptrepo, paths, rootfs, wheelhouse
+from lab.system import digest, symlink
+
+COMPONENTS = ("main", "contrib", "non-free", "non-free-firmware")
+PACKAGE_SOURCES = ("aptrepo.py", "www.py", "shapes/*", "standins/nvidia/**/*", "guest/cards/**/*")
+
+
+def publish(state: Path, base: rootfs.Rootfs) -> None:
+    www = state / "www"
+    symlink(www / "wheels", wheelhouse.ensure())
+    _publish_packages(state, base)
+    call_standin("k3s", "publish", www)
+
+
+def call_standin(module: str, function: str, *args: Path) -> None:
+    name = f"lab.standins.{module}"
+    try:
+        hook = getattr(importlib.import_module(name), function, None)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return
+    if hook:
+        hook(*args)
+
+
+def _publish_packages(state: Path, base: rootfs.Rootfs) -> None:
+    """Build the repositories aside and then switch to them, since hosts may be installing from the old ones."""
+    sources = sorted(path for pattern in PACKAGE_SOURCES for path in paths.SOURCE.glob(pattern))
+    contents = [(path, path.read_bytes()) for path in sources if path.is_file() and path.suffix != ".pyc"]
+    edition = state / "repositories" / digest(contents, base.folder, aptrepo.key().fingerprint)
+    if (state / "www/debian").resolve() == edition / "debian":
+        return
+    if edition.exists():
+        shutil.rmtree(edition)
+    for folder in (edition / "debian/pool", state / "work"):
+        folder.mkdir(parents=True, exist_ok=True)
+    call_standin("nvidia", "publish", edition, state / "work")
+    labels = {"Origin": "Debian", "Label": "Debian"}
+    aptrepo.publish(base.debs, edition / "debian", suite=rootfs.SUITE, components=COMPONENTS, fields=labels)
+    # The link to debian goes last, as it marks the edition as done.
+    for part in sorted(edition.iterdir(), key=lambda part: part.name == "debian"):
+        symlink(state / "www" / part.name, part)
+    for other in edition.parent.iterdir():
+        if other != edition:
+            shutil.rmtree(other)
