@@ -1,0 +1,80 @@
+"""`k3s server`."""
+
+import shutil
+import socket
+from pathlib import Path
+
+from . import agent, containerd, control_plane, endpoints, etcd, join, kube, log, manifests, nodes, paths, processes
+from .config import Config
+from .credentials import Credentials
+from .listener import Listener
+from .log import NotCoveredError
+from .settings import Cluster, Node
+from .supervisor import Supervisor
+
+
+def run(config: Config, notifier: processes.Notifier) -> None:
+    node, cluster = Node.of(config), Cluster.of(config)
+    port = config.number("https-listen-port", 6443)
+    api_port = port + 1
+    address = config.text("advertise-address", (node.external_ips or node.ips)[0])
+    folder = config.data / "server"
+    if config.text("server") and not (folder / "db/etcd").exists():
+        raise NotCoveredError("A further server that joins a cluster")
+
+    credentials = Credentials(folder)
+    credentials.set_tokens(config.secret("token"), config.secret("agent-token"))
+    local = {"localhost", "127.0.0.1", "::1", node.name, *node.ips}
+    credentials.issue(local | {address} | _api_names(config, cluster, node), local, api_port)
+    api = kube.Client(api_port, credentials.server_ca.path, credentials.tls / "client-supervisor")
+    supervisor = Supervisor(credentials, cluster, api)
+    Listener(credentials, supervisor, api_port).listen("", port)
+
+    etcd.start(config, node, credentials.tls)
+    processes.wait_until(lambda: _listening(etcd.CLIENT_PORT), 0.05)
+    control_plane.start_api_server(config, cluster, credentials, address, api_port)
+    _write_kubeconfig(config, credentials, port)
+    disabled = config.split("disable")
+    manifests.stage(folder / "manifests", cluster.cluster_dns, disabled)
+    has_node = not config.switch("disable-agent")
+    if has_node:
+        containerd.start(config)
+
+    processes.wait_until(lambda: api.answers("/readyz"))
+    endpoints.publish(api, [address], config.number("advertise-port", port))
+    supervisor.ready = True
+    control_plane.start_controllers(config, cluster, credentials)
+    roles = [nodes.CONTROL_PLANE, *([nodes.ETCD] if etcd.is_embedded(config) else [])]
+    processes.background(lambda: nodes.run(api, node.name, roles))
+    processes.background(lambda: manifests.run(folder / "manifests", credentials.cred / "admin.kubeconfig", disabled))
+    # As in k3s, this says that the API answers. The server's own Node and the packaged components come after.
+    log.info("k3s is up and running")
+    notifier.ready()
+
+    if has_node:
+        url = f"https://127.0.0.1:{port}"
+        join.join(url, url, (folder / "agent-token").read_text().strip(), node, config.data / "agent", is_local=True)
+        agent.start_node(config, cluster, node, port)
+
+
+def _api_names(config: Config, cluster: Cluster, node: Node) -> set[str]:
+    service = "kubernetes.default.svc"
+    inside = {"kubernetes", "kubernetes.default", service, f"{service}.{cluster.cluster_domain}"}
+    return inside | {cluster.api_service_ip, socket.gethostname(), *node.external_ips, *config.split("tls-san")}
+
+
+def _write_kubeconfig(config: Config, credentials: Credentials, port: int) -> None:
+    path = Path(config.text("write-kubeconfig", str(paths.ADMIN_KUBECONFIG)))
+    paths.write(path, kube.kubeconfig(port, credentials.server_ca.path, credentials.tls / "client-admin", embed=True))
+    try:
+        path.chmod(int(config.text("write-kubeconfig-mode", "600"), 8))
+        if group := config.text("write-kubeconfig-group"):
+            shutil.chown(path, group=int(group) if group.isdigit() else group)
+    except (ValueError, LookupError) as error:
+        log.error(f"Failed to set the mode or group of {path}: {error}")
+    log.info(f"Wrote kubeconfig {path}")
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
