@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -38,26 +39,34 @@ def mount_root(host: hosts.Host) -> Path:
     return root
 
 
+def copy_device(name: str) -> Path:
+    """A node of the guest's own: a chmod or chown on a bound one would reach this machine's /dev."""
+    node = Path("/run", name)
+    os.mknod(node, stat.S_IFCHR, Path("/dev", name).stat().st_rdev)
+    node.chmod(0o666)
+    return node
+
+
 def main(host: hosts.Host) -> NoReturn:
     os.umask(0o022)
     connect(host)
     root = mount_root(host)
+    cgroups.remount()
+    run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")  # takes nspawn's locks and leftovers
     argv = [
         *("systemd-nspawn", "--boot", f"--directory={root}", f"--machine={host.name}", "--console=read-only"),
         *("--register=no", "--keep-unit", "--settings=no", "--link-journal=no", "--resolv-conf=off", "--timezone=off"),
         f"--network-namespace-path=/proc/{os.getpid()}/ns/net",
         "--capability=CAP_NET_ADMIN",
         "--system-call-filter=@keyring bpf",  # for runc: a session keyring, and device rules on cgroup v2
-        "--bind=/dev/fuse",
-        "--bind=/dev/null:/dev/kmsg",  # kubelet must open it, and the real one is this machine's
+        f"--bind={copy_device('fuse')}:/dev/fuse",
+        f"--bind={copy_device('null')}:/dev/kmsg",  # kubelet must open it, and the real one is this machine's
         f"--bind={host.storage / 'disk'}:/var/lib/lab-disk",
         f"--bind={host.storage / 'kubelet'}:/var/lib/kubelet",
         f"--bind-ro={paths.SOURCE}:/opt/lab/lab",
         f"--bind-ro={kubernetes.ensure()}:/opt/k8s",
         f"--bind-ro={images.ensure(rootfs.ensure())}:/opt/lab-images",
     ]
-    cgroups.remount()
-    run("mount", "-t", "tmpfs", "tmpfs", "/run")  # takes nspawn's locks and leftovers
     os.execvpe(argv[0], argv, {"PATH": os.environ["PATH"]})
 
 

@@ -62,7 +62,7 @@ class Lab:
     def up(self, names: Iterable[str] = ()) -> list[Host]:
         """Start hosts, given as NAME or NAME=SHAPE, and wait until they answer. Those that run are left alone."""
         prerequisites.require_root()
-        requests = list(names) or hosts.DEFAULT
+        requests = _listed(names) or hosts.DEFAULT
         state.check(self.directory)
         hosts.plan(self.directory, requests, self.hosts())  # refuse bad input before the slow part
         base = _fill_cache()
@@ -88,7 +88,7 @@ class Lab:
             return
         with locked(self.directory):
             known = self.hosts()
-            for host in [known[name] for name in (known if names is None else set(names)) if name in known]:
+            for host in [known[name] for name in (known if names is None else set(_listed(names))) if name in known]:
                 supervisor.stop(host)
                 state.delete(host.storage, host.folder)
             if names is None:
@@ -100,7 +100,7 @@ class Lab:
 
     def reset(self, names: Iterable[str]) -> None:
         """Make hosts bare again. They keep their names, shapes and addresses."""
-        chosen = [self.host(name) for name in names]
+        chosen = [self.host(name) for name in _listed(names)]
         if not chosen:
             return
         with locked(self.directory):
@@ -170,7 +170,7 @@ class Lab:
 
     def inventory(self, names: Iterable[str] = ()) -> Path:
         """An inventory file for these hosts (NAME or NAME=SHAPE), by default for all."""
-        chosen = [self.host(name.partition("=")[0]) for name in names] or list(self.hosts().values())
+        chosen = [self.host(name.partition("=")[0]) for name in _listed(names)] or list(self.hosts().values())
         if not chosen:
             raise LabError(f"The lab in {self.directory} has no hosts. Start some with `scripts/lab up`.")
         return inventory.generate(self.directory, chosen)
@@ -191,6 +191,11 @@ class Lab:
             report = "if systemctl -q is-failed lab-cards; then journalctl -b -n 30 -o cat -u lab-cards; fi"
             if failure := self.run(host.name, report).stdout:
                 raise LabError(f"{host.name} is up, but its stand-in cards failed:\n{failure}")
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    """A lone name is an iterable of strings too, and must not be read letter by letter."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _fill_cache() -> rootfs.Rootfs:

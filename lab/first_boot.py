@@ -16,6 +16,7 @@ MASKED = (
 )
 FILES = {
     "etc/resolv.conf": "",
+    "etc/default/locale": "LANG=C.UTF-8\n",
     "etc/apt/sources.list.d/debian.sources": f"""\
 Types: deb
 URIs: {mirror.URL}/debian

@@ -30,9 +30,7 @@ def require_root() -> None:
 
 def install() -> None:
     if not shutil.which("apt-get"):
-        raise LabError(
-            "The lab needs apt to install its parts. Run it on Debian 12+ or Ubuntu 24.04+."
-        )
+        raise LabError("The lab needs apt to install its parts. Run it on Debian 12+ or Ubuntu 24.04+.")
     if not Path("/dev/fuse").exists():
         raise LabError("The lab's stand-in cards need /dev/fuse, which this machine lacks. Try `modprobe fuse`.")
     missing = sorted({package for need, package in PACKAGES.items() if not _present(need)})

@@ -61,7 +61,9 @@ def _build(folder: Path) -> None:
         "--dpkgopt=force-unsafe-io",
         f"--include={','.join(INSTALLED)}",
         f'--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" {shlex.join(download)}',
-        *(SUITE, root, *_configured_mirror()),
+        SUITE,
+        root,
+        *_configured_mirror(),
     )
     sources = root / "etc/apt/sources.list"
     mirrors = [word for word in sources.read_text().split() if "://" in word]
@@ -70,3 +72,4 @@ def _build(folder: Path) -> None:
     (folder / "mirror").write_text(mirrors[0].rstrip("/"))
     for path in (sources, *root.glob("etc/ssh/ssh_host_*")):
         path.unlink()
+    folder.chmod(0o700)  # it holds setuid programs that get no updates
