@@ -47,6 +47,14 @@ class DriverState:
         for path in [self.folder / "version", *self.folder.glob("cards/*/minor")]:
             path.unlink(missing_ok=True)
 
+    @property
+    def version(self) -> str | None:
+        path = self.folder / "version"
+        return path.read_text().strip() if path.exists() else None
+
+    def offered(self) -> list[Path]:
+        return sorted(minor.parent for minor in self.folder.glob("cards/*/minor"))
+
     def lose(self, address: str) -> None:
         self.xid(address, XID_OFF_THE_BUS)
         self._file(address, "lost").touch()

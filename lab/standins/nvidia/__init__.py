@@ -1,1 +1,36 @@
 """Stand-ins for NVIDIA's libraries, tools and package repositories."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from lab import aptrepo
+from lab.guest.cards import launch
+from lab.standins.nvidia import cuda, debian, toolkit
+from lab.system import cached, write
+
+
+def publish(www: Path, work: Path) -> None:
+    """Fill www/cuda and www/toolkit, and add to the pool of www/debian, which the caller indexes."""
+    here, guest = Path(__file__).parent, Path(launch.__file__).parent
+    sources = sorted([*here.glob("*.py"), *here.glob("c/*"), *guest.rglob("*.py"), Path(aptrepo.__file__)])
+    recipe = (os.uname().release, aptrepo.key().fingerprint, [path.read_bytes() for path in sources])
+    work.mkdir(parents=True, exist_ok=True)
+    shutil.copytree(cached("nvidia", recipe, lambda folder: _build(folder, work)), www, dirs_exist_ok=True)
+
+
+def prepare_root(root: Path) -> None:
+    """Give a new host the tools that an installed system has."""
+    for files in (*debian.BASE_TOOLS.values(), {"usr/local/bin/lab-card": launch.script("lab_card")}):
+        for name, text in files.items():
+            write(root / name, text, 0o755)
+
+
+def _build(www: Path, work: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=work) as scratch:
+        for component, packages in debian.packages(Path(scratch)).items():
+            for package in packages:
+                aptrepo.build(package, www / "debian/pool" / component)
+        cuda.publish(www / "cuda", Path(scratch))
+    toolkit.publish(www / "toolkit")
