@@ -1,4 +1,4 @@
-"""One boot of one host. The supervisor runs this in new mount, cgroup and network namespaces."""
+"""One boot of one host. The supervisor runs this in the host's cgroups, with new mount and network namespaces."""
 
 import os
 import shutil
@@ -51,7 +51,7 @@ def main(host: hosts.Host) -> NoReturn:
     os.umask(0o022)
     connect(host)
     root = mount_root(host)
-    cgroups.remount()
+    cgroups.confine()
     run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")  # takes nspawn's locks and leftovers
     argv = [
         *("systemd-nspawn", "--boot", f"--directory={root}", f"--machine={host.name}", "--console=read-only"),

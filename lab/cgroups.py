@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.daemons import send
-from lab.system import LabError, run, wait_until
+from lab.system import LabError, libc, run, wait_until
 
 ROOT = Path("/sys/fs/cgroup")
 PREFIX = "gpufleet-lab-"
+CLONE_NEWCGROUP = 0x02000000
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,19 @@ def join(groups: Iterable[Path]) -> None:
         (group / "cgroup.procs").write_text(str(os.getpid()))
 
 
-def remount() -> None:
-    """In new mount and cgroup namespaces: inherited mounts show the machine's root, where nspawn would write."""
+def confine() -> None:
+    """Make this process's cgroups its root. It must have a mount namespace of its own.
+
+    On v1, nspawn would otherwise hand the guest the machine's root in each controller. On v2 it does all this
+    itself, and fails if it cannot see the cgroup of the machine's init.
+    """
+    if is_unified():
+        return
     found = hierarchies()
-    # The tmpfs is needed on v2 as well: the kernel refuses to mount a file system directly upon itself.
+    libc("unshare", CLONE_NEWCGROUP)
     run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", ROOT)
     for hierarchy in found:
-        hierarchy.mount.mkdir(exist_ok=True)
+        hierarchy.mount.mkdir()
         kind = ("cgroup", "-o", hierarchy.controllers) if hierarchy.controllers else ("cgroup2",)
         run("mount", "-t", *kind, "cgroup", hierarchy.mount)
 

@@ -3,7 +3,8 @@
 import uuid
 from pathlib import Path
 
-from lab import aptrepo, hosts, mirror, rootfs, www
+from lab import aptrepo, hosts, mirror, rootfs
+from lab.standins import nvidia
 from lab.system import run, symlink, write
 
 KEYRING = "usr/share/keyrings/gpufleet-lab.gpg"
@@ -16,6 +17,7 @@ MASKED = (
 )
 FILES = {
     "etc/resolv.conf": "",
+    "etc/modules": "",  # comes with kmod; systemd links to it
     "etc/default/locale": "LANG=C.UTF-8\n",
     "etc/apt/sources.list.d/debian.sources": f"""\
 Types: deb
@@ -96,4 +98,4 @@ def prepare(host: hosts.Host, root: Path) -> None:
         write(root / home / ".ssh/authorized_keys", (keys / "user_key.pub").read_bytes(), 0o600)
         run("chroot", root, "/usr/bin/chown", "-R", f"{user}:", f"/{home}/.ssh")
 
-    www.call_standin("nvidia", "prepare_root", root)
+    nvidia.prepare_root(root)

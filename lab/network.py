@@ -1,6 +1,5 @@
 """The bridge that joins the hosts. It has a network namespace of its own, so this machine's network stays as it is."""
 
-import ctypes
 import os
 import signal
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.daemons import send
-from lab.system import LabError, run, wait_until
+from lab.system import LabError, libc, run, wait_until
 
 
 def address(number: int) -> str:
@@ -74,11 +73,11 @@ class Bridge:
     def entered(self) -> Iterator[None]:
         """Sockets that this thread opens meanwhile are on the bridge, and stay there."""
         with Path("/proc/thread-self/ns/net").open() as home, self.namespace.open() as bridge:
-            _setns(bridge.fileno())
+            libc("setns", bridge.fileno(), 0)
             try:
                 yield
             finally:
-                _setns(home.fileno())
+                libc("setns", home.fileno(), 0)
 
     def _processes(self) -> list[int]:
         found = []
@@ -87,9 +86,3 @@ class Bridge:
                 if (process / "ns/net").samefile(self.namespace) and int(process.name) != os.getpid():
                     found.append(int(process.name))
         return found
-
-
-def _setns(descriptor: int) -> None:
-    # os.setns needs Python 3.12.
-    if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

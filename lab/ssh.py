@@ -25,7 +25,7 @@ def configure(state: Path, hosts: Iterable[Host]) -> None:
         "IdentitiesOnly": "yes",
         "UserKnownHostsFile": folder / "known_hosts",
         "UpdateHostKeys": "no",
-        "KexAlgorithms": "curve25519-sha256",  # a tenth of the default's processor time
+        "KexAlgorithms": "curve25519-sha256",  # cheaper than the post-quantum default
         "BatchMode": "yes",
         "LogLevel": "ERROR",
         "ConnectTimeout": 15,

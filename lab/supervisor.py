@@ -1,6 +1,5 @@
 """A host's power supply: boots it, boots it again when it reboots, and clears up after it."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from lab import cgroups, hosts, ssh
 from lab.network import Bridge
-from lab.system import write
+from lab.system import libc, write
 
 REBOOT = 133  # nspawn's exit status when the guest asks for one
 PR_SET_CHILD_SUBREAPER = 36
@@ -49,7 +48,7 @@ def _boot_once(host: hosts.Host, groups: list[Path]) -> bool:
         cgroups.join(groups)
 
     cgroups.create(groups)
-    argv = ["unshare", "--mount", "--cgroup", "--net", sys.executable, "-m", "lab.boot", str(host.state), host.name]
+    argv = ["unshare", "--mount", "--net", sys.executable, "-m", "lab.boot", str(host.state), host.name]
     guest = subprocess.Popen(argv, preexec_fn=enter)
     while guest.poll() is None:
         if signal.sigwait(WAKE_UP) == signal.SIGTERM:
@@ -59,7 +58,7 @@ def _boot_once(host: hosts.Host, groups: list[Path]) -> bool:
 
 def main(host: hosts.Host) -> None:
     # A killed guest keeps its namespaces until it is reaped, which this machine's init may be slow to do.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, WAKE_UP)
     groups = cgroups.prepare(host.cgroup)
     write(host.folder / "cgroups", "".join(f"{group}\n" for group in groups))
@@ -69,6 +68,7 @@ def main(host: hosts.Host) -> None:
         try:
             again = _boot_once(host, groups)
         finally:
+            cgroups.destroy(groups)  # even if someone has deleted the lab's folder, and the record with it
             clear_up(host)
         with suppress(ChildProcessError):
             while True:

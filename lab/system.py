@@ -1,5 +1,6 @@
 """Commands, locks, waits and caching, for the rest of the lab."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -35,6 +36,12 @@ def run(*argv: str | Path, input: str = "", cwd: Path | None = None, env: Mappin
     if done.returncode:
         raise LabError(f"`{shlex.join(words)}` exited {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}")
     return done.stdout
+
+
+def libc(function: str, *args: int) -> None:
+    """A system call that Python 3.11's os module lacks."""
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*args):
+        raise LabError(f"{function}() failed: {os.strerror(ctypes.get_errno())}")
 
 
 def wait_until(ready: Callable[[], bool], seconds: float, what: str) -> None:

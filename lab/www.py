@@ -1,10 +1,10 @@
 """Fills the folder that the mirror serves."""
 
-import importlib
 import shutil
 from pathlib import Path
 
 from lab import aptrepo, paths, rootfs, wheelhouse
+from lab.standins import k3s, nvidia
 from lab.system import digest, symlink
 
 COMPONENTS = ("main", "contrib", "non-free", "non-free-firmware")
@@ -15,19 +15,7 @@ def publish(state: Path, base: rootfs.Rootfs) -> None:
     www = state / "www"
     symlink(www / "wheels", wheelhouse.ensure())
     _publish_packages(state, base)
-    call_standin("k3s", "publish", www)
-
-
-def call_standin(module: str, function: str, *args: Path) -> None:
-    name = f"lab.standins.{module}"
-    try:
-        hook = getattr(importlib.import_module(name), function, None)
-    except ModuleNotFoundError as error:
-        if error.name != name:
-            raise
-        return
-    if hook:
-        hook(*args)
+    k3s.publish(www)
 
 
 def _publish_packages(state: Path, base: rootfs.Rootfs) -> None:
@@ -41,7 +29,7 @@ def _publish_packages(state: Path, base: rootfs.Rootfs) -> None:
         shutil.rmtree(edition)
     for folder in (edition / "debian/pool", state / "work"):
         folder.mkdir(parents=True, exist_ok=True)
-    call_standin("nvidia", "publish", edition, state / "work")
+    nvidia.publish(edition, state / "work")
     labels = {"Origin": "Debian", "Label": "Debian"}
     aptrepo.publish(base.debs, edition / "debian", suite=rootfs.SUITE, components=COMPONENTS, fields=labels)
     # The link to debian goes last, as it marks the edition as done.
