@@ -81,7 +81,8 @@ def _driver(binaries: Binaries) -> list[Package]:
             scripts=parts.dkms_scripts("nvidia", driver),
         )
 
-    rebuild = shell(parts.REBUILD_INITRAMFS)
+    # Debian's package of the same name leaves links behind when this one takes its place.
+    rebuild = shell("find /etc/mod*.d -name 'nvidia*' -xtype l -delete", parts.REBUILD_INITRAMFS)
     packages = [
         native("firmware-nvidia-gsp"),
         native("libnvidia-cfg1"),

@@ -33,8 +33,8 @@ def modprobe(machine: Machine, arguments: list[str]) -> int:
                 continue
             if not options.remove and (machine.memory / "sys/module" / canonical(name)).exists():
                 continue
-            if canonical(name) in rules:
-                _run_rule(name, rules[canonical(name)], options.dry_run)
+            if rule := rules.get(canonical(name)):
+                _run_rule("remove" if options.remove else "install", canonical(name), rule, options.dry_run)
             elif options.remove:
                 _unload(machine, canonical(name), options.dry_run)
             else:
@@ -46,13 +46,10 @@ def modprobe(machine: Machine, arguments: list[str]) -> int:
     return status
 
 
-def _run_rule(name: str, command: str, dry_run: bool) -> None:
+def _run_rule(kind: str, name: str, command: str, dry_run: bool) -> None:
     environment = {**os.environ, "PATH": "/usr/sbin:/usr/bin", "CMDLINE_OPTS": ""}
     if not dry_run and (status := subprocess.run(["/bin/sh", "-c", command], env=environment).returncode):
-        raise Refused(
-            f"ERROR: Error running install command '{command}' for module {canonical(name)}: retcode {status}\n"
-            f"modprobe: ERROR: could not insert '{canonical(name)}': Invalid argument"
-        )
+        raise Refused(f"ERROR: Error running {kind} command '{command}' for module {name}: retcode {status}")
 
 
 def _load(machine: Machine, name: str, dry_run: bool) -> None:
