@@ -71,13 +71,16 @@ def test_pascal_needs_an_old_proprietary_module(host, version, open_modules, sta
 @pytest.mark.parametrize("attended", [True, False])
 def test_secure_boot_needs_a_key_confirmed_at_the_console(host, capsys, attended):
     machine = host("secureboot")
-    assert mokutil(machine, ["--import", str(machine.root / "var/lib/dkms/mok.pub"), "--root-pw"]) == 0
+    certificate = machine.root / "var/lib/dkms/mok.pub"
+    assert mokutil(machine, ["--import", str(certificate), "--root-pw"]) == 0
     if attended:
         Keys(machine).attend_next_boot()
     assert modprobe(machine, ["nvidia"]) == 1
     assert "Key was rejected by service" in capsys.readouterr().err
     reboot(machine)
     assert modprobe(machine, ["nvidia"]) == (0 if attended else 1)
+    trusted = (machine.memory / "sys/firmware/efi/mok-variables/MokListRT").read_bytes()
+    assert (certificate.read_bytes() in trusted) == attended
 
 
 def test_a_module_in_use_stays_and_an_unloaded_one_leaves_no_trace(host):
