@@ -1,6 +1,7 @@
 """`k3s agent`, and the node that every server also is."""
 
 import json
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from .config import Config
 from .log import FatalError
 from .settings import Cluster, Node
 
+_SERVER_LIST_INTERVAL = 20
 _KUBECONFIGS = {"kubelet": "client-kubelet", "kubeproxy": "client-kube-proxy", "k3scontroller": "client-k3s-controller"}
 
 
@@ -27,10 +29,16 @@ def run(config: Config, notifier: processes.Notifier) -> None:
     session, cluster = join.join(f"{url.partition(':')[0]}://127.0.0.1:{port}", url, token, node, folder)
     containerd.start(config)
     start_node(config, cluster, node, port)
-    with suppress(join.JoinError):
-        balancer.learn(json.loads(session.request("apiservers", folder / "client-kubelet")))
+    processes.background(lambda: _follow_servers(session, balancer, folder))
     log.info("k3s agent is up and running")
     notifier.ready()
+
+
+def _follow_servers(session: join.Session, balancer: Balancer, folder: Path) -> None:
+    while True:
+        with suppress(join.JoinError):
+            balancer.learn(json.loads(session.request("apiservers", folder / "client-kubelet")))
+        time.sleep(_SERVER_LIST_INTERVAL)
 
 
 def start_node(config: Config, cluster: Cluster, node: Node, port: int) -> None:

@@ -28,7 +28,9 @@ class Balancer:
         """Take the servers' advertised addresses as further ways in, now and at the next start."""
         learnt = [address_of(f"https://{address}") for address in addresses]
         self._targets = list(dict.fromkeys([self._targets[0], self._configured, *learnt]))
-        paths.write(self._state, json.dumps({"ServerURL": self._url, "ServerAddresses": addresses}))
+        saved = json.dumps({"ServerURL": self._url, "ServerAddresses": addresses})
+        if not self._state.exists() or self._state.read_text() != saved:
+            paths.write(self._state, saved)
 
     async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         for target in self._targets:

@@ -57,4 +57,5 @@ def _serve(version: str, role: str, arguments: list[str]) -> NoReturn:
     containerd.unpack(settings.data, version)
     (settings.data / "agent").mkdir(mode=0o700, exist_ok=True)
     notifier = processes.Notifier()
-    processes.serve(lambda: (server.run if role == "server" else agent.run)(settings, notifier))
+    run = server.run if role == "server" else agent.run
+    processes.serve(lambda: run(settings, notifier), after_stop=containerd.end_pods_at_shutdown)

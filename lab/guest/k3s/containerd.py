@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from . import log, paths, processes
@@ -86,6 +88,17 @@ def start(config: Config) -> None:
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
             log.error(f"Error encountered while importing {archive}: {result.stderr.strip()}")
+
+
+def end_pods_at_shutdown() -> None:
+    """Pods outlive k3s. But systemd would hold up a lab host's reboot for 90 s over one that ignores SIGTERM."""
+    state = subprocess.run(["systemctl", "is-system-running"], capture_output=True, text=True, check=False).stdout
+    if state.strip() != "stopping":
+        return
+    for membership in Path("/proc").glob("[0-9]*/cgroup"):
+        with suppress(OSError):
+            if ":/kubepods" in membership.read_text():
+                os.kill(int(membership.parent.name), signal.SIGKILL)
 
 
 def _root(usual: Path) -> Path:

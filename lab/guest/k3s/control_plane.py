@@ -1,6 +1,6 @@
 """The API server, controller manager and scheduler, with the flags that k3s gives them."""
 
-from . import etcd, paths, processes
+from . import etcd, kube, paths, processes
 from .config import Config
 from .credentials import Credentials
 from .settings import Cluster
@@ -21,7 +21,7 @@ def start_api_server(config: Config, cluster: Cluster, credentials: Credentials,
         "client-ca-file": tls / "client-ca.crt",
         "enable-admission-plugins": "NodeRestriction",
         "enable-bootstrap-token-auth": "true",
-        "etcd-servers": f"https://127.0.0.1:{etcd.CLIENT_PORT}",
+        "etcd-servers": etcd.LOCAL_URL,
         "etcd-cafile": tls / "etcd/server-ca.crt",
         "etcd-certfile": tls / "etcd/client.crt",
         "etcd-keyfile": tls / "etcd/client.key",
@@ -53,6 +53,12 @@ def start_api_server(config: Config, cluster: Cluster, credentials: Credentials,
     processes.start(paths.KUBERNETES / "kube-apiserver", policies + arguments)
 
 
+def release_leases(api: kube.Client) -> None:
+    """For a lone server, whose controllers would else wait out the leases of their own last run."""
+    for name in ("kube-controller-manager", "kube-scheduler"):
+        api.discard(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}")
+
+
 def start_controllers(config: Config, cluster: Cluster, credentials: Credentials) -> None:
     tls = credentials.tls
     options = {
@@ -78,7 +84,14 @@ def start_controllers(config: Config, cluster: Cluster, credentials: Credentials
 
 
 def _controller(credentials: Credentials, name: str) -> dict[str, object]:
-    return {**_serving(credentials), "kubeconfig": credentials.cred / f"{name}.kubeconfig", "leader-elect": "false"}
+    return {
+        **_serving(credentials),
+        "kubeconfig": credentials.cred / f"{name}.kubeconfig",
+        # Relaxed, so that a busy machine does not cost a leader its lease.
+        "leader-elect-lease-duration": "45s",
+        "leader-elect-renew-deadline": "35s",
+        "leader-elect-retry-period": "5s",
+    }
 
 
 def _serving(credentials: Credentials) -> dict[str, object]:

@@ -39,7 +39,8 @@ class Credentials:
     def __init__(self, folder: Path) -> None:
         self.folder, self.tls, self.cred = folder, folder / "tls", folder / "cred"
         for each in (self.folder, self.tls, self.cred):
-            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+            each.mkdir(parents=True, exist_ok=True)
+            each.chmod(0o700)
         self.authorities = {stem: pki.Authority(self.tls / stem, name) for stem, name in AUTHORITIES.items()}
         self.server_ca, self.client_ca = self.authorities["server-ca"], self.authorities["client-ca"]
         pki.ensure_key(self.tls / "service.key")

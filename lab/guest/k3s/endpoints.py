@@ -1,6 +1,9 @@
 """The endpoints of the `kubernetes` Service. The API server would list its own port, which is on loopback only."""
 
-from . import kube
+from collections.abc import Mapping
+
+from . import kube, log
+from .nodes import CONTROL_PLANE
 
 _ENDPOINTS = "/api/v1/namespaces/default/endpoints"
 
@@ -14,7 +17,33 @@ def addresses(api: kube.Client) -> list[str]:
     ]
 
 
-def publish(api: kube.Client, ips: list[str], port: int) -> None:
+def run(api: kube.Client, own_name: str, own_address: str, port: int) -> None:
+    published: list[str] = []
+    for nodes in api.snapshots(kube.NODES):
+        wanted = sorted({own_address, *_other_servers(nodes, own_name)})
+        if wanted != published:
+            try:
+                _publish(api, wanted, port)
+                published = wanted
+            except kube.ApiError as error:
+                log.error(f"Unable to sync kubernetes service: {error}")
+
+
+def _other_servers(nodes: Mapping[str, kube.Object], own_name: str) -> list[str]:
+    found = []
+    for name, node in nodes.items():
+        conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", [])}
+        ips = {each["type"]: each["address"] for each in reversed(node["status"].get("addresses", []))}
+        if (
+            name != own_name
+            and CONTROL_PLANE in node["metadata"].get("labels", {})
+            and conditions.get("Ready") == "True"
+        ):
+            found += [ips[kind] for kind in ("ExternalIP", "InternalIP") if kind in ips][:1]
+    return found
+
+
+def _publish(api: kube.Client, ips: list[str], port: int) -> None:
     ports = [{"name": "https", "port": port, "protocol": "TCP"}]
     _put(
         api,

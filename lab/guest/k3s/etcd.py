@@ -2,51 +2,96 @@
 
 import os
 import platform
+import socket
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from . import paths, processes
+from . import log, paths, processes
 from .config import Config
+from .members import EtcdError, Members
 from .settings import Node
 
-CLIENT_PORT = 2379
-PEER_PORT = 2380
+_CLIENT_PORT = 2379
+_PEER_PORT = 2380
+LOCAL_URL = f"https://127.0.0.1:{_CLIENT_PORT}"
+
+_Result = TypeVar("_Result")
 
 
-def is_embedded(config: Config) -> bool:
-    """Whether real k3s would be using etcd."""
-    return config.switch("cluster-init") or (config.data / "server/db/etcd").exists()
+class Datastore:
+    def __init__(self, config: Config, node: Node) -> None:
+        self._config, self._name = config, node.name
+        self._tls, self._db = config.data / "server/tls", config.data / "server/db"
+        # Holds a voting member's address from the start of a join until this one votes too.
+        self._sponsor = self._db / "etcd-sponsor.stand-in"
+        has_data = (self._db / "etcd/member").exists()
+        self.must_join = bool(config.text("server")) and not has_data
+        # Whether real k3s would be using etcd.
+        self.is_embedded = has_data or self.must_join or config.switch("cluster-init")
+        host = node.ips[0] if self.is_embedded else "127.0.0.1"
+        self.url, self._peer_url = f"https://{host}:{_CLIENT_PORT}", f"https://{host}:{_PEER_PORT}"
+        self.members = Members(LOCAL_URL, self._tls)
+
+    def start(self, sponsor: str = "") -> None:
+        """Returns once etcd listens, as a voting member. `sponsor` is a member of the cluster to join."""
+        options = self._options()
+        if sponsor:
+            paths.write(self._sponsor, sponsor)
+            options["initial-cluster-state"] = "existing"
+            options["initial-cluster"] = _patiently(lambda: Members(sponsor, self._tls).add(self._name, self._peer_url))
+        os.environ["ETCD_LOG_LEVEL"] = "error"  # As a flag it would be logged, and look like an error line.
+        if platform.machine() == "aarch64":
+            os.environ["ETCD_UNSUPPORTED_ARCH"] = "arm64"
+        processes.start(paths.KUBERNETES / "etcd", processes.arguments(options, self._config.each("etcd-arg")))
+        processes.wait_until(_listening, 0.05)
+        if self._sponsor.exists():
+            _patiently(lambda: Members(self._sponsor.read_text(), self._tls).promote(self._peer_url))
+            self._sponsor.unlink()
+
+    def is_alone(self) -> bool:
+        return len(_patiently(self.members.all)) == 1
+
+    def _folder(self) -> Path:
+        embedded, single = self._db / "etcd", self._db / "state.db.stand-in"
+        if self.is_embedded and not self.must_join and single.exists() and not embedded.exists():
+            single.rename(embedded)
+        folder = embedded if self.is_embedded else single
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
+
+    def _options(self) -> dict[str, object]:
+        tls = self._tls / "etcd"
+        return {
+            "name": self._name,
+            "data-dir": self._folder(),
+            "listen-client-urls": ",".join(sorted({LOCAL_URL, self.url})),
+            "advertise-client-urls": self.url,
+            "listen-peer-urls": self._peer_url,
+            "initial-advertise-peer-urls": self._peer_url,
+            "initial-cluster": f"{self._name}={self._peer_url}",
+            "client-cert-auth": "true",
+            "trusted-ca-file": tls / "server-ca.crt",
+            "cert-file": tls / "server-client.crt",
+            "key-file": tls / "server-client.key",
+            "peer-client-cert-auth": "true",
+            "peer-trusted-ca-file": tls / "peer-ca.crt",
+            "peer-cert-file": tls / "peer-server-client.crt",
+            "peer-key-file": tls / "peer-server-client.key",
+            "logger": "zap",
+        }
 
 
-def start(config: Config, node: Node, tls: Path) -> None:
-    folder, single = config.data / "server/db/etcd", config.data / "server/db/state.db.stand-in"
-    hosts = ["127.0.0.1"]
-    if is_embedded(config):
-        hosts.append(node.ips[0])
-        if single.exists() and not folder.exists():
-            single.rename(folder)
-    else:
-        folder = single
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    peer = f"https://{hosts[-1]}:{PEER_PORT}"
-    options = {
-        "name": node.name,
-        "data-dir": folder,
-        "listen-client-urls": ",".join(f"https://{host}:{CLIENT_PORT}" for host in hosts),
-        "advertise-client-urls": f"https://{hosts[-1]}:{CLIENT_PORT}",
-        "listen-peer-urls": peer,
-        "initial-advertise-peer-urls": peer,
-        "initial-cluster": f"{node.name}={peer}",
-        "client-cert-auth": "true",
-        "trusted-ca-file": tls / "etcd/server-ca.crt",
-        "cert-file": tls / "etcd/server-client.crt",
-        "key-file": tls / "etcd/server-client.key",
-        "peer-client-cert-auth": "true",
-        "peer-trusted-ca-file": tls / "etcd/peer-ca.crt",
-        "peer-cert-file": tls / "etcd/peer-server-client.crt",
-        "peer-key-file": tls / "etcd/peer-server-client.key",
-        "logger": "zap",
-        "log-level": "error",
-    }
-    if platform.machine() == "aarch64":
-        os.environ["ETCD_UNSUPPORTED_ARCH"] = "arm64"
-    processes.start(paths.KUBERNETES / "etcd", processes.arguments(options, config.each("etcd-arg")))
+def _patiently(step: Callable[[], _Result]) -> _Result:
+    while True:
+        try:
+            return step()
+        except EtcdError as error:
+            log.info(f"Waiting for other members to finish joining etcd cluster: {error}")
+            time.sleep(1)
+
+
+def _listening() -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", _CLIENT_PORT)) == 0

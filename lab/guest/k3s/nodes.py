@@ -1,9 +1,10 @@
-"""What a server does about Nodes: k3s' cloud controller, its own role labels, and passwords of departed nodes."""
+"""What a server does about Nodes: k3s' cloud controller, its own role labels, and tidying up after a deletion."""
 
 import time
 from collections.abc import Mapping
 
 from . import kube, log, node_passwords
+from .members import Members
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 ETCD = "node-role.kubernetes.io/etcd"
@@ -12,14 +13,16 @@ _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _SWEEP_INTERVAL = 60
 
 
-def run(api: kube.Client, own_name: str, roles: list[str]) -> None:
-    known: set[str] = set()
+def run(api: kube.Client, own_name: str, roles: list[str], members: Members) -> None:
+    known: dict[str, kube.Object] = {}
     next_sweep = 0.0
     for nodes in api.snapshots(kube.NODES):
         try:
-            for name in known - nodes.keys():
+            for name in known.keys() - nodes.keys():
                 node_passwords.forget(api, name)
-            known = set(nodes)
+                if name != own_name and ETCD in known[name]["metadata"].get("labels", {}):
+                    members.remove(name)
+            known = nodes
             if time.monotonic() > next_sweep:
                 node_passwords.forget_orphans(api, nodes)
                 next_sweep = time.monotonic() + _SWEEP_INTERVAL

@@ -79,13 +79,20 @@ def guarded(task: Callable[[], object]) -> None:
         if not isinstance(error, FatalError):
             traceback.print_exc()
         log.write("fatal", str(error))
-        _end(1)
+        _kill_components()
+        os._exit(1)
 
 
-def serve(task: Callable[[], object]) -> NoReturn:
+def serve(task: Callable[[], object], after_stop: Callable[[], object]) -> NoReturn:
     """Run the start-up task, then stay until a signal or a failure."""
+
+    def stop(*_: object) -> None:
+        _kill_components()
+        after_stop()
+        os._exit(0)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: _end(0))
+        signal.signal(number, stop)
     guarded(task)
     while True:
         time.sleep(1)  # Python runs handlers in this thread only, and the signal may have woken another.
@@ -96,11 +103,10 @@ def wait_until(condition: Callable[[], object], interval: float = 0.2) -> None:
         time.sleep(interval)
 
 
-def _end(status: int) -> NoReturn:
+def _kill_components() -> None:
     # Every component recovers from a kill, and the API server would spend a minute on its open watches.
     _ending.set()
     for child in _children:
         child.kill()
     for child in _children:
         child.wait()
-    os._exit(status)

@@ -4,11 +4,24 @@ import shutil
 import socket
 from pathlib import Path
 
-from . import agent, containerd, control_plane, endpoints, etcd, join, kube, log, manifests, nodes, paths, processes
+from . import (
+    agent,
+    bootstrap,
+    containerd,
+    control_plane,
+    endpoints,
+    join,
+    kube,
+    log,
+    manifests,
+    nodes,
+    paths,
+    processes,
+)
 from .config import Config
 from .credentials import Credentials
+from .etcd import Datastore
 from .listener import Listener
-from .log import NotCoveredError
 from .settings import Cluster, Node
 from .supervisor import Supervisor
 
@@ -19,19 +32,18 @@ def run(config: Config, notifier: processes.Notifier) -> None:
     api_port = port + 1
     address = config.text("advertise-address", (node.external_ips or node.ips)[0])
     folder = config.data / "server"
-    if config.text("server") and not (folder / "db/etcd").exists():
-        raise NotCoveredError("A further server that joins a cluster")
+    token, datastore = config.secret("token"), Datastore(config, node)
+    sponsor = bootstrap.fetch(config.text("server"), token, cluster, folder) if datastore.must_join else ""
 
     credentials = Credentials(folder)
-    credentials.set_tokens(config.secret("token"), config.secret("agent-token"))
+    credentials.set_tokens(token, config.secret("agent-token"))
     local = {"localhost", "127.0.0.1", "::1", node.name, *node.ips}
     credentials.issue(local | {address} | _api_names(config, cluster, node), local, api_port)
     api = kube.Client(api_port, credentials.server_ca.path, credentials.tls / "client-supervisor")
-    supervisor = Supervisor(credentials, cluster, api)
+    supervisor = Supervisor(credentials, cluster, api, datastore.url if datastore.is_embedded else "")
     Listener(credentials, supervisor, api_port).listen("", port)
 
-    etcd.start(config, node, credentials.tls)
-    processes.wait_until(lambda: _listening(etcd.CLIENT_PORT), 0.05)
+    datastore.start(sponsor)
     control_plane.start_api_server(config, cluster, credentials, address, api_port)
     _write_kubeconfig(config, credentials, port)
     disabled = config.split("disable")
@@ -41,11 +53,13 @@ def run(config: Config, notifier: processes.Notifier) -> None:
         containerd.start(config)
 
     processes.wait_until(lambda: api.answers("/readyz"))
-    endpoints.publish(api, [address], config.number("advertise-port", port))
     supervisor.ready = True
+    if datastore.is_alone():
+        control_plane.release_leases(api)
     control_plane.start_controllers(config, cluster, credentials)
-    roles = [nodes.CONTROL_PLANE, *([nodes.ETCD] if etcd.is_embedded(config) else [])]
-    processes.background(lambda: nodes.run(api, node.name, roles))
+    roles = [nodes.CONTROL_PLANE, *([nodes.ETCD] if datastore.is_embedded else [])]
+    processes.background(lambda: nodes.run(api, node.name, roles, datastore.members))
+    processes.background(lambda: endpoints.run(api, node.name, address, config.number("advertise-port", port)))
     processes.background(lambda: manifests.run(folder / "manifests", credentials.cred / "admin.kubeconfig", disabled))
     # As in k3s, this says that the API answers. The server's own Node and the packaged components come after.
     log.info("k3s is up and running")
@@ -73,8 +87,3 @@ def _write_kubeconfig(config: Config, credentials: Credentials, port: int) -> No
     except (ValueError, LookupError) as error:
         log.error(f"Failed to set the mode or group of {path}: {error}")
     log.info(f"Wrote kubeconfig {path}")
-
-
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -20,9 +20,12 @@ class Node:
 
     @classmethod
     def of(cls, config: Config) -> "Node":
+        ips = sorted(_addresses(config, "node-ip"), key=lambda address: ":" in address) or [_default_address()]
+        if ":" in ips[0]:
+            raise NotCoveredError("A node without an IPv4 address")
         return cls(
             name=config.text("node-name", socket.gethostname()).lower(),
-            ips=_addresses(config, "node-ip") or [_default_address()],
+            ips=ips,
             external_ips=_addresses(config, "node-external-ip"),
         )
 

@@ -45,8 +45,8 @@ def refusal(status: int, message: str) -> Response:
 
 
 class Supervisor:
-    def __init__(self, credentials: Credentials, cluster: Cluster, api: kube.Client) -> None:
-        self._credentials, self._cluster, self._api = credentials, cluster, api
+    def __init__(self, credentials: Credentials, cluster: Cluster, api: kube.Client, etcd_url: str = "") -> None:
+        self._credentials, self._cluster, self._api, self._etcd_url = credentials, cluster, api, etcd_url
         self.ready = False
 
     def answer(self, request: Request) -> Response:
@@ -79,7 +79,8 @@ class Supervisor:
             case "apiservers":
                 return json.dumps(endpoints.addresses(self._api)).encode()
             case "server-bootstrap":
-                return json.dumps(self._credentials.shared()).encode()
+                shared = {"files": self._credentials.shared(), "cluster": asdict(self._cluster), "etcd": self._etcd_url}
+                return json.dumps(shared).encode()
             case "server-ca.crt":
                 return server_ca.pem
             case "client-ca.crt":
