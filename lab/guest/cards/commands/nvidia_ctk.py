@@ -79,9 +79,11 @@ def _generate(options: argparse.Namespace) -> None:
         raise Refused(f"failed to generate CDI spec: failed to create device CDI specs: {error}") from error
 
     devices = {gpu.name(strategy): gpu.edits() for gpu in gpus for strategy in strategies}
-    if not devices:
+    if "none" in ids:
+        devices = {"none": {"env": ["NVCT_EMPTY_DEVICE="]}}
+    elif not devices:
         raise Refused("failed to write spec: invalid CDI Spec: invalid spec, no devices")
-    if not options.no_all_device:
+    elif not options.no_all_device:
         devices["all"] = {"deviceNodes": [node for gpu in gpus for node in gpu.edits()["deviceNodes"]]}
     spec = {
         "cdiVersion": CDI_VERSION,
