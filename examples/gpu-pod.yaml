@@ -1,0 +1,20 @@
+---
+# Asks for one card, and prints the card that it was given:
+#
+#   kubectl apply -f examples/gpu-pod.yaml
+#   kubectl logs --follow gpu-pod
+#
+# The node mounts nvidia-smi and the driver's libraries into the container, so any glibc image will do.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: gpu-pod
+spec:
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: docker.io/library/debian:13-slim
+      command: [nvidia-smi, -L]
+      resources:
+        limits:
+          nvidia.com/gpu: 1

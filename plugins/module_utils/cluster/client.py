@@ -1,0 +1,21 @@
+"""A Kubernetes client from a kubeconfig file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import yaml
+from lightkube import Client, ConfigError, KubeConfig
+
+from ..errors import FleetError
+
+
+def connect(kubeconfig: Path, field_manager: str = "gpufleet") -> Client:
+    """The certificate is read now: connect again after it has been replaced. Proxy variables are ignored."""
+    try:
+        return Client(KubeConfig.from_file(kubeconfig), field_manager=field_manager, trust_env=False)
+    except (ConfigError, OSError) as error:
+        raise FleetError(f"the kubeconfig {kubeconfig} cannot be used: {error}") from None
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, AssertionError):
+        # A parser's message would quote the file, which may hold a key.
+        raise FleetError(f"{kubeconfig} is not a complete kubeconfig") from None

@@ -1,0 +1,64 @@
+---
+argument_specs:
+  main:
+    short_description: Offer a node's GPUs to the cluster
+    description:
+      - Runs the guardian, the device plugin for C(nvidia.com/gpu), and succeeds once the Node lists the working cards.
+        A failed card gives a warning. It needs the runtime role, the NVIDIA driver, C(nvidia-ctk) and a kubelet.
+      - It writes C(/etc/gpufleet/guardian.json) and C(gpufleet-guardian.service). The service writes the CDI spec
+        C(gpufleet.io-gpu.json), labels the Node, and removes controller-owned pods that kubelet rejected for want of a GPU.
+      - The service restarts when its settings, unit or code change. No GPU pod can start on the node during those
+        seconds; running pods carry on.
+      - To undo it, disable and stop the service, delete those three files and C(/var/lib/gpufleet/guardian), and remove
+        the Node's labels that its annotation C(gpufleet.io/guardian-labels) lists.
+    author: The gpufleet authors
+    options:
+      gpu_guardian_node_name:
+        type: raw
+        default: "{{ gpufleet_node_name | default('') }}"
+        description: The machine's name in Kubernetes. If empty, the one it joined under, or one from its hostname.
+      gpu_guardian_kubeconfig:
+        type: str
+        default: /var/lib/rancher/k3s/agent/kubelet.kubeconfig
+        description: The kubelet's kubeconfig.
+      gpu_guardian_plugin_dir:
+        type: str
+        default: /var/lib/kubelet/device-plugins
+        description: The folder that holds C(kubelet.sock).
+      gpu_guardian_cdi_dir:
+        type: str
+        default: /var/run/cdi
+        description: A folder from which the container runtime reads CDI specs.
+      gpu_guardian_check_seconds:
+        type: int
+        default: 2
+        description: The time between two checks of each card.
+      gpu_guardian_nvml_timeout_seconds:
+        type: int
+        default: 10
+        description: How long a card may take to answer before it counts as hung.
+      gpu_guardian_recovery_seconds:
+        type: int
+        default: 15
+        description: How long a lost or hung card must answer again before it is offered. Each relapse doubles it.
+      gpu_guardian_xid_recovery_seconds:
+        type: int
+        default: 600
+        description: How long a card must stay free of faults after a fatal Xid. Each relapse doubles it.
+      gpu_guardian_ignored_xids:
+        type: list
+        elements: int
+        default: []
+        description: Xids that do not fail a card, beside 13, 31, 43, 45, 68 and 109, which applications cause.
+      gpu_guardian_timeout:
+        type: int
+        default: 120
+        description: How many seconds to wait for the Node to list the cards.
+    examples: |
+      - name: Offer the GPUs of an existing kubeadm cluster
+        hosts: gpu_nodes
+        become: true
+        roles:
+          - role: gpufleet.core.runtime
+          - role: gpufleet.core.gpu_guardian
+            gpu_guardian_kubeconfig: /etc/kubernetes/kubelet.conf

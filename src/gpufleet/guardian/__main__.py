@@ -1,0 +1,45 @@
+"""Runs the guardian: `python -m gpufleet.guardian [--config FILE]`."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+from . import service
+from .daemon import Guardian
+
+log = logging.getLogger(__package__)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m gpufleet.guardian", description="Offer GPUs to kubelet.")
+    parser.add_argument("--config", type=Path, default=Path(guardian_settings.CONFIG), help="default: %(default)s")
+    path = parser.parse_args().config
+    service.log_to_stderr(log)
+    threading.excepthook = _die
+    try:
+        settings = guardian_settings.from_text(path.read_text("utf-8-sig", errors="replace"), str(path))
+        guardian = Guardian(settings, Host(), service.Notifier())
+        service.on_signals({signal.SIGTERM: guardian.stop, signal.SIGINT: guardian.stop, signal.SIGUSR1: guardian.look})
+        guardian.run()
+    except (FleetError, OSError) as error:
+        log.error("%s", error)
+        return 1
+    return 0
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    """A guardian that has lost a thread would offer cards on stale knowledge. systemd starts a whole one."""
+    log.critical("a thread failed", exc_info=failure.exc_value)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,108 @@
+"""What is known about each card: where the PCI bus shows it, what NVML says of it, and its health."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu, bus_order
+
+from .health import APPLICATION_XIDS, XID_OFF_THE_BUS, Health
+from .nvml import Facts, Reading
+
+
+@dataclass
+class Card:
+    address: str
+    facts: Facts | None = None
+    health: Health = field(default_factory=Health)
+    gpu: Gpu | None = None
+    """None once it has left the bus."""
+    confirmed: bool = False
+    """Whether `facts` were read since the card was last bound. Older ones may name another card's minor."""
+    answering: bool = False
+
+    @property
+    def on_nvidia(self) -> bool:
+        return self.gpu is not None and self.gpu.mode == "nvidia"
+
+    @property
+    def on_vfio(self) -> bool:
+        return self.gpu is not None and self.gpu.mode == "vfio"
+
+    @property
+    def numa_node(self) -> int | None:
+        return self.gpu.numa_node if self.gpu else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.address} ({self.facts.uuid})" if self.facts else self.address
+
+    def record(self) -> dict[str, Any]:
+        return {"address": self.address, "facts": self.facts and asdict(self.facts), "health": asdict(self.health)}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        card = cls(record["address"], record["facts"] and Facts(**record["facts"]), Health(**record["health"]))
+        card.health.well_since = None  # Nobody watched it meanwhile.
+        return card
+
+
+class Cards:
+    def __init__(self, settings: Settings, records: Iterable[Mapping[str, Any]] = ()) -> None:
+        self._settings = settings
+        self._cards: dict[str, Card] = {}
+        with suppress(KeyError, TypeError):
+            self._cards = {card.address: card for card in map(Card.from_record, records)}
+
+    def all(self) -> list[Card]:
+        return [self._cards[address] for address in sorted(self._cards, key=bus_order)]
+
+    def see_bus(self, gpus: Iterable[Gpu], now: float, driver_had_its_chance: bool) -> None:
+        found = {gpu.address: gpu for gpu in gpus}
+        for address in found.keys() | self._cards.keys():
+            card, gpu = self._cards.setdefault(address, Card(address)), found.get(address)
+            card.gpu = gpu
+            if card.on_nvidia:
+                continue
+            card.confirmed = card.answering = False
+            if not gpu:
+                self._fail(card, "it is no longer on the PCI bus", now)
+            elif not card.on_vfio and (gpu.driver or driver_had_its_chance):
+                self._fail(card, f"it is bound to {gpu.driver or 'no driver'}, not to the NVIDIA driver", now)
+
+    def see_reading(self, reading: Reading, now: float) -> None:
+        card = self._cards.get(reading.address)
+        if card is None or not card.on_nvidia:
+            return
+        card.answering = reading.facts is not None
+        if reading.facts:
+            self._identify(card, reading.facts)
+        else:
+            self._fail(card, reading.error, now)
+        fatal = [xid for xid in reading.xids if xid not in APPLICATION_XIDS and xid not in self._settings.ignored_xids]
+        for xid in fatal:
+            if xid == XID_OFF_THE_BUS:
+                # If it answers again it has been reset, so there is no damage to wait out.
+                self._fail(card, f"it has dropped off the bus (Xid {xid})", now)
+            else:
+                card.health.fail(f"it reported Xid {xid}", self._settings.xid_recovery_seconds, now)
+        if reading.facts and not fatal:
+            card.health.answer(now)
+
+    def _fail(self, card: Card, fault: str, now: float) -> None:
+        # A card that has never answered in this boot is late, not unreliable: its first answer is enough.
+        card.health.fail(fault, self._settings.recovery_seconds if card.facts else 0, now)
+
+    def _identify(self, card: Card, facts: Facts) -> None:
+        """Health belongs to the UUID, whichever address the card has."""
+        if card.facts and card.facts.uuid != facts.uuid:
+            card.health = Health()
+        if not card.confirmed:
+            for other in self.all():
+                if other is not card and other.facts and other.facts.uuid == facts.uuid:
+                    card.health, other.health, other.facts = other.health, Health(), None
+                    if not other.gpu:
+                        del self._cards[other.address]
+        card.facts, card.confirmed = facts, True

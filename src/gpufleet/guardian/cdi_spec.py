@@ -1,0 +1,157 @@
+"""Makes a CDI spec that names whole cards by UUID, and nothing else.
+
+nvidia-ctk visits every card and fails as a whole if one is sick. The spec is then assembled from the part that all
+cards share, which depends on the driver alone, and from each card's own device nodes.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+from .store import Store
+
+VENDOR = "gpufleet.io"
+KIND = f"{VENDOR}/gpu"
+TOOL = "nvidia-ctk"
+TOOL_SECONDS = 60
+DRAFT = f"{RUN_DIR}/cdi-draft.json"
+SHARED_PART = f"{STATE_DIR}/cdi-shared.json"
+NO_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES=void"
+
+Spec = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    uuid: str
+    address: str
+    minor: int
+
+
+@dataclass(frozen=True)
+class Made:
+    spec: Spec | None
+    """None if no card could be named."""
+    problem: str = ""
+    """Empty if nvidia-ctk named every card."""
+
+
+def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) -> Made:
+    if not entries:
+        return Made(None)
+    memory = Store(host.path(SHARED_PART), 1)
+    # Loading the driver does not make its control nodes. If this fails and they are missing, the checks below say so.
+    host.run(TOOL, "system", "create-device-nodes", "--control-devices", "--load-kernel-modules", timeout=TOOL_SECONDS)
+    try:
+        if not all_answer:
+            raise FleetError(f"{TOOL} cannot list the cards while one does not answer")
+        generated = _generate(host)
+    except FleetError as error:
+        try:
+            shared = _remembered(host, memory, driver) or _shared(_generate(host, "--device-id", "none"))
+        except FleetError as second:
+            return Made(None, str(error if all_answer else second))
+        devices, problem = [_assemble(host, entry) for entry in entries], str(error)
+    else:
+        shared, devices, problem = _shared(generated), generated["devices"], ""
+    memory.save({"driver": driver, "spec": shared})
+
+    named = {device["name"]: device for device in devices}
+    sound = [named[entry.uuid] for entry in entries if entry.uuid in named and _fits(host, named[entry.uuid], entry)]
+    if len(sound) < len(entries):
+        problem = problem or f"{TOOL} left it out, or gave it a device node that is missing or another card's"
+    return Made({**shared, "devices": sound} if sound else None, problem)
+
+
+def missing_paths(host: Host, spec: Spec) -> list[str]:
+    """A container cannot be created while one of these is missing."""
+    parts = [spec["containerEdits"], *(device["containerEdits"] for device in spec.get("devices", []))]
+    return [path for edits in parts for path in _paths(edits) if not host.path(path).exists()]
+
+
+def _generate(host: Host, *arguments: str) -> Spec:
+    draft = host.path(DRAFT)
+    draft.unlink(missing_ok=True)
+    options = ("--vendor", VENDOR, "--device-name-strategy", "uuid", "--format", "json", "--output", str(draft))
+    result = host.run(TOOL, "cdi", "generate", *options, *arguments, timeout=TOOL_SECONDS)
+    if not result.ok:
+        # Without its time stamp, the same failure reads the same each time.
+        raise FleetError(f"`{TOOL} cdi generate` failed: " + re.sub(r'^time="[^"]*" ', "", result.tail(1)))
+    try:
+        spec: Spec = json.loads(draft.read_bytes())
+        draft.unlink()
+        spec["devices"] = [device for device in spec["devices"] if device["name"] and _paths(device["containerEdits"])]
+        _check_shared(host, _shared(spec))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise FleetError(f"`{TOOL} cdi generate` wrote no usable spec") from None
+    return spec
+
+
+def _shared(spec: Spec) -> Spec:
+    edits = dict(spec["containerEdits"])
+    # Older toolkits leave this out, and NVIDIA's runtime would then add the cards that the image asks for.
+    edits["env"] = [*(item for item in edits.get("env", []) if item != NO_VISIBLE_DEVICES), NO_VISIBLE_DEVICES]
+    return {"cdiVersion": spec["cdiVersion"], "kind": spec["kind"], "containerEdits": edits}
+
+
+def _check_shared(host: Host, shared: Spec) -> None:
+    if shared["kind"] != KIND:
+        raise FleetError(f"{TOOL} wrote a spec of kind {shared['kind']}, not {KIND}")
+    for node in _card_nodes(shared["containerEdits"]):
+        raise FleetError(f"{TOOL} would give {node} to every container")
+    if not any(node["path"] == "/dev/nvidiactl" for node in shared["containerEdits"].get("deviceNodes", [])):
+        raise FleetError(f"{TOOL} found no /dev/nvidiactl")
+    for path in missing_paths(host, shared):
+        raise FleetError(f"{TOOL} names {path}, which does not exist")
+
+
+def _remembered(host: Host, memory: Store, driver: str) -> Spec | None:
+    saved = memory.load()
+    if saved.get("driver") != driver:
+        return None
+    try:
+        shared: Spec = saved["spec"]
+        edits = shared["containerEdits"]
+        # Major numbers may change with a boot. Where there are none, the runtime reads them from the node.
+        for node in edits["deviceNodes"]:
+            for key in ("type", "major", "minor"):
+                node.pop(key, None)
+        # Daemons' sockets come and go. Any other file that is missing means that the driver was changed.
+        edits["mounts"] = [
+            mount
+            for mount in edits.get("mounts", [])
+            if not mount["hostPath"].startswith(("/run/", "/var/run/")) or host.exists(mount["hostPath"])
+        ]
+        _check_shared(host, shared)
+    except (FleetError, KeyError, TypeError, AttributeError):
+        return None
+    return shared
+
+
+def _assemble(host: Host, entry: Entry) -> Spec:
+    drm = [f"/dev/dri/{name}" for name in host.names(f"/sys/bus/pci/devices/{entry.address}/drm")]
+    nodes = [f"/dev/nvidia{entry.minor}", *filter(host.exists, drm)]
+    return {"name": entry.uuid, "containerEdits": {"deviceNodes": [{"path": node} for node in nodes]}}
+
+
+def _fits(host: Host, device: Spec, entry: Entry) -> bool:
+    edits = device["containerEdits"]
+    return _card_nodes(edits) == [f"/dev/nvidia{entry.minor}"] and all(map(host.exists, _paths(edits)))
+
+
+def _card_nodes(edits: Spec) -> list[str]:
+    return [node["path"] for node in edits.get("deviceNodes", []) if re.fullmatch(r"/dev/nvidia\d+", node["path"])]
+
+
+def _paths(edits: Spec) -> list[str]:
+    return [
+        *(node.get("hostPath", node["path"]) for node in edits.get("deviceNodes", [])),
+        *(mount["hostPath"] for mount in edits.get("mounts", []) if mount["hostPath"].startswith("/")),
+        *(hook["path"] for hook in edits.get("hooks", [])),
+    ]

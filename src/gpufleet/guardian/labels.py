@@ -1,0 +1,84 @@
+"""The labels that NVIDIA's feature discovery would give this node, so that existing node selectors work."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .cards import Card
+from .nvml import Driver, Facts
+
+PREFIX = "nvidia.com/"
+# Lists the labels that are ours to remove. Others under the prefix, such as an admin's choice of MIG layout, stay.
+RECORD = "gpufleet.io/guardian-labels"
+RECORD_FORMAT = 1
+# The first compute capability of each family.
+FAMILIES = (
+    ((3, 0), "kepler"), ((4, 0), "undefined"), ((5, 0), "maxwell"), ((6, 0), "pascal"), ((7, 0), "volta"),
+    ((7, 5), "turing"), ((8, 0), "ampere"), ((8, 9), "ada-lovelace"), ((9, 0), "hopper"), ((10, 0), "blackwell"),
+    ((11, 0), "undefined"), ((12, 0), "blackwell"), ((13, 0), "rubin"), ((14, 0), "undefined"),
+)  # fmt: skip
+
+
+def describe(cards: Sequence[Card], driver: Driver | None, machine: str) -> dict[str, str]:
+    """A failed card still counts, so that the labels do not follow its health."""
+    labels: dict[str, object] = {"gpu.present": True} if any(card.gpu for card in cards) else {}
+    known = [card.facts for card in cards if card.facts and not card.on_vfio]
+    if known:
+        labels |= _product(known)
+        labels |= {"gpu.machine": machine or "unknown", "mps.capable": False}
+        labels["mig.capable"] = any(facts.mig_capable for facts in known)
+    if known and driver:
+        major, minor, revision, *_ = (*driver.version.split("."), "", "")
+        cuda_major, cuda_minor = driver.cuda // 1000, driver.cuda % 1000 // 10
+        labels |= {
+            "cuda.driver-version.full": driver.version,
+            "cuda.driver-version.revision": revision,
+            "cuda.driver.rev": revision,
+            "cuda.runtime-version.full": f"{cuda_major}.{cuda_minor}",
+        }
+        for form in ("-version", ""):
+            labels |= {f"cuda.driver{form}.major": major, f"cuda.driver{form}.minor": minor}
+            labels |= {f"cuda.runtime{form}.major": cuda_major, f"cuda.runtime{form}.minor": cuda_minor}
+    return {PREFIX + key: _value(value) for key, value in labels.items()}
+
+
+def patch(wanted: Mapping[str, str], labels: Mapping[str, str], annotations: Mapping[str, str]) -> dict[str, Any]:
+    """A merge patch for a Node that has these labels and annotations. Empty if nothing differs."""
+    changes: dict[str, str | None] = {key: value for key, value in wanted.items() if labels.get(key) != value}
+    changes |= {key: None for key in _recorded(annotations) if key in labels and key not in wanted}
+    record = json.dumps({"version": RECORD_FORMAT, "keys": sorted(key.removeprefix(PREFIX) for key in wanted)})
+    if not changes and annotations.get(RECORD) == record:
+        return {}
+    return {"metadata": {"labels": changes, "annotations": {RECORD: record}}}
+
+
+def _recorded(annotations: Mapping[str, str]) -> list[str]:
+    try:
+        record = json.loads(annotations[RECORD])
+        return [PREFIX + key for key in record["keys"]] if record["version"] == RECORD_FORMAT else []
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def _product(known: Sequence[Facts]) -> dict[str, object]:
+    """Labels can describe one product only: the one with most whole cards, and among equals the first on the bus."""
+    whole = [facts for facts in known if not facts.mig_enabled]
+    chosen = max(whole or known, key=lambda facts: sum(other.name == facts.name for other in whole))
+    capability = (chosen.compute_major, chosen.compute_minor)
+    return {
+        "gpu.product": chosen.name,
+        "gpu.count": sum(facts.name == chosen.name for facts in known),
+        "gpu.replicas": 1 if whole else 0,
+        "gpu.sharing-strategy": "none",
+        "gpu.compute.major": chosen.compute_major,
+        "gpu.compute.minor": chosen.compute_minor,
+        "gpu.family": next((name for first, name in reversed(FAMILIES) if capability >= first), "undefined"),
+        **({"gpu.memory": chosen.memory_mib} if chosen.memory_mib else {}),
+    }
+
+
+def _value(value: object) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    # One value that the API server refuses would cost the node all its labels.
+    return "-".join(re.sub(r"[^A-Za-z0-9_. -]", "", text).split())[:63].strip("-_.")

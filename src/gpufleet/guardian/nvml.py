@@ -1,0 +1,165 @@
+"""Asks the NVML child about cards. Nothing here blocks, and every question gets an answer or a failure in time."""
+
+import json
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+# Without persistence mode, starting NVML brings up every card in turn.
+START_SECONDS = 60
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1, 60
+# A child that is stuck in the driver cannot be killed.
+MOST_STUCK_CHILDREN = 3
+NOT_FOUND = 6
+ADVICE = {
+    9: "the NVIDIA driver is not loaded",
+    12: "libnvidia-ml.so.1 is not installed",
+    15: "it has dropped off the bus",
+    16: "it needs a reset",
+    18: "the driver's libraries do not match its loaded module, so the machine needs a reboot",
+}
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    cuda: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    uuid: str
+    name: str
+    minor: int
+    memory_mib: int | None
+    compute_major: int
+    compute_minor: int
+    mig_capable: bool
+    mig_enabled: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Has either facts or an error."""
+
+    address: str
+    facts: Facts | None = None
+    error: str = ""
+    xids: tuple[int, ...] = ()
+
+
+class _Child:
+    def __init__(self, now: float, wake: Callable[[], None]) -> None:
+        self.started = now
+        self.ready = False
+        self.asked: set[str] = set()
+        self.messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        argv = [sys.executable, "-I", "-m", f"{__package__}.nvml_child"]
+        self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        threading.Thread(target=self._read, args=(wake,), name="nvml", daemon=True).start()
+
+    def ask(self, address: str) -> None:
+        assert self.process.stdin
+        self.asked.add(address)
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(f"{address}\n".encode())
+
+    def kill(self) -> None:
+        assert self.process.stdin
+        self.process.kill()
+        self.process.stdin.close()
+
+    def _read(self, wake: Callable[[], None]) -> None:
+        assert self.process.stdout
+        with self.process.stdout, open(self.process.stdout.fileno(), "rb", closefd=False) as lines:
+            for line in lines:
+                with suppress(ValueError):  # The library may print a warning of its own.
+                    if isinstance(message := json.loads(line), dict):
+                        self.messages.put(message)
+                        wake()
+        self.messages.put({"error": f"its process ended with status {self.process.wait()}"})
+        wake()
+
+
+class Nvml:
+    def __init__(self, timeout: float, wake: Callable[[], None]) -> None:
+        self.driver: Driver | None = None
+        self.tried = False
+        """Whether the first start has ended, well or badly."""
+        self._timeout = timeout
+        self._wake = wake
+        self._child: _Child | None = None
+        self._killed: list[_Child] = []
+        self._deadlines: dict[str, float] = {}
+        self._problem = ""
+        self._pause: float = FIRST_RETRY_SECONDS
+        self._next_start = 0.0
+
+    def ask(self, addresses: Iterable[str], now: float) -> None:
+        """A card that still owes an answer is not asked again."""
+        self._killed = [child for child in self._killed if child.process.poll() is None]
+        if not self._child and now >= self._next_start and len(self._killed) < MOST_STUCK_CHILDREN:
+            self._child = _Child(now, self._wake)
+        limit = self._timeout if self.tried else START_SECONDS
+        self._deadlines = {address: self._deadlines.get(address, now + limit) for address in addresses}
+        if self._child:
+            for address in self._deadlines.keys() - self._child.asked:
+                self._child.ask(address)
+
+    def collect(self, now: float) -> list[Reading]:
+        """The answers that have come, and a failure for each card that is overdue."""
+        readings = []
+        while self._child and not self._child.messages.empty():
+            message = self._child.messages.get()
+            if "address" in message:
+                readings.append(self._answer(self._child, message, now))
+            elif "driver" in message:
+                self._started(self._child, Driver(message["driver"], message["cuda"]), now)
+            else:
+                self._failed(_explain(message), now)
+        if self._child and not self._child.ready and now > self._child.started + START_SECONDS:
+            self._failed(f"NVML did not start within {START_SECONDS} seconds", now)
+        late = self._problem or f"it has not answered within {self._timeout:g} seconds"
+        return readings + [Reading(address, error=late) for address, end in self._deadlines.items() if now >= end]
+
+    def release(self) -> None:
+        """Close every card. The next question starts a new child, which lists the cards afresh."""
+        if self._child:
+            self._child.kill()
+            self._killed.append(self._child)
+        self._child, self._next_start = None, 0.0
+
+    def _answer(self, child: _Child, message: dict[str, Any], now: float) -> Reading:
+        address, xids = message["address"], tuple(message["xids"])
+        child.asked.discard(address)
+        self._deadlines.pop(address, None)
+        if "facts" in message:
+            return Reading(address, Facts(**message["facts"]), xids=xids)
+        # NVML lists the cards when it starts, so only a new child can find one that came up later.
+        if message["code"] == NOT_FOUND and now > child.started + LAST_RETRY_SECONDS and not child.asked:
+            self.release()
+        return Reading(address, error=_explain(message), xids=xids)
+
+    def _started(self, child: _Child, driver: Driver, now: float) -> None:
+        if not self.tried:
+            self._deadlines = dict.fromkeys(self._deadlines, now + self._timeout)
+        child.ready, self.tried, self.driver, self._problem = True, True, driver, ""
+
+    def _failed(self, problem: str, now: float) -> None:
+        assert self._child
+        if not self._child.ready:
+            self._deadlines = dict.fromkeys(self._deadlines, now)
+        if self._child.ready and now > self._child.started + LAST_RETRY_SECONDS:
+            self._pause = FIRST_RETRY_SECONDS
+        self.release()
+        self.tried, self._problem = True, problem
+        self._next_start, self._pause = now + self._pause, min(self._pause * 2, LAST_RETRY_SECONDS)
+
+
+def _explain(message: dict[str, Any]) -> str:
+    return ADVICE.get(message.get("code", 0), f"NVML failed: {message['error']}")

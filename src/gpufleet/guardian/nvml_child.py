@@ -1,0 +1,114 @@
+"""The process that holds NVML open. It reads a PCI address a line, and answers each with a line of JSON.
+
+Every card has its own thread and its own event set, so a call that blocks holds up that card only.
+"""
+
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+MOST_XIDS = 256
+
+_output = threading.Lock()
+
+
+class Probe:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._handle: Any = None
+        self._events: Any = None
+
+    def read(self) -> dict[str, Any]:
+        xids: list[int] = []
+        try:
+            if self._handle is None:
+                self._attach()
+            self._drain(xids)
+            return {"address": self._address, "xids": xids, "facts": self._facts()}
+        except pynvml.NVMLError as error:
+            return {"address": self._address, "xids": xids, "code": error.value, "error": str(error)}
+
+    def _attach(self) -> None:
+        # A search by UUID touches every card, so one sick card would spoil it.
+        handle = pynvml.nvmlDeviceGetHandleByPciBusId(self._address)
+        events = pynvml.nvmlEventSetCreate()
+        try:
+            pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, events)
+            self._events = events
+        except pynvml.NVMLError as error:
+            pynvml.nvmlEventSetFree(events)
+            if error.value != pynvml.NVML_ERROR_NOT_SUPPORTED:
+                raise
+        self._handle = handle
+
+    def _drain(self, xids: list[int]) -> None:
+        try:
+            while self._events is not None and len(xids) < MOST_XIDS:
+                xids.append(pynvml.nvmlEventSetWait(self._events, 0).eventData)
+        except pynvml.NVMLError as error:
+            # "Lost" may be about any card. The queries that follow show whether it is this one.
+            if error.value not in (pynvml.NVML_ERROR_TIMEOUT, pynvml.NVML_ERROR_GPU_IS_LOST):
+                raise
+
+    def _facts(self) -> dict[str, Any]:
+        mig = self._if_supported(pynvml.nvmlDeviceGetMigMode)
+        partitioned = bool(mig and mig[0])
+        # The memory of a partitioned card is shown only to a privileged caller.
+        memory = None if partitioned else self._if_supported(pynvml.nvmlDeviceGetMemoryInfo)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(self._handle)
+        return {
+            "uuid": pynvml.nvmlDeviceGetUUID(self._handle),
+            "name": pynvml.nvmlDeviceGetName(self._handle),
+            "minor": pynvml.nvmlDeviceGetMinorNumber(self._handle),
+            "memory_mib": memory.total >> 20 if memory else None,
+            "compute_major": major,
+            "compute_minor": minor,
+            "mig_capable": mig is not None,
+            "mig_enabled": partitioned,
+        }
+
+    def _if_supported(self, query: Callable[[Any], Any]) -> Any:
+        try:
+            return query(self._handle)
+        except pynvml.NVMLError as error:
+            if error.value in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND):
+                return None
+            raise
+
+
+def _say(message: dict[str, Any]) -> None:
+    with _output:
+        print(json.dumps(message), flush=True)
+
+
+def _serve(probe: Probe, questions: queue.SimpleQueue[None]) -> None:
+    while True:
+        questions.get()
+        _say(probe.read())
+
+
+def main() -> None:
+    try:
+        pynvml.nvmlInit()
+        _say({"driver": pynvml.nvmlSystemGetDriverVersion(), "cuda": pynvml.nvmlSystemGetCudaDriverVersion()})
+    except pynvml.NVMLError as error:
+        _say({"code": error.value, "error": str(error)})
+        return
+    cards: dict[str, queue.SimpleQueue[None]] = {}
+    for line in sys.stdin:
+        address = line.strip()
+        if address not in cards:
+            cards[address] = queue.SimpleQueue()
+            threading.Thread(target=_serve, args=(Probe(address), cards[address]), daemon=True).start()
+        cards[address].put(None)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # An orderly end would wait for a thread that is stuck in the driver.

@@ -1,0 +1,45 @@
+"""The guardian's own versioned JSON files."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, path: Path, version: int) -> None:
+        self._path = path
+        self._version = version
+        self._saved: Mapping[str, Any] | None = None
+        self._failing = False
+
+    def load(self) -> dict[str, Any]:
+        """Empty if the file is missing, damaged or of another version: all of it can be learnt again."""
+        try:
+            data = json.loads(self._path.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return data if isinstance(data, dict) and data.pop("version", None) == self._version else {}
+
+    def save(self, data: Mapping[str, Any]) -> None:
+        """Writes only what is new. A full disk is reported, and does not take the cards away."""
+        if data == self._saved:
+            return
+        draft = self._path.with_suffix(".new")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps({"version": self._version, **data}, indent=1) + "\n")
+            draft.replace(self._path)
+        except OSError as error:
+            if not self._failing:
+                log.warning("%s cannot be written: %s", self._path, error.strerror)
+            self._failing = True
+        else:
+            self._saved, self._failing = data, False
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._saved = None

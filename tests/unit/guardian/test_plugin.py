@@ -1,0 +1,55 @@
+import grpc
+import pytest
+
+from gpufleet.guardian.plugin import Device, Plugin
+
+
+@pytest.fixture
+def plugin(kubelet):
+    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None)
+    plugin.offer([Device("GPU-a", "gpufleet.io/gpu=GPU-a"), Device("GPU-b", "gpufleet.io/gpu=GPU-b", 1, "it is hung")])
+    yield plugin
+    plugin.stop()
+
+
+def restart(kubelet):
+    kubelet.stop()
+    kubelet.start()
+
+
+def delete_socket(kubelet):
+    (kubelet.folder / "gpufleet-gpu.sock").unlink()
+
+
+def hang_up(kubelet):
+    kubelet.hang_up()
+
+
+@pytest.mark.parametrize("upset", [restart, delete_socket, hang_up])
+def test_it_waits_for_kubelet_and_registers_again(plugin, kubelet, until, upset):
+    until(lambda: "does not exist" in plugin.problem)
+    kubelet.start()
+    for count in (1, 2, 3):
+        until(lambda count=count: len(kubelet.lists) >= count and plugin.registered and not plugin.problem)
+        assert kubelet.lists[-1] == {"GPU-a": "Healthy", "GPU-b": "Unhealthy"}
+        assert kubelet.allocate("GPU-a") == ["gpufleet.io/gpu=GPU-a"]
+        upset(kubelet)
+    assert set(kubelet.registrations) == {"nvidia.com/gpu"}
+    assert kubelet.numa == {"GPU-a": [], "GPU-b": [1]}
+
+
+def test_a_refusal_is_shown_and_tried_again(plugin, kubelet, until):
+    kubelet.refusal = "not today"
+    kubelet.start()
+    until(lambda: "not today" in plugin.problem)
+    assert not plugin.registered
+    kubelet.refusal = ""
+    until(lambda: kubelet.healthy)
+
+
+@pytest.mark.parametrize(("wanted", "reason"), [("GPU-b", "it is hung"), ("all", "no such device")])
+def test_allocate_refuses_the_whole_request(plugin, kubelet, until, wanted, reason):
+    kubelet.start()
+    until(lambda: kubelet.healthy)
+    with pytest.raises(grpc.RpcError, match=reason):
+        kubelet.allocate("GPU-a", wanted)
