@@ -1,0 +1,121 @@
+"""The entry point of the API."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypedDict, Unpack
+
+from . import inputs
+from .events import Event
+from .inputs import StrPath
+from .job import Job
+from .results import Result
+from .run import Run
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `Fleet.start`, which every method that runs a playbook takes."""
+
+    limit: str | Sequence[str] | None
+    check: bool
+    diff: bool
+    variables: Mapping[str, object] | None
+    timeout: float | None
+    on_event: Callable[[Event], object] | None
+    verbosity: int
+
+
+class Fleet:
+    """Hosts and their settings. It holds no state of any run, so threads may share one.
+
+    `inventory` is a file or folder, several of them, or a mapping in the shape of Ansible's YAML inventory.
+    `variables` win over the inventory's. Text in either mapping is data: it is never evaluated as a template.
+    `environment` is added to this process's own for Ansible, as in `{"ANSIBLE_FORKS": "20"}`.
+    `artifacts` is a folder in which each run leaves its output and result; without it nothing is kept.
+    """
+
+    def __init__(
+        self,
+        inventory: StrPath | Sequence[StrPath] | Mapping[str, object],
+        *,
+        variables: Mapping[str, object] | None = None,
+        environment: Mapping[str, str] | None = None,
+        artifacts: StrPath | None = None,
+    ) -> None:
+        self._inventory: dict[str, object] | tuple[Path, ...] = (
+            inputs.inventory_data(inventory) if isinstance(inventory, Mapping) else inputs.inventory_paths(inventory)
+        )
+        self._variables = inputs.variables_data(variables)
+        self._environment = dict(environment or {})
+        self._artifacts = None if artifacts is None else inputs.absolute(artifacts)
+        self._isolated = False
+
+    @classmethod
+    def local(
+        cls,
+        *,
+        server: bool = False,
+        variables: Mapping[str, object] | None = None,
+        environment: Mapping[str, str] | None = None,
+        artifacts: StrPath | None = None,
+    ) -> Self:
+        """This machine, named `localhost`, as a GPU node; with `server`, as its own server too.
+
+        It usually runs as root, so it ignores any ansible.cfg and ANSIBLE_* variables that it finds around it.
+        """
+        host = {"localhost": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}
+        groups = {"gpufleet_nodes": {"hosts": host}, "gpufleet_servers": {"hosts": host if server else {}}}
+        fleet = cls(groups, variables=variables, environment=environment, artifacts=artifacts)
+        fleet._isolated = True
+        return fleet
+
+    def site(self, **options: Unpack[RunOptions]) -> Result:
+        """Take the hosts from bare machines to a cluster that runs GPU pods."""
+        return self.run("site", **options)
+
+    def prepare(self, **options: Unpack[RunOptions]) -> Result:
+        """Give the GPU nodes their driver, without joining them to a cluster."""
+        return self.run("prepare", **options)
+
+    def kubeconfig(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
+        """Write the cluster's admin kubeconfig to a file on this machine."""
+        wanted = {"gpufleet_kubeconfig_dest": inputs.absolute(destination)}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run("kubeconfig", **options)
+
+    def run(self, playbook: StrPath, **options: Unpack[RunOptions]) -> Result:
+        """Run a playbook to its end. A failed host is a result; a run that reaches no host raises FleetError."""
+        with self.start(playbook, **options) as run:
+            return run.wait()
+
+    def start(
+        self,
+        playbook: StrPath,
+        *,
+        limit: str | Sequence[str] | None = None,
+        check: bool = False,
+        diff: bool = False,
+        variables: Mapping[str, object] | None = None,
+        timeout: float | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        verbosity: int = 0,
+    ) -> Run:
+        """Start one of the collection's playbooks by name, or any other by path, and return at once.
+
+        `limit` takes Ansible's host patterns, each of which must match. `check` reports changes without making them.
+        `variables` win over the fleet's. `timeout` is in seconds, for the whole run. `on_event` is called in order
+        from the run's thread; if it raises, the run is cancelled and `wait` raises that exception.
+        """
+        inputs.check_timeout(timeout)
+        job = Job(
+            playbook=inputs.playbook_argument(playbook),
+            inventory=self._inventory,
+            variables={**self._variables, **inputs.variables_data(variables)},
+            limit=None if limit is None else inputs.limit_pattern(limit),
+            check=check,
+            diff=diff,
+            verbosity=verbosity,
+            environment=self._environment,
+            isolated=self._isolated,
+        )
+        return Run(job, timeout, on_event, self._artifacts)

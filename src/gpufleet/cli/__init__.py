@@ -1,0 +1,56 @@
+"""The `gpufleet` command. Commands import what they need when they run, so that every one of them starts fast."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from .. import __version__
+from . import node
+from .output import say
+
+app = typer.Typer(
+    help="Turn Linux machines with NVIDIA GPUs into one shared k3s cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(node.app, name="node")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gpufleet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # A closed terminal or `kill` must end a running playbook as Ctrl-C does. Under nohup, a hangup stays ignored.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        try:
+            app(prog_name="gpufleet")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        sys.exit(1)
+    except (FleetError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,104 @@
+"""`gpufleet node prepare`."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.values import as_bool
+
+from ..api import Fleet, HostResult, Result
+from .output import Format, emit, say, show
+from .progress import Progress
+
+# A playbook cannot reboot the machine that it runs on, so the command does that itself.
+REBOOT_SWITCHES = ("gpufleet_allow_reboot", "nvidia_driver_allow_reboot")
+
+
+def run(
+    variables: Mapping[str, object], *, dry_run: bool, diff: bool, yes: bool, reboot: bool, verbose: int, output: Format
+) -> None:
+    for name in REBOOT_SWITCHES:
+        if as_bool(variables.get(name, False), name) and not reboot:
+            raise typer.BadParameter(f"{name} has no effect here. Use --reboot.", param_hint="-e")
+    if os.geteuid() != 0:
+        raise FleetError(
+            "This command needs root, even for --dry-run. Run it with sudo, "
+            "or use `gpufleet node inspect`, which needs none."
+        )
+    if not (dry_run or yes or sys.stdin.isatty()):
+        raise FleetError(
+            "There is no terminal at which to ask for consent. Nothing was changed. "
+            "Pass --dry-run to see the plan, or --yes to go ahead."
+        )
+    fleet = Fleet.local(variables={**variables, **dict.fromkeys(REBOOT_SWITCHES, False)})
+
+    def prepare(check: bool) -> Result:
+        say("Working out what would change." if check else "Preparing this machine.")
+        try:
+            return fleet.prepare(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=Progress(verbose > 0))
+        except KeyboardInterrupt:
+            outcome = "Nothing was changed." if check else "Run the same command again to continue."
+            raise FleetError(f"Interrupted. {outcome}") from None
+
+    if dry_run or not yes:
+        plan = prepare(check=True)
+        if dry_run or not (plan.ok or _machine(plan).reboot_required):
+            _finish(plan, output, reboot)
+            return
+        _ask(_machine(plan), reboot)
+    _finish(prepare(check=False), output, reboot)
+
+
+def _machine(result: Result) -> HostResult:
+    return result.hosts["localhost"]
+
+
+def _ask(plan: HostResult, reboot: bool) -> None:
+    if not (plan.changes or plan.reboot_required):
+        return
+    say("\nThe plan:\n" + "".join(f"- {change}\n" for change in plan.changes) + plan.diff)
+    if plan.reboot_required:
+        say("This machine will then reboot." if reboot else "This machine will then need a reboot.")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    try:
+        answer = sys.stdin.readline()
+    except KeyboardInterrupt:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise FleetError("No consent was given. Nothing was changed.")
+
+
+def _finish(result: Result, output: Format, reboot: bool) -> None:
+    machine = _machine(result)
+
+    def list_changes() -> None:
+        for change in machine.changes:
+            show(change)
+        if machine.diff:
+            show("\n" + machine.diff.rstrip("\n"))
+
+    emit(result.to_dict(), output, list_changes)
+    if machine.reboot_required and not result.check:
+        _reboot(reboot)
+    elif not (result.ok or (machine.reboot_required and not machine.problems)):
+        reason = result.error or machine.message
+        raise FleetError(f'"{machine.task}" failed. {reason}' if machine.task else reason)
+    elif not result.check:
+        say("This machine is prepared." if machine.changes else "This machine was already prepared. Nothing changed.")
+    else:
+        count = {0: "no change", 1: "1 change"}.get(len(machine.changes), f"{len(machine.changes)} changes")
+        then = ", and need a reboot" if machine.reboot_required else ""
+        say(f"A real run would make {count}{then}. Nothing was changed.")
+
+
+def _reboot(consent: bool) -> None:
+    if not consent:
+        raise FleetError(
+            "The driver needs a reboot. Reboot this machine, then run the same command again to continue. "
+            "With --reboot, the command reboots for you."
+        )
+    say("The driver needs a reboot. Rebooting now. Afterwards, run the same command again to continue.")
+    Host().must("systemctl", "reboot")
