@@ -22,6 +22,10 @@ class Problem:
         return f"{self.message} {self.fix}"
 
 
+class RebootNeeded(FleetError):
+    """The work stopped where only a reboot can take it further. A rerun continues."""
+
+
 class Refused(FleetError):
     """Raised before anything has changed, with every reason at once."""
 

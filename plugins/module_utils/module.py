@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -9,7 +12,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from .errors import FleetError, Refused
+from .errors import FleetError, RebootNeeded, Refused
 from .host.manifest import Manifest, host_lock
 from .host.plan import Plan
 from .host.system import Host
@@ -17,6 +20,9 @@ from .host.system import Host
 
 def converge(module: AnsibleModule, build: Callable[[Plan], None]) -> None:
     """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes."""
+    _hide_passwords(module)
+    # What root installs must be readable by all and writable by root alone, whatever the login's umask.
+    os.umask(0o022)
     host = Host()
     plan: Plan | None = None
     try:
@@ -39,6 +45,7 @@ def converge(module: AnsibleModule, build: Callable[[Plan], None]) -> None:
 
 def report(module: AnsibleModule, read: Callable[[Host], dict[str, Any]]) -> None:
     """Return what `read` found. It is unchanged unless `read` says otherwise."""
+    _hide_passwords(module)
     try:
         result = read(Host())
     except (FleetError, OSError) as error:
@@ -47,7 +54,14 @@ def report(module: AnsibleModule, read: Callable[[Host], dict[str, Any]]) -> Non
     module.exit_json(**{"changed": False, **result})
 
 
+def _hide_passwords(module: AnsibleModule) -> None:
+    """Keep the login in a mirror's address out of results and diffs."""
+    module.no_log_values.update(re.findall(r"://([^/\s\"]+)@", json.dumps(module.params, ensure_ascii=False)))
+
+
 def _fail(module: AnsibleModule, error: Exception, **result: Any) -> None:
     if isinstance(error, Refused):
         result["problems"] = [asdict(problem) for problem in error.problems]
+    if isinstance(error, RebootNeeded):
+        result["reboot_required"] = True
     module.fail_json(msg=str(error), exception=None, **result)

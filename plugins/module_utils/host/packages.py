@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ..errors import FleetError
@@ -26,7 +27,10 @@ class PackageManager:
         return self._query()
 
     def missing(self, wanted: Sequence[str]) -> list[str]:
-        """Entries are `name` or `name=version`; a version without its `-revision` matches any revision."""
+        """Entries are `name` or `name=version`; a version without its `-revision` matches any revision.
+
+        A version such as `580.*` matches a whole branch.
+        """
         return [entry for entry in wanted if not self._has(*entry.split("=", 1))]
 
     def install(self, wanted: Sequence[str], manifest: Manifest) -> None:
@@ -40,7 +44,7 @@ class PackageManager:
 
     def _has(self, name: str, version: str = "") -> bool:
         found = self.installed.get(name)
-        return found is not None and (not version or found == version or found.startswith(f"{version}-"))
+        return found is not None and (not version or fnmatchcase(found, version) or found.startswith(f"{version}-"))
 
     def _query(self) -> dict[str, str]:
         raise NotImplementedError

@@ -150,10 +150,13 @@ class Plan:
             self.add(summary, lambda: self.package_manager.install(missing, self.manifest), triggers)
         return bool(missing)
 
-    def service(self, unit: str, inputs: str = "", launch: Callable[[], object] | None = None) -> bool:
+    def service(
+        self, unit: str, inputs: str = "", launch: Callable[[], object] | None = None, *, now: bool = True
+    ) -> bool:
         """Have a unit enabled and running. It restarts only if it was triggered or `inputs` differs from last time.
 
-        `launch` replaces the plain `systemctl restart`, for a unit whose start needs watching.
+        `launch` replaces the plain `systemctl restart`, for a unit whose start needs watching. Without `now` the unit
+        is only enabled, for a reboot to start.
         """
         state = unit_state(self.host, unit)
         outdated = self.triggered(unit) or self.manifest.section("inputs").get(unit, "") != inputs
@@ -175,9 +178,15 @@ class Plan:
 
         if not state.enabled:
             self.add(f"enable {unit}", enable)
+        if not now:
+            return not state.enabled
         if outdated or not state.active:
             self.add(f"{'restart' if state.active else 'start'} {unit}", start)
         return outdated or not (state.active and state.enabled)
+
+    def cut_short(self) -> None:
+        """Drop the steps that have not started, from within one that finds they must wait for a reboot."""
+        del self.steps[len(self.started) :]
 
     def apply(self) -> None:
         for step in self.steps:

@@ -14,6 +14,7 @@ _SHIM = "605dab50-e046-4300-abb6-3dd810dd8b23"
 _SHIM_COPIES = "/sys/firmware/efi/mok-variables"
 _KEY_LISTS = (f"{_SHIM_COPIES}/MokListRT", f"{VARIABLES}/MokListRT-{_SHIM}")
 _VALIDATION_OFF = (f"{_SHIM_COPIES}/MokSBStateRT", f"{VARIABLES}/MokSBStateRT-{_SHIM}")
+_DEBIAN_KEY = "/var/lib/dkms/mok.key"
 _DKMS_SETTINGS = "/etc/dkms/framework.conf"
 
 
@@ -60,6 +61,8 @@ def enrolled(host: Host, system: Distribution) -> bool:
 def unsigned_problem(host: Host, system: Distribution) -> Problem:
     path = certificate(host, system)
     make = "update-secureboot-policy --new-key" if system.family == "ubuntu" else "dkms generate_mok"
+    if (system.family, system.release[:1]) == ("debian", (12,)):  # Its DKMS is too old for that.
+        make = f"openssl req -x509 -nodes -days 36500 -subj /CN=DKMS -keyout {_DEBIAN_KEY} -outform DER -out {path}"
     first = "" if host.exists(path) else f"install dkms and mokutil, make a key with `{make}`, "
     return Problem(
         "secure_boot",

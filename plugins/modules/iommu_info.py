@@ -1,0 +1,61 @@
+DOCUMENTATION = r"""
+module: iommu_info
+short_description: Say whether each card could go to a virtual machine
+description: Judges by the IOMMU groups of the running kernel, and gives the cause and the fix where a card cannot.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+options:
+  addresses:
+    description: The PCI addresses of the cards to judge, each in quotes. If empty, all cards.
+    type: list
+    elements: raw
+    default: []
+  required:
+    description: Whether to fail unless each of those cards can be passed through.
+    type: raw
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Insist that one card can be passed through
+  gpufleet.core.iommu_info:
+    addresses: ["0000:41:00.0"]
+    required: true
+"""
+
+RETURN = r"""
+enabled:
+  description: Whether the running kernel uses an IOMMU.
+  type: bool
+  returned: success
+gpus:
+  description: For each card its C(address), C(iommu_group), C(functions), C(ok), and C(problems) with their fixes.
+  type: list
+  elements: dict
+  returned: success
+verdicts:
+  description: The same in words, one entry for each card.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.passthrough import judge
+from ..module_utils.module import report
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "addresses": {"type": "list", "elements": "raw", "default": []},
+            "required": {"type": "raw", "default": False},
+        },
+        supports_check_mode=True,
+    )
+    report(module, lambda host: judge(host, module.params["addresses"], module.params["required"]))
+
+
+if __name__ == "__main__":
+    main()

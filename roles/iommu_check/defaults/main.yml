@@ -1,0 +1,3 @@
+---
+iommu_check_gpus: []
+iommu_check_required: false
