@@ -72,8 +72,11 @@ class Client:
             return None
 
     def discard(self, path: str) -> None:
-        if self.find(path):
+        try:
             self.call("DELETE", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     def answers(self, path: str) -> bool:
         try:

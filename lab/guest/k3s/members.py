@@ -29,14 +29,13 @@ class Members:
             f"--cacert={tls}/etcd/server-ca.crt",
             f"--cert={tls}/etcd/client.crt",
             f"--key={tls}/etcd/client.key",
-            "--write-out=json",
             "member",
         ]
 
     def all(self) -> list[Member]:
         return [
             Member(f"{each['ID']:x}", each.get("name", ""), each["peerURLs"][0], each.get("isLearner", False))
-            for each in json.loads(self._run("list"))["members"]
+            for each in json.loads(self._run("list", "--write-out=json"))["members"]
         ]
 
     def add(self, name: str, peer_url: str) -> str:
