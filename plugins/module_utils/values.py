@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from .errors import FleetError
+from .errors import FleetError, Problem
+
+T = TypeVar("T")
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "y", "t", "1"), True),
@@ -18,6 +21,21 @@ class BadSetting(FleetError):
     def __init__(self, name: str, found: str, fix: str) -> None:
         self.message, self.fix = f"{name} {found}.", fix
         super().__init__(f"{self.message} {fix}")
+
+
+class Checker:
+    """Collects bad settings, so that all of them are reported at once."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+
+    def take(self, neutral: T, read: Callable[..., T], *arguments: Any) -> T:
+        """What `read` returns. For a bad setting, `neutral`, with which other checks can go on."""
+        try:
+            return read(*arguments)
+        except BadSetting as error:
+            self.problems.append(Problem("bad_setting", error.message, error.fix))
+            return neutral
 
 
 def as_bool(value: object, name: str) -> bool:

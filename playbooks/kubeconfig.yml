@@ -1,0 +1,18 @@
+---
+- name: Fetch the cluster's kubeconfig
+  hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_servers[0]' }}"
+  gather_facts: false
+  become: true
+  vars:
+    __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
+    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+  tasks:
+    - name: Check the inventory
+      gpufleet.core.refuse:
+        problems: "{{ __inventory_problems }}"
+      run_once: true # noqa: run-once[task]
+
+    - name: Fetch the kubeconfig
+      ansible.builtin.import_role:
+        name: gpufleet.core.k3s
+        tasks_from: kubeconfig

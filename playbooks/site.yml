@@ -1,0 +1,28 @@
+---
+# One play: Ansible ends a whole run when every host of a play has failed, and one server may be all of a play.
+- name: Form the GPU cluster
+  # A play for no hosts would succeed, so a faulty inventory gets a host to report the fault on.
+  hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_servers:gpufleet_nodes' }}"
+  gather_facts: false
+  become: true
+  vars:
+    __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
+    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+    k3s_servers: "{{ groups['gpufleet_servers'] }}"
+    preflight_cluster_hosts: "{{ k3s_servers | union(groups['gpufleet_nodes'] | default([])) }}"
+    preflight_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
+  pre_tasks:
+    - name: Check the inventory
+      gpufleet.core.refuse:
+        problems: "{{ __inventory_problems }}"
+      run_once: true # noqa: run-once[task]
+  roles:
+    - role: gpufleet.core.preflight
+    - role: gpufleet.core.runtime
+    - role: gpufleet.core.nvidia_driver
+      when: "'gpufleet_nodes' in group_names"
+    - role: gpufleet.core.iommu_check
+      when: "'gpufleet_nodes' in group_names"
+    - role: gpufleet.core.k3s
+    - role: gpufleet.core.gpu_guardian
+      when: "'gpufleet_nodes' in group_names"

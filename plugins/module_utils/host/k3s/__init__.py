@@ -1,0 +1,1 @@
+"""Installing k3s, and joining machines to it."""

@@ -1,0 +1,240 @@
+"""The plan that makes a machine a k3s server or agent."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from ...errors import FleetError, Problem, Refused
+from ..distribution import read_distribution
+from ..download import fetch, published_digest
+from ..plan import Plan
+from ..systemd import UNIT_DIR, unit_state
+from . import certificates, cluster, files, isolation, ownership, tokens
+from .address import Address, forwarded_ip, own_address
+from .kubectl import ApiError
+from .launch import await_ready, launch
+from .layout import (
+    BINARY,
+    CONFIG,
+    CONFIG_DIR,
+    DATA,
+    DROP_INS,
+    KUBELET_CERTIFICATE,
+    NODE_PASSWORD,
+    SECRET_CONFIG,
+    SERVER_TOKEN,
+    TOKEN_FILE,
+    UNITS,
+)
+from .settings import Settings, listed, read_settings
+from .version import Version, choose_version, parse_version
+
+JOINING = "k3s-join"
+# How long a node on which nothing changed may take to show as Ready.
+GLANCE_SECONDS = 30
+
+
+def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], token: str | None) -> None:
+    """`server` is the first server's description of the cluster, or an `error` that says why there is none.
+
+    A machine that must join and has no token plans nothing, and asks for one with `needs_token`.
+    """
+    host = plan.host
+    settings, problems = read_settings(host, options)
+    problems += read_distribution(host).problems()
+    problems += ownership.problems(host, plan.manifest, settings) + isolation.problems(host)
+    if problems:
+        raise Refused(problems)
+    recorded = plan.manifest.section("settings").get("k3s", {})
+    installed, _ = ownership.installed_binary(plan.manifest)
+    version = choose_version(settings.version, installed, parse_version(server.get("version")), settings.role)
+    if not settings.first and not server.get("version") and installed and version != installed:
+        raise FleetError(f"k3s stays at {installed} until the first server's version is known: {server.get('error')}.")
+
+    joining = not settings.first and _must_join(plan, settings, server)
+    plan.result.update(node_name=settings.node_name, version=str(version), needs_token=joining and not token)
+    if plan.result["needs_token"] and not plan.check_mode:
+        return
+    token = tokens.checked_token(token, settings.role) if joining and token else None
+
+    unit = UNITS[settings.role]
+    url = _url(settings, server, recorded)
+    join_url = None if settings.first else url
+    running = unit_state(host, unit).active
+    selinux = _plan_packages(plan, settings)
+    _plan_binary(plan, settings, version, unit)
+    _plan_config(plan, settings, join_url, selinux)
+    if joining:
+        summary = f"write a join token to {TOKEN_FILE}"
+        plan.add(summary, lambda: plan.put(TOKEN_FILE, f"{token}\n".encode(), 0o600), [unit, JOINING])
+    elif host.exists(TOKEN_FILE):
+        plan.permissions(TOKEN_FILE, 0o600)
+    if running and certificates.expiring(host):
+        plan.add("renew the certificates, which are near their end", lambda: None, [unit])
+    _plan_service(plan, settings, join_url, joining)
+    if settings.first:
+        _plan_addons(plan, settings, running, new=not recorded)
+    _plan_renewal(plan)
+    plan.settings("k3s", _record(settings, version, url))
+    plan.verify(lambda: await_ready(host, settings, settings.timeout if plan.steps else GLANCE_SECONDS))
+    if settings.first:
+        plan.result["cluster"] = _forecast(plan, url, version)
+        plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
+
+
+def _must_join(plan: Plan, settings: Settings, server: Mapping[str, Any]) -> bool:
+    host, name = plan.host, settings.node_name
+    pin = tokens.ca_hash(host.read(TOKEN_FILE) or host.read(SERVER_TOKEN))
+    end = certificates.expiry(host, KUBELET_CERTIFICATE)
+    if end and pin and pin != (server.get("ca_hash") or pin):
+        message = "This machine belongs to another cluster than the first server does."
+        fix = f"Check the inventory. If its cluster is gone for good, stop {UNITS[settings.role]} and delete {DATA}."
+        raise Refused([Problem("other_cluster", message, fix)])
+    known = name in server["nodes"] if "nodes" in server else None
+    if known and not host.exists(NODE_PASSWORD):
+        message = f"The cluster already has a node named {name}, and this machine does not have its password."
+        fix = f"If that machine is gone for good, run `kubectl delete node {name}`; if not, set gpufleet_node_name."
+        raise Refused([Problem("duplicate_name", message, fix)])
+    # A server has the CA, and signs new certificates for itself.
+    credentials = settings.role == "server" or (end is not None and end > time.time() and known is not False)
+    if credentials and tokens.ca_hash(host.read(TOKEN_FILE)) and not plan.triggered(JOINING):
+        return False
+    if not server.get("version"):
+        message = f"This machine must join, but the first server is not ready: {server.get('error')}."
+        raise Refused([Problem("no_server", message, "Mend that server, and run again.")])
+    return True
+
+
+def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, Any]) -> str:
+    if settings.hub:
+        return settings.hub.url
+    if not settings.first:
+        return str(server.get("url") or recorded.get("url"))
+    chosen = settings.config.get("node-external-ip") or settings.config.get("node-ip")
+    address = str(listed(chosen)[0]).split(",")[0].strip() if chosen else own_address()
+    if not address:
+        raise FleetError("This machine has no default route, which k3s needs. Add one, even one that leads nowhere.")
+    return Address(address, settings.port).url
+
+
+def _plan_packages(plan: Plan, settings: Settings) -> bool:
+    """Returns whether k3s runs under SELinux. The policy comes first, so that the binary gets its label."""
+    distribution = read_distribution(plan.host)
+    if distribution.family != "rhel":
+        return False
+    selinux = plan.host.exists("/sys/fs/selinux/enforce")
+    # RHEL 10 moved the netfilter modules that k3s needs out of the kernel's main package.
+    wanted = ["kernel-modules-extra"] if distribution.release >= (10,) else []
+    if selinux:
+        repository = files.selinux_repository(settings.selinux_mirror)
+        plan.file("/etc/yum.repos.d/gpufleet-k3s-selinux.repo", repository, secret="@" in settings.selinux_mirror)
+        wanted += ["container-selinux", "k3s-selinux"]
+    plan.packages(wanted, triggers=[UNITS[settings.role]])
+    return selinux
+
+
+def _plan_binary(plan: Plan, settings: Settings, version: Version, unit: str) -> None:
+    host = plan.host
+    installed, digest = ownership.installed_binary(plan.manifest)
+    found = hashlib.sha256(host.read_bytes(BINARY) or b"").hexdigest()
+
+    def download() -> None:
+        architecture = read_distribution(host).architecture
+        asset = "k3s" if architecture == "amd64" else f"k3s-{architecture}"
+        release, setting = f"{settings.mirror}/{quote(str(version))}", "gpufleet_k3s_mirror"
+        wanted = settings.sha256 or published_digest(f"{release}/sha256sum-{architecture}.txt", asset, setting)
+        plan.put(BINARY, fetch(f"{release}/{asset}", setting, wanted), 0o755)
+        plan.manifest.set("inputs", BINARY, f"{version} {wanted}")
+
+    if installed == version and found == digest and settings.sha256 in ("", found):
+        plan.permissions(BINARY, 0o755)
+    else:
+        plan.add(f"install k3s {version} as {BINARY}", download, [unit])
+    link = "/usr/local/bin/kubectl"
+    if settings.role == "server" and not (host.which("kubectl") or host.exists(link)):
+        plan.link(link, "k3s")
+
+
+def _plan_config(plan: Plan, settings: Settings, join_url: str | None, selinux: bool) -> None:
+    unit = UNITS[settings.role]
+    # Agents dial the address that a server advertises. With several servers the hub's address is a balancer's.
+    external = forwarded_ip(settings.hub.host) if settings.hub and settings.first and settings.lone else None
+    plan.file(CONFIG, files.as_yaml(files.config(settings, join_url, external, selinux)), 0o600, triggers=[unit])
+    if settings.secret_config:
+        plan.file(SECRET_CONFIG, files.as_yaml(settings.secret_config), 0o600, secret=True, triggers=[unit])
+    else:
+        plan.withdraw(SECRET_CONFIG, triggers=[unit])
+    isolation.plan_shims(plan, unit)
+    plan.file(f"{UNIT_DIR}/{unit}", files.unit(settings.role), triggers=[unit])
+
+
+def _plan_service(plan: Plan, settings: Settings, join_url: str | None, joining: bool) -> None:
+    host, unit = plan.host, UNITS[settings.role]
+
+    def start() -> None:
+        try:
+            launch(host, settings, join_url)
+            if joining:
+                await_ready(host, settings, settings.timeout)
+        except FleetError:
+            # Its token is about to be revoked, so retrying could never succeed. Any other k3s keeps trying.
+            if joining:
+                host.run("systemctl", "disable", "--now", unit, timeout=180)
+            raise
+        plan.manifest.drop("pending", JOINING)
+
+    # k3s also reads these at its start, and they are the operator's to write.
+    drop_ins = (f"{DROP_INS}/{name}" for name in host.names(DROP_INS))
+    paths = [f"{CONFIG_DIR}/registries.yaml", *(path for path in drop_ins if path != SECRET_CONFIG)]
+    inputs = hashlib.sha256(b"\0".join(host.read_bytes(path) or b"" for path in paths)).hexdigest()
+    plan.service(unit, inputs, start)
+
+
+def _plan_addons(plan: Plan, settings: Settings, running: bool, new: bool) -> None:
+    wanted = cluster.addons(settings.disable)
+    before = cluster.addons(plan.manifest.section("settings").get("k3s", {}).get("disable", ()))
+    loose = [name for name in wanted if new or name not in before]
+    try:
+        loose += [name for name in cluster.roaming(plan.host, wanted) if name not in loose] if running else []
+    except ApiError:
+        plan.warnings.append("The Kubernetes API did not answer, so where CoreDNS runs was not checked.")
+    if loose:
+        summary = f"keep {', '.join(loose)} on the servers"
+        plan.add(summary, lambda: cluster.pin_to_servers(plan.host, loose, settings.timeout))
+
+
+def _plan_renewal(plan: Plan) -> None:
+    timer = f"{files.RENEWAL}.timer"
+    plan.file(f"{UNIT_DIR}/{files.RENEWAL}.service", files.RENEWAL_SERVICE, triggers=[timer])
+    plan.file(f"{UNIT_DIR}/{timer}", files.RENEWAL_TIMER, triggers=[timer])
+    plan.service(timer)
+
+
+def _record(settings: Settings, version: Version, url: str) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "role": settings.role,
+        "node_name": settings.node_name,
+        "version": str(version),
+        "url": url,
+    }
+    if settings.role == "server":
+        record.update(
+            cluster_cidr=files.ranges(settings.cluster_cidr),
+            service_cidr=files.ranges(settings.service_cidr),
+            flannel_backend=settings.flannel_backend,
+            disable=list(settings.disable),
+        )
+    return record
+
+
+def _forecast(plan: Plan, url: str, version: Version) -> dict[str, Any]:
+    """The cluster as it would be after the plan, for the other machines' check mode."""
+    try:
+        found = cluster.describe_cluster(plan.host) if plan.check_mode else {}
+    except FleetError:
+        found = {}
+    return {**found, "url": url, "version": str(version)}

@@ -1,0 +1,96 @@
+"""Starting k3s and watching it. Left alone, a k3s that cannot join retries for ever."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from ...errors import FleetError
+from ..system import Host, wait_until
+from ..systemd import journal, unit_state
+from .kubectl import ApiError, get
+from .layout import KUBELET_KUBECONFIG, UNITS
+from .settings import Settings
+
+# What k3s logs, whether waiting can cure it, and what it means.
+_CAUSES = (
+    (
+        "Node password rejected",
+        False,
+        "the cluster knows another machine as {name}. If that one is gone for good, run `kubectl delete node {name}`; "
+        "if not, set gpufleet_node_name.",
+    ),
+    (
+        "CA hash does not match",
+        False,
+        "{url} is not the cluster that its token is for. Check gpufleet_hub_address.",
+    ),
+    (
+        "401 Unauthorized|not authorized",
+        True,
+        "{url} rejects its token or certificate. Check the clocks, and run again.",
+    ),
+    (
+        "failed to get CA certs|connection refused|no route to host|i/o timeout|no such host",
+        True,
+        "it cannot reach {url}. Check gpufleet_hub_address, and the firewalls on the way.",
+    ),
+)
+_CRASHES_ALLOWED = 1
+
+
+def launch(host: Host, settings: Settings, url: str | None) -> None:
+    """`url` is the server to join, if any."""
+    unit = UNITS[settings.role]
+    host.must("systemctl", "stop", unit, timeout=180)
+    since = time.time()
+    host.must("systemctl", "start", "--no-block", unit)
+
+    def settled() -> bool:
+        state = unit_state(host, unit)
+        if state.active or state.activity == "failed" or state.restarts > _CRASHES_ALLOWED:
+            return True
+        log = "\n".join(journal(host, unit, since))
+        return any(re.search(pattern, log) for pattern, curable, _ in _CAUSES if not curable)
+
+    wait_until(settled, settings.timeout, interval=0.5)
+    if not unit_state(host, unit).active:
+        raise FleetError(f"{unit} did not start: {explain(journal(host, unit, since), settings, url)}")
+
+
+def explain(log: list[str], settings: Settings, url: str | None) -> str:
+    fatal = [line for line in log if "level=fatal" in line]
+    # A first server logs refused connections to itself while it starts.
+    for pattern, _, meaning in _CAUSES if url else ():
+        lines = [line for line in fatal or log if re.search(pattern, line)]
+        if lines:
+            return f"{meaning.format(name=settings.node_name, url=url)}\nk3s said: {lines[-1]}"
+    if fatal:
+        return f"k3s gave up. Check k3s_config, and the files in /etc/rancher/k3s.\nk3s said: {fatal[-1]}"
+    ending = "\n".join(log[-10:])
+    return f"it crashed, or was not ready within {settings.timeout} seconds (k3s_timeout). Its log ends:\n{ending}"
+
+
+def await_ready(host: Host, settings: Settings, seconds: float) -> None:
+    reason = ""
+
+    def ready() -> bool:
+        nonlocal reason
+        try:
+            status = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)["status"]
+        except ApiError as error:
+            reason = str(error)
+            return False
+        # A Node reads as Ready for a while after its machine went down.
+        if status.get("nodeInfo", {}).get("bootID") != host.read("/proc/sys/kernel/random/boot_id"):
+            reason = "kubelet has not reported since the machine started"
+            return False
+        condition: dict[str, str] = next((c for c in status.get("conditions", []) if c["type"] == "Ready"), {})
+        reason = condition.get("message", "kubelet has not reported")
+        return condition.get("status") == "True"
+
+    if not wait_until(ready, seconds, interval=1):
+        raise FleetError(
+            f"Node {settings.node_name} was not seen Ready within {seconds:g} seconds: {reason}. "
+            f"Check that the servers are up, and see journalctl -u {UNITS[settings.role]}."
+        )

@@ -1,0 +1,20 @@
+"""Where k3s and gpufleet keep k3s' files."""
+
+from __future__ import annotations
+
+BINARY = "/usr/local/bin/k3s"
+CONFIG_DIR = "/etc/rancher/k3s"
+CONFIG = f"{CONFIG_DIR}/config.yaml"
+DROP_INS = f"{CONFIG}.d"
+SECRET_CONFIG = f"{DROP_INS}/00-gpufleet-secrets.yaml"
+TOKEN_FILE = f"{CONFIG_DIR}/token"
+ADMIN_KUBECONFIG = f"{CONFIG_DIR}/k3s.yaml"
+NODE_PASSWORD = "/etc/rancher/node/password"
+
+DATA = "/var/lib/rancher/k3s"
+SERVER_TOKEN = f"{DATA}/server/token"
+KUBELET_KUBECONFIG = f"{DATA}/agent/kubelet.kubeconfig"
+KUBELET_CERTIFICATE = f"{DATA}/agent/client-kubelet.crt"
+CONTAINERD_CONFIG = f"{DATA}/agent/etc/containerd/config.toml"
+
+UNITS = {"server": "k3s.service", "agent": "k3s-agent.service"}

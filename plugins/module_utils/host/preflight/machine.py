@@ -1,0 +1,66 @@
+"""Checks of the machine itself."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from ...errors import Problem
+from ..pci import find_gpus
+from ..system import Host
+
+GIB = 2**30
+# A node that is in service fills its disk with images, and kubelet frees it again.
+IN_SERVICE_GIB = 1
+# The driver's libraries and build.
+DRIVER_GIB = 3
+
+
+def basics(host: Host) -> list[Problem]:
+    found = []
+    if os.geteuid() != 0:
+        found.append(Problem("not_root", "The run does not have root.", "Log in as root, or as a user with sudo."))
+    if not host.exists("/run/systemd/system"):
+        message = "The machine was not started by systemd."
+        found.append(Problem("no_systemd", message, "Use a real or virtual machine, not a container."))
+    return found
+
+
+def cards(host: Host) -> list[Problem]:
+    if find_gpus(host):
+        return []
+    fix = "Check that the card is seated and powered (`lspci -d 10de:`), or take the host out of gpufleet_nodes."
+    return [Problem("no_gpu", "It is meant to be a GPU node, but there is no NVIDIA card on its PCI bus.", fix)]
+
+
+def disk(host: Host, least_gib: int, gpu_node: bool, in_service: bool) -> list[Problem]:
+    needs = {"/var/lib/rancher": min(least_gib, IN_SERVICE_GIB) if in_service else least_gib}
+    if not in_service:
+        needs.update({"/opt": min(least_gib, 1), "/usr": min(least_gib, DRIVER_GIB if gpu_node else 1)})
+    found, seen = [], set()
+    for path, gib in needs.items():
+        place = next(place for place in (host.path(path), *host.path(path).parents) if place.exists())
+        free, device = shutil.disk_usage(place).free, place.stat().st_dev
+        if free < gib * GIB and device not in seen:
+            seen.add(device)
+            message = f"{path} has {free / GIB:.1f} GiB free, and needs {gib} GiB."
+            found.append(Problem("low_disk", message, "Free some space, or mount a larger disk there."))
+    return found
+
+
+def kernel(host: Host, flannel_backend: str) -> list[Problem]:
+    found = []
+    unified = host.read("/sys/fs/cgroup/cgroup.controllers")
+    if unified is not None and "memory" not in unified.split():
+        fix = "Add cgroup_enable=memory to the kernel's command line, and reboot."
+        found.append(Problem("no_memory_cgroup", "The memory cgroup is off, and kubelet needs it.", fix))
+    if flannel_backend == "wireguard-native" and not (
+        host.exists("/sys/module/wireguard") or host.run("modprobe", "--dry-run", "wireguard").ok
+    ):
+        message = "The kernel has no WireGuard, which carries the pod network."
+        fix = "Install a kernel that has it, or on a trusted network set gpufleet_flannel_backend: vxlan."
+        found.append(Problem("no_wireguard", message, fix))
+    if host.exists("/etc/systemd/system/NetworkManager.service.wants/nm-cloud-setup.service"):
+        fix = "Run `systemctl disable nm-cloud-setup.service nm-cloud-setup.timer`, and reboot."
+        found.append(Problem("nm_cloud_setup", "nm-cloud-setup is enabled, and its routes break the pod network.", fix))
+    return found

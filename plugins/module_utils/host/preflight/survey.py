@@ -1,0 +1,72 @@
+"""All the checks that one host can make by itself."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ...errors import Problem
+from ...values import Checker, as_count
+from ..distribution import read_distribution
+from ..driver.checks import problems as driver_problems
+from ..k3s import isolation, ownership
+from ..k3s.address import own_address
+from ..k3s.settings import Settings, read_settings
+from ..k3s.version import choose_version
+from ..manifest import Manifest
+from ..names import hostname
+from ..runtime.settings import read_settings as read_runtime_settings
+from ..system import Host
+from . import firewall, machine, network
+
+_DEPEND_ON_CLUSTER = ("firewall", "network_overlap", "no_wireguard")
+
+
+def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The problems, and what `compare` needs in order to find those between hosts."""
+    manifest = Manifest(host)
+    settings, found = read_settings(host, options["k3s"])
+    ours = ownership.is_ours(manifest)
+    installed, _ = ownership.installed_binary(manifest)
+    check = Checker()
+    check.take(None, choose_version, settings.version, installed, None, settings.role)
+    least_gib = check.take(0, as_count, options["min_disk_gib"], "preflight_min_disk_gib", 0, 10**6)
+    system = read_distribution(host).problems()
+    found += check.problems + read_runtime_settings(options["runtime"])[1] + system + machine.basics(host)
+    found += machine.disk(host, least_gib, options["gpu_node"], in_service=ours)
+    found += machine.kernel(host, settings.flannel_backend)
+    found += ownership.problems(host, manifest, settings) + isolation.problems(host)
+    found += _network(host, settings, options["alone"], ours)
+    if options["gpu_node"]:
+        found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
+    notes = []
+    if not options["cluster_known"]:
+        notes = [str(problem) for problem in found if problem.code in _DEPEND_ON_CLUSTER]
+        found = [problem for problem in found if problem.code not in (*_DEPEND_ON_CLUSTER, "fixed_setting")]
+    if not ours and not options["k3s"].get("node_name") and settings.node_name not in ("", hostname(host).lower()):
+        notes.append(f"Kubernetes refuses the name {hostname(host)!r}, so the node is named {settings.node_name}.")
+    return {
+        "problems": [asdict(problem) for problem in dict.fromkeys(found)],
+        "notes": notes,
+        "node_name": settings.node_name,
+        "role": settings.role,
+        "first": settings.first,
+        "joined": "k3s" in manifest.section("settings"),
+        "wanted_version": str(settings.version or ""),
+        "installed_version": str(installed or ""),
+        "shared": {
+            "gpufleet_cluster_cidr": ",".join(map(str, settings.cluster_cidr)),
+            "gpufleet_service_cidr": ",".join(map(str, settings.service_cidr)),
+            "gpufleet_flannel_backend": settings.flannel_backend,
+        },
+        "time": time.time(),
+    }
+
+
+def _network(host: Host, settings: Settings, alone: bool, ours: bool) -> list[Problem]:
+    ports = [] if alone else network.incoming_ports(settings)
+    found = firewall.problems(host, ports, [*settings.cluster_cidr, *settings.service_cidr], own_address())
+    # Once k3s has run, the ports and routes that are found are its own.
+    return found if ours else found + network.busy_ports(host, settings) + network.overlaps(host, settings)

@@ -1,0 +1,55 @@
+"""The plan that puts the controller's version of gpufleet on a host."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import Refused
+from ...version import VERSION
+from ..plan import Plan
+from ..systemd import HEADER
+from . import bundle
+from .environment import plan_environment
+from .interpreter import plan_interpreter
+from .layout import CODE, COMMAND, HOME, PYTHON, RELEASE
+from .settings import read_settings
+
+_LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'
+_IMPORTS = "import cryptography.x509, grpc, lightkube, pydantic, pynvml, rich.table, typer, yaml, gpufleet.cli"
+
+
+def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
+    settings, problems = read_settings(options)
+    if problems:
+        raise Refused(problems)
+    files = bundle.unpack(packed)
+    python, minor = plan_interpreter(plan, settings)
+    recipe = plan_environment(plan, settings, python, minor, files[bundle.REQUIREMENTS])
+    if bundle.read_tree(plan.host.path(CODE)) != files:
+        plan.add(f"install gpufleet {VERSION} in {CODE}", lambda: _install_code(plan, files))
+    digest = hashlib.sha256(f"{recipe} {bundle.digest(files)}".encode()).hexdigest()
+    if plan.steps:
+        plan.add("check that gpufleet starts", lambda: plan.host.must(PYTHON, "-I", "-c", _IMPORTS, timeout=300))
+    # A gpufleet that someone installed here with pip stays theirs.
+    if not plan.host.exists(COMMAND) or COMMAND in plan.manifest.section("paths"):
+        plan.file(COMMAND, _LAUNCHER, 0o755)
+    plan.file(RELEASE, f"{digest}\n")
+    plan.result["ansible_facts"] = {"gpufleet_runtime": {"python": PYTHON, "version": VERSION, "digest": digest}}
+
+
+def _install_code(plan: Plan, files: Mapping[str, bytes]) -> None:
+    plan.claim(CODE)
+    code, draft, old = (plan.host.path(path) for path in (CODE, f"{HOME}/.lib-new", f"{HOME}/.lib-old"))
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    for name, content in files.items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_bytes(content)
+    if code.exists():
+        code.rename(old)
+    draft.rename(code)
+    shutil.rmtree(old, ignore_errors=True)
+    plan.host.must(PYTHON, "-I", "-m", "compileall", "-q", CODE, timeout=300)

@@ -1,0 +1,48 @@
+DOCUMENTATION = r"""
+module: k3s_cluster_info
+short_description: Describe the cluster of a k3s server
+description: Runs on a server. It does not fail when the cluster is down, since machines that have joined can go on.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+"""
+
+EXAMPLES = r"""
+- name: Ask the server about its cluster
+  gpufleet.core.k3s_cluster_info:
+  delegate_to: hub
+  register: found
+"""
+
+RETURN = r"""
+cluster:
+  description:
+    - The C(url) to join, the k3s C(version), the C(ca_hash), the names of the C(nodes), and the C(token_holders),
+      for which a join token exists. None of it is secret.
+    - If the cluster cannot be read, only an C(error).
+  type: dict
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.errors import FleetError
+from ..module_utils.host.k3s.cluster import describe_cluster
+from ..module_utils.host.system import Host
+from ..module_utils.module import report
+
+
+def read(host: Host) -> dict[str, Any]:
+    try:
+        return {"cluster": describe_cluster(host)}
+    except FleetError as error:
+        return {"cluster": {"error": str(error).rstrip(".")}}
+
+
+def main() -> None:
+    report(AnsibleModule(argument_spec={}, supports_check_mode=True), read)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+DOCUMENTATION = r"""
+module: k3s_kubeconfig_info
+short_description: Read a server's kubeconfig, for use from another machine
+description:
+  - Returns the administrator's kubeconfig with the hub's address in place of the loopback one.
+  - The result is a secret, so give the task C(no_log).
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+"""
+
+EXAMPLES = r"""
+- name: Read the kubeconfig
+  gpufleet.core.k3s_kubeconfig_info:
+  register: kubeconfig
+  no_log: true
+"""
+
+RETURN = r"""
+content:
+  description: The file's text.
+  type: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.k3s.cluster import remote_kubeconfig
+from ..module_utils.module import report
+
+
+def main() -> None:
+    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"content": remote_kubeconfig(host)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+DOCUMENTATION = r"""
+module: preflight_info
+short_description: Find what would make an install fail or do harm
+description: Surveys one host. It lists problems and does not fail for them; M(gpufleet.core.refuse) does that.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+options:
+  k3s:
+    description: The options of M(gpufleet.core.k3s), without its secrets.
+    type: dict
+    required: true
+  runtime:
+    description: The options of M(gpufleet.core.runtime).
+    type: dict
+    required: true
+  driver:
+    description: The options of M(gpufleet.core.nvidia_driver).
+    type: dict
+    required: true
+  gpu_node:
+    description: Whether the host must have an NVIDIA card.
+    type: bool
+    default: false
+  alone:
+    description: Whether the cluster has no other machine, so that no port needs to be open.
+    type: bool
+    default: false
+  cluster_known:
+    description: Whether O(k3s) describes the cluster that the host will be in. If not, what depends on that is a note.
+    type: bool
+    default: true
+  min_disk_gib:
+    description: Free space that a new node needs under C(/var/lib/rancher).
+    type: raw
+    default: 10
+"""
+
+EXAMPLES = r"""
+- name: Check the machine, with the settings of the other roles
+  ansible.builtin.import_role:
+    name: gpufleet.core.preflight
+"""
+
+RETURN = r"""
+problems:
+  description: Each has a C(code), a C(message) and a C(fix).
+  type: list
+  elements: dict
+  returned: success
+notes:
+  description: What is worth knowing, but no reason to stop.
+  type: list
+  elements: str
+  returned: success
+node_name:
+  description: The name that the host has, or would get, in Kubernetes.
+  type: str
+  returned: success
+clock_offset:
+  description: The least and the most seconds by which the host's clock is ahead of the controller's.
+  type: list
+  elements: float
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.preflight.survey import survey
+from ..module_utils.module import report
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "k3s": {"type": "dict", "required": True},
+            "runtime": {"type": "dict", "required": True},
+            "driver": {"type": "dict", "required": True},
+            "gpu_node": {"type": "bool", "default": False},
+            "alone": {"type": "bool", "default": False},
+            "cluster_known": {"type": "bool", "default": True},
+            "min_disk_gib": {"type": "raw", "default": 10},
+        },
+        supports_check_mode=True,
+    )
+    report(module, lambda host: survey(host, module.params))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+DOCUMENTATION = r"""
+module: runtime
+short_description: Install gpufleet's code and its Python environment
+description:
+  - Puts the controller's version of gpufleet in C(/opt/gpufleet), with a root-owned virtual environment that holds
+    its locked, hashed requirements.
+  - An edited file or a removed package is repaired. If pip fails, the earlier environment stays in use.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  bundle:
+    description: The result of the P(gpufleet.core.bundle#lookup) lookup.
+    type: str
+    required: true
+  python:
+    description: A Python 3.11 or later on the host. By default the system's, or a standalone one if that is older.
+    type: raw
+  python_mirror:
+    description: Where the releases of python-build-standalone are.
+    type: raw
+    default: https://github.com/astral-sh/python-build-standalone/releases/download
+  python_sha256:
+    description: The standalone Python's digest. By default, the one that its release publishes.
+    type: raw
+  index_url:
+    description: A Python package index. By default, the one that pip is set up for.
+    type: raw
+  wheelhouse:
+    description: A URL or a folder on the host that holds all the wheels. No index is used then.
+    type: raw
+"""
+
+EXAMPLES = r"""
+- name: Install gpufleet's code from a local wheelhouse
+  gpufleet.core.runtime:
+    bundle: "{{ lookup('gpufleet.core.bundle') }}"
+    wheelhouse: /srv/wheels
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: always
+ansible_facts:
+  description: C(gpufleet_runtime), with the interpreter's path as C(python), the C(version), and the code's C(digest).
+  type: dict
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.runtime.install import plan_runtime
+from ..module_utils.module import converge
+
+MIRROR = "https://github.com/astral-sh/python-build-standalone/releases/download"
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            # No secret, but far too long for a log.
+            "bundle": {"type": "str", "required": True, "no_log": True},
+            "python_mirror": {"type": "raw", "default": MIRROR},
+            **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
+        },
+        supports_check_mode=True,
+    )
+    converge(module, lambda plan: plan_runtime(plan, module.params, module.params["bundle"]))
+
+
+if __name__ == "__main__":
+    main()

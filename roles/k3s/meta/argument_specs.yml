@@ -1,0 +1,109 @@
+---
+argument_specs:
+  main:
+    short_description: Make a machine a k3s server or agent
+    description:
+      - Installs a checksummed C(/usr/local/bin/k3s), C(/etc/rancher/k3s/config.yaml), a unit, and a daily timer that
+        renews certificates. Servers also get C(kubectl) unless they have one, and SELinux hosts get k3s' policy.
+        Secrets are encrypted at rest. CoreDNS, metrics-server and the local-path provisioner stay on the servers.
+      - Each agent joins with a bootstrap token of its own, which is revoked afterwards. Apply the role to servers and
+        agents in one play, after the C(runtime) role.
+      - k3s restarts when its binary, configuration or unit changed, or its certificates are near their end. Pods keep
+        running meanwhile.
+      - To undo it, run C(kubectl delete node NAME), disable C(k3s) or C(k3s-agent) and C(gpufleet-certificates.timer),
+        and reboot. Then delete the files named above, C(/etc/rancher), C(/var/lib/rancher/k3s), C(/var/lib/kubelet)
+        and, once the other roles are undone too, C(/var/lib/gpufleet).
+    examples: |
+      - name: Form a cluster
+        hosts: hub:workers
+        become: true
+        roles:
+          - role: gpufleet.core.runtime
+          - role: gpufleet.core.k3s
+            k3s_servers: [hub]
+            k3s_config:
+              node-label: [site=basement]
+    options:
+      k3s_servers:
+        type: list
+        elements: str
+        default: ["{{ inventory_hostname }}"]
+        description: The inventory names of the servers. The first starts the cluster, and any other host is an agent.
+          The playbooks use the group C(gpufleet_servers).
+      k3s_node_name:
+        type: raw
+        default: "{{ gpufleet_node_name | default('') }}"
+        description: The name in Kubernetes. Empty means the nearest valid name to the hostname. It is fixed once the
+          machine has joined.
+      k3s_hub_address:
+        type: raw
+        default: "{{ gpufleet_hub_address | default('') }}"
+        description: The name or IP address at which agents and kubectl reach the servers. With a port, the servers
+          listen on that port and the next. Empty means the first server's own address.
+      k3s_version:
+        type: raw
+        default: "{{ gpufleet_k3s_version | default('') }}"
+        description: A release such as C(v1.36.5+k3s1), which a new cluster gets by default. When empty, the first server
+          keeps what it has and the others follow it. Downgrades, skipped minor versions and nodes newer than the
+          server are refused.
+      k3s_mirror:
+        type: str
+        default: "{{ gpufleet_k3s_mirror | default('https://github.com/k3s-io/k3s/releases/download') }}"
+        description: Where k3s' releases are, as C(VERSION/ASSET).
+      k3s_sha256:
+        type: raw
+        default: ""
+        description: The binary's digest on this host. Empty means the one that its release publishes.
+      k3s_selinux_mirror:
+        type: str
+        default: https://rpm.rancher.io
+        description: Where k3s' SELinux policy is.
+      k3s_flannel_backend:
+        type: str
+        default: "{{ gpufleet_flannel_backend | default('wireguard-native') }}"
+        description: What carries the pod network, C(wireguard-native), C(vxlan), C(host-gw) or C(none).
+      k3s_cluster_cidr:
+        type: raw
+        default: "{{ gpufleet_cluster_cidr | default('10.42.0.0/16') }}"
+        description: The pod network. It is fixed once the cluster exists.
+      k3s_service_cidr:
+        type: raw
+        default: "{{ gpufleet_service_cidr | default('10.43.0.0/16') }}"
+        description: The service network. It is fixed once the cluster exists.
+      k3s_disable:
+        type: list
+        elements: str
+        default: [servicelb, traefik]
+        description: The components of k3s to leave out. These two would take ports 80 and 443 on every machine.
+      k3s_config:
+        type: raw
+        default: {}
+        description: Further keys of k3s' C(config.yaml), for servers and agents. Lists add to the role's own. Keys that
+          hold secrets, such as C(vpn-auth), stay out of logs and diffs.
+      k3s_server_config:
+        type: raw
+        default: {}
+        description: The same, for servers alone.
+      k3s_timeout:
+        type: int
+        default: 300
+        description: Seconds for k3s to start, and again for the Node to be Ready.
+  kubeconfig:
+    short_description: Fetch the administrator's kubeconfig
+    description:
+      - Copies a server's kubeconfig to the controller, readable by you alone, with the hub's address in it. A different
+        file that is already there is kept as a backup. The certificate in it lasts up to a year.
+    examples: |
+      - name: Fetch the kubeconfig
+        hosts: hub
+        become: true
+        tasks:
+          - name: Fetch it
+            ansible.builtin.import_role:
+              name: gpufleet.core.k3s
+              tasks_from: kubeconfig
+    options:
+      k3s_kubeconfig_dest:
+        type: str
+        default: "{{ gpufleet_kubeconfig_dest | default('gpufleet.kubeconfig') }}"
+        description: The file to write on the controller.

@@ -1,0 +1,33 @@
+---
+__k3s_first_server: "{{ k3s_servers | first | default('') }}"
+__k3s_is_first: "{{ inventory_hostname == __k3s_first_server }}"
+
+__k3s_options:
+  role: "{{ 'server' if inventory_hostname in k3s_servers else 'agent' }}"
+  first: "{{ __k3s_is_first }}"
+  lone: "{{ k3s_servers | length < 2 }}"
+  node_name: "{{ k3s_node_name }}"
+  version: "{{ k3s_version }}"
+  mirror: "{{ k3s_mirror }}"
+  sha256: "{{ k3s_sha256 }}"
+  selinux_mirror: "{{ k3s_selinux_mirror }}"
+  hub_address: "{{ k3s_hub_address }}"
+  flannel_backend: "{{ k3s_flannel_backend }}"
+  cluster_cidr: "{{ k3s_cluster_cidr }}"
+  service_cidr: "{{ k3s_service_cidr }}"
+  disable: "{{ k3s_disable }}"
+  config: "{{ k3s_config | gpufleet.core.k3s_secrets(false) }}"
+  server_config: "{{ k3s_server_config | gpufleet.core.k3s_secrets(false) }}"
+  timeout: "{{ k3s_timeout }}"
+
+__k3s_secrets:
+  config: "{{ k3s_config | gpufleet.core.k3s_secrets(true) }}"
+  server_config: "{{ k3s_server_config | gpufleet.core.k3s_secrets(true) }}"
+
+# The first server describes the cluster as it converges. Only a run without it has to ask.
+__k3s_described: "{{ hostvars[__k3s_first_server]['__k3s_started']['cluster'] | default({}) }}"
+__k3s_cluster: "{{ __k3s_described or __k3s_asked['cluster'] | default({'error': __k3s_first_server ~ ' does not answer'}) }}"
+
+__k3s_result: "{{ __k3s_agent if __k3s_options['role'] == 'agent' else __k3s_server }}"
+__k3s_agents: "{{ ansible_play_batch | map('extract', hostvars, '__k3s_agent') | selectattr('node_name', 'defined') }}"
+__k3s_peers: "{{ ansible_play_batch | map('extract', hostvars, '__k3s_server') | selectattr('node_name', 'defined') }}"

@@ -1,0 +1,32 @@
+---
+- name: Read the runtime role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.runtime, tasks_from: settings, public: true}
+
+- name: Read the nvidia_driver role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.nvidia_driver, tasks_from: settings, public: true}
+
+- name: Read the k3s role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: settings, public: true}
+
+- name: Look the machine over
+  gpufleet.core.preflight_info:
+    k3s: "{{ __k3s_options }}"
+    runtime: "{{ __runtime_options }}"
+    driver: "{{ __nvidia_driver_options }}"
+    gpu_node: "{{ preflight_gpu_node }}"
+    alone: "{{ preflight_cluster_hosts | length < 2 }}"
+    cluster_known: "{{ preflight_cluster_hosts | length > 0 }}"
+    min_disk_gib: "{{ preflight_min_disk_gib }}"
+  register: __preflight_survey
+
+# Once for all hosts: each reading every other's variables would take quadratic time.
+- name: Compare the machines
+  ansible.builtin.set_fact:
+    __preflight_problems: "{{ __preflight_surveys | gpufleet.core.preflight_verdicts(preflight_max_clock_skew) }}"
+  run_once: true # noqa: run-once[task]
+
+- name: Check that nothing is in the way
+  gpufleet.core.refuse:
+    problems: "{{ __preflight_problems[inventory_hostname] }}"
+    notes: "{{ __preflight_survey['notes'] }}"
+    ignore: "{{ preflight_ignore }}"

@@ -1,0 +1,6 @@
+---
+runtime_python: ""
+runtime_python_mirror: https://github.com/astral-sh/python-build-standalone/releases/download
+runtime_python_sha256: ""
+runtime_index_url: ""
+runtime_wheelhouse: ""

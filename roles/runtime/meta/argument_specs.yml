@@ -1,0 +1,38 @@
+---
+argument_specs:
+  main:
+    short_description: Install gpufleet's code and its Python environment
+    description:
+      - Puts the controller's version of gpufleet in C(/opt/gpufleet), with a root-owned virtual environment that holds
+        its locked, hashed requirements, and the command C(/usr/local/bin/gpufleet). On Debian and Ubuntu it installs
+        C(python3-venv). Where the system's Python is older than 3.11 it adds a pinned standalone one.
+      - It interrupts nothing. Services that run this code restart in their own roles.
+      - To undo it, delete C(/opt/gpufleet) and C(/usr/local/bin/gpufleet).
+    examples: |
+      - name: Install gpufleet from a wheelhouse
+        hosts: all
+        become: true
+        roles:
+          - role: gpufleet.core.runtime
+            runtime_wheelhouse: https://mirror.example.org/wheels/
+    options:
+      runtime_python:
+        type: str
+        default: ""
+        description: The path of a Python 3.11 or later on the host. Empty means the system's, or else a standalone one.
+      runtime_python_mirror:
+        type: str
+        default: https://github.com/astral-sh/python-build-standalone/releases/download
+        description: Where the releases of python-build-standalone are.
+      runtime_python_sha256:
+        type: raw
+        default: ""
+        description: The standalone Python's digest. Empty means the one that its release publishes.
+      runtime_index_url:
+        type: str
+        default: ""
+        description: A Python package index. Empty means the one that pip is set up for.
+      runtime_wheelhouse:
+        type: str
+        default: ""
+        description: A URL, or a folder on the host, that holds all the wheels. No index is used then.

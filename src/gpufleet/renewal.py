@@ -1,0 +1,13 @@
+"""Run daily by gpufleet-certificates.timer."""
+
+import sys
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.certificates import renew
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+if __name__ == "__main__":
+    try:
+        print(renew(Host()))
+    except FleetError as error:
+        sys.exit(str(error))

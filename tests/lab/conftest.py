@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from lab.control import Lab
+from lab.playbook import run_playbook
+
+
+@pytest.fixture(scope="session")
+def lab():
+    if os.geteuid() != 0:
+        pytest.skip("the lab needs root")
+    return Lab()
+
+
+@pytest.fixture(scope="session")
+def play(lab):
+    """Run a playbook on lab hosts (names, or an inventory's path). Unless `ok` is None, its outcome is asserted."""
+
+    def run(playbook, hosts, *args, extra_vars=None, ok=True, **options):
+        inventory = hosts if isinstance(hosts, os.PathLike) else lab.inventory(hosts)
+        done = run_playbook(playbook, inventory, *args, extra_vars=extra_vars, **options)
+        assert ok is None or (done.code == 0) == ok, done.output
+        return done
+
+    return run
