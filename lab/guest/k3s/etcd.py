@@ -31,7 +31,9 @@ class Datastore:
         # Whether real k3s would be using etcd.
         self.is_embedded = has_data or self.must_join or config.switch("cluster-init")
         host = node.ips[0] if self.is_embedded else "127.0.0.1"
-        self.url, self._peer_url = f"https://{host}:{_CLIENT_PORT}", f"https://{host}:{_PEER_PORT}"
+        self.url, self._peer_listener = f"https://{host}:{_CLIENT_PORT}", f"https://{host}:{_PEER_PORT}"
+        # etcd keeps its first peer address for good, and `cluster-init` may be set later.
+        self._peer_url = f"https://{node.ips[0]}:{_PEER_PORT}"
         self.members = Members(LOCAL_URL, self._tls)
 
     def start(self, sponsor: str = "") -> None:
@@ -68,7 +70,7 @@ class Datastore:
             "data-dir": self._folder(),
             "listen-client-urls": ",".join(sorted({LOCAL_URL, self.url})),
             "advertise-client-urls": self.url,
-            "listen-peer-urls": self._peer_url,
+            "listen-peer-urls": self._peer_listener,
             "initial-advertise-peer-urls": self._peer_url,
             "initial-cluster": f"{self._name}={self._peer_url}",
             "client-cert-auth": "true",
