@@ -54,6 +54,8 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
+# Outside the sandbox, which could not make it under /etc.
+ExecStartPre=+/bin/mkdir -p {quote(settings.cdi_dir, command=True)}
 ExecStart={PYTHON} -I -m gpufleet.guardian --config {CONFIG}
 Environment=GRPC_VERBOSITY=ERROR GRPC_ENABLE_FORK_SUPPORT=0
 SyslogIdentifier=gpufleet-guardian
