@@ -34,8 +34,8 @@ from .settings import Settings, listed, read_settings
 from .version import Version, choose_version, parse_version
 
 JOINING = "k3s-join"
-# How long a node on which nothing changed may take to show as Ready.
-GLANCE_SECONDS = 30
+# How long a k3s that was already running may take to show as Ready.
+GLANCE_SECONDS = 60
 
 
 def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], token: str | None) -> None:
@@ -70,7 +70,7 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
     _plan_config(plan, settings, join_url, selinux)
     if joining:
         summary = f"write a join token to {TOKEN_FILE}"
-        plan.add(summary, lambda: plan.put(TOKEN_FILE, f"{token}\n".encode(), 0o600), [unit, JOINING])
+        plan.add(summary, lambda: _write_token(plan, settings, str(token)), [unit, JOINING])
     elif host.exists(TOKEN_FILE):
         plan.permissions(TOKEN_FILE, 0o600)
     if running and certificates.expiring(host):
@@ -80,7 +80,7 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
         _plan_addons(plan, settings, running, new=not recorded)
     _plan_renewal(plan)
     plan.settings("k3s", _record(settings, version, url))
-    plan.verify(lambda: await_ready(host, settings, settings.timeout if plan.steps else GLANCE_SECONDS))
+    plan.verify(lambda: await_ready(host, settings, min(settings.timeout, GLANCE_SECONDS)))
     if settings.first:
         plan.result["cluster"] = _forecast(plan, url, version)
         plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
@@ -107,6 +107,13 @@ def _must_join(plan: Plan, settings: Settings, server: Mapping[str, Any]) -> boo
         message = f"This machine must join, but the first server is not ready: {server.get('error')}."
         raise Refused([Problem("no_server", message, "Mend that server, and run again.")])
     return True
+
+
+def _write_token(plan: Plan, settings: Settings, token: str) -> None:
+    plan.put(TOKEN_FILE, f"{token}\n".encode(), 0o600)
+    # k3s tries an old certificate first, and never gets past its refusal.
+    if settings.role == "agent":
+        plan.host.path(KUBELET_CERTIFICATE).unlink(missing_ok=True)
 
 
 def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, Any]) -> str:
@@ -178,8 +185,6 @@ def _plan_service(plan: Plan, settings: Settings, join_url: str | None, joining:
     def start() -> None:
         try:
             launch(host, settings, join_url)
-            if joining:
-                await_ready(host, settings, settings.timeout)
         except FleetError:
             # Its token is about to be revoked, so retrying could never succeed. Any other k3s keeps trying.
             if joining:

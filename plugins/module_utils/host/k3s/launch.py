@@ -26,7 +26,7 @@ _CAUSES = (
         "{url} is not the cluster that its token is for. Check gpufleet_hub_address.",
     ),
     (
-        "401 Unauthorized|not authorized",
+        "401 Unauthorized|not authorized|Node authorization rejected",
         True,
         "{url} rejects its token or certificate. Check the clocks, and run again.",
     ),
@@ -46,16 +46,19 @@ def launch(host: Host, settings: Settings, url: str | None) -> None:
     since = time.time()
     host.must("systemctl", "start", "--no-block", unit)
 
-    def settled() -> bool:
+    def hopeless() -> bool:
         state = unit_state(host, unit)
-        if state.active or state.activity == "failed" or state.restarts > _CRASHES_ALLOWED:
-            return True
         log = "\n".join(journal(host, unit, since))
-        return any(re.search(pattern, log) for pattern, curable, _ in _CAUSES if not curable)
+        refused = any(re.search(pattern, log) for pattern, curable, _ in _CAUSES if not curable)
+        return refused or state.activity == "failed" or state.restarts > _CRASHES_ALLOWED
 
-    wait_until(settled, settings.timeout, interval=0.5)
-    if not unit_state(host, unit).active:
+    wait_until(lambda: unit_state(host, unit).active or hopeless(), settings.timeout, interval=0.5)
+    # A server counts as active once its API answers, and can still die of its network settings.
+    if unit_state(host, unit).active:
+        wait_until(lambda: not _unready(host, settings) or hopeless(), settings.timeout, interval=1)
+    if not unit_state(host, unit).active or hopeless():
         raise FleetError(f"{unit} did not start: {explain(journal(host, unit, since), settings, url)}")
+    await_ready(host, settings, 0)
 
 
 def explain(log: list[str], settings: Settings, url: str | None) -> str:
@@ -72,25 +75,21 @@ def explain(log: list[str], settings: Settings, url: str | None) -> str:
 
 
 def await_ready(host: Host, settings: Settings, seconds: float) -> None:
-    reason = ""
-
-    def ready() -> bool:
-        nonlocal reason
-        try:
-            status = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)["status"]
-        except ApiError as error:
-            reason = str(error)
-            return False
-        # A Node reads as Ready for a while after its machine went down.
-        if status.get("nodeInfo", {}).get("bootID") != host.read("/proc/sys/kernel/random/boot_id"):
-            reason = "kubelet has not reported since the machine started"
-            return False
-        condition: dict[str, str] = next((c for c in status.get("conditions", []) if c["type"] == "Ready"), {})
-        reason = condition.get("message", "kubelet has not reported")
-        return condition.get("status") == "True"
-
-    if not wait_until(ready, seconds, interval=1):
+    if not wait_until(lambda: not _unready(host, settings), seconds, interval=1):
         raise FleetError(
-            f"Node {settings.node_name} was not seen Ready within {seconds:g} seconds: {reason}. "
+            f"Node {settings.node_name} is not Ready: {_unready(host, settings) or 'it comes and goes'}. "
             f"Check that the servers are up, and see journalctl -u {UNITS[settings.role]}."
         )
+
+
+def _unready(host: Host, settings: Settings) -> str:
+    """Why the Node is not known to be Ready, or empty if it is."""
+    try:
+        status = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)["status"]
+    except ApiError as error:
+        return str(error)
+    # A Node reads as Ready for a while after its machine went down.
+    if status.get("nodeInfo", {}).get("bootID") != host.read("/proc/sys/kernel/random/boot_id"):
+        return "kubelet has not reported since the machine started"
+    condition: dict[str, str] = next((c for c in status.get("conditions", []) if c["type"] == "Ready"), {})
+    return "" if condition.get("status") == "True" else condition.get("message") or "kubelet has not reported"
