@@ -18,8 +18,11 @@ from .host.plan import Plan
 from .host.system import Host
 
 
-def converge(module: AnsibleModule, build: Callable[[Plan], None]) -> None:
-    """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes."""
+def converge(module: AnsibleModule, build: Callable[[Plan], None], role: str = "") -> None:
+    """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes.
+
+    The manifest files each change under `role`, by default the name of the module.
+    """
     _hide_passwords(module)
     # What root installs must be readable by all and writable by root alone, whatever the login's umask.
     os.umask(0o022)
@@ -27,7 +30,8 @@ def converge(module: AnsibleModule, build: Callable[[Plan], None]) -> None:
     plan: Plan | None = None
     try:
         with nullcontext() if module.check_mode else host_lock(host):
-            plan = Plan(host, Manifest(host), check_mode=module.check_mode)
+            manifest = Manifest(host, role or module._name.rpartition(".")[2])
+            plan = Plan(host, manifest, check_mode=module.check_mode)
             build(plan)
             if not module.check_mode:
                 plan.apply()

@@ -18,19 +18,26 @@ STATE_DIR = "/var/lib/gpufleet"
 MANIFEST = f"{STATE_DIR}/manifest.json"
 LOCK = "/run/gpufleet.lock"
 FORMAT = 1
-# settings: by role. paths, packages, services: what stood there before, null for nothing.
+# What stood there before, null for nothing. parents: folders made only to hold something, which others may come to
+# share. state: what a service makes for itself, with the names that the folder already held.
+CHANGES = ("paths", "parents", "state", "packages", "services", "users", "sysctls")
+# settings: by role. roles: by "section key", who made each change.
 # inputs: by unit, what it was last started with. pending: follow-ups that a change still owes, such as a restart.
-SECTIONS = ("settings", "paths", "packages", "services", "inputs", "pending")
+SECTIONS = (*CHANGES, "settings", "roles", "inputs", "pending")
 
 
 class Manifest:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, role: str = "") -> None:
         self._host = host
+        self._role = role
         self._data = _load(host)
 
     def section(self, name: str) -> dict[str, Any]:
         section: dict[str, Any] = self._data[name]
         return section
+
+    def role_of(self, section: str, key: str) -> str:
+        return str(self._data["roles"].get(f"{section} {key}", ""))
 
     def set(self, section: str, key: str, value: Any) -> None:
         self.update(section, {key: value})
@@ -38,6 +45,9 @@ class Manifest:
     def update(self, section: str, entries: dict[str, Any]) -> None:
         merged = {**self._data[section], **entries}
         if merged != self._data[section]:
+            if section in CHANGES and self._role:
+                new = (key for key in entries if key not in self._data[section])
+                self._data["roles"].update({f"{section} {key}": self._role for key in new})
             self._data[section] = merged
             self._save()
 
@@ -48,6 +58,7 @@ class Manifest:
     def drop(self, section: str, key: str) -> None:
         if key in self._data[section]:
             del self._data[section][key]
+            self._data["roles"].pop(f"{section} {key}", None)
             self._save()
 
     def _save(self) -> None:

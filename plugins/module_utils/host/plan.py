@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ..errors import FleetError
+from .accounts import group_id, identity, user_id
 from .manifest import STATE_DIR, Manifest
 from .packages import PackageManager, package_manager
 from .system import Host
@@ -90,31 +91,86 @@ class Plan:
         return True
 
     def file(
-        self, path: str, content: str | bytes, mode: int = 0o644, *, secret: bool = False, triggers: Sequence[str] = ()
+        self,
+        path: str,
+        content: str | bytes,
+        mode: int = 0o644,
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        secret: bool = False,
+        triggers: Sequence[str] = (),
     ) -> bool:
         wanted = content.encode() if isinstance(content, str) else content
         found = self.host.read_bytes(path)
         if found == wanted:
-            return self.permissions(path, mode)
+            return self.permissions(path, mode, owner, group)
         diff = None
         if isinstance(content, str) and not secret:
             before = (found or b"").decode(errors="replace")
             diff = {"before_header": path, "after_header": path, "before": before, "after": content}
-        self.add(f"write {path}", lambda: self.put(path, wanted, mode), triggers, diff)
+        self.add(f"write {path}", lambda: self.put(path, wanted, mode, owner, group), triggers, diff)
         return True
 
-    def permissions(self, path: str, mode: int) -> bool:
-        target = self.host.path(path)
-        status = target.stat()
-        if (stat.S_IMODE(status.st_mode), status.st_uid) == (mode, os.geteuid()):
+    def permissions(self, path: str, mode: int, owner: str | None = None, group: str | None = None) -> bool:
+        status = self.host.path(path).stat()
+        uid = user_id(self.host, owner) if owner else os.geteuid()
+        gid = group_id(self.host, group) if group else status.st_gid
+        if (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, uid, gid):
             return False
 
         def apply() -> None:
             self.claim(path)
-            os.chown(target, os.geteuid(), -1)
-            target.chmod(mode)
+            self._hand_over(path, mode, owner, group)
 
-        self.add(f"give {path} to root, with mode {mode:04o}", apply)
+        self.add(f"give {path} to {owner or 'root'}, with mode {mode:04o}", apply)
+        return True
+
+    def directory(self, path: str, mode: int = 0o755, owner: str | None = None, group: str | None = None) -> bool:
+        """A folder of gpufleet's own. If it was not there before, uninstall removes it with all that it holds."""
+        if self.host.path(path).is_dir():
+            return self.permissions(path, mode, owner, group)
+
+        def apply() -> None:
+            self.claim(path)
+            self.host.path(path).mkdir(0o700, exist_ok=True)
+            self._hand_over(path, mode, owner, group)
+
+        self.add(f"make the folder {path}", apply)
+        return True
+
+    def state(self, *paths: str) -> bool:
+        """Put files or trees on record that a service will make, and that are that service's alone.
+
+        Call it before the service starts. Uninstall removes them, except for what is there already.
+        """
+        new = [path for path in paths if path not in self.manifest.section("state")]
+
+        def apply() -> None:
+            parents = (str(parent) for path in new for parent in PurePosixPath(path).parents)
+            self.manifest.keep_first("parents", {parent: None for parent in parents if not self.host.exists(parent)})
+            self.manifest.keep_first("state", {p: self.host.names(p) if self._is_older(p) else None for p in new})
+
+        if new:
+            self.add(f"record what stands at {', '.join(new)}", apply)
+        return bool(new)
+
+    def user(self, name: str, home: str = "/nonexistent", shell: str = "/usr/sbin/nologin", comment: str = "") -> bool:
+        """A system user with a group of the same name. It has no password, yet is not locked, which sshd would refuse.
+
+        Its home is not made. A user of that name that is already there stays as it is.
+        """
+        if user_id(self.host, name) is not None:
+            return False
+
+        def apply() -> None:
+            had_group = group_id(self.host, name) is not None
+            self.manifest.keep_first("users", {name: {"group": True} if had_group else None})
+            group = ("--gid", name) if had_group else ("--user-group",)
+            account = ("--home-dir", home, "--shell", shell, "--comment", comment or "gpufleet", "--password", "*")
+            self.host.must("useradd", "--system", "--no-create-home", *group, *account, name)
+
+        self.add(f"add the user {name}", apply)
         return True
 
     def link(self, path: str, target: str, triggers: Sequence[str] = ()) -> bool:
@@ -199,27 +255,39 @@ class Plan:
         overview = "".join(f"* {step.summary}\n" for step in self.steps)
         return [{"prepared": overview}, *(step.diff for step in self.steps if step.diff)]
 
-    def put(self, path: str, content: bytes, mode: int = 0o644) -> None:
+    def put(
+        self, path: str, content: bytes, mode: int = 0o644, owner: str | None = None, group: str | None = None
+    ) -> None:
         """Write a file now, on record. For steps whose content is known only while applying."""
         self.claim(path)
-        self.host.write(path, content, mode)
+        self.host.write(path, content, mode, identity(self.host, owner, group))
 
     def claim(self, path: str) -> None:
         """Record what stands at `path` before a step first changes it, and make its parent folders."""
-        parent = str(PurePosixPath(path).parent)
-        if not self.host.exists(parent):
-            self.claim(parent)
-            self.host.path(parent).mkdir()
-            self.host.path(parent).chmod(0o755)
+        for parent in map(str, reversed(PurePosixPath(path).parents)):
+            if not self.host.exists(parent):
+                self.manifest.keep_first("parents", {parent: None})
+                # Saving the manifest makes its own folder.
+                self.host.path(parent).mkdir(exist_ok=True)
+                self.host.path(parent).chmod(0o755)
         if path not in self.manifest.section("paths"):
-            self.manifest.set("paths", path, self._back_up(path))
+            self.manifest.set("paths", path, self._back_up(path) if self._is_older(path) else None)
 
-    def _back_up(self, path: str) -> dict[str, Any] | None:
+    def _is_older(self, path: str) -> bool:
+        """Whether something stands at `path` that gpufleet did not make."""
+        made = path in self.manifest.section("parents") or any(
+            self.manifest.section(section).get(path, True) is None for section in ("paths", "state")
+        )
+        return self.host.exists(path) and not made
+
+    def _hand_over(self, path: str, mode: int, owner: str | None, group: str | None) -> None:
+        os.chown(self.host.path(path), *identity(self.host, owner, group))
+        self.host.path(path).chmod(mode)
+
+    def _back_up(self, path: str) -> dict[str, Any]:
         target = self.host.path(path)
         if target.is_symlink():
             return {"link": str(target.readlink())}
-        if not target.exists():
-            return None
         status = target.stat()
         before: dict[str, Any] = {"mode": stat.S_IMODE(status.st_mode), "uid": status.st_uid, "gid": status.st_gid}
         if target.is_file():

@@ -106,7 +106,7 @@ class Host:
             raise FleetError(f"`{' '.join(argv)}` failed with code {result.code}:\n{result.tail()}")
         return result.out
 
-    def write(self, path: str, content: bytes, mode: int) -> None:
+    def write(self, path: str, content: bytes, mode: int, identity: tuple[int, int] = (-1, -1)) -> None:
         """Replace a file in one step, so that a crash leaves the old one or the new one."""
         target = self.path(path)
         draft = target.with_name(f".{target.name}.gpufleet")
@@ -114,6 +114,7 @@ class Host:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
             file.flush()
+            os.fchown(file.fileno(), *identity)
             os.fchmod(file.fileno(), mode)
             os.fsync(file.fileno())
         draft.replace(target)
