@@ -12,13 +12,17 @@ from lab.system import run, symlink
 
 
 def connect(host: hosts.Host) -> None:
-    link = "down" if host.unplugged.exists() else "up"
-    network.Bridge(host.state).ip(f"link add {host.port} {link} master bridge0 type veth peer eth0 netns {os.getpid()}")
+    if host.nat:
+        cable = f"link add name host up master lan type veth peer eth0 netns {os.getpid()}"
+        network.ip(cable, namespace=f"/proc/{host.router.pid}/ns/net")
+        symlink(host.side_door, f"/proc/{os.getpid()}/ns/net")
+    else:
+        network.Bridge(host.state).plug(host.port, "eth0", up=not host.unplugged.exists())
     run("ip", "link", "set", "lo", "up")
     run("ip", "link", "set", "eth0", "address", network.mac(host.number), "up")
     run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
-    # The gateway forwards nothing, but kubelet and Service addresses need a default route.
-    run("ip", "route", "add", "default", "via", network.GATEWAY)
+    # The bridge's gateway forwards nothing, but kubelet and Service addresses need a default route.
+    run("ip", "route", "add", "default", "via", host.gateway)
 
 
 def mount_root(host: hosts.Host) -> Path:

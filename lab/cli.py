@@ -37,11 +37,11 @@ def _become(*argv: str) -> NoReturn:
 def _show(hosts: Iterable[Host]) -> None:
     for host in hosts:
         power = "on" if host.supervisor.pid else "off"
-        print(f"{host.name:<12} {host.shape:<12} {host.address:<12} {power}{', link down' * host.unplugged.exists()}")
+        print(f"{host.name:<12} {host.kind:<16} {host.address:<14} {power}{', link down' * host.unplugged.exists()}")
 
 
 @app.command()
-def up(names: Annotated[list[str] | None, typer.Argument(metavar="[NAME|NAME=SHAPE]...")] = None) -> None:
+def up(names: Annotated[list[str] | None, typer.Argument(metavar="[NAME|NAME=SHAPE[:nat]]...")] = None) -> None:
     """Start hosts; by default hub, ws and a100."""
     _show(_lab().up(names or ()))
 

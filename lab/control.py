@@ -60,7 +60,7 @@ class Lab:
         return known[name]
 
     def up(self, names: Iterable[str] = ()) -> list[Host]:
-        """Start hosts, given as NAME or NAME=SHAPE, and wait until they answer. Those that run are left alone."""
+        """Start hosts, given as NAME or NAME=SHAPE[:nat], and wait until they answer. Running ones are left alone."""
         prerequisites.require_root()
         requests = _listed(names) or hosts.DEFAULT
         state.check(self.directory)
@@ -107,7 +107,7 @@ class Lab:
             for host in chosen:
                 supervisor.stop(host)
                 state.delete(host.storage, host.unplugged)
-        self.up(f"{host.name}={host.shape}" for host in chosen)
+        self.up(f"{host.name}={host.kind}" for host in chosen)
 
     def run(
         self, host: str, command: str, check: bool = True, input: str | None = None, timeout: float | None = 300
@@ -155,7 +155,10 @@ class Lab:
         self._wait_for([chosen])
 
     def link(self, host: str, up: bool) -> None:
-        """Plug the host's network cable in, or pull it. That lasts over reboots, and cuts off run() too."""
+        """Plug the host's network cable in, or pull it. That lasts over reboots, and cuts off run() too.
+
+        Behind NAT it is the router's uplink that is cut, and run() goes on working.
+        """
         chosen = self.host(host)
         if up:
             chosen.unplugged.unlink(missing_ok=True)
@@ -177,7 +180,7 @@ class Lab:
 
     def _wait_for(self, chosen: Sequence[Host], not_boot: str = "") -> None:
         for host in chosen:
-            if host.unplugged.exists():
+            if host.unplugged.exists() and not host.nat:
                 continue
 
             def answers(host: Host = host) -> bool:

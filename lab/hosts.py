@@ -14,6 +14,7 @@ FORMAT = 1
 WELL_KNOWN = {"hub": ("server", 11), "ws": ("workstation", 12), "a100": ("a100", 13), "pascal": ("pascal", 14)}
 DEFAULT = ("hub", "ws", "a100")
 OTHER_NUMBERS = range(21, 255)
+NEIGHBOUR_PORT = 80
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Host:
     name: str
     shape: str
     number: int
+    nat: bool = False
 
     @property
     def folder(self) -> Path:
@@ -39,7 +41,33 @@ class Host:
 
     @property
     def address(self) -> str:
-        return network.address(self.number)
+        """The host's own address. Behind NAT, the lab sees its router's instead."""
+        return f"192.168.{self.number}.2" if self.nat else network.address(self.number)
+
+    @property
+    def gateway(self) -> str:
+        return f"192.168.{self.number}.1" if self.nat else network.GATEWAY
+
+    @property
+    def neighbour(self) -> str:
+        """The address of another machine on the host's LAN, which answers HTTP on NEIGHBOUR_PORT."""
+        if not self.nat:
+            raise LabError(f"{self.name} has no LAN of its own. Start it as {self.name}={self.shape}:nat.")
+        return f"192.168.{self.number}.3"
+
+    @property
+    def kind(self) -> str:
+        """What follows NAME= in a request for this host."""
+        return self.shape + ":nat" * self.nat
+
+    @property
+    def side_door(self) -> Path:
+        """A link to the network namespace of a running host behind NAT."""
+        return self.folder / "net"
+
+    @property
+    def router(self) -> Daemon:
+        return Daemon(self.folder, "router")
 
     @property
     def port(self) -> str:
@@ -54,7 +82,8 @@ class Host:
         return Daemon(self.folder, "supervisor")
 
     def save(self) -> None:
-        write(self.folder / "host.json", json.dumps({"version": FORMAT, "shape": self.shape, "number": self.number}))
+        record = {"version": FORMAT, "shape": self.shape, "number": self.number, "nat": self.nat}
+        write(self.folder / "host.json", json.dumps(record))
 
 
 def shapes() -> dict[str, Path]:
@@ -70,15 +99,16 @@ def load(state: Path) -> dict[str, Host]:
             continue
         if record.get("version") != FORMAT:
             raise LabError(f"{path} is from another version of the lab. Run `scripts/lab down` from that version.")
-        found.append(Host(state, path.parent.name, record["shape"], record["number"]))
+        found.append(Host(state, path.parent.name, record["shape"], record["number"], record.get("nat", False)))
     return {host.name: host for host in sorted(found, key=lambda host: host.number)}
 
 
 def plan(state: Path, requests: Iterable[str], existing: Mapping[str, Host]) -> list[Host]:
-    """The hosts that NAME and NAME=SHAPE requests stand for. Changes nothing."""
+    """The hosts that NAME, NAME=SHAPE and NAME=SHAPE:nat requests stand for. Changes nothing."""
     known, wanted = dict(existing), {}
     for request in requests:
-        name, equals, shape = request.partition("=")
+        name, equals, kind = request.partition("=")
+        shape, nat = kind.removesuffix(":nat"), kind.endswith(":nat")
         if not re.fullmatch(r"[a-z]([a-z0-9-]{0,30}[a-z0-9])?", name):
             raise LabError(f"{name!r} cannot name a host. Use up to 32 lower-case letters, digits and inner hyphens.")
         if equals and shape not in shapes():
@@ -87,9 +117,9 @@ def plan(state: Path, requests: Iterable[str], existing: Mapping[str, Host]) -> 
             usual_shape, number = WELL_KNOWN.get(name, ("", 0))
             if not (shape or usual_shape):
                 raise LabError(f"{name} needs a shape: write {name}=SHAPE, with one of {', '.join(shapes())}.")
-            known[name] = Host(state, name, shape or usual_shape, number or _free_number(known.values()))
-        elif shape and shape != known[name].shape:
-            raise LabError(f"{name} already has the shape {known[name].shape}. Run `scripts/lab down {name}` first.")
+            known[name] = Host(state, name, shape or usual_shape, number or _free_number(known.values()), nat)
+        elif kind and kind != known[name].kind:
+            raise LabError(f"{name} already has the shape {known[name].kind}. Run `scripts/lab down {name}` first.")
         wanted[name] = known[name]
     return list(wanted.values())
 

@@ -23,6 +23,10 @@ def mac(number: int) -> str:
 GATEWAY = address(1)
 
 
+def ip(*commands: str, namespace: str | Path = "/proc/self/ns/net") -> str:
+    return run("nsenter", f"--net={namespace}", "ip", "-batch", "-", input="\n".join(commands) + "\n")
+
+
 @dataclass(frozen=True)
 class Bridge:
     state: Path
@@ -37,7 +41,11 @@ class Bridge:
         return ["nsenter", f"--net={self.namespace}"]
 
     def ip(self, *commands: str) -> str:
-        return run(*self.enter, "ip", "-batch", "-", input="\n".join(commands) + "\n")
+        return ip(*commands, namespace=self.namespace)
+
+    def plug(self, port: str, name: str, up: bool) -> None:
+        """Give this process' network namespace a link called `name`, whose other end is a port of the bridge."""
+        self.ip(f"link add {port} {'up' if up else 'down'} master bridge0 type veth peer {name} netns {os.getpid()}")
 
     def has(self, link: str) -> bool:
         if not os.path.ismount(self.namespace):

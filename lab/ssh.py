@@ -39,9 +39,15 @@ def configure(state: Path, hosts: Iterable[Host]) -> None:
     write(state / "ssh_config", names + "Host *\n" + "".join(f"  {name} {value}\n" for name, value in settings.items()))
 
 
+def side_door(host: Host) -> list[str]:
+    """Options that reach a host behind NAT as its owner at the keyboard does: not over its network."""
+    relay = ["nsenter", f"--net={host.side_door}", "socat", "-", "TCP:127.0.0.1:22,nodelay"]
+    return ["-o", f"ProxyCommand={shlex.join(relay)}"] if host.nat else []
+
+
 def command(host: Host, *options: str) -> list[str]:
     """The command line that logs in as root. Append what to run."""
-    return ["ssh", "-F", str(host.state / "ssh_config"), "-l", "root", *options, host.address]
+    return ["ssh", "-F", str(host.state / "ssh_config"), "-l", "root", *side_door(host), *options, host.address]
 
 
 def disconnect(host: Host) -> None:

@@ -36,6 +36,8 @@ def cgroups_of(host: hosts.Host) -> list[Path]:
 def clear_up(host: hosts.Host) -> None:
     """As on a real machine, no process, route or firewall rule outlives a boot."""
     cgroups.destroy(cgroups_of(host))
+    host.side_door.unlink(missing_ok=True)
+    host.router.stop()
     Bridge(host.state).remove_port(host.port)
     ssh.disconnect(host)
 
@@ -47,6 +49,8 @@ def _boot_once(host: hosts.Host, groups: list[Path]) -> bool:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, WAKE_UP)
         cgroups.join(groups)
 
+    if host.nat:
+        host.router.start(host.state, host.name)
     cgroups.create(groups)
     argv = ["unshare", "--mount", "--net", sys.executable, "-m", "lab.boot", str(host.state), host.name]
     guest = subprocess.Popen(argv, preexec_fn=enter)

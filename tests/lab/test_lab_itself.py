@@ -179,3 +179,25 @@ def test_up_recovers_from_killed_helpers(private):
     assert (
         "Codename: trixie" in private.run("hub", f"busybox wget -qO- {mirror.URL}/debian/dists/trixie/Release").stdout
     )
+
+
+def test_a_host_behind_nat_reaches_out_and_cannot_be_reached(private):
+    (home,) = private.up(["home=workstation:nat"])
+    hub = private.host("hub")
+
+    def connects(host, address, port):
+        return private.run(host, f"timeout 2 bash -c '</dev/tcp/{address}/{port}'", check=False).returncode == 0
+
+    try:
+        assert private.run("home", f"busybox wget -qO- {home.neighbour}").stdout == "neighbour\n"
+        assert connects("home", hub.address, 22)
+        # Even a host that knows the way to the LAN is turned away.
+        private.run("hub", f"ip route add {home.address} via {network.address(home.number)}")
+        assert not connects("hub", home.address, 22)
+        private.link("home", up=False)
+        assert not connects("home", hub.address, 22)
+        assert connects("home", home.neighbour, 80)
+    finally:
+        private.run("hub", f"ip route del {home.address}", check=False)
+        private.down(["home"])
+    assert not home.router.pid
