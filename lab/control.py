@@ -2,8 +2,9 @@
 
 import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -97,6 +98,18 @@ class Lab:
                 state.release(self.directory)
             else:
                 ssh.configure(self.directory, self.hosts().values())
+
+    @contextmanager
+    def borrowed(self, names: Iterable[str]) -> Iterator[None]:
+        """Have these hosts up for a block. Afterwards those that it started go, and the lab too if it made that."""
+        before = set(self.hosts())
+        wanted = _listed(names)
+        try:
+            self.up(wanted)
+            yield
+        finally:
+            started = {name.partition("=")[0] for name in wanted} - before
+            self.down(None if set(self.hosts()) <= started else started)
 
     def reset(self, names: Iterable[str]) -> None:
         """Make hosts bare again. They keep their names, shapes and addresses."""

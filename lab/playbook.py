@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from lab.control import Lab
 
 PROGRAM = Path(sys.executable).with_name("ansible-playbook")
 
@@ -81,3 +83,16 @@ def run_playbook(playbook: str | Path, inventory: Path, *args: str, **options: A
     with started(playbook, inventory, *args, **options) as (_, run):
         pass
     return run
+
+
+@contextmanager
+def counting_calls(lab: Lab) -> Iterator[tuple[dict[str, str], Counter[str]]]:
+    """An environment in which Ansible's every SSH command is noted. The counts, by host, are there as the block ends."""
+    calls: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        wrapper = Path(folder, "ssh")
+        wrapper.write_text('#!/bin/sh\nprintf "%s\\n" "$@" >>"$0.log"\nexec ssh "$@"\n')
+        wrapper.chmod(0o755)
+        yield {**os.environ, "ANSIBLE_SSH_EXECUTABLE": str(wrapper)}, calls
+        names = {host.address: name for name, host in lab.hosts().items()}
+        calls.update(names[word] for word in wrapper.with_suffix(".log").read_text().splitlines() if word in names)

@@ -1,0 +1,37 @@
+"""What a benchmark reports."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    at_most: float
+    unit: str = ""
+    baseline: str = ""
+
+    @property
+    def met(self) -> bool:
+        return self.value <= self.at_most
+
+    def __str__(self) -> str:
+        verdict = "met" if self.met else "MISSED"
+        line = f"{self.name}: {self.value:.3g}{self.unit} (target at most {self.at_most:g}{self.unit}: {verdict})"
+        return f"{line}\n    {self.baseline}" if self.baseline else line
+
+
+def ratio(name: str, work: Callable[[], object], baseline: Callable[[], object], at_most: float, runs: int) -> Figure:
+    """The ratio of two median times. The runs alternate, so that both see the same load, after one to warm up."""
+    pairs = [(_seconds(work), _seconds(baseline)) for _ in range(runs + 1)][1:]
+    ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return Figure(name, ours / theirs, at_most, "x", f"{ours:.3f} s against {theirs:.3f} s, medians of {runs} runs")
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

@@ -1,0 +1,20 @@
+---
+# Shared by all scenarios. Each names its hosts in inventory.yml, and takes its variables from inventories/lab.
+prerun: false
+dependency:
+  enabled: false
+ansible:
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/inventory.yml
+        - --extra-vars=@${MOLECULE_SCENARIO_DIRECTORY}/../../../inventories/lab/group_vars/all.yml
+  cfg:
+    defaults:
+      display_skipped_hosts: false
+      inject_facts_as_vars: false
+  playbooks:
+    create: ../create.yml
+    destroy: ../destroy.yml
+scenario:
+  test_sequence: [destroy, create, check, converge, idempotence, verify, destroy]

@@ -1,0 +1,3 @@
+---
+# Every role of the site playbook, on a server, a workstation and a box of A100s.
+{}

@@ -1,0 +1,3 @@
+---
+- name: Prepare the node
+  ansible.builtin.import_playbook: gpufleet.core.prepare

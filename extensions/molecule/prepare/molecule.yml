@@ -1,0 +1,3 @@
+---
+# The prepare playbook, on a card that needs the proprietary modules.
+{}
