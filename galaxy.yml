@@ -11,11 +11,19 @@ license:
 tags: [linux, infrastructure, kubernetes, gpu, nvidia]
 dependencies: {}
 build_ignore:
+  # What a used checkout gathers. The build does not read .gitignore.
   - ".*"
+  - "*/.*"
+  - "*~"
+  - "*.kubeconfig*"
+  - "*.log"
   - "*.tar.gz"
-  - benchmarks
+  - "*.whl"
   - build
   - dist
+  - venv
+  # What only development needs. src stays: the runtime role sends it to the hosts.
+  - benchmarks
   - extensions
   - hatch_build.py
   - inventories/lab
@@ -24,3 +32,4 @@ build_ignore:
   - requirements-dev.txt
   - scripts
   - tests
+  - tools

@@ -1,6 +1,6 @@
 """Puts the Ansible collection into the wheel, at the place on sys.path where Ansible looks for it."""
 
-import shutil
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COLLECTION = "ansible_collections/gpufleet/core"
 PARTS = ("galaxy.yml", "meta", "playbooks", "plugins", "roles")
+# Hatch applies none of its own exclusions to files that a hook adds.
+STRAYS = (".*", "*~", "*.kubeconfig*", "__pycache__")
 
 
 class CollectionHook(BuildHookInterface[Any]):
@@ -18,17 +20,21 @@ class CollectionHook(BuildHookInterface[Any]):
             return
         for part in PARTS:
             for file in [root / part, *(root / part).rglob("*")]:
-                if file.is_file() and "__pycache__" not in file.parts:
-                    build_data["force_include"][str(file)] = f"{COLLECTION}/{file.relative_to(root)}"
+                relative = file.relative_to(root)
+                if file.is_file() and not any(fnmatch(name, glob) for name in relative.parts for glob in STRAYS):
+                    build_data["force_include"][str(file)] = f"{COLLECTION}/{relative}"
 
 
 def _link_tree(root: Path) -> Path:
     """Lay the collection out as links into the checkout, and return a .pth file that names the layout."""
     base = root / "build/editable"
-    shutil.rmtree(base, ignore_errors=True)
-    (base / COLLECTION).mkdir(parents=True)
+    (base / COLLECTION).mkdir(parents=True, exist_ok=True)
     for part in (*PARTS, "src"):
-        (base / COLLECTION / part).symlink_to(root / part)
+        link = base / COLLECTION / part
+        # Links that are right stay, since another environment may be running from them.
+        if not (link.is_symlink() and link.readlink() == root / part):
+            link.unlink(missing_ok=True)
+            link.symlink_to(root / part)
     pth = base / "gpufleet_collection.pth"
     pth.write_text(f"{base}\n")
     return pth

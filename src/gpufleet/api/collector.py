@@ -8,6 +8,7 @@ from typing import Any
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
 
 from .events import Event, Output, PlayStarted, TaskFinished, TaskStarted, TaskStatus
+from .job import Exit
 from .results import HostResult, HostStatus, Result, RunStatus
 
 Data = Mapping[str, Any]
@@ -23,6 +24,10 @@ _CUT_OFF = {
     RunStatus.TIMED_OUT: "The run timed out.",
     RunStatus.FAILED: "The playbook stopped early, after a failure elsewhere.",
 }
+_NO_HOST = (
+    "The inventory, or the part of it that the limit leaves, has no host in the groups that the playbook uses. "
+    "Those of gpufleet's playbooks are gpufleet_servers and gpufleet_nodes."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class _Host:
     warnings: list[str] = field(default_factory=list)
     reboot_required: bool = False
     running: str = ""
+    failed_items: list[Data] = field(default_factory=list)
     failure: _End | None = None
     went_on: bool = False
 
@@ -66,6 +72,8 @@ class Collector:
             host = self._host(data)
             host.running, host.went_on = data["task"], True
             events.append(TaskStarted(host=data["host"], task=data["task"], action=_action(data)))
+        elif kind == "runner_item_on_failed":
+            self._host(data).failed_items.append(data.get("res") or {})
         elif kind in _TASK_ENDS:
             events.append(self._finish_task(_TASK_ENDS[kind], data))
         elif kind == "runner_on_file_diff" and text.strip():
@@ -78,20 +86,21 @@ class Collector:
             self._remarks.extend(line for line in text.splitlines() if line.strip())
         return events
 
-    def result(self, code: int | None, plays: int, stopped_as: RunStatus | None) -> Result:
-        """`plays` is how many the playbook has. Ansible skips the rest once every host of one play has failed."""
-        complete = self._recap is not None and not self._aborted and len(self._plays) >= plays
-        if complete:
-            stopped_as = None  # It came too late to cut anything off.
-            code = 0 if code == 254 else code
-        cut_off = None if complete else _CUT_OFF[stopped_as or RunStatus.FAILED]
-        hosts = {name: self._host_result(name, cut_off) for name in sorted(self._hosts)}
-        failed = any(host.status in (HostStatus.FAILED, HostStatus.UNREACHABLE) for host in hosts.values())
-        broke = not stopped_as and (self._recap is None or (code != 0 and not failed))
-        error = self._complaint(code) if broke else ""
-        if not hosts and not stopped_as:
-            raise FleetError(f"{self._playbook} ran on no host. {error or self._why_no_host()}")
-        status = stopped_as or (RunStatus.FAILED if failed or broke or not complete else RunStatus.SUCCEEDED)
+    def result(self, ended: Exit, stopped_as: RunStatus | None) -> Result:
+        recap = self._recap
+        failed = any(self._counted(column, name) for column in ("failures", "dark") for name in self._hosts)
+        # Ansible drops the remaining plays once every host of one play has failed.
+        cut_short = self._aborted or len(self._plays) < ended.plays or (ended.fatal and failed)
+        complete = recap is not None and not cut_short
+        broke = not stopped_as and (recap is None or (ended.code != 0 and not failed))
+        error = self._complaint(ended.code) if broke else ""
+        if not self._hosts and not stopped_as:
+            raise FleetError(f"{self._playbook} ran on no host. {error or _NO_HOST}")
+        if complete:  # Even if it was asked to stop, since that came too late to cut anything off.
+            status = RunStatus.FAILED if failed or broke else RunStatus.SUCCEEDED
+        else:
+            status = stopped_as or RunStatus.FAILED
+        hosts = {name: self._host_result(name, None if complete else _CUT_OFF[status]) for name in sorted(self._hosts)}
         return Result(playbook=self._playbook, status=status, check=self._check, hosts=hosts, error=error)
 
     def _host(self, data: Data) -> _Host:
@@ -104,7 +113,9 @@ class Collector:
         if not changes and result.get("changed") and status is TaskStatus.OK:
             changes = (task,)  # Only gpufleet's modules list their changes.
         warnings = tuple(dict.fromkeys(_texts(parts, "warnings")))
-        message = _message(parts) if status in (TaskStatus.FAILED, TaskStatus.UNREACHABLE) else ""
+        # A loop's own message says only that some item failed.
+        failed, host.failed_items = host.failed_items or [result], []
+        message = _message(failed) if status in (TaskStatus.FAILED, TaskStatus.UNREACHABLE) else ""
         if status is TaskStatus.OK and result.get("changed"):
             status = TaskStatus.CHANGED
         elif status is TaskStatus.FAILED and data.get("ignore_errors"):
@@ -165,12 +176,6 @@ class Collector:
         ending = "was killed" if code is None else f"ended with code {code}"
         return "\n".join([f"Ansible {ending}.", *list(self._remarks)[-10:]])
 
-    def _why_no_host(self) -> str:
-        return (
-            "The inventory, or the part of it that the limit leaves, has no host in the groups that the playbook "
-            "uses. Put hosts in gpufleet_servers and gpufleet_nodes."
-        )
-
 
 def _action(data: Data) -> str:
     return str(data.get("resolved_action") or data.get("task_action") or "")
@@ -192,8 +197,6 @@ def _problems(parts: list[Data]) -> Iterator[Problem]:
                 yield Problem(str(found["code"]), str(found["message"]), str(found["fix"]))
 
 
-def _message(parts: list[Data]) -> str:
-    """A loop's own message says only that some item failed, so those of the items come first."""
-    failed = [item for item in parts[1:] if item.get("failed") or item.get("unreachable")] or parts[:1]
+def _message(failed: list[Data]) -> str:
     texts = (str(part.get(key) or "").strip() for part in failed for key in ("msg", "stderr", "censored"))
     return "\n".join(dict.fromkeys(filter(None, texts))) or "The task gave no reason."

@@ -34,8 +34,11 @@ _RESERVED = ("AD_HOC_COMMAND_ID", "JOB_ID", "PROJECT_UPDATE_ID", "ORIGINAL_STDOU
 
 @dataclass(frozen=True)
 class Exit:
+    """`plays` is how many the playbook has. `fatal` says that a task failed whose failure stops every host."""
+
     code: int | None
     plays: int
+    fatal: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,7 @@ class Job:
 
         runner = Runner(config, cancel_callback=cancelled, event_handler=on_runner_event, status_handler=on_status)
         runner.run()
-        return Exit(runner.rc, _number(private / "plays"))
+        return Exit(runner.rc, _number(private / "plays"), bool(_number(private / "fatal")))
 
     def _command(self, private: Path) -> list[str]:
         inventory = self.inventory

@@ -80,7 +80,7 @@ class Run:
             ended = self._job.execute(Path(private), lambda raw: self._deliver(collector, raw, log), self._must_stop)
         if self._failure:
             raise self._failure
-        result = replace(collector.result(ended.code, ended.plays, self._stopped_as), artifacts=self._artifacts)
+        result = replace(collector.result(ended, self._stopped_as), artifacts=self._artifacts)
         if self._artifacts:
             with _create(self._artifacts / "result.json") as file:
                 json.dump(result.to_dict(), file, indent=2)

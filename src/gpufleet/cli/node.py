@@ -35,7 +35,7 @@ def prepare(
         str | None, typer.Option(metavar="NAME", help="The kernel module: open or proprietary. Default: by the cards.")
     ] = None,
     source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose packages to install. Default: by the system.")
+        str | None, typer.Option(metavar="NAME", help="Whose packages: distribution or nvidia. Default: by the cards.")
     ] = None,
     extra_vars: Annotated[
         list[str] | None,

@@ -1,13 +1,14 @@
 """`gpufleet node prepare`."""
 
 import os
+import signal
 import sys
 from collections.abc import Mapping
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.values import as_bool
+from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting, as_bool
 
 from ..api import Fleet, HostResult, Result
 from .output import Format, emit, say, show
@@ -20,9 +21,7 @@ REBOOT_SWITCHES = ("gpufleet_allow_reboot", "nvidia_driver_allow_reboot")
 def run(
     variables: Mapping[str, object], *, dry_run: bool, diff: bool, yes: bool, reboot: bool, verbose: int, output: Format
 ) -> None:
-    for name in REBOOT_SWITCHES:
-        if as_bool(variables.get(name, False), name) and not reboot:
-            raise typer.BadParameter(f"{name} has no effect here. Use --reboot.", param_hint="-e")
+    _check_switches(variables, reboot)
     if os.geteuid() != 0:
         raise FleetError(
             "This command needs root, even for --dry-run. Run it with sudo, "
@@ -45,11 +44,21 @@ def run(
 
     if dry_run or not yes:
         plan = prepare(check=True)
-        if dry_run or not (plan.ok or _machine(plan).reboot_required):
+        if dry_run or not plan.ok:
             _finish(plan, output, reboot)
             return
         _ask(_machine(plan), reboot)
     _finish(prepare(check=False), output, reboot)
+
+
+def _check_switches(variables: Mapping[str, object], reboot: bool) -> None:
+    for name in REBOOT_SWITCHES:
+        try:
+            allowed = as_bool(variables.get(name, False), name)
+        except BadSetting as error:
+            raise typer.BadParameter(str(error), param_hint="-e") from None
+        if allowed and not reboot:
+            raise typer.BadParameter(f"{name} has no effect here. Use --reboot.", param_hint="-e")
 
 
 def _machine(result: Result) -> HostResult:
@@ -82,8 +91,8 @@ def _finish(result: Result, output: Format, reboot: bool) -> None:
 
     emit(result.to_dict(), output, list_changes)
     if machine.reboot_required and not result.check:
-        _reboot(reboot)
-    elif not (result.ok or (machine.reboot_required and not machine.problems)):
+        _reboot(machine, reboot)
+    elif not result.ok:
         reason = result.error or machine.message
         raise FleetError(f'"{machine.task}" failed. {reason}' if machine.task else reason)
     elif not result.check:
@@ -94,11 +103,16 @@ def _finish(result: Result, output: Format, reboot: bool) -> None:
         say(f"A real run would make {count}{then}. Nothing was changed.")
 
 
-def _reboot(consent: bool) -> None:
+def _reboot(machine: HostResult, consent: bool) -> None:
+    # The first sentence gives the cause. The rest is advice for people who run the playbook themselves.
+    cause = machine.message.partition(". ")[0].rstrip(".") or "A reboot is needed"
     if not consent:
         raise FleetError(
-            "The driver needs a reboot. Reboot this machine, then run the same command again to continue. "
+            f"{cause}. Reboot this machine, then run the same command again: a rerun continues from here. "
             "With --reboot, the command reboots for you."
         )
-    say("The driver needs a reboot. Rebooting now. Afterwards, run the same command again to continue.")
+    say(f"{cause}. Rebooting now. Afterwards run the same command again: a rerun continues from here.")
+    # The shutdown ends the terminal's session, perhaps before systemctl has returned.
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     Host().must("systemctl", "reboot")

@@ -9,8 +9,7 @@ from typing import Any
 
 import typer
 import yaml
-
-from ..api.inputs import COLLECTION
+from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import setting_names
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,21 +45,9 @@ def parse(arguments: Iterable[str]) -> dict[str, object]:
     return variables
 
 
-def known_names() -> set[str]:
-    """Every role's inputs, and the shared settings that their defaults refer to."""
-    names: set[str] = set()
-    for role in (COLLECTION / "roles").iterdir():
-        if (defaults := role / "defaults/main.yml").is_file():
-            names.update(re.findall(r"\bgpufleet_\w+", defaults.read_text()))
-        if (specs := role / "meta/argument_specs.yml").is_file():
-            for entry_point in yaml.safe_load(specs.read_bytes())["argument_specs"].values():
-                names.update(entry_point.get("options") or ())
-    return names
-
-
 def _check_names(variables: Iterable[str]) -> None:
     """Ansible would pass over a mistyped name, and install something other than what was asked for."""
-    known = known_names()
+    known = setting_names() | {"gpufleet_pipelining"}  # That one belongs to the playbooks.
     for name in variables:
         if name not in known and not name.startswith("ansible_"):
             close = difflib.get_close_matches(name.lower(), known, n=1)

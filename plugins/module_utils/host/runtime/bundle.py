@@ -20,7 +20,8 @@ def read_tree(directory: Path, prefix: str = "") -> dict[str, bytes]:
     for file in directory.rglob("*"):
         relative = file.relative_to(directory)
         incidental = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in relative.parts)
-        if not incidental and file.suffix != ".md" and file.is_file():
+        # An admin's kubeconfig that was fetched into a checkout must not travel to the nodes.
+        if not incidental and file.suffix not in (".md", ".kubeconfig") and file.is_file():
             files[f"{prefix}{relative}"] = file.read_bytes()
     return files
 

@@ -1,0 +1,1 @@
+"""Programs for developing gpufleet. They are not shipped."""
