@@ -1,0 +1,131 @@
+"""The work that runs on a node, and emptying the node of it. Pods are only ever evicted, never deleted."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from ..errors import FleetError
+from .holds import as_node_name
+from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+GPU_RESOURCES = ("nvidia.com/", "reserved.gpufleet.io/")
+SERVER_ERROR = 500
+
+
+class Work(TypedDict):
+    kind: str
+    """`pod` or `vm`."""
+    namespace: str
+    name: str
+    """For a VM, its own name and not its launcher's."""
+    pod: str
+    uid: str
+    node: str
+    gpus: int
+    state: str
+    """`starting`, `running` or `terminating`."""
+    obstacle: str
+    """Why its last eviction was refused."""
+
+
+class NotEmpty(FleetError):
+    def __init__(self, left: Sequence[Work], seconds: float) -> None:
+        self.left = list(left)
+        lines = "".join(f"\n- {work['node']}: {describe(work)}" for work in left)
+        fix = "The hold stays, and no pod was deleted. Allow more time, or ask whoever runs this work to end it."
+        super().__init__(f"Work is still running after {seconds:g} seconds:{lines}\n{fix}")
+
+
+def list_work(api: Api, node: str | None = None) -> list[Work]:
+    """On one node, or on all. A pod that is terminating still counts: it may still hold its card."""
+    selector = f"spec.nodeName={as_node_name(node)}" if node else "spec.nodeName!="
+    pods = api.request("GET", f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")["items"]
+    return [_work(pod) for pod in pods if _is_work(pod)]
+
+
+def evict(api: Api, node: str) -> list[Work]:
+    """Ask once for each pod's eviction, and return what was there. One refusal does not hold up the others."""
+    found = list_work(api, node)
+    for work in found:
+        if work["state"] != "terminating":
+            _evict(api, work)
+    return found
+
+
+def wait_until_empty(
+    look: Callable[[], list[Work]],
+    seconds: float | None,
+    on_change: Callable[[list[Work]], object] = lambda left: None,
+    interval: float = 1,
+) -> None:
+    """Repeat `look`, which is `list_work` or `evict`, until it finds nothing. Raises NotEmpty at the deadline."""
+    started, shown = time.monotonic(), None
+    while left := look():
+        if left != shown:
+            on_change(shown := left)
+        if seconds is not None and time.monotonic() - started >= seconds:
+            raise NotEmpty(left, seconds)
+        time.sleep(interval)
+
+
+def describe(work: Work) -> str:
+    gpus = [f"{work['gpus']} GPU{'s' if work['gpus'] > 1 else ''}"] if work["gpus"] else []
+    kind = "VM" if work["kind"] == "vm" else "pod"
+    text = f"{kind} {work['namespace']}/{work['name']} ({', '.join([work['state'], *gpus])})"
+    return f"{text}: {work['obstacle']}" if work["obstacle"] else text
+
+
+def _evict(api: Api, work: Work) -> None:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": work["pod"], "namespace": work["namespace"]},
+        # A StatefulSet gives the pod's successor the same name, and that one may be on another node by now.
+        "deleteOptions": {"preconditions": {"uid": work["uid"]}},
+    }
+    try:
+        api.request("POST", f"/api/v1/namespaces/{work['namespace']}/pods/{work['pod']}/eviction", eviction)
+    except ApiRefused as error:
+        # The server answers 500 for a pod with two budgets, and for a webhook that is down.
+        if error.code == TOO_MANY or error.code >= SERVER_ERROR or "being terminated" in error.message:
+            work["obstacle"] = " ".join(error.causes) or error.message
+        elif error.code not in (NOT_FOUND, CONFLICT):
+            raise
+    else:
+        work["state"] = "terminating"
+
+
+def _is_work(pod: Mapping[str, Any]) -> bool:
+    """DaemonSet pods and mirror pods belong to the node, and would come straight back."""
+    metadata = pod["metadata"]
+    owners = metadata.get("ownerReferences") or []
+    if any(owner.get("controller") and owner["kind"] == "DaemonSet" for owner in owners):
+        return False
+    return "kubernetes.io/config.mirror" not in (metadata.get("annotations") or {})
+
+
+def _work(pod: Mapping[str, Any]) -> Work:
+    metadata = pod["metadata"]
+    is_vm = (metadata.get("labels") or {}).get("kubevirt.io") == "virt-launcher"
+    vm_name = (metadata.get("annotations") or {}).get("kubevirt.io/domain") if is_vm else None
+    running = "running" if pod.get("status", {}).get("phase") == "Running" else "starting"
+    return Work(
+        kind="vm" if is_vm else "pod",
+        namespace=metadata["namespace"],
+        name=(vm_name or metadata["name"])[:253],
+        pod=metadata["name"],
+        uid=metadata["uid"],
+        node=pod["spec"]["nodeName"],
+        gpus=sum(_gpus(container) for container in pod["spec"]["containers"]),
+        state="terminating" if metadata.get("deletionTimestamp") else running,
+        obstacle="",
+    )
+
+
+def _gpus(container: Mapping[str, Any]) -> int:
+    limits = container.get("resources", {}).get("limits") or {}
+    return sum(int(count) for name, count in limits.items() if name.startswith(GPU_RESOURCES) and count.isdigit())
