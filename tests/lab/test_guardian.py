@@ -48,7 +48,7 @@ class Node:
         self.kubectl("create", "-f", "-", input=json.dumps(manifest))
 
     def until(self, condition):
-        assert wait_until(condition, 120, 0.5), self.run(f"journalctl -u {UNIT} -n 40; k3s kubectl get pods || true")
+        assert wait_until(condition, 120, 0.5), self.run(f"journalctl -u {UNIT} -n 40")
 
     def status(self):
         return json.loads(self.run(f"cat /run/{UNIT}/status.json"))

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import FleetError, Problem, Refused
 from ..values import as_count, as_text
-from .guardian_settings import CONFIG, RUN_DIR, STATE_DIR, STATUS, STATUS_FORMAT, Settings, from_values
+from .guardian_settings import CDI_FILE, CONFIG, RUN_DIR, STATE_DIR, STATUS, STATUS_FORMAT, Settings, from_values
 from .names import node_name
 from .plan import Plan
 from .system import Host, wait_until
@@ -23,7 +23,8 @@ UNIT = "gpufleet-guardian.service"
 PYTHON = "/opt/gpufleet/venv/bin/python"
 RELEASE = "/opt/gpufleet/release"
 NVIDIA_PLUGIN_SOCKET = "nvidia-gpu.sock"
-PREFIX = "gpu_guardian_"
+ROLE = "gpu_guardian"
+PREFIX = f"{ROLE}_"
 
 
 def build(plan: Plan, options: Mapping[str, object]) -> None:
@@ -36,10 +37,12 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     if problems:
         raise Refused(problems)
 
-    plan.settings("gpu_guardian", json.loads(settings.text()))
     plan.file(CONFIG, settings.text(), triggers=[UNIT])
     plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
     plan.service(UNIT, inputs=digest)
+    _remove_former_spec(plan, settings)
+    # Last, so that a run which is killed still knows the former folder.
+    plan.settings(ROLE, json.loads(settings.text()))
     plan.verify(lambda: _observe(plan, timeout))
 
 
@@ -139,6 +142,14 @@ def _problems(host: Host, settings: Settings, check_mode: bool) -> list[Problem]
         message = f"NVIDIA's device plugin serves this node at {rival}, and only one plugin can offer nvidia.com/gpu."
         problems.append(Problem("other-device-plugin", message, "Take it off this node first."))
     return problems
+
+
+def _remove_former_spec(plan: Plan, settings: Settings) -> None:
+    """Nobody would keep it true, and once minors move it would hand out the wrong card."""
+    folder = plan.manifest.section("settings").get(ROLE, {}).get("cdi_dir", settings.cdi_dir)
+    former = plan.host.path(folder) / CDI_FILE
+    if former.exists() and former.parent.resolve() != plan.host.path(settings.cdi_dir).resolve():
+        plan.add(f"remove {folder}/{CDI_FILE}", lambda: former.unlink(missing_ok=True))
 
 
 def _observe(plan: Plan, timeout: int) -> None:

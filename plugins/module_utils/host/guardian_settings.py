@@ -19,6 +19,7 @@ RUN_DIR = "/run/gpufleet-guardian"
 STATE_DIR = "/var/lib/gpufleet/guardian"
 STATUS = f"{RUN_DIR}/status.json"
 STATUS_FORMAT = 1
+CDI_FILE = "gpufleet.io-gpu.json"
 
 # A socket's path holds 107 bytes. The rest is for its own name.
 LONGEST_PLUGIN_DIR = 70

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CDI_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from . import cdi_spec
@@ -14,7 +15,6 @@ from .cdi_spec import Entry, Made
 
 log = logging.getLogger(__name__)
 
-FILE = "gpufleet.io-gpu.json"
 RETRY_SECONDS = 30
 # Installing or upgrading the driver's libraries rewrites the linker's cache. The sockets are mounted if they exist.
 WITNESSES = ("/etc/ld.so.cache", "/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket")
@@ -46,7 +46,7 @@ class SpecFile:
     def __init__(self, host: Host, folder: str, wake: Callable[[], None]) -> None:
         self.coverage = Coverage()
         self._host = host
-        self._path = f"{folder}/{FILE}"
+        self._path = f"{folder}/{CDI_FILE}"
         self._wake = wake
         self._inputs: _Inputs | None = None
         self._made = Made(None)

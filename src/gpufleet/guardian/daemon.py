@@ -85,6 +85,9 @@ class Guardian:
         self._node.look()
 
     def _loop(self) -> None:
+        for card in self._cards.all():
+            if card.health.fault:
+                log.warning("GPU %s failed before this start: %s", card.name, card.health.fault)
         started = time.monotonic()
         while not self._stopping:
             self._bell.clear()

@@ -66,6 +66,17 @@ def test_it_restarts_for_its_settings_its_unit_or_its_code_and_for_nothing_else(
     assert RESTART in changes(run(ignored_xids="94, 63"))
 
 
+def test_a_new_cdi_folder_takes_only_our_spec_out_of_the_old_one(host, run):
+    run(cdi_dir="/etc/cdi")
+    for name in ("gpufleet.io-gpu.json", "nvidia.yaml"):
+        host.put(f"/etc/cdi/{name}")
+    host.path("/alias").symlink_to("etc/cdi")
+    run(cdi_dir="/alias")
+    assert len(host.names("/etc/cdi")) == 2
+    run()
+    assert host.names("/etc/cdi") == ["nvidia.yaml"]
+
+
 def test_a_failed_card_is_a_warning(run):
     assert run([READY, FAILED]).warnings == ["GPU 0000:47:00.0 (GPU-b) is not offered: it reported Xid 48."]
 
@@ -95,7 +106,7 @@ def test_each_obstacle_has_its_reason(found, reason):
 def test_a3_check_mode_plans_on_a_bare_host(host):
     plan = host.plan(check_mode=True)
     guardian.build(plan, {"timeout": 5, "node_name": "gpu-1"})
-    assert changes(plan)[-1] == "start gpufleet-guardian.service"
+    assert "start gpufleet-guardian.service" in changes(plan)
     assert not list(host.root.iterdir())
     with pytest.raises(FleetError, match="runtime role"):
         guardian.build(host.plan(), {"timeout": 5, "node_name": "gpu-1"})
