@@ -13,7 +13,7 @@ from ..packages import PackageManager, package_manager
 from ..pci import find_functions, gpus_among
 from ..system import Host
 from ..systemd import unit_state
-from . import cards, fabric, kernel, offers, probe, repositories, secure_boot, state
+from . import builds, cards, fabric, kernel, offers, probe, repositories, secure_boot, state
 from .offers import Offer
 from .settings import NVIDIA, read_settings
 
@@ -34,6 +34,7 @@ class Survey:
         self.packages = packages
         self.settings, self.problems = read_settings(options)
         self.system = read_distribution(host)
+        self.release = self.settings.kernel or self.system.kernel
         functions = find_functions(host)
         self.all_gpus = gpus_among(functions)
         # pci-stub is the older way to set a card aside for virtual machines.
@@ -63,13 +64,14 @@ class Survey:
             self.offer = earlier
             return self._check_earlier(earlier)
         if present or kernel.newer_with_module(self.host, self.system.kernel):
-            return self._check_kept()
+            by_dkms = any("dkms" in name and "no-dkms" not in name for name in others)
+            return self._check_kept() + (self._check_signing() if by_dkms else [])
         choices = self._choices()
         if not choices:
             return [offers.nothing_suits(self.system, self.gpus, self.fabric, self.settings)]
         if others:
             # Packages with no module for this kernel, most often for want of headers, are completed.
-            choices = [offer for offer in choices if self._is_installed(offer)]
+            choices = [offer for offer in choices if self._installed_version(offer).startswith(f"{offer.branch}.")]
             if not choices:
                 message = f"{', '.join(others)} is installed, but gives kernel {self.system.kernel} no NVIDIA module."
                 fix = "Repair that driver (`dkms status` shows its builds) or remove it, then run again."
@@ -84,13 +86,13 @@ class Survey:
         if repositories.owner_has_cuda(self.host, self.system):
             # NVIDIA's packages have the distribution's names and higher versions, so apt would mix the two.
             found.sort(key=lambda offer: offer.source != NVIDIA)
-        return found
+        return sorted(found, key=lambda offer: builds.doubtful(self.system, offer, self.release))
 
-    def _is_installed(self, offer: Offer) -> bool:
-        return offer.packages(self.system)[0].partition("=")[0] in self.packages.installed
+    def _installed_version(self, offer: Offer) -> str:
+        return self.packages.installed.get(offer.packages(self.system)[0].partition("=")[0], "")
 
     def _still_ours(self, earlier: Offer, others: list[str], present: bool) -> bool:
-        if self._is_installed(earlier):
+        if self._installed_version(earlier):
             return True
         # On Ubuntu the package that went missing can be the one above those that hold the modules.
         prebuilt = f"linux-modules-nvidia-{earlier.ubuntu_name}-"
@@ -107,14 +109,17 @@ class Survey:
         return found or self._check_install(offer)
 
     def _check_install(self, offer: Offer) -> list[Problem]:
-        found = []
-        must_sign = not self.loaded and not offer.prebuilt(self.system) and secure_boot.demands_signatures(self.host)
-        if must_sign and not secure_boot.enrolled(self.host, self.system):
-            found.append(secure_boot.unsigned_problem(self.host, self.system))
+        found = [] if offer.prebuilt(self.system) else self._check_signing()
         if self.system.id == "rhel" and "dkms" not in self.packages.installed and not repositories.has_epel(self.host):
             fix = "Install the epel-release package as the EPEL project describes, then run again."
             found.append(Problem("no_epel", "DKMS comes from EPEL, which this machine does not have.", fix))
         return found
+
+    def _check_signing(self) -> list[Problem]:
+        """For modules that DKMS builds. One that is loaded has already passed."""
+        if self.loaded or not secure_boot.demands_signatures(self.host) or secure_boot.enrolled(self.host, self.system):
+            return []
+        return [secure_boot.unsigned_problem(self.host, self.system)]
 
     def _check_run_file(self) -> list[Problem]:
         libraries = state.library_versions(self.host)
@@ -132,7 +137,10 @@ class Survey:
     def _check_kept(self) -> list[Problem]:
         found = []
         if not self.host.which("nvidia-smi"):
-            fix = "Install it from where that driver came (the package nvidia-smi or nvidia-utils-*), then run again."
+            fix = (
+                "Install it from where that driver came (the package nvidia-smi or nvidia-utils-*), "
+                "or reboot if you have just removed the driver. Then run again."
+            )
             found.append(Problem("no_nvidia_smi", "A driver is installed, but nvidia-smi is not.", fix))
         elif self.loaded and not state.mismatch(self.host):
             branch, flavor = state.branch_of(self.loaded.version), self.loaded.flavor

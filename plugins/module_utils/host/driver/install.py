@@ -9,7 +9,7 @@ from ...errors import FleetError
 from ..packages import INSTALL_SECONDS
 from ..plan import Plan
 from ..systemd import HEADER
-from . import fabric, kernel, repositories, state
+from . import builds, fabric, kernel, repositories, state
 from .checks import Survey
 from .offers import Offer, has_streams
 from .settings import NVIDIA
@@ -37,13 +37,13 @@ def plan_driver(plan: Plan, survey: Survey, offer: Offer) -> None:
             # apt reads pins when it starts, so this one cannot share a run with the driver.
             plan.packages([f"nvidia-driver-pinning-{offer.branch}"])
     for_kernel = kernel.kernel_packages(plan.host, system, offer, installed, survey.settings.kernel)
-    release = survey.settings.kernel or system.kernel
+    release = survey.release
     if offer.prebuilt(system):
         installs = _kernel_packages(plan, [*for_kernel, *offer.packages(system)], release)
     else:
         # Headers go first: without them the driver's package installs, builds nothing and reports success.
         installs = _kernel_packages(plan, for_kernel, release)
-        installs |= plan.packages(offer.packages(system))
+        installs |= _dkms_packages(plan, survey, offer)
         if not installs and not kernel.has_module(plan.host, release):
             argv = ("dkms", "autoinstall", "-k", release)
             plan.add(f"build the modules for kernel {release}", lambda: plan.host.must(*argv, timeout=INSTALL_SECONDS))
@@ -75,6 +75,28 @@ def _kernel_packages(plan: Plan, wanted: list[str], release: str) -> bool:
                 "or name another kernel in nvidia_driver_kernel."
             ) from None
 
+    if missing:
+        plan.add(f"install {', '.join(missing)}", install)
+    return bool(missing)
+
+
+def _dkms_packages(plan: Plan, survey: Survey, offer: Offer) -> bool:
+    wanted = offer.packages(survey.system)
+    missing = plan.package_manager.missing(wanted)
+
+    def install() -> None:
+        if survey.system.family == "debian" and wanted[0] in missing:
+            builds.refuse_known_failure(plan.host, wanted[0])
+        try:
+            plan.package_manager.install(missing, plan.manifest)
+        except FleetError as error:
+            raise FleetError(f"{error}\n{builds.explain_failure(plan.host, wanted[0], str(error))}".strip()) from None
+
+    if wanted[0] in missing and builds.doubtful(survey.system, offer, survey.release):
+        plan.warnings.append(
+            f"Debian's driver {offer.branch} is known not to build for kernel 6.12.97 and later. "
+            "If that is still so, the run stops before installing it."
+        )
     if missing:
         plan.add(f"install {', '.join(missing)}", install)
     return bool(missing)

@@ -113,7 +113,7 @@ def on_offer(system: Distribution, asked: int | None = None) -> list[Offer]:
         for source, numbers in branches.items()
         for branch in numbers
         for flavor in (OPEN, PROPRIETARY)
-        if _exists(branch, flavor)
+        if _exists(system, Offer(source, branch, flavor))
     ]
 
 
@@ -157,7 +157,8 @@ def nothing_suits(system: Distribution, gpus: Sequence[Gpu], fabric: str | None,
     return Problem("no_source", f"No driver that {name} can get fits this machine: {why}.", fix)
 
 
-def _exists(branch: int, flavor: str) -> bool:
-    if flavor == OPEN:
-        return branch >= cards.FIRST_WITH_OPEN_MODULES
-    return branch < cards.FIRST_WITHOUT_PROPRIETARY_MODULES
+def _exists(system: Distribution, offer: Offer) -> bool:
+    if offer.flavor == OPEN:
+        # Debian 12's open modules lag behind the security updates of its libraries, and then cannot be installed.
+        return (offer.source, system.family, system.release[0]) != (DISTRIBUTION, "debian", 12)
+    return offer.branch < cards.FIRST_WITHOUT_PROPRIETARY_MODULES
