@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import re
 import time
-from datetime import datetime, timezone
 
+from ... import der
 from ...errors import FleetError
 from ..system import Host
 from ..systemd import unit_state
@@ -20,21 +20,15 @@ LEAVES = (
     f"{DATA}/server/tls/client-admin.crt",
     f"{DATA}/server/tls/serving-kube-apiserver.crt",
 )
-_UTC_TIME = 0x17
-_EXPLICIT_VERSION = 0xA0
 
 
 def expiry(host: Host, path: str) -> float | None:
-    """The end of the file's first certificate, or None if it has none. The standard library has no parser for this."""
+    """The end of the file's first certificate, or None if it has none."""
     match = re.search(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", host.read(path) or "")
     try:
-        certificate = _elements(base64.b64decode(match[1]) if match else b"")[0][1]
-        fields = [field for field in _elements(_elements(certificate)[0][1]) if field[0] != _EXPLICIT_VERSION]
-        kind, text = _elements(fields[3][1])[1]  # serial number, algorithm, issuer, validity
-        end = datetime.strptime(text.decode(), "%y%m%d%H%M%SZ" if kind == _UTC_TIME else "%Y%m%d%H%M%SZ")
+        return der.not_after(base64.b64decode(match[1])) if match else None
     except (IndexError, ValueError):
         return None
-    return end.replace(tzinfo=timezone.utc).timestamp()
 
 
 def expiring(host: Host) -> list[str]:
@@ -55,16 +49,3 @@ def renew(host: Host) -> str:
             f"k3s restarted but did not renew {', '.join(expiring(host))}. See journalctl -u {running[0]}."
         )
     return "Restarted k3s, which renewed its certificates."
-
-
-def _elements(der: bytes) -> list[tuple[int, bytes]]:
-    """The tag and content of each DER element at one level."""
-    found = []
-    while der:
-        start, length = 2, der[1]
-        if length & 0x80:
-            start += length & 0x7F
-            length = int.from_bytes(der[2:start], "big")
-        found.append((der[0], der[start : start + length]))
-        der = der[start + length :]
-    return found

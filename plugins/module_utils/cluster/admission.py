@@ -1,0 +1,87 @@
+"""The policies that keep unregistered machines out, and the hub to its job."""
+
+from __future__ import annotations
+
+import base64
+
+from .names import HUB_USER, JOIN_GROUP, JOIN_LABEL, NAMESPACE, ROSTER, SERVER_LABEL
+from .policy import Object, admission_policy
+
+REGISTERED = "gpufleet-registered-nodes"
+HUB_SECRETS = "gpufleet-hub-secrets"
+_BY_HUB = [{"name": "hub", "expression": f"request.userInfo.username == '{HUB_USER}'"}]
+_BOOTSTRAP = "bootstrap.kubernetes.io/token"
+_KEYS = ["token-id", "token-secret", "expiration", "usage-bootstrap-authentication", "auth-extra-groups", "description"]
+
+
+def _is_join_token(secret: str) -> str:
+    return (
+        f"{secret}.type == '{_BOOTSTRAP}' && {secret}.metadata.name.startsWith('bootstrap-token-') "
+        f"&& has({secret}.metadata.labels) && '{JOIN_LABEL}' in {secret}.metadata.labels"
+    )
+
+
+def _check(expression: str, message: str) -> Object:
+    return {"expression": expression, "message": message, "reason": "Forbidden"}
+
+
+# The revision in the message shows which roster an API server has seen.
+_REGISTERED_NODES = admission_policy(
+    REGISTERED,
+    ["nodes"],
+    ["CREATE"],
+    {
+        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "validations": [
+            {
+                "expression": "has(params.data) && object.metadata.name in params.data",
+                "messageExpression": "object.metadata.name + ' has no gpufleet registration (roster revision ' "
+                "+ string(params.metadata.resourceVersion) + '). Install it with a registration token.'",
+                "reason": "Forbidden",
+            }
+        ],
+    },
+    {"paramRef": {"name": ROSTER, "namespace": NAMESPACE, "parameterNotFoundAction": "Deny"}},
+)
+
+# RBAC alone would let the hub make a token for any ServiceAccount of kube-system, or delete any Secret there.
+_HUB_SECRETS = admission_policy(
+    HUB_SECRETS,
+    ["secrets"],
+    ["CREATE", "DELETE"],
+    {
+        "matchConditions": _BY_HUB,
+        "validations": [
+            _check(
+                f"request.operation != 'CREATE' || ({_is_join_token('object')} "
+                f"&& object.data.all(key, key in {_KEYS}) && 'expiration' in object.data "
+                "&& size(object.data['expiration']) > 0 && 'auth-extra-groups' in object.data "
+                f"&& object.data['auth-extra-groups'] == '{base64.b64encode(JOIN_GROUP.encode()).decode()}')",
+                "The hub may create no Secret but a bootstrap token that joins a node and has an end.",
+            ),
+            _check(
+                f"request.operation != 'DELETE' || ({_is_join_token('oldObject')}) "
+                "|| oldObject.metadata.name.endsWith('.node-password.k3s')",
+                "The hub may delete no Secret but its own bootstrap tokens and node passwords.",
+            ),
+        ],
+    },
+)
+
+# k3s takes a server out of etcd when its Node goes.
+_HUB_SERVERS = admission_policy(
+    "gpufleet-hub-servers",
+    ["nodes"],
+    ["DELETE"],
+    {
+        "matchConditions": _BY_HUB,
+        "validations": [
+            _check(
+                f"!has(oldObject.metadata.labels) || !('{SERVER_LABEL}' in oldObject.metadata.labels)",
+                "The hub may not delete a server's Node.",
+            )
+        ],
+    },
+)
+
+OBJECTS = [*_REGISTERED_NODES, *_HUB_SECRETS, *_HUB_SERVERS]

@@ -1,0 +1,180 @@
+"""The hub's records, each kept as a custom resource whose spec holds its fields."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar, Self
+
+from .names import GROUP, NAMESPACE, VERSION
+from .policy import Object
+
+ADMIN, OWNER, NODE = "admin", "owner", "node"
+_TYPES = {"str": "string", "int": "integer", "bool": "boolean"}
+
+
+def timestamp(later: timedelta = timedelta()) -> str:
+    """RFC 3339 in UTC, as Kubernetes writes it. Such texts sort as their times do."""
+    return (datetime.now(UTC) + later).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """`stored` is the object that the record was read from. A write over any later one fails."""
+
+    KIND: ClassVar[str]
+    IN_NAMESPACE: ClassVar[str | None] = None
+    COLUMNS: ClassVar[tuple[str, ...]] = ()
+
+    name: str
+    created: str = field(default_factory=timestamp)
+    stored: Object = field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def from_object(cls, found: Object) -> Self:
+        spec = found.get("spec", {})
+        values = {name: spec[_camel(name)] for name in cls._types() if _camel(name) in spec}
+        return cls(name=found["metadata"]["name"], stored=found, **values)
+
+    def to_object(self) -> Object:
+        """Fields that a later release has added are kept."""
+        spec = {_camel(name): getattr(self, name) for name in self._types()}
+        place = {"namespace": self.IN_NAMESPACE} if self.IN_NAMESPACE else {}
+        return {
+            "apiVersion": f"{GROUP}/{VERSION}",
+            "kind": self.KIND,
+            "metadata": self.stored.get("metadata", {"name": self.name, **place}),
+            "spec": {**self.stored.get("spec", {}), **spec},
+        }
+
+    @classmethod
+    def definition(cls) -> Object:
+        free = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        properties = {_camel(n): {"type": _TYPES[t]} if t in _TYPES else free for n, t in cls._types().items()}
+        spec = {"type": "object", "properties": properties}
+        columns = [{"name": n, **properties[_camel(n)], "jsonPath": f".spec.{_camel(n)}"} for n in cls.COLUMNS]
+        version = {
+            "name": VERSION,
+            "served": True,
+            "storage": True,
+            "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}},
+            "additionalPrinterColumns": columns,
+        }
+        return {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{cls.KIND.lower()}s.{GROUP}"},
+            "spec": {
+                "group": GROUP,
+                "scope": "Namespaced" if cls.IN_NAMESPACE else "Cluster",
+                "names": {"kind": cls.KIND, "plural": f"{cls.KIND.lower()}s"},
+                "versions": [version],
+            },
+        }
+
+    @classmethod
+    def _types(cls) -> dict[str, str]:
+        return {each.name: str(each.type) for each in fields(cls) if each.name not in ("name", "stored")}
+
+    def _show(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class User(Record):
+    """`keys` holds, by id, each access key's `hash` and when it was `created`."""
+
+    KIND = "User"
+    IN_NAMESPACE = NAMESPACE
+    COLUMNS = ("role", "created")
+
+    role: str = OWNER
+    created_by: str = ""
+    keys: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def public(self) -> dict[str, Any]:
+        keys = sorted((key["created"], id_) for id_, key in self.keys.items())
+        listed = [{"id": id_, "created": created} for created, id_ in keys]
+        return {**self._show("name", "role", "created", "created_by"), "keys": listed}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token(Record):
+    """A registration token, named by its id. Redeeming it sets `node` and `machine_key_hash`.
+
+    `grant` is what a play vouches for: the only `node` name that it registers, its `lent` and `variables`, and whether
+    that machine has `joined` already. `closed` is set when its node is removed.
+    """
+
+    KIND = "RegistrationToken"
+    IN_NAMESPACE = NAMESPACE
+    COLUMNS = ("owner", "node", "expires")
+
+    owner: str = ""
+    secret_hash: str = ""
+    expires: str = ""
+    description: str = ""
+    created_by: str = ""
+    grant: dict[str, Any] = field(default_factory=dict)
+    revoked: bool = False
+    node: str = ""
+    machine_key_hash: str = ""
+    closed: bool = False
+
+    @property
+    def expired(self) -> bool:
+        return self.expires <= timestamp()
+
+    @property
+    def state(self) -> str:
+        return "used" if self.node else "revoked" if self.revoked else "expired" if self.expired else "active"
+
+    def public(self) -> dict[str, Any]:
+        shown = self._show("owner", "state", "node", "description", "created", "created_by", "expires")
+        return {"id": self.name, **shown}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Registration(Record):
+    """A machine's right to be the Node of this name. `join_token` is the id of its live bootstrap token, if any."""
+
+    KIND = "NodeRegistration"
+    COLUMNS = ("owner", "lent", "tunnel_port", "created")
+
+    owner: str = ""
+    lent: bool = False
+    machine_key_hash: str = ""
+    tunnel_port: int = 0
+    tunnel_key: str = ""
+    host_key: str = ""
+    remote_admin: bool = False
+    variables: dict[str, Any] = field(default_factory=dict)
+    join_token: str = ""
+    join_started: str = ""
+    join_expires: str = ""
+    removing: bool = False
+
+    def public(self) -> dict[str, Any]:
+        return self._show(
+            *("name", "owner", "lent", "created", "variables", "removing"),
+            *("tunnel_port", "tunnel_key", "host_key", "remote_admin"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reservation(Record):
+    """Keeps a removed node's name for its owner while certificates for it may live."""
+
+    KIND = "NameReservation"
+    COLUMNS = ("owner", "expires")
+
+    owner: str = ""
+    expires: str = ""
+
+
+RECORDS: tuple[type[Record], ...] = (User, Token, Registration, Reservation)
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)

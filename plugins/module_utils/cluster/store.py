@@ -1,0 +1,124 @@
+"""The hub's state in the Kubernetes API. Every write is a compare-and-swap, so any number of processes may share it."""
+
+from __future__ import annotations
+
+import json
+import random
+import syslog
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from lightkube import Client
+
+from ..errors import FleetError
+from .api import Api, Conflict, Place
+from .names import GROUP, HUB, NAMESPACE, VERSION
+from .policy import Object
+from .records import ADMIN, Record
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+CONFIG_MAPS = Place("v1", "ConfigMap", NAMESPACE)
+AUDIT_TAG = "gpufleet-audit"
+_ATTEMPTS = 40
+_FORMAT = 1
+
+
+class Denied(FleetError):
+    """A request that will not be met. `status` is for HTTP, and `code` is stable, for programs."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        self.status, self.code = status, code
+        super().__init__(message)
+
+
+class Caller(NamedTuple):
+    """`role` is admin, owner or node. `source` is where the request came from."""
+
+    role: str
+    name: str
+    source: str = ""
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == ADMIN
+
+    def __str__(self) -> str:
+        return f"{self.role}:{self.name}"
+
+    def require(self, *roles: str) -> None:
+        if self.role not in roles:
+            raise Denied(403, "forbidden", f"Only an {' or an '.join(roles)} may do that. Log in as one.")
+
+
+@dataclass(frozen=True)
+class HubSettings:
+    """How to reach the hub, and what a machine needs in order to join. None of it is secret.
+
+    `cluster` holds k3s' `url`, `version` and `ca_hash`. `variables` are the operator's, for machines with no inventory.
+    """
+
+    addresses: list[str]
+    pin: str
+    cluster: dict[str, str]
+    variables: dict[str, str]
+    join_minutes: int
+
+    def to_object(self) -> Object:
+        data = {"hub.json": json.dumps({"version": _FORMAT, **asdict(self)}, sort_keys=True)}
+        metadata = {"name": HUB, "namespace": NAMESPACE}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
+
+class Store:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.api = Api(client)
+
+    def settings(self) -> HubSettings:
+        found = self.api.get(CONFIG_MAPS, HUB) or {}
+        try:
+            data = json.loads(found["data"]["hub.json"])
+            if data.pop("version") == _FORMAT:
+                return HubSettings(**data)
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise Denied(503, "no_hub", "This cluster has no hub of this release. Run the site playbook on its servers.")
+
+    def get(self, kind: type[R], name: str) -> R | None:
+        # The client would resolve these as a path.
+        found = self.api.get(_place(kind), name) if name.strip(".") else None
+        return kind.from_object(found) if found else None
+
+    def list(self, kind: type[R]) -> list[R]:
+        return [kind.from_object(found) for found in self.api.list(_place(kind))]
+
+    def save(self, record: R) -> R:
+        """Create a new record, or replace one that was read. Raises Conflict if someone else came first."""
+        write = self.api.replace if record.stored else self.api.create
+        return record.from_object(write(record.to_object()))
+
+    def delete(self, record: Record) -> bool:
+        return self.api.delete(_place(type(record)), record.name)
+
+    def audit(self, caller: Caller, action: str, subject: str, **details: Any) -> None:
+        """One line of JSON in this machine's log: `journalctl -t gpufleet-audit`."""
+        entry = {"version": _FORMAT, "by": str(caller), "from": caller.source, "action": action, "subject": subject}
+        syslog.openlog(AUDIT_TAG, 0, syslog.LOG_AUTHPRIV)
+        syslog.syslog(syslog.LOG_NOTICE, json.dumps(entry | details))
+
+
+def retrying(attempt: Callable[[], T]) -> T:
+    """Repeat a read, decide and write until nobody comes between."""
+    for number in range(_ATTEMPTS):
+        try:
+            return attempt()
+        except Conflict:
+            time.sleep(random.uniform(0, min(0.02 * 2**number, 0.5)))
+    raise Denied(409, "busy", "Too many changes are under way at once. Try again.")
+
+
+def _place(kind: type[Record]) -> Place:
+    return Place(f"{GROUP}/{VERSION}", kind.KIND, kind.IN_NAMESPACE)

@@ -1,0 +1,138 @@
+"""Users and their access keys."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from dataclasses import replace
+
+from .. import credentials
+from ..credentials import Credential
+from . import tokens
+from .api import Conflict
+from .records import ADMIN, OWNER, Registration, User, timestamp
+from .store import Caller, Denied, Store, retrying
+
+MOST_KEYS = 20
+
+
+def authenticate(store: Store, key: Credential) -> User:
+    user = store.get(User, key.user)
+    stored = user.keys.get(key.id, {}).get("hash", "") if user else ""
+    if not user or not hmac.compare_digest(stored, credentials.digest(key.secret)):
+        raise Denied(401, "key_unknown", "The hub does not know this access key, or it was revoked. Ask for a new one.")
+    return user
+
+
+def checked_name(typed: str) -> str:
+    name = typed.strip().lower()
+    if not re.fullmatch(r"[a-z0-9]+([.-][a-z0-9]+)*", name) or len(name) > 63:
+        fix = "Use at most 63 letters and digits, with single hyphens or dots between them."
+        raise Denied(422, "bad_name", f"{typed[:80]!r} cannot be a user's name. {fix}")
+    return name
+
+
+def find(store: Store, caller: Caller, name: str) -> User:
+    """A user sees only themselves, unless an admin."""
+    caller.require(ADMIN, OWNER)
+    name = checked_name(name)
+    user = store.get(User, name) if caller.is_admin or caller.name == name else None
+    if not user:
+        raise Denied(404, "not_found", f"There is no user {name}. See `gpufleet user list`.")
+    return user
+
+
+def listing(store: Store, caller: Caller) -> list[User]:
+    caller.require(ADMIN)
+    return store.list(User)
+
+
+def first_admin(store: Store) -> User | None:
+    admins = [user for user in store.list(User) if user.role == ADMIN]
+    return min(admins, key=lambda user: (user.created, user.name), default=None)
+
+
+def add(store: Store, caller: Caller, name: str, role: str = OWNER) -> User:
+    """The user has no key yet."""
+    caller.require(ADMIN)
+    name = checked_name(name)
+    try:
+        user = store.save(User(name=name, role=_checked_role(role), created_by=str(caller)))
+    except Conflict:
+        message = f"There is a user {name} already. Give them a new key, or choose another name."
+        raise Denied(409, "user_exists", message) from None
+    store.audit(caller, "user.add", name, role=role)
+    return user
+
+
+def set_role(store: Store, caller: Caller, name: str, role: str) -> User:
+    caller.require(ADMIN)
+    if _checked_role(role) != ADMIN:
+        check_not_last_admin(store, find(store, caller, name))
+    user = retrying(lambda: store.save(replace(find(store, caller, name), role=role)))
+    store.audit(caller, "user.role", user.name, role=role)
+    return user
+
+
+def add_key(store: Store, caller: Caller, name: str) -> Credential:
+    """This is the only time that the key is seen."""
+    settings = store.settings()
+    key = credentials.generate(credentials.KEY, settings.pin, settings.addresses, checked_name(name))
+    accept_key(store, caller, name, key.id, credentials.digest(key.secret))
+    return key
+
+
+def accept_key(store: Store, caller: Caller, name: str, key_id: str, key_hash: str) -> None:
+    """Store the hash of a key that was made elsewhere."""
+    caller.require(ADMIN)
+
+    def attempt() -> User:
+        user = find(store, caller, name)
+        if len(user.keys) >= MOST_KEYS:
+            raise Denied(409, "too_many_keys", f"{user.name} has {MOST_KEYS} keys. Revoke one first.")
+        return store.save(replace(user, keys={**user.keys, key_id: {"hash": key_hash, "created": timestamp()}}))
+
+    store.audit(caller, "key.add", retrying(attempt).name, key=key_id)
+
+
+def revoke_key(store: Store, caller: Caller, name: str, key_id: str) -> User:
+    def attempt() -> User:
+        user = find(store, caller, name)
+        if key_id not in user.keys:
+            raise Denied(404, "not_found", f"{user.name} has no key of that id. See `gpufleet user list`.")
+        return store.save(replace(user, keys={id_: key for id_, key in user.keys.items() if id_ != key_id}))
+
+    user = retrying(attempt)
+    store.audit(caller, "key.revoke", user.name, key=key_id)
+    return user
+
+
+def check_not_last_admin(store: Store, user: User) -> None:
+    if [other.name for other in store.list(User) if other.role == ADMIN] == [user.name]:
+        raise Denied(409, "last_admin", f"{user.name} is the only admin. Add another first.")
+
+
+def check_removable(store: Store, user: User) -> None:
+    """A later user of the same name would inherit the nodes."""
+    check_not_last_admin(store, user)
+    owned = [registration.name for registration in store.list(Registration) if registration.owner == user.name]
+    if owned:
+        fix = "Uninstall or delete those nodes first. To shut the user out at once, revoke their keys."
+        raise Denied(409, "user_has_nodes", f"{user.name} owns {', '.join(owned)}. {fix}")
+
+
+def remove(store: Store, caller: Caller, name: str) -> None:
+    caller.require(ADMIN)
+    user = find(store, caller, name)
+    check_removable(store, user)
+    for token in tokens.listing(store, caller):
+        if token.owner == user.name and token.state == "active":
+            tokens.revoke(store, caller, token.name)
+    store.delete(user)
+    store.audit(caller, "user.remove", user.name)
+
+
+def _checked_role(role: str) -> str:
+    if role not in (OWNER, ADMIN):
+        raise Denied(422, "bad_role", f"There is no role {role[:80]!r}. Use owner or admin.")
+    return role

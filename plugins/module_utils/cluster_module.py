@@ -1,0 +1,62 @@
+"""What the modules that talk to the cluster share. They run on a server, or anywhere with `kubeconfig`."""
+
+from __future__ import annotations
+
+import getpass
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.common.respawn import has_respawned, respawn_module
+
+from .errors import FleetError
+from .host.k3s.layout import ADMIN_KUBECONFIG
+from .host.runtime.layout import PYTHON
+from .module import report
+
+if TYPE_CHECKING:
+    from .cluster.store import Caller, Store
+
+KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
+
+
+def enter_runtime(module: AnsibleModule) -> bool:
+    """Start the module again under gpufleet's own Python, if need be. Says whether `cluster/` can be imported."""
+    if not has_respawned() and sys.executable != PYTHON and not module.params.get("kubeconfig") and _has_runtime():
+        respawn_module(PYTHON)
+    usable = sys.version_info >= (3, 11) and importlib.util.find_spec("lightkube") is not None
+    if not usable and not has_respawned() and _has_runtime():
+        respawn_module(PYTHON)
+    return usable
+
+
+def open_store(kubeconfig: str | None = None) -> tuple[Store, Caller]:
+    """The store, and the caller that the audit log names. Whoever holds the kubeconfig is an admin."""
+    from .cluster.client import connect
+    from .cluster.store import Caller, Store
+
+    if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
+        raise FleetError(f"{ADMIN_KUBECONFIG} cannot be read. Run this on a server as root, or give `kubeconfig`.")
+    login = os.environ.get("SUDO_USER") or getpass.getuser()
+    return Store(connect(Path(kubeconfig or ADMIN_KUBECONFIG))), Caller("admin", f"({login})", "ansible")
+
+
+def with_store(module: AnsibleModule, act: Callable[[Store, Caller], dict[str, Any]]) -> None:
+    """Return what `act` does. It must import from `cluster/` only once it is called."""
+    usable = enter_runtime(module)
+
+    def run(_: object) -> dict[str, Any]:
+        if not usable:
+            fix = "Run it on a server, or set ansible_python_interpreter to a Python that has the gpufleet package."
+            raise FleetError(f"This module needs Python 3.11 or later with lightkube, unlike {sys.executable}. {fix}")
+        return act(*open_store(module.params["kubeconfig"]))
+
+    report(module, run)
+
+
+def _has_runtime() -> bool:
+    return os.access(PYTHON, os.X_OK)

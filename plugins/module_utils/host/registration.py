@@ -1,0 +1,62 @@
+"""What a registered node knows of its hub, and its identity towards it."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from ..credentials import is_machine_key, machine_credential
+from ..errors import FleetError
+from ..hub_client import HubClient
+from .system import Host
+
+HUB_FILE = "/etc/gpufleet/hub.json"
+MACHINE_KEY = "/etc/gpufleet/machine.key"
+FORMAT = 1
+
+
+class Membership(NamedTuple):
+    """`local_port` is where the hub runs on this very machine, if it is a server."""
+
+    name: str
+    addresses: tuple[str, ...]
+    pin: str
+    local_port: int = 0
+
+    @property
+    def text(self) -> str:
+        return json.dumps({"version": FORMAT, **self._asdict()}, indent=1) + "\n"
+
+    def client(self, credential: str, timeout: float = 30) -> HubClient:
+        # Many routers do not let a machine reach its own public address.
+        own = [f"127.0.0.1:{self.local_port}"] if self.local_port else []
+        return HubClient([*own, *self.addresses], self.pin, credential, timeout)
+
+
+def read_membership(host: Host) -> Membership | None:
+    """None if the machine is not registered. It needs no root."""
+    if not host.exists(HUB_FILE):
+        return None
+    try:
+        data = json.loads(host.read(HUB_FILE) or "")
+        if data["version"] != FORMAT:
+            raise FleetError(f"{HUB_FILE} was written by another release of gpufleet. Use that release.")
+        return Membership(str(data["name"]), tuple(data["addresses"]), str(data["pin"]), int(data["local_port"]))
+    except (ValueError, KeyError, TypeError):
+        raise FleetError(f"{HUB_FILE} is damaged. Delete it, and install again.") from None
+
+
+def read_machine_key(host: Host) -> str | None:
+    """None if it is missing, damaged, or not for this user to read."""
+    key = host.read(MACHINE_KEY) or ""
+    return key if is_machine_key(key) else None
+
+
+def hub_client(host: Host, timeout: float = 30) -> HubClient:
+    """A client that speaks as this node."""
+    membership, key = read_membership(host), read_machine_key(host)
+    if not membership:
+        raise FleetError("This machine is not registered with a hub. Run `sudo gpufleet node install`.")
+    if not key:
+        raise FleetError(f"{MACHINE_KEY} cannot be read. Use sudo; if the file is lost, install again.")
+    return membership.client(machine_credential(key, membership.name), timeout)
