@@ -1,0 +1,1 @@
+"""The hub service: registration and the REST API."""

@@ -1,0 +1,73 @@
+"""`python -m gpufleet.hub`, as gpufleet-hub.service runs it."""
+
+import argparse
+import logging
+import socket
+import ssl
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import uvicorn
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from . import chores
+from .app import create_app
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m gpufleet.hub", description="Serve the hub's REST API.")
+    parser.add_argument("--kubeconfig", type=Path, required=True, help="of the hub's ServiceAccount")
+    parser.add_argument("--port", type=int, required=True)
+    options = parser.parse_args()
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    try:
+        serve(Store(connect(options.kubeconfig, "gpufleet-hub")), options.port)
+    except (FleetError, OSError) as error:
+        sys.exit(f"The hub cannot start: {error}")
+
+
+def serve(store: Store, port: int) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    load_certificate(store, context)
+    app = create_app(store)
+    # No proxy is trusted to say where a request came from, and paths stay out of the log.
+    config = uvicorn.Config(
+        app,
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+    )
+    config.load()
+    config.ssl = context
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    listener = socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=config.backlog)
+    work = (store, app.state.joins_begun, lambda: load_certificate(store, context))
+    threading.Thread(target=chores.run, args=work, daemon=True).start()
+    uvicorn.Server(config).run([listener])
+
+
+def load_certificate(store: Store, context: ssl.SSLContext) -> None:
+    identity = tls.read(store)
+    if not identity:
+        raise FleetError("The cluster holds no key for the hub. Run the site playbook.")
+    # The ssl module reads only files. This one has no name.
+    with tempfile.TemporaryFile("w") as file:
+        file.write(identity.key + identity.chain(store.settings().addresses))
+        file.flush()
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+
+
+if __name__ == "__main__":
+    main()

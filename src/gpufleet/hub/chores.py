@@ -1,0 +1,35 @@
+"""What the hub does between requests."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import housekeeping
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+log = logging.getLogger(__name__)
+_WHILE_JOINING, _IDLE, _TIDY, _RENEW = 2, 20, 60, 86400  # seconds
+
+
+def run(store: Store, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
+    """Never returns. A chore that fails is due again in the next round."""
+    periods = {lambda: housekeeping.tidy(store): _TIDY, renew: _RENEW}
+    done = {renew: time.time()}
+    while True:
+        joins_begun.clear()
+        joining = False
+        try:
+            joining = housekeeping.end_joins(store)
+            for chore, period in periods.items():
+                if abs(time.time() - done.get(chore, 0)) >= period:
+                    chore()
+                    done[chore] = time.time()
+        except FleetError as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("A chore failed.")
+        time.sleep(_WHILE_JOINING)
+        if not joining:
+            joins_begun.wait(_IDLE)

@@ -1,0 +1,14 @@
+"""One router for each area."""
+
+from fastapi import APIRouter
+
+from . import registrations, tokens, users
+
+# Served below /api/v1.
+API: list[APIRouter] = [
+    users.router,
+    tokens.router,
+    registrations.router,
+]
+# Served at the root.
+PAGES: list[APIRouter] = []
