@@ -79,7 +79,8 @@ class Fleet:
 
     def kubeconfig(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
         """Write the cluster's admin kubeconfig to a file on this machine."""
-        wanted = {"gpufleet_kubeconfig_dest": inputs.absolute(destination)}
+        # The role's own variable, since an inventory that sets it would win over the shared one.
+        wanted = {"k3s_kubeconfig_dest": inputs.absolute(destination)}
         options["variables"] = {**(options.get("variables") or {}), **wanted}
         return self.run("kubeconfig", **options)
 

@@ -37,7 +37,8 @@ def run(
     def prepare(check: bool) -> Result:
         say("Working out what would change." if check else "Preparing this machine.")
         try:
-            return fleet.prepare(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=Progress(verbose > 0))
+            with Progress(raw=verbose > 0, check=check) as progress:
+                return fleet.prepare(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=progress)
         except KeyboardInterrupt:
             outcome = "Nothing was changed." if check else "Run the same command again to continue."
             raise FleetError(f"Interrupted. {outcome}") from None
@@ -71,7 +72,7 @@ def _ask(plan: HostResult, reboot: bool) -> None:
     say("\nThe plan:\n" + "".join(f"- {change}\n" for change in plan.changes) + plan.diff)
     if plan.reboot_required:
         say("This machine will then reboot." if reboot else "This machine will then need a reboot.")
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    say("Go ahead? [y/N] ", end="")
     try:
         answer = sys.stdin.readline()
     except KeyboardInterrupt:
@@ -84,6 +85,8 @@ def _finish(result: Result, output: Format, reboot: bool) -> None:
     machine = _machine(result)
 
     def list_changes() -> None:
+        if machine.changes:
+            say("The plan:" if result.check else "Changes:")
         for change in machine.changes:
             show(change)
         if machine.diff:
@@ -99,8 +102,8 @@ def _finish(result: Result, output: Format, reboot: bool) -> None:
         say("This machine is prepared." if machine.changes else "This machine was already prepared. Nothing changed.")
     else:
         count = {0: "no change", 1: "1 change"}.get(len(machine.changes), f"{len(machine.changes)} changes")
-        then = ", and need a reboot" if machine.reboot_required else ""
-        say(f"A real run would make {count}{then}. Nothing was changed.")
+        then = " The machine would then need a reboot." if machine.reboot_required else ""
+        say(f"A real run would make {count}.{then} Nothing was changed.")
 
 
 def _reboot(machine: HostResult, consent: bool) -> None:

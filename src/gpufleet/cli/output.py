@@ -23,12 +23,12 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 
-def say(text: str = "") -> None:
-    _write(sys.stderr, printable(text, keep="\n\t"))
+def say(text: str = "", end: str = "\n") -> None:
+    _write(sys.stderr, text + end)
 
 
 def show(text: str = "") -> None:
-    _write(sys.stdout, printable(text, keep="\n\t"))
+    _write(sys.stdout, text + "\n")
 
 
 def emit(data: object, form: Format, for_people: Callable[[], None]) -> None:
@@ -60,4 +60,5 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    stream.write(printable(text, keep="\n\t").encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()

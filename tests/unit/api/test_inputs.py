@@ -87,7 +87,7 @@ def test_bad_inventories_are_refused(inventory, expected):
     [
         *(("site", {"limit": limit}, "limit is empty") for limit in ("", " ", ",", ":", [], [""], ["ws", ""])),
         *(("site", {"timeout": timeout}, "timeout") for timeout in (0, -1, float("nan"))),
-        ("sight", {}, "prepare, site"),
+        ("sight", {}, "prepare, .*site"),
         ("absent.yml", {}, "does not exist"),
     ],
 )
@@ -109,9 +109,9 @@ def test_every_playbook_has_its_method(jobs, tmp_path, monkeypatch):
     fleet.kubeconfig("admin.conf", variables={"b": 2})
     fleet.prepare(limit=["ws", " hub"], check=True)
     fleet.site()
-    playbooks = sorted(f"gpufleet.core.{file.stem}" for file in inputs.COLLECTION.glob("playbooks/*.yml"))
-    assert [job.playbook for job in jobs] == playbooks
-    assert jobs[0].variables == {"a": 1, "b": 2, "gpufleet_kubeconfig_dest": text(str(tmp_path / "admin.conf"))}
+    assert [job.playbook for job in jobs] == [f"gpufleet.core.{name}" for name in ("kubeconfig", "prepare", "site")]
+    assert [file.stem for file in inputs.COLLECTION.glob("playbooks/*.yml") if not hasattr(Fleet, file.stem)] == []
+    assert jobs[0].variables == {"a": 1, "b": 2, "k3s_kubeconfig_dest": text(str(tmp_path / "admin.conf"))}
     assert (jobs[1].limit, jobs[1].check, jobs[2].limit, jobs[2].check) == ("ws,hub", True, None, False)
     assert jobs[2].variables == {"a": 1, "b": 1}
 

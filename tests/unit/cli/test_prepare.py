@@ -87,13 +87,13 @@ def test_dry_run_beats_yes_and_reboot(prepare, fleet, host):
     fleet.outcome[True] = {"reboot_required": True}
     done = prepare("--dry-run", "--yes", "--reboot")
     assert (done.code, done.out, fleet.checks, host.commands) == (0, "install a\nwrite /b\n", [True], [])
-    assert "2 changes, and need a reboot" in done.err
+    assert "2 changes. The machine would then need a reboot." in done.err
 
 
 def test_progress_is_in_words_on_stderr_and_data_on_stdout(prepare):
     done = prepare("--yes", "-o", "json")
     assert json.loads(done.out)["hosts"]["localhost"]["changes"] == ["install a", "write /b"]
-    assert "Install the driver" in done.err and r"Mind \x1b[2J this." in done.err
+    assert "  Install the driver ... changed\n" in done.err and r"Mind \x1b[2J this." in done.err
     assert "TASK" not in done.err and "Validating" not in done.err
     assert "TASK [raw]" in prepare("--yes", "-v").err
 

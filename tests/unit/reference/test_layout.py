@@ -13,7 +13,10 @@ import gpufleet
 ROOT = Path(__file__).parents[3]
 PLUGINS = "ansible_collections.gpufleet.core.plugins"
 UTILS = f"{PLUGINS}.module_utils"
-COMMON = (f"{UTILS}.errors", f"{UTILS}.values", f"{UTILS}.version")
+# The files beside host/ and cluster/ serve both, except *module.py, which turn their results into Ansible's.
+SHARED = [file.stem for file in ROOT.glob("plugins/module_utils/*.py") if not file.stem.endswith("module")]
+COMMON = tuple(f"{UTILS}.{name}" for name in SHARED)
+HOST = ("plugins/module_utils/host/**/*.py", *(f"plugins/module_utils/{name}.py" for name in SHARED))
 NOT_EVERYWHERE = {"tomllib", "distutils", "imp", "cgi", "crypt", "pipes", "spwd", "telnetlib"}
 STANDARD = tuple(sys.stdlib_module_names - NOT_EVERYWHERE)
 
@@ -42,9 +45,6 @@ def offenders(patterns, allowed):
     return [
         f"{file.relative_to(ROOT)}: {name}" for file in files(*patterns) for name in imports(file) if not allowed(name)
     ]
-
-
-HOST = ("plugins/module_utils/host/**/*.py", *(f"plugins/module_utils/{n}.py" for n in ("errors", "values", "version")))
 
 
 def test_host_code_uses_the_standard_library_only():
