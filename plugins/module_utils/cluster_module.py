@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from .host.runtime.layout import PYTHON
 from .module import report
 
 if TYPE_CHECKING:
+    from .cluster.rest import Api
     from .cluster.store import Caller, Store
 
 KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
@@ -56,6 +58,17 @@ def with_store(module: AnsibleModule, act: Callable[[Store, Caller], dict[str, A
         return act(*open_store(module.params["kubeconfig"]))
 
     report(module, run)
+
+
+def with_rest(module: AnsibleModule, act: Callable[[Api, Callable[..., None]], dict[str, Any]]) -> None:
+    """Like `with_store`, for holds and status. `act` is given a client and a function that logs a change."""
+
+    def run(store: Store, caller: Caller) -> dict[str, Any]:
+        from .cluster.rest import Rest
+
+        return act(Rest(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG)), partial(store.audit, caller))
+
+    with_store(module, run)
 
 
 def _has_runtime() -> bool:

@@ -8,12 +8,14 @@ from typing import Any, TypedDict
 from urllib.parse import quote
 
 from ..errors import FleetError
-from .holds import as_node_name
-from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused
+from . import holds
+from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused, ApiUnreachable
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 GPU_RESOURCES = ("nvidia.com/", "reserved.gpufleet.io/")
 SERVER_ERROR = 500
+# A wait may last for hours, and should outlive a server's restart.
+LONGEST_OUTAGE = 120
 
 
 class Work(TypedDict):
@@ -37,22 +39,32 @@ class NotEmpty(FleetError):
         self.left = list(left)
         lines = "".join(f"\n- {work['node']}: {describe(work)}" for work in left)
         fix = "The hold stays, and no pod was deleted. Allow more time, or ask whoever runs this work to end it."
-        super().__init__(f"Work is still running after {seconds:g} seconds:{lines}\n{fix}")
+        super().__init__(f"Work is left after {seconds:g} seconds:{lines}\n{fix}")
+
+
+class NotHeld(FleetError):
+    def __init__(self, node: str, holder: str) -> None:
+        super().__init__(f"Node {node} has no {holder} hold, so evicted work could come back. Pause it first.")
 
 
 def list_work(api: Api, node: str | None = None) -> list[Work]:
     """On one node, or on all. A pod that is terminating still counts: it may still hold its card."""
-    selector = f"spec.nodeName={as_node_name(node)}" if node else "spec.nodeName!="
+    selector = f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!="
     pods = api.request("GET", f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")["items"]
     return [_work(pod) for pod in pods if _is_work(pod)]
 
 
-def evict(api: Api, node: str) -> list[Work]:
-    """Ask once for each pod's eviction, and return what was there. One refusal does not hold up the others."""
+def evict(api: Api, node: str, holder: str | None = None, log: Callable[..., None] | None = None) -> list[Work]:
+    """Ask once for each pod's eviction, and return what was there. One refusal does not hold up the others.
+
+    With `holder`, it evicts only while that hold stands, so that a resume ends a drain that is under way.
+    """
+    if holder and holder not in [hold["holder"] for hold in holds.read(holds.get_node(api, node))]:
+        raise NotHeld(node, holder)
     found = list_work(api, node)
     for work in found:
-        if work["state"] != "terminating":
-            _evict(api, work)
+        if work["state"] != "terminating" and _evict(api, work) and log:
+            log("pod.evict", node, pod=f"{work['namespace']}/{work['pod']}")
     return found
 
 
@@ -63,23 +75,37 @@ def wait_until_empty(
     interval: float = 1,
 ) -> None:
     """Repeat `look`, which is `list_work` or `evict`, until it finds nothing. Raises NotEmpty at the deadline."""
-    started, shown = time.monotonic(), None
-    while left := look():
-        if left != shown:
-            on_change(shown := left)
-        if seconds is not None and time.monotonic() - started >= seconds:
-            raise NotEmpty(left, seconds)
+    started = answered = time.monotonic()
+    shown: list[Work] = []
+    while True:
+        late = seconds is not None and time.monotonic() - started >= seconds
+        try:
+            left = look()
+        except ApiUnreachable:
+            if late or time.monotonic() - answered >= LONGEST_OUTAGE:
+                raise
+        else:
+            answered = time.monotonic()
+            if not left:
+                return
+            if late:
+                raise NotEmpty(left, seconds or 0)
+            if left != shown:
+                on_change(shown := left)
         time.sleep(interval)
+
+
+def title(work: Work) -> str:
+    return f"{'VM' if work['kind'] == 'vm' else 'pod'} {work['namespace']}/{work['name']}"
 
 
 def describe(work: Work) -> str:
     gpus = [f"{work['gpus']} GPU{'s' if work['gpus'] > 1 else ''}"] if work["gpus"] else []
-    kind = "VM" if work["kind"] == "vm" else "pod"
-    text = f"{kind} {work['namespace']}/{work['name']} ({', '.join([work['state'], *gpus])})"
+    text = f"{title(work)} ({', '.join([work['state'], *gpus])})"
     return f"{text}: {work['obstacle']}" if work["obstacle"] else text
 
 
-def _evict(api: Api, work: Work) -> None:
+def _evict(api: Api, work: Work) -> bool:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -95,8 +121,9 @@ def _evict(api: Api, work: Work) -> None:
             work["obstacle"] = " ".join(error.causes) or error.message
         elif error.code not in (NOT_FOUND, CONFLICT):
             raise
-    else:
-        work["state"] = "terminating"
+        return False
+    work["state"] = "terminating"
+    return True
 
 
 def _is_work(pod: Mapping[str, Any]) -> bool:

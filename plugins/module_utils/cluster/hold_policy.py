@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .holds import CORDON, OWNER, PREFIX
+from .names import GROUP, HUB_USER
+from .policy import admission_policy, rule
 
 NAME = "gpufleet-holds"
 # Besides its kubelet's certificate, every k3s agent holds these two, and they are the same on all agents.
 SHARED_USERS = ["system:k3s-controller", "system:kube-proxy"]
 OWNER_KEY, CORDON_KEY = repr(PREFIX + OWNER), repr(PREFIX + CORDON)
 
-
-def objects() -> list[dict[str, Any]]:
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": NAME}}
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE", "UPDATE"],
-        # A write to the status keeps the spec, but can change the metadata.
-        "resources": ["nodes", "nodes/status"],
-    }
-    policy = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule]},
-        "variables": [{"name": name, "expression": expression} for name, expression in _variables().items()],
-        "validations": [
-            {"expression": expression, "message": message, "reason": "Forbidden"} for expression, message in _rules()
-        ],
-    }
-    binding = {"policyName": NAME, "validationActions": ["Deny"]}
-    return [
-        {**head, "kind": "ValidatingAdmissionPolicy", "spec": policy},
-        {**head, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    ]
+HUB_RULES = [
+    rule("", ["nodes"], ["patch"]),
+    rule("", ["pods"], ["list"]),
+    rule("", ["pods/eviction"], ["create"]),
+    rule(GROUP, ["nodeholdsets"], ["get", "list", "create", "update", "delete"]),
+]
 
 
 def _variables() -> dict[str, str]:
@@ -86,4 +69,21 @@ def _rules() -> list[tuple[str, str]]:
             " == (oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]))",
             "a node may not set owner references on a Node",
         ),
+        (
+            f"request.userInfo.username != {HUB_USER!r} || (object.metadata.?labels == oldObject.metadata.?labels"
+            " && object.spec.?taints == oldObject.spec.?taints && (variables.foreign || !variables.wasForeign))",
+            "the hub may change no label or taint, and lift no plain cordon",
+        ),
     ]
+
+
+OBJECTS = admission_policy(
+    NAME,
+    # A write to the status keeps the spec, but can change the metadata.
+    ["nodes", "nodes/status"],
+    ["CREATE", "UPDATE"],
+    {
+        "variables": [{"name": name, "expression": expression} for name, expression in _variables().items()],
+        "validations": [{"expression": check, "message": text, "reason": "Forbidden"} for check, text in _rules()],
+    },
+)

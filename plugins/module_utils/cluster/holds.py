@@ -56,7 +56,7 @@ def read(node: Mapping[str, Any]) -> list[Hold]:
 
 def place(api: Api, name: str, holder: str, by: str, reason: str = "", *, check_mode: bool = False) -> Change:
     """Cordon the node for this holder. A hold that stands is kept, and takes the reason if one is given."""
-    _check_holder(holder)
+    check_holder(holder)
     reason = as_reason(reason)
 
     def edit(held: dict[str, Hold]) -> None:
@@ -71,8 +71,13 @@ def place(api: Api, name: str, holder: str, by: str, reason: str = "", *, check_
 
 def lift(api: Api, name: str, holder: str, *, check_mode: bool = False) -> Change:
     """Remove this holder's hold, and uncordon the node if it was the last."""
-    _check_holder(holder)
+    check_holder(holder)
     return _swap(api, name, lambda held: held.pop(holder, None), check_mode)
+
+
+def restore(api: Api, name: str, kept: Mapping[str, Hold]) -> None:
+    """Put back what an earlier Node of this name had, a foreign cordon included. Newer holds win."""
+    _swap(api, name, lambda held: held.update({**kept, **held}), check_mode=False)
 
 
 def describe(hold: Hold) -> str:
@@ -146,7 +151,7 @@ def _patch(node: Json, change: Change) -> Json:
     }
 
 
-def _check_holder(holder: str) -> None:
+def check_holder(holder: str) -> None:
     if holder == CORDON:
         fix = "Whoever set it lifts it with `kubectl uncordon`, once no other hold stands."
         raise BadSetting("That cordon", "was set outside gpufleet", fix)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import admission
+from . import admission, hold_policy
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
@@ -13,12 +13,14 @@ _KEEP = ("get", "list", "create", "update", "delete")
 # These come before the hub's rights, some of which they limit.
 POLICIES: list[Object] = [
     *admission.OBJECTS,
+    *hold_policy.OBJECTS,
 ]
 
 # What the hub's ServiceAccount may do, in the whole cluster and by namespace.
 CLUSTER_RULES: list[Object] = [
     rule(GROUP, ["noderegistrations", "namereservations"], _KEEP),
     rule("", ["nodes"], ["get", "list", "delete"]),
+    *hold_policy.HUB_RULES,
 ]
 NAMESPACE_RULES: dict[str, list[Object]] = {
     NAMESPACE: [

@@ -173,7 +173,18 @@ class Reservation(Record):
     expires: str = ""
 
 
-RECORDS: tuple[type[Record], ...] = (User, Token, Registration, Reservation)
+@dataclass(frozen=True, kw_only=True)
+class KeptHolds(Record):
+    """The holds, by holder, that stood on the Node `node_uid` when its owner removed it. They wait for the next one."""
+
+    KIND = "NodeHoldSet"
+    COLUMNS = ("created",)
+
+    holds: dict[str, Any] = field(default_factory=dict)
+    node_uid: str = ""
+
+
+RECORDS: tuple[type[Record], ...] = (User, Token, Registration, Reservation, KeptHolds)
 
 
 def _camel(name: str) -> str:

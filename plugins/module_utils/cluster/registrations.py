@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import credentials
 from ..host.names import derive
-from . import bootstrap, roster
+from . import bootstrap, kept_holds, roster
 from .api import NODES, SYSTEM_SECRETS
 from .names import SERVER_LABEL
 from .records import ADMIN, NODE, OWNER, Registration, Reservation, Token, timestamp
@@ -100,6 +100,7 @@ def remove(store: Store, caller: Caller, name: str, release: bool = False, serve
         roster.synchronise(store)
         bootstrap.discard(store, found)
         retrying(lambda: _close_tokens(store, name))
+    retrying(lambda: kept_holds.keep(store, caller, name, store.api.get(NODES, name)))
     store.api.delete(NODES, name)
     password = store.api.delete(SYSTEM_SECRETS, f"{name}.node-password.k3s")
     if found:

@@ -40,6 +40,18 @@ class ApiRefused(FleetError):
         super().__init__(f"The Kubernetes API refused: {self.message}")
 
 
+class _Connection(http.client.HTTPConnection):
+    """Unlike HTTPSConnection, it can expect a name other than the one it dials (`tls-server-name`)."""
+
+    def __init__(self, address: tuple[str, int], timeout: float, tls: ssl.SSLContext, name: str) -> None:
+        super().__init__(*address, timeout=timeout)
+        self._tls, self._name = tls, name
+
+    def connect(self) -> None:
+        super().connect()
+        self.sock = self._tls.wrap_socket(self.sock, server_hostname=self._name)
+
+
 class Rest:
     """The current context of a kubeconfig, read once. Each thread keeps one connection. Proxies are ignored."""
 
@@ -55,6 +67,7 @@ class Rest:
                 fix = "Use one with a certificate or a token, or run `gpufleet login`."
                 raise FleetError(f"The kubeconfig {kubeconfig} logs in through a plugin. {fix}")
             self._address = (str(self._server.hostname), self._server.port or 443)
+            self._name = cluster.get("tls-server-name") or self._address[0]
             self._tls = _tls(cluster, user, kubeconfig.parent)
             token = (kubeconfig.parent / user["tokenFile"]).read_text() if "tokenFile" in user else user.get("token")
             self._login = {"Authorization": f"Bearer {''.join(token.split())}"} if token else {}
@@ -81,7 +94,7 @@ class Rest:
         return document
 
     def _exchange(self, method: str, path: str, data: bytes | None, headers: dict[str, str]) -> tuple[int, bytes]:
-        def send(connection: http.client.HTTPSConnection) -> tuple[int, bytes]:
+        def send(connection: _Connection) -> tuple[int, bytes]:
             self._local.connection = None
             try:
                 connection.request(method, path, data, headers)
@@ -96,7 +109,7 @@ class Rest:
         if kept := getattr(self._local, "connection", None):
             with suppress(ConnectionError, ssl.SSLEOFError):  # The server may have closed it while it was idle.
                 return send(kept)
-        return send(http.client.HTTPSConnection(*self._address, timeout=self._timeout, context=self._tls))
+        return send(_Connection(self._address, self._timeout, self._tls, self._name))
 
 
 def _current_context(kubeconfig: Path) -> tuple[Json, Json]:

@@ -107,6 +107,10 @@ def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
     )
 
 
+def summary(status: Status) -> str:
+    return f"{status['name']} is {status['status']}: {status['reason']}"
+
+
 def count_work(work: Sequence[Work]) -> str:
     """Such as `2 pods and 1 VM`."""
     counts = {word: sum(item["kind"] == word.lower() for item in work) for word in ("pod", "VM")}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import random
-import syslog
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from lightkube import Client
 
 from ..errors import FleetError
+from . import audit
 from .api import Api, Conflict, Place
 from .names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
@@ -21,7 +21,6 @@ from .records import ADMIN, Record
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 CONFIG_MAPS = Place("v1", "ConfigMap", NAMESPACE)
-AUDIT_TAG = "gpufleet-audit"
 _ATTEMPTS = 40
 _FORMAT = 1
 
@@ -104,10 +103,7 @@ class Store:
         return self.api.delete(_place(type(record)), record.name)
 
     def audit(self, caller: Caller, action: str, subject: str, **details: Any) -> None:
-        """One line of JSON in this machine's log: `journalctl -t gpufleet-audit`."""
-        entry = {"version": _FORMAT, "by": str(caller), "from": caller.source, "action": action, "subject": subject}
-        syslog.openlog(AUDIT_TAG, 0, syslog.LOG_AUTHPRIV)
-        syslog.syslog(syslog.LOG_NOTICE, json.dumps(entry | details))
+        audit.record(str(caller), caller.source, action, subject, **details)
 
 
 def retrying(attempt: Callable[[], T]) -> T:

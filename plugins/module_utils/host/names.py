@@ -25,6 +25,11 @@ def hostname(host: Host) -> str:
     return next((line.strip() for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
 
 
+def joined_name(host: Host) -> str:
+    """Empty if the machine has not joined."""
+    return str(Manifest(host).section("settings").get("k3s", {}).get("node_name", ""))
+
+
 def node_name(host: Host, wanted: object = None) -> str:
     """The name it joined under, else the wanted one, else one derived from its hostname."""
     name = as_text(wanted, SETTING).lower()
@@ -32,7 +37,7 @@ def node_name(host: Host, wanted: object = None) -> str:
         hint = f"Use {derive(name)!r}, or any" if derive(name) else "Use a"
         fix = f"{hint} name of at most {LONGEST} letters, digits, hyphens and dots."
         raise BadSetting(SETTING, f"is {name!r}, which Kubernetes would refuse", fix)
-    joined: str = Manifest(host).section("settings").get("k3s", {}).get("node_name", "")
+    joined = joined_name(host)
     if joined and name and name != joined:
         fix = "A node cannot be renamed in place: set the old name, or remove the setting."
         raise BadSetting(SETTING, f"is {name!r}, but this machine joined as {joined!r}", fix)

@@ -44,6 +44,7 @@ class _Host:
     diffs: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     reboot_required: bool = False
+    node: Data | None = None
     running: str = ""
     failed_items: list[Data] = field(default_factory=list)
     failure: _End | None = None
@@ -109,7 +110,8 @@ class Collector:
     def _finish_task(self, status: TaskStatus, data: Data) -> TaskFinished:
         host, task, result = self._host(data), data["task"], data.get("res") or {}
         parts = [result, *(item for item in _list(result, "results") if isinstance(item, Mapping))]
-        changes = tuple(_texts(parts, "changes"))
+        # A call for many hosts sets `changed_when: false`, and a later task tells each host its own changes.
+        changes = () if result.get("changed") is False else tuple(_texts(parts, "changes"))
         if not changes and result.get("changed") and status is TaskStatus.OK:
             changes = (task,)  # Only gpufleet's modules list their changes.
         warnings = tuple(dict.fromkeys(_texts(parts, "warnings")))
@@ -123,6 +125,8 @@ class Collector:
         elif message:
             host.failure = _End(HostStatus(status.value), task, message, tuple(_problems(parts)))
             host.went_on = False
+        if _action(data) == "gpufleet.core.node_outcome":
+            host.node = result.get("node")
         host.running = ""
         host.changes += changes
         host.warnings += [warning for warning in warnings if warning not in host.warnings]
@@ -163,6 +167,7 @@ class Collector:
             task=end.task,
             message=end.message,
             problems=end.problems,
+            node=host.node,
         )
 
     def _counted(self, column: str, name: str) -> bool:

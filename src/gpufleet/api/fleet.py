@@ -84,6 +84,31 @@ class Fleet:
         options["variables"] = {**(options.get("variables") or {}), **wanted}
         return self.run("kubeconfig", **options)
 
+    def pause(
+        self,
+        *,
+        reason: str | None = None,
+        wait: bool | None = None,
+        evict: bool | None = None,
+        deadline: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Keep new work off the GPU nodes. `wait` and `evict` also empty them, within `deadline` seconds."""
+        given = {"reason": reason, "wait": wait, "evict": evict, "timeout": deadline}
+        wanted = {f"node_drain_{name}": value for name, value in given.items() if value is not None}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run("pause", **options)
+
+    def resume(self, *, hold: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Lift the admin's hold on the GPU nodes, or the one that `hold` names. Other holds stay."""
+        wanted = {} if hold is None else {"node_drain_holder": hold}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run("resume", **options)
+
+    def status(self, **options: Unpack[RunOptions]) -> Result:
+        """Read the status of the servers and GPU nodes into each host's `node`."""
+        return self.run("status", **options)
+
     def run(self, playbook: StrPath, **options: Unpack[RunOptions]) -> Result:
         """Run a playbook to its end. A failed host is a result; a run that reaches no host raises FleetError."""
         with self.start(playbook, **options) as run:

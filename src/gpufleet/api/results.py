@@ -29,7 +29,10 @@ class HostStatus(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class HostResult:
-    """`task`, `message` and `problems` say where and why the host stopped, and are empty if it did not."""
+    """`task`, `message` and `problems` say where and why the host stopped, and are empty if it did not.
+
+    `node` is what `gpufleet node status -o json` prints. The playbooks `pause`, `resume` and `status` set it.
+    """
 
     name: str
     status: HostStatus
@@ -40,6 +43,7 @@ class HostResult:
     task: str = ""
     message: str = ""
     problems: tuple[Problem, ...] = ()
+    node: Mapping[str, Any] | None = None
 
     @property
     def ok(self) -> bool:

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from . import node_state
 from .output import Format, FormatOption
 
 app = typer.Typer(help="Look at this machine, or set it up.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(node_state.app)
 
 
 @app.command()

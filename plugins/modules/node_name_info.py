@@ -1,0 +1,35 @@
+DOCUMENTATION = r"""
+module: node_name_info
+short_description: Read the name under which a host joined its cluster
+description:
+  - It may differ from the host's name in the inventory, and from its hostname.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+options: {}
+"""
+
+EXAMPLES = r"""
+- name: Ask the host for its node name
+  gpufleet.core.node_name_info:
+  register: joined
+"""
+
+RETURN = r"""
+node_name:
+  description: Empty if the host has not joined.
+  type: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.names import joined_name
+from ..module_utils.module import report
+
+
+def main() -> None:
+    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"node_name": joined_name(host)})
+
+
+if __name__ == "__main__":
+    main()

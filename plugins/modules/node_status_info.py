@@ -1,0 +1,56 @@
+DOCUMENTATION = r"""
+module: node_status_info
+short_description: Read the status of nodes
+description:
+  - Returns what C(gpufleet node list -o json) prints, from the cluster alone, so it also covers nodes that are down.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
+options:
+  names:
+    description: Node names. Unknown ones are left out of the result. Without it, all nodes.
+    type: list
+    elements: raw
+"""
+
+EXAMPLES = r"""
+- name: Read the status of all nodes
+  gpufleet.core.node_status_info:
+  register: fleet
+"""
+
+RETURN = r"""
+nodes:
+  description: By name, each node's status as C(node), and one line about it as C(msg).
+  type: dict
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster import status
+from ..module_utils.cluster.holds import as_node_name
+from ..module_utils.cluster.rest import Api
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+
+
+def read(api: Api, options: dict[str, Any]) -> dict[str, Any]:
+    wanted = None if options["names"] is None else set(map(as_node_name, options["names"]))
+    found = [node for node in status.of_all(api) if wanted is None or node["name"] in wanted]
+    return {"nodes": {node["name"]: {"node": node, "msg": status.summary(node)} for node in found}}
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "names": {"type": "list", "elements": "raw"},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+    with_rest(module, lambda api, log: read(api, module.params))
+
+
+if __name__ == "__main__":
+    main()

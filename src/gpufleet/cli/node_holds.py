@@ -1,0 +1,73 @@
+"""`gpufleet node pause` and `resume`."""
+
+from pathlib import Path
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Nodes, Outcome
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import count_work
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from .node_status import headline
+from .nodes import connect, target
+from .output import Format, emit, printable, say, show
+
+
+def pause(
+    name: str | None,
+    kubeconfig: Path | None,
+    output: Format,
+    *,
+    reason: str,
+    wait: bool,
+    evict: bool,
+    seconds: int | None,
+    dry_run: bool,
+) -> None:
+    reason = holds.as_reason(reason)
+    nodes = connect(kubeconfig)
+    name = target(name)
+    outcome = nodes.pause(name, reason, dry_run)
+    if not outcome["changed"]:
+        say(f"The {outcome['holder']} hold on {name} already stands.")
+    else:
+        say(f"{'Would place' if dry_run else 'Placed'} the {outcome['holder']} hold on {name}.")
+    if dry_run:
+        for work in outcome["node"]["work"] if evict else ():
+            say(printable(f"Would evict {drain.title(work)}."))
+    elif wait or evict:
+        _empty(nodes, name, evict, seconds)
+        outcome["node"] = nodes.status(name)
+    _report(outcome, output, dry_run)
+
+
+def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder: str | None, dry_run: bool) -> None:
+    if holder is not None:
+        holds.check_holder(holder := holder.strip().lower())
+    nodes = connect(kubeconfig)
+    name = target(name)
+    outcome = nodes.resume(name, holder, dry_run)
+    if not outcome["changed"]:
+        say(f"{name} has no {outcome['holder']} hold.")
+    else:
+        say(f"{'Would lift' if dry_run else 'Lifted'} the {outcome['holder']} hold on {name}.")
+    for hold in outcome["node"]["holds"]:
+        if hold["holder"] != outcome["holder"]:
+            say(printable(f"Still held by {holds.describe(hold)}"))
+    _report(outcome, output, dry_run)
+
+
+def _empty(nodes: Nodes, name: str, evict: bool, seconds: int | None) -> None:
+    def progress(left: list[Work]) -> None:
+        say(f"Waiting for {count_work(left)}:")
+        for work in left:
+            say(printable(f"  {drain.describe(work)}"))
+
+    try:
+        drain.wait_until_empty(lambda: nodes.evict(name) if evict else nodes.status(name)["work"], seconds, progress)
+    except KeyboardInterrupt:
+        raise FleetError(f"Interrupted. {name} stays paused, and `gpufleet node resume` undoes that.") from None
+
+
+def _report(outcome: Outcome, output: Format, dry_run: bool) -> None:
+    emit({**outcome, "dry_run": dry_run}, output, lambda: None if dry_run else show(headline(outcome["node"])))

@@ -1,0 +1,117 @@
+"""`gpufleet node status` and `list`. Nodes and tenants wrote much of this text, so all of it passes `printable`."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import (
+    DRAINING,
+    OFFLINE,
+    ONLINE,
+    PROVISIONING,
+    count_work,
+)
+
+from .access import this_node
+from .nodes import connect, target
+from .output import Format, emit, printable, show, table
+
+Report = Mapping[str, Any]
+UNKNOWN = "unknown"
+SYMBOLS = {ONLINE: "●*", DRAINING: "◐~", OFFLINE: "○x", PROVISIONING: "◌."}
+# For each way to the cluster, when there is a local answer to fall back on.
+LOCAL_PATIENCE = 2
+
+
+def run(name: str | None, kubeconfig: Path | None, output: Format) -> None:
+    report = gather(name, kubeconfig)
+    emit(report, output, lambda: _show(report))
+
+
+def run_list(kubeconfig: Path | None, output: Format) -> None:
+    found = connect(kubeconfig).all()
+    headings = ("NAME", "STATUS", "OWNER", "CARDS", "IN USE", "WORK", "TUNNEL", "REASON")
+    emit(found, output, lambda: table(headings, map(_row, found)))
+
+
+def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
+    """The cluster's view of the node. On the node itself, `local` adds its own, and needs no cluster."""
+    own = this_node()
+    if not own or (name is not None and holds.as_node_name(name) != own):
+        return {**connect(kubeconfig).status(target(name)), "local": None}
+    try:
+        report: dict[str, Any] = dict(connect(kubeconfig, LOCAL_PATIENCE).status(own))
+    except ApiUnreachable as error:
+        unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel"))
+        report = {"name": own, "status": UNKNOWN, "reason": str(error), **unknown}
+    return {**report, "local": _local()}
+
+
+def headline(report: Report) -> str:
+    return printable(f"{_symbol(report['status'])} {report['name']} is {report['status']}: {report['reason']}")
+
+
+def _local() -> dict[str, Any]:
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+    return {"services": local_services(Host())}
+
+
+def _show(report: Report) -> None:
+    local = report["local"] or {}
+    sections = {
+        "Owner": [report["owner"]] if report["owner"] else [],
+        "Holds": [UNKNOWN] if report["holds"] is None else [*map(_hold_line, report["holds"])] or ["none"],
+        "Cards": card_lines(report),
+        "Work": [UNKNOWN] if report["work"] is None else [*map(drain.describe, report["work"])] or ["none"],
+        "Tunnel": [_tunnel(report)],
+        "Services": [f"{unit.removesuffix('.service')} {state}" for unit, state in local.get("services", {}).items()],
+    }
+    show(headline(report))
+    for title, lines in sections.items():
+        for number, line in enumerate(lines):
+            show(f"  {'' if number else title:<10}{printable(line)}")
+
+
+def card_lines(report: Report) -> list[str]:
+    cards = report["cards"]
+    if cards is None:
+        return [UNKNOWN]
+    if not (cards["count"] or cards["allocatable"]):
+        return ["none"]
+    return [f"{_product(cards)}: {cards['allocatable']} allocatable, {cards['in_use']} in use"]
+
+
+def _product(cards: Report) -> str:
+    return f"{cards['count']} x {cards['product'] or 'GPU'}" if cards["count"] else "-"
+
+
+def _hold_line(hold: holds.Hold) -> str:
+    return holds.describe(hold) + (f", since {hold['since']}" if hold["since"] else "")
+
+
+def _tunnel(report: Report) -> str:
+    return str(report["tunnel"]["state"]) if report["tunnel"] else UNKNOWN
+
+
+def _row(report: Report) -> list[str]:
+    cards = report["cards"]
+    return [
+        report["name"],
+        f"{_symbol(report['status'])} {report['status']}",
+        report["owner"] or "-",
+        _product(cards),
+        f"{cards['in_use']}/{cards['allocatable']}",
+        count_work(report["work"]) or "-",
+        report["tunnel"]["state"] if report["tunnel"] else "-",
+        report["reason"],
+    ]
+
+
+def _symbol(status: str) -> str:
+    fine, plain = SYMBOLS.get(status, "??")
+    return fine if (sys.stdout.encoding or "").lower().startswith("utf") else plain
