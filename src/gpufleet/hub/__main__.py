@@ -12,6 +12,7 @@ from pathlib import Path
 import uvicorn
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
@@ -26,16 +27,16 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(message)s")
     try:
-        serve(Store(connect(options.kubeconfig, "gpufleet-hub")), options.port)
+        serve(Store(connect(options.kubeconfig, "gpufleet-hub")), Rest(options.kubeconfig), options.port)
     except (FleetError, OSError) as error:
         sys.exit(f"The hub cannot start: {error}")
 
 
-def serve(store: Store, port: int) -> None:
+def serve(store: Store, rest: Rest, port: int) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     load_certificate(store, context)
-    app = create_app(store)
+    app = create_app(store, rest)
     # No proxy is trusted to say where a request came from, and paths stay out of the log.
     config = uvicorn.Config(
         app,
@@ -53,7 +54,7 @@ def serve(store: Store, port: int) -> None:
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     listener = socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=config.backlog)
-    work = (store, app.state.joins_begun, lambda: load_certificate(store, context))
+    work = (store, rest, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
     uvicorn.Server(config).run([listener])
 

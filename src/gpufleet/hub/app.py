@@ -7,9 +7,12 @@ from http import HTTPStatus
 
 import httpx2
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import NotYourHold
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, ApiRefused, ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied, Store
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -26,12 +29,14 @@ log = logging.getLogger(__name__)
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
 
 
-def create_app(store: Store) -> FastAPI:
+def create_app(store: Store, rest: Api | None = None) -> FastAPI:
+    """`rest` serves the routes for holds and status, which share their code with the command line."""
     # FastAPI's documentation pages would load their scripts from another site.
     app = FastAPI(
         title="gpufleet hub", version=__version__, openapi_url=f"{API}/openapi.json", docs_url=None, redoc_url=None
     )
     app.state.store, app.state.guesses, app.state.joins_begun = store, Guesses(), threading.Event()
+    app.state.rest = rest
     app.get("/healthz", tags=["health"])(health)
     for router in routes.API:
         app.include_router(router, prefix=API, responses={"4XX": {"model": Failure}, 503: {"model": Failure}})
@@ -70,9 +75,13 @@ def _as_refusal(error: Exception) -> Denied:
     match error:
         case Denied():
             return error
-        case ClusterError() | httpx2.HTTPError():
+        case ClusterError() | ApiRefused() | ApiUnreachable() | httpx2.HTTPError():
             log.warning("%s", error)
             return Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
+        case NotYourHold():
+            return Denied(403, "forbidden", str(error))
+        case BadSetting():
+            return Denied(422, "bad_request", str(error))
         case FleetError():
             return Denied(409, "refused", str(error))
         case RequestValidationError():

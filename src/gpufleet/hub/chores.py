@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import housekeeping
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import housekeeping, kept_holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 _WHILE_JOINING, _IDLE, _TIDY, _RENEW = 2, 20, 60, 86400  # seconds
 
 
-def run(store: Store, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
+def run(store: Store, rest: Api, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
     """Never returns. A chore that fails is due again in the next round."""
     periods = {lambda: housekeeping.tidy(store): _TIDY, renew: _RENEW}
     done = {renew: time.time()}
@@ -22,6 +23,7 @@ def run(store: Store, joins_begun: threading.Event, renew: Callable[[], object])
         joining = False
         try:
             joining = housekeeping.end_joins(store)
+            joining |= kept_holds.restore(store, rest, housekeeping.HUB_ITSELF)
             for chore, period in periods.items():
                 if abs(time.time() - done.get(chore, 0)) >= period:
                     chore()

@@ -11,6 +11,11 @@ from gpufleet import Fleet
 
 PREFIX = "hold.gpufleet.io/"
 AGENT = "/var/lib/rancher/k3s/agent"
+PATCH = """
+import json, pathlib, sys
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+Rest(pathlib.Path(sys.argv[1])).request("PATCH", sys.argv[2], json.load(sys.stdin))
+"""
 UNTIL_TOLD = "trap exit TERM; until [ -e /tmp/done ]; do sleep 0.2; done"
 
 
@@ -34,9 +39,15 @@ class Bench:
     def owner(self, command, options="", check=True):
         return self.lab.run(self.node, f"gpufleet node {command} {options}", check=check)
 
-    def as_node(self, *args, credential="kubelet"):
-        command = ["k3s", "kubectl", f"--kubeconfig={AGENT}/{credential}.kubeconfig", "--cache-dir=", *args]
-        return self.lab.run(self.node, shlex.join(command), check=False)
+    def as_kubelet(self, *args, input=None):
+        command = ["k3s", "kubectl", f"--kubeconfig={AGENT}/kubelet.kubeconfig", "--cache-dir=", *args]
+        return self.lab.run(self.node, shlex.join(command), input=input, check=False)
+
+    def patch(self, change, part="", name=None, credential="kubelet"):
+        """Not by kubectl, which would first read the status subresource, as a kubelet may not."""
+        path = f"/api/v1/nodes/{name or self.node}{part}"
+        command = ["/opt/gpufleet/venv/bin/python", "-c", PATCH, f"{AGENT}/{credential}.kubeconfig", path]
+        return self.lab.run(self.node, shlex.join(command), input=json.dumps(change), check=False)
 
     def status(self):
         return json.loads(self.admin("status", "-o json").stdout)
@@ -120,26 +131,27 @@ def test_a_hold_survives_a_reboot_and_a_site_run(bench, play):
 
 
 def test_a_node_cannot_touch_an_admins_hold(bench):
-    def patch(change, *options, name=bench.node, **credential):
-        return bench.as_node("patch", "node", name, "--type=merge", "-p", json.dumps(change), *options, **credential)
-
+    patch = bench.patch
     only_its_own = "only its owner's hold"
     assert refused(patch(holds(admin="{}") | cordon(True)), only_its_own)
     assert refused(patch(cordon(True)), "neither set nor lift")
     assert refused(patch(holds(owner="{}")), "stays cordoned")
     assert refused(patch(holds(owner="{}") | cordon(True), name=bench.hub), "forbidden")
     orphaning = [{"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "0"}]
-    assert refused(patch({"metadata": {"ownerReferences": orphaning}}, "--subresource=status"), "owner")
+    assert refused(patch({"metadata": {"ownerReferences": orphaning}}, "/status"), "owner")
 
     bench.admin("pause")
     before = bench.status()["holds"]
     assert refused(patch(holds(admin=None) | cordon(None)), only_its_own)
-    for options in ((), ("--subresource=status",)):
-        assert refused(patch(holds(admin=None), *options), only_its_own)
-        assert refused(patch(holds(admin="{}"), *options), only_its_own)
+    for part in ("", "/status"):
+        assert refused(patch(holds(admin=None), part), only_its_own)
+        assert refused(patch(holds(admin="{}"), part), only_its_own)
+    stripped = bench.get("node", bench.node)
+    del stripped["metadata"]["annotations"][PREFIX + "admin"], stripped["metadata"]["resourceVersion"]
+    assert refused(bench.as_kubelet("replace", "--validate=false", "-f", "-", input=json.dumps(stripped)), only_its_own)
     assert refused(patch(cordon(None)), "stays cordoned")
     assert refused(bench.kubectl("uncordon", bench.node, check=False), "stays cordoned")
-    assert refused(bench.as_node("delete", "node", bench.node), "forbidden")
+    assert refused(bench.as_kubelet("delete", "node", bench.node), "forbidden")
 
     # Whatever rights a release of k3s gives this certificate, which every agent holds.
     rbac, name = "rbac.authorization.k8s.io", "drain-test"
@@ -153,16 +165,14 @@ def test_a_node_cannot_touch_an_admins_hold(bench):
         {"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding", "metadata": {"name": name}, **grant},
     )
     harmless = {"metadata": {"annotations": {"example.com/absent": None}}}
-    eventually(lambda: patch(harmless, "--subresource=status", credential="k3scontroller").returncode == 0)
+    eventually(lambda: patch(harmless, "/status", credential="k3scontroller").returncode == 0)
     for change in (holds(admin=None), holds(owner="{}")):
-        assert refused(patch(change, "--subresource=status", credential="k3scontroller"), "all nodes share")
+        assert refused(patch(change, "/status", credential="k3scontroller"), "all nodes share")
     assert bench.status()["holds"] == before
 
 
 def test_r3_a_plain_cordon_is_never_lifted(bench):
-    def patch(change):
-        return bench.as_node("patch", "node", bench.node, "--type=merge", "-p", json.dumps(change))
-
+    patch = bench.patch
     bench.kubectl("cordon", bench.node)
     assert refused(patch(cordon(None)), "neither set nor lift")
     assert refused(patch(holds(owner="{}")), "neither set nor lift")  # It would pass the cordon off as its own.

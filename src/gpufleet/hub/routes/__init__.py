@@ -2,13 +2,14 @@
 
 from fastapi import APIRouter
 
-from . import registrations, tokens, users
+from . import nodes, registrations, tokens, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
     users.router,
     tokens.router,
     registrations.router,
+    nodes.router,
 ]
 # Served at the root.
 PAGES: list[APIRouter] = []
