@@ -143,7 +143,7 @@ def _work(pod: Mapping[str, Any]) -> Work:
     return Work(
         kind="vm" if is_vm else "pod",
         namespace=metadata["namespace"],
-        name=(vm_name or metadata["name"])[:253],
+        name=" ".join((vm_name or metadata["name"])[:253].split()),
         pod=metadata["name"],
         uid=metadata["uid"],
         node=pod["spec"]["nodeName"],

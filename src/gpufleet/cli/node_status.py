@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status impor
     count_work,
 )
 
-from .access import this_node
+from . import access
 from .nodes import connect, target
 from .output import Format, emit, printable, show, table
 
@@ -39,14 +39,14 @@ def run_list(kubeconfig: Path | None, output: Format) -> None:
 
 def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
     """The cluster's view of the node. On the node itself, `local` adds its own, and needs no cluster."""
-    own = this_node()
+    own = access.this_node()
     if not own or (name is not None and holds.as_node_name(name) != own):
         return {**connect(kubeconfig).status(target(name)), "local": None}
     try:
         report: dict[str, Any] = dict(connect(kubeconfig, LOCAL_PATIENCE).status(own))
     except ApiUnreachable as error:
         unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel"))
-        report = {"name": own, "status": UNKNOWN, "reason": str(error), **unknown}
+        report = {"name": own, "status": OFFLINE, "reason": str(error), **unknown}
     return {**report, "local": _local()}
 
 

@@ -150,7 +150,7 @@ def test_a_node_cannot_touch_an_admins_hold(bench):
     del stripped["metadata"]["annotations"][PREFIX + "admin"], stripped["metadata"]["resourceVersion"]
     assert refused(bench.as_kubelet("replace", "--validate=false", "-f", "-", input=json.dumps(stripped)), only_its_own)
     assert refused(patch(cordon(None)), "stays cordoned")
-    assert refused(bench.kubectl("uncordon", bench.node, check=False), "stays cordoned")
+    assert "stays cordoned" in bench.kubectl("uncordon", bench.node, check=False).stderr  # It exits 0 all the same.
     assert refused(bench.as_kubelet("delete", "node", bench.node), "forbidden")
 
     # Whatever rights a release of k3s gives this certificate, which every agent holds.

@@ -1,0 +1,51 @@
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
+
+HELD = {"cordoned": True, "annotations": {holds.PREFIX + "owner": ""}}
+
+
+@pytest.mark.parametrize(
+    ("node", "expected", "reason"),
+    [
+        ({}, "online", "takes new work"),
+        (HELD, "draining", "held by owner; empty"),
+        ({"cordoned": True}, "draining", "held by cordon"),
+        ({"ready": None}, "provisioning", "not reported yet"),
+        ({"ready": "False", "changed": "2025-12-31T23:59:59Z"}, "provisioning", "no network"),
+        ({"ready": "False"}, "offline", "no network"),
+        ({"ready": "Unknown", **HELD}, "offline", "has not reported since"),
+    ],
+)
+def test_status_is_derived(api, node, expected, reason):
+    api.node(**node)
+    found = status.of_node(api, "gpu-1")
+    assert found["status"] == expected
+    assert reason in found["reason"]
+
+
+def test_the_list_agrees_with_each_node_and_has_those_that_have_not_joined(api):
+    api.node("gpu-2", **HELD)
+    api.pod("train", node="gpu-2", gpus=1)
+    api.pod("unscheduled", node="", phase="Pending")
+    api.registrations["new"] = {"metadata": {"name": "new"}, "spec": {"owner": "ada"}}
+    listed = status.of_all(api)
+    assert len(api.requests) == 3
+    assert listed == [status.of_node(api, name) for name in ("gpu-1", "gpu-2", "new")]
+    assert [(node["status"], node["owner"], node["cards"]["in_use"]) for node in listed] == [
+        ("online", None, 0),
+        ("draining", None, 1),
+        ("provisioning", "ada", 0),
+    ]
+
+
+def test_local_services_leave_out_what_is_not_meant_to_run(host):
+    units = [
+        ("k3s.service", "not-found", "inactive", "dead", ""),
+        ("k3s-agent.service", "loaded", "active", "running", "notify"),
+        ("gpufleet-guardian.service", "loaded", "activating", "auto-restart", "notify"),
+        ("gpufleet-renewal.service", "loaded", "inactive", "dead", "oneshot"),
+    ]
+    block = "Id={}\nLoadState={}\nActiveState={}\nSubState={}\nType={}\n"
+    host.on("systemctl show", "\n".join(block.format(*unit) for unit in units))
+    assert local_services(host) == {"gpufleet-guardian.service": "restarting", "k3s-agent.service": "active"}
