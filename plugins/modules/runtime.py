@@ -52,9 +52,8 @@ ansible_facts:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.host.runtime.install import plan_runtime
+from ..module_utils.host.runtime.settings import PYTHON_MIRROR
 from ..module_utils.module import converge
-
-MIRROR = "https://github.com/astral-sh/python-build-standalone/releases/download"
 
 
 def main() -> None:
@@ -62,7 +61,7 @@ def main() -> None:
         argument_spec={
             # No secret, but far too long for a log.
             "bundle": {"type": "str", "required": True, "no_log": True},
-            "python_mirror": {"type": "raw", "default": MIRROR},
+            "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
             **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
         },
         supports_check_mode=True,

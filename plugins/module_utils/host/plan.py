@@ -244,8 +244,9 @@ class Plan:
         """Drop the steps that have not started, from within one that finds they must wait for a reboot."""
         del self.steps[len(self.started) :]
 
-    def apply(self) -> None:
+    def apply(self, announce: Callable[[Step], object] = lambda _: None) -> None:
         for step in self.steps:
+            announce(step)
             self.started.append(step)
             step.apply()
         for check in self._checks:

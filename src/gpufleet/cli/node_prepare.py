@@ -2,15 +2,16 @@
 
 import os
 import signal
-import sys
 from collections.abc import Mapping
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.presets import read_presets
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting, as_bool
 
 from ..api import Fleet, HostResult, Result
+from . import prompts
 from .output import Format, emit, say, show
 from .progress import Progress
 
@@ -27,12 +28,8 @@ def run(
             "This command needs root, even for --dry-run. Run it with sudo, "
             "or use `gpufleet node inspect`, which needs none."
         )
-    if not (dry_run or yes or sys.stdin.isatty()):
-        raise FleetError(
-            "There is no terminal at which to ask for consent. Nothing was changed. "
-            "Pass --dry-run to see the plan, or --yes to go ahead."
-        )
-    fleet = Fleet.local(variables={**variables, **dict.fromkeys(REBOOT_SWITCHES, False)})
+    prompts.need_terminal_or_consent(dry_run or yes)
+    fleet = Fleet.local(variables={**read_presets(Host()), **variables, **dict.fromkeys(REBOOT_SWITCHES, False)})
 
     def prepare(check: bool) -> Result:
         say("Working out what would change." if check else "Preparing this machine.")
@@ -72,13 +69,7 @@ def _ask(plan: HostResult, reboot: bool) -> None:
     say("\nThe plan:\n" + "".join(f"- {change}\n" for change in plan.changes) + plan.diff)
     if plan.reboot_required:
         say("This machine will then reboot." if reboot else "This machine will then need a reboot.")
-    say("Go ahead? [y/N] ", end="")
-    try:
-        answer = sys.stdin.readline()
-    except KeyboardInterrupt:
-        answer = ""
-    if answer.strip().lower() not in ("y", "yes"):
-        raise FleetError("No consent was given. Nothing was changed.")
+    prompts.confirm()
 
 
 def _finish(result: Result, output: Format, reboot: bool) -> None:

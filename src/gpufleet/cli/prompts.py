@@ -38,7 +38,7 @@ def confirm() -> None:
     """Only what is typed after the question counts as its answer."""
     with suppress(OSError, termios.error):
         termios.tcflush(sys.stdin.fileno(), termios.TCIFLUSH)
-    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    say("Go ahead? [y/N] ", end="")
     try:
         answer = sys.stdin.readline()
     except KeyboardInterrupt:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import shutil
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from ...errors import Refused
@@ -14,7 +16,7 @@ from ..systemd import HEADER
 from . import bundle
 from .environment import plan_environment
 from .interpreter import plan_interpreter
-from .layout import CODE, COMMAND, HOME, PYTHON, RELEASE
+from .layout import CODE, COMMAND, HOME, PYTHON, RELEASE, SUDO_COMMAND
 from .settings import read_settings
 
 _LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'
@@ -36,8 +38,20 @@ def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
     # A gpufleet that someone installed here with pip stays theirs.
     if not plan.host.exists(COMMAND) or COMMAND in plan.manifest.section("paths"):
         plan.file(COMMAND, _LAUNCHER, 0o755)
+        _plan_sudo_link(plan)
     plan.file(RELEASE, f"{digest}\n")
     plan.result["ansible_facts"] = {"gpufleet_runtime": {"python": PYTHON, "version": VERSION, "digest": digest}}
+
+
+def _plan_sudo_link(plan: Plan) -> None:
+    """RHEL's secure_path lacks /usr/local/bin, so `sudo gpufleet` would not be found."""
+    host = plan.host
+    sources = ["/etc/sudoers", *(f"/etc/sudoers.d/{name}" for name in host.names("/etc/sudoers.d"))]
+    rules = "\n".join(host.read(source) or "" for source in sources)
+    paths = re.findall(r'^\s*Defaults[^#\n]*\bsecure_path\s*=\s*"?([^\s",]+)', rules, re.MULTILINE)
+    hidden = any(str(PurePosixPath(COMMAND).parent) not in path.split(":") for path in paths)
+    if hidden and not host.exists(SUDO_COMMAND):
+        plan.link(SUDO_COMMAND, COMMAND)
 
 
 def _install_code(plan: Plan, files: Mapping[str, bytes]) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 from ...errors import Problem
 from ...values import BadSetting, Checker, as_sha256, as_text, as_url
 
+PYTHON_MIRROR = "https://github.com/astral-sh/python-build-standalone/releases/download"
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from . import nodes, registrations, tokens, users
+from . import installer, nodes, registrations, tokens, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
@@ -12,4 +12,4 @@ API: list[APIRouter] = [
     nodes.router,
 ]
 # Served at the root.
-PAGES: list[APIRouter] = []
+PAGES: list[APIRouter] = [installer.router]

@@ -1,0 +1,56 @@
+"""The operator's mirror settings on an owner's machine, so that the `gpufleet` command needs no flags there."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...errors import FleetError
+from ..download import shown
+from ..plan import Plan
+from ..system import Host
+
+PRESETS = "/etc/gpufleet/mirrors.json"
+FORMAT = 1
+_ADDRESS = re.compile(r"\w+_(mirror|index_url|wheelhouse)")
+_PIN = re.compile(r"\w+_(key_sha256|toolkit_version)")
+
+
+def public(variables: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that mean the same on any machine and that anyone may see."""
+    chosen = {}
+    for name, value in variables.items():
+        text = value.strip() if isinstance(value, str) else ""
+        if _ADDRESS.fullmatch(name) and _is_public_address(text):
+            chosen[name] = shown(text)
+        elif _PIN.fullmatch(name) and text:
+            chosen[name] = text
+    return chosen
+
+
+def _is_public_address(text: str) -> bool:
+    """A folder exists on the operator's hosts only, and a query may be a signature."""
+    try:
+        parts = urlsplit(text)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and not (parts.query or parts.fragment or "@" in parts.path)
+
+
+def plan_presets(plan: Plan, variables: Mapping[str, str]) -> None:
+    plan.file(PRESETS, json.dumps({"version": FORMAT, "variables": variables}, indent=1, sort_keys=True) + "\n")
+
+
+def read_presets(host: Host) -> dict[str, str]:
+    if not host.exists(PRESETS):
+        return {}
+    try:
+        document = json.loads(host.read(PRESETS) or "")
+        if document["version"] == FORMAT:
+            return dict(document["variables"])
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise FleetError(f"{PRESETS} is damaged, or of another release. Run the invitation's first command again.")
