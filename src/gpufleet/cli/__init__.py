@@ -9,7 +9,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .. import __version__
-from . import node
+from . import login, node, node_delete, node_token, user
 from .output import say
 
 app = typer.Typer(
@@ -20,7 +20,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(login.login)
+app.command()(login.logout)
 app.add_typer(node.app, name="node")
+app.add_typer(user.app, name="user")
+node.app.add_typer(node_token.app, name="token")
+node.app.command()(node_delete.delete)
 
 
 def _show_version(wanted: bool) -> None:
