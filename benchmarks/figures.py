@@ -2,8 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+Step = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,18 @@ class Figure:
         return f"{line}\n    {self.baseline}" if self.baseline else line
 
 
-def ratio(name: str, work: Callable[[], object], baseline: Callable[[], object], at_most: float, runs: int) -> Figure:
-    """The ratio of two median times. The runs alternate, so that both see the same load, after one to warm up."""
-    pairs = [(_seconds(work), _seconds(baseline)) for _ in range(runs + 1)][1:]
+def ratio(name: str, work: Step, baseline: Step, at_most: float, runs: int, before: Sequence[Step] = ()) -> Figure:
+    """The ratio of two median times. The runs alternate, so that both see the same load, after one to warm up.
+
+    `before` holds a step for `work` and one for `baseline`, which precede each run and are not timed.
+    """
+    pairs = [(_seconds(work, *before[:1]), _seconds(baseline, *before[1:])) for _ in range(runs + 1)][1:]
     ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
     return Figure(name, ours / theirs, at_most, "x", f"{ours:.3f} s against {theirs:.3f} s, medians of {runs} runs")
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def _seconds(work: Step, before: Step = lambda: None) -> float:
+    before()
     start = time.perf_counter()
     work()
     return time.perf_counter() - start

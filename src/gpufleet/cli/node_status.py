@@ -1,7 +1,10 @@
 """`gpufleet node status` and `list`. Nodes and tenants wrote much of this text, so all of it passes `printable`."""
 
+import queue
 import sys
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +25,8 @@ from .output import Format, emit, printable, show, table
 Report = Mapping[str, Any]
 UNKNOWN = "unknown"
 SYMBOLS = {ONLINE: "●*", DRAINING: "◐~", OFFLINE: "○x", PROVISIONING: "◌."}
-# For each way to the cluster, when there is a local answer to fall back on.
-LOCAL_PATIENCE = 2
+# Seconds for each server and for all of them, when there is a local answer to fall back on.
+LOCAL_PATIENCE, LOCAL_DEADLINE = 3, 6
 
 
 def run(name: str | None, kubeconfig: Path | None, output: Format) -> None:
@@ -42,16 +45,43 @@ def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
     own = access.this_node()
     if not own or (name is not None and holds.as_node_name(name) != own):
         return {**connect(kubeconfig).status(target(name)), "local": None}
+    nodes = connect(kubeconfig, LOCAL_PATIENCE)
+    answer = _in_background(lambda: nodes.status(own), LOCAL_DEADLINE)
+    local = _local()
     try:
-        report: dict[str, Any] = dict(connect(kubeconfig, LOCAL_PATIENCE).status(own))
+        report = dict(answer())
     except ApiUnreachable as error:
         unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel"))
         report = {"name": own, "status": OFFLINE, "reason": str(error), **unknown}
-    return {**report, "local": _local()}
+    return {**report, "local": local}
 
 
 def headline(report: Report) -> str:
     return printable(f"{_symbol(report['status'])} {report['name']} is {report['status']}: {report['reason']}")
+
+
+def _in_background(ask: Callable[[], Report], seconds: float) -> Callable[[], Report]:
+    """A socket's timeout does not cover looking its name up, which is what hangs on a machine without a network."""
+    deadline = time.monotonic() + seconds
+    answers: queue.SimpleQueue[Report | Exception] = queue.SimpleQueue()
+
+    def work() -> None:
+        try:
+            answers.put(ask())
+        except Exception as error:
+            answers.put(error)
+
+    def wait() -> Report:
+        try:
+            answer = answers.get(timeout=max(0, deadline - time.monotonic()))
+        except queue.Empty:
+            raise ApiUnreachable(f"The hub did not answer within {seconds} seconds. Check the network.") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    threading.Thread(target=work, daemon=True).start()
+    return wait
 
 
 def _local() -> dict[str, Any]:

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.credentials import new_machine_key
 
 from gpufleet import Fleet
 
@@ -15,6 +16,12 @@ PATCH = """
 import json, pathlib, sys
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 Rest(pathlib.Path(sys.argv[1])).request("PATCH", sys.argv[2], json.load(sys.stdin))
+"""
+ASK = """
+import json, sys
+from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import Host, read_membership
+credential, *request = json.load(sys.stdin)
+print(json.dumps(read_membership(Host()).client(credential).request(*request)))
 """
 UNTIL_TOLD = "trap exit TERM; until [ -e /tmp/done ]; do sleep 0.2; done"
 
@@ -236,3 +243,86 @@ def test_the_playbooks_pause_resume_and_report(bench):
     seen = fleet.status()
     assert [seen.hosts[host].node["status"] for host in (bench.hub, bench.node)] == ["online", "draining"]
     assert fleet.resume().hosts[bench.node].node["status"] == "online"
+
+
+def test_a_node_that_cannot_reach_its_hub_reports_its_services(bench):
+    seen = json.loads(bench.owner("status", "-o json").stdout)
+    assert (seen["status"], seen["cards"]["count"], seen["tunnel"]["state"]) == ("online", 4, "up")
+    rule = f"OUTPUT -d {bench.lab.host(bench.hub).address} -j DROP"
+    cut_off = f"iptables -I {rule}; trap 'iptables -D {rule}' EXIT; timeout 60 gpufleet node status -o json"
+    seen = json.loads(bench.lab.run(bench.node, cut_off).stdout)
+    assert (seen["status"], seen["holds"]) == ("offline", None)
+    assert seen["local"]["services"]["k3s-agent.service"] == "active"
+
+
+class Ada:
+    """Another owner, logged in from the server. Her machine is only a registration and a Node object."""
+
+    name, machine, home = "drain-ada", "drain-ghost", "/run/drain-ada"
+
+    def __init__(self, bench, admin_key):
+        self.bench, self.admin_key = bench, admin_key
+
+    def ask(self, credential, method, path, body=None):
+        command = shlex.join(["/opt/gpufleet/venv/bin/python", "-c", ASK])
+        return json.loads(
+            self.bench.lab.run(self.bench.hub, command, input=json.dumps([credential, method, path, body])).stdout
+        )
+
+    def log_in(self):
+        self.key = self.ask(self.admin_key, "POST", "/users", {"name": self.name})["key"]
+        self.run(f"login {self.bench.lab.host(self.bench.hub).address} --key-file -", input=self.key)
+
+    def run(self, command, **options):
+        return self.bench.lab.run(self.bench.hub, f"XDG_CONFIG_HOME={self.home} gpufleet {command}", **options)
+
+    def register(self):
+        token = self.ask(self.key, "POST", "/tokens")["token"]
+        self.ask(
+            token, "POST", "/registrations", {"name": self.machine, "machine_key": new_machine_key(), "join": False}
+        )
+
+    def join(self):
+        node = json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.machine}})
+        eventually(lambda: self.bench.kubectl("create", "-f", "-", input=node, check=False).returncode == 0)
+
+    def holders(self):
+        return [hold["holder"] for hold in json.loads(self.run(f"node status {self.machine} -o json").stdout)["holds"]]
+
+
+@pytest.fixture
+def ada(bench, cluster):
+    owner = Ada(bench, cluster.admin_key)
+    owner.log_in()
+    try:
+        owner.register()
+        yield owner
+    finally:
+        owner.ask(owner.admin_key, "DELETE", f"/nodes/{owner.machine}?release=true")
+        owner.ask(owner.admin_key, "DELETE", f"/users/{owner.name}")
+        bench.lab.run(bench.hub, f"rm -r {owner.home}")
+
+
+def test_an_owner_sees_and_changes_only_their_own_nodes(bench, ada):
+    listed = json.loads(ada.run("node list -o json").stdout)
+    assert [(node["name"], node["status"]) for node in listed] == [(ada.machine, "provisioning")]
+    bench.owner("pause")
+    before = bench.status()["holds"]
+    for command in ("status", "pause --evict --reason x", "resume"):
+        assert refused(ada.run(f"node {command} {bench.node}", check=False), "There is no node")
+    assert refused(bench.owner("pause", ada.machine, check=False), "There is no node")
+    assert bench.status()["holds"] == before
+
+
+def test_an_admins_hold_comes_back_after_the_owner_removes_the_node(bench, ada):
+    ada.join()
+    ada.run(f"node pause {ada.machine}")
+    ada.ask(ada.admin_key, "POST", f"/nodes/{ada.machine}/pause")
+    assert ada.holders() == ["admin", "owner"]
+    assert refused(ada.run(f"node resume {ada.machine} --hold admin", check=False), "Only an admin")
+    ada.ask(ada.key, "DELETE", f"/nodes/{ada.machine}")
+    assert bench.get("node", ada.machine) is None
+    ada.register()
+    ada.join()
+    assert eventually(ada.holders) == ["admin"]
+    assert bench.get("node", ada.machine)["spec"]["unschedulable"]

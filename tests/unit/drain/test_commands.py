@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -116,6 +117,15 @@ def test_a_node_without_its_hub_still_reports_its_services(run, on_the_node):
     assert "k3s-agent failed" in done.out
     assert json.loads(run("status -o json").out)["holds"] is None
     assert run("pause").code == 1
+
+
+def test_a_hub_that_never_answers_is_given_up(run, on_the_node, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(DeadHub, "request", lambda *_: released.wait())
+    monkeypatch.setattr(node_status, "LOCAL_DEADLINE", 0)
+    on_the_node(None)
+    assert "did not answer" in run("status").out
+    released.set()
 
 
 def test_an_owner_can_pause_while_only_the_hub_service_is_down(run, on_the_node):
