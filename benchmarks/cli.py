@@ -9,7 +9,7 @@ from functools import partial
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import ADMIN, PREFIX
 
-from benchmarks.figures import Figure, ratio
+from benchmarks.figures import Figure, Step, ratio
 from lab.control import Lab
 from lab.playbook import PROGRAM, run_playbook
 from lab.system import LabError, say
@@ -47,7 +47,7 @@ def _compare(lab: Lab, scratch: str) -> Iterator[Figure]:
     run([gpufleet, "login", lab.host(HUB).address, "--key-file", str(lab.directory / f"{HUB}.admin-key")])
     routes = {"a kubeconfig": ["--kubeconfig", str(lab.host(HUB).folder / "kubeconfig")], "a login": []}
     # Each run must make its change, so the Node is put back before each, outside the timing.
-    cases = [
+    cases: list[tuple[str, str, str, str, Sequence[Step]]] = [
         ("pause", "Placed", "cordon", f"{NODE} cordoned", (arrange, arrange)),
         ("resume", "Lifted", "uncordon", f"{NODE} uncordoned", (partial(arrange, True, True), partial(arrange, True))),
         ("status", "is online", "get node", " Ready ", (arrange, arrange)),

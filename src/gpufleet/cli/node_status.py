@@ -24,7 +24,7 @@ from .output import Format, emit, printable, show, table
 
 Report = Mapping[str, Any]
 UNKNOWN = "unknown"
-SYMBOLS = {ONLINE: "●*", DRAINING: "◐~", OFFLINE: "○x", PROVISIONING: "◌."}
+SYMBOLS = {ONLINE: ("●", "*"), DRAINING: ("◐", "~"), OFFLINE: ("○", "x"), PROVISIONING: ("◌", ".")}
 # Seconds for each server and for all of them, when there is a local answer to fall back on.
 LOCAL_PATIENCE, LOCAL_DEADLINE = 3, 6
 
@@ -143,5 +143,5 @@ def _row(report: Report) -> list[str]:
 
 
 def _symbol(status: str) -> str:
-    fine, plain = SYMBOLS.get(status, "??")
+    fine, plain = SYMBOLS.get(status, ("?", "?"))
     return fine if (sys.stdout.encoding or "").lower().startswith("utf") else plain
