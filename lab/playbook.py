@@ -87,7 +87,7 @@ def run_playbook(playbook: str | Path, inventory: Path, *args: str, **options: A
 
 @contextmanager
 def counting_calls(lab: Lab) -> Iterator[tuple[dict[str, str], Counter[str]]]:
-    """An environment in which Ansible's every SSH command is noted. The counts, by host, are there as the block ends."""
+    """An environment that notes each of Ansible's SSH commands, and their counts by host once the block ends."""
     calls: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         wrapper = Path(folder, "ssh")

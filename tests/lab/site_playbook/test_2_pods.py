@@ -15,7 +15,7 @@ def look(lab, **options):
     """The UUIDs that a pod on the A100 host sees, and the minors that it can open, even by making its own nodes."""
     major = int(lab.run("a100", "stat -c %t /dev/nvidia0").stdout, 16)
     script = f"""nvidia-smi -L; ls /dev | grep 'nvidia[0-9]'
-        for minor in 0 1 2 3; do mknod /tmp/$minor c {major} $minor; echo "minor $minor: $(cat /tmp/$minor 2>&1)"; done"""
+        for n in 0 1 2 3; do mknod /tmp/$n c {major} $n; echo "minor $n: $(cat /tmp/$n 2>&1)"; done"""
     printed = pods.run(lab, "look", pods.spec(script, node="a100", **options))
     allowed = re.findall(r"minor (\d): .*No such device or address", printed)
     assert len(allowed) + printed.count("Operation not permitted") >= 4, printed
@@ -57,7 +57,9 @@ def test_after_a_reboot_the_node_and_its_gpu_deployment_come_back(site, lab):
     labels = {"app": "worker"}
     template = {"metadata": {"labels": labels}, "spec": pods.spec("nvidia-smi -L; exec sleep 9999", gpus=1, node="ws")}
     deployment = {
-        **{"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "worker"}},
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "worker"},
         "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template},
     }
 

@@ -1,0 +1,33 @@
+"""Each kill on an install of its own. The lab tier has all five on one install."""
+
+import os
+
+import pytest
+
+from lab.control import Lab
+from lab.playbook import run_playbook
+from tests.lab.states import HOSTS, KILL_POINTS, fleet_state, kill_site_at
+
+pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
+
+
+def finish(lab):
+    run = run_playbook("site", lab.inventory(HOSTS))
+    assert run.code == 0, run.output
+    return fleet_state(lab)
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    lab = Lab()
+    with lab.borrowed(HOSTS):
+        lab.reset(HOSTS)
+        yield lab, finish(lab)
+
+
+@pytest.mark.parametrize("point", KILL_POINTS)
+def test_a_killed_run_that_is_run_again_reaches_the_same_state(undisturbed, point):
+    lab, expected = undisturbed
+    lab.reset(HOSTS)
+    kill_site_at(lab, point)
+    assert finish(lab) ^ expected == set()

@@ -1,0 +1,153 @@
+"""The k3s plan on synthetic hosts. Real starts and joins are in the lab tier."""
+
+import datetime
+import hashlib
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.launch import explain, launch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
+from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+AGENT = {**DEFAULTS, "role": "agent", "first": False, "lone": True}
+CLUSTER = {"url": "https://192.0.2.1:6443", "version": str(PINNED), "ca_hash": "a" * 64, "nodes": ["hub"]}
+TOKEN = f"K10{'a' * 64}::abcdef.0123456789abcdef"
+
+
+@pytest.fixture(autouse=True)
+def debian(host):
+    host.put("/etc/os-release", "ID=debian\nVERSION_ID=13\n")
+    host.put("/etc/hostname", "gpu-07\n")
+    host.put("/proc/sys/kernel/arch", "aarch64\n")
+
+
+def certificate(end):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime.datetime(2020, 1, 1), end)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def in_days(days):
+    return datetime.datetime.now(datetime.UTC).replace(microsecond=0, tzinfo=None) + datetime.timedelta(days)
+
+
+def joined(host, days=300):
+    host.plan().put(layout.BINARY, b"k3s")
+    host.put(layout.TOKEN_FILE, TOKEN, 0o600)
+    host.put(layout.NODE_PASSWORD, "password")
+    host.put(layout.KUBELET_CERTIFICATE, certificate(in_days(days)))
+
+
+def planned(host, cluster=CLUSTER, token=TOKEN, **options):
+    plan = host.plan()
+    plan_k3s(plan, {**AGENT, **options}, cluster, token)
+    return plan
+
+
+@pytest.mark.parametrize("end", [datetime.datetime(2031, 5, 6, 7, 8, 9), datetime.datetime(2060, 1, 1)])
+def test_a_certificates_end_is_read(host, end):
+    host.put("/leaf.crt", certificate(end) + certificate(in_days(1)))
+    assert certificates.expiry(host, "/leaf.crt") == end.replace(tzinfo=datetime.UTC).timestamp()
+
+
+@pytest.mark.parametrize("text", ["", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----"])
+def test_a_damaged_certificate_has_no_end(host, text):
+    host.put("/leaf.crt", text)
+    assert certificates.expiry(host, "/leaf.crt") is None
+
+
+def test_a_restart_that_renews_nothing_is_a_failure(host):
+    joined(host, days=10)
+    host.on("systemctl", "LoadState=loaded\nActiveState=active")
+    with pytest.raises(FleetError, match="did not renew"):
+        certificates.renew(host)
+
+
+@pytest.mark.parametrize(
+    ("days", "nodes", "needs"), [(300, ["gpu-07"], False), (-1, ["gpu-07"], True), (300, ["hub"], True)]
+)
+def test_a_token_is_needed_only_without_a_living_certificate_and_node(host, days, nodes, needs):
+    joined(host, days)
+    assert planned(host, {**CLUSTER, "nodes": nodes}, None).result["needs_token"] is needs
+
+
+def test_a_node_of_that_name_is_never_displaced(host):
+    with pytest.raises(FleetError, match="already has a node named gpu-07"):
+        planned(host, {**CLUSTER, "nodes": ["gpu-07"]})
+
+
+def test_a_member_of_another_cluster_is_refused(host):
+    joined(host)
+    with pytest.raises(FleetError, match="another cluster"):
+        planned(host, {**CLUSTER, "ca_hash": "b" * 64})
+
+
+def test_someone_elses_k3s_is_refused(host):
+    host.put("/etc/systemd/system/k3s.service")
+    with pytest.raises(FleetError, match="did not make"):
+        planned(host)
+
+
+@pytest.mark.parametrize("token", [TOKEN[:-1], TOKEN.partition("::")[2], f"K10{'a' * 64}::server:secret"])
+def test_an_agent_takes_only_a_whole_pinned_bootstrap_token(host, token):
+    with pytest.raises(FleetError, match="join token") as refusal:
+        planned(host, token=token)
+    assert token[-10:] not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("published", "installs"), [(b"arm", True), (b"other", False)])
+def test_the_binary_for_this_processor_is_checked_against_its_published_digest(host, tmp_path, published, installs):
+    release = tmp_path / str(PINNED)
+    release.mkdir()
+    (release / "k3s-arm64").write_bytes(b"arm")
+    digest = hashlib.sha256(published).hexdigest()
+    (release / "sha256sum-arm64.txt").write_text(f"{'0' * 64}  k3s-airgap-images-arm64.tar\n{digest}  k3s-arm64\n")
+    step = planned(host, mirror=tmp_path.as_uri()).steps[0]
+    if installs:
+        step.apply()
+    else:
+        with pytest.raises(FleetError, match="was not used"):
+            step.apply()
+    assert host.read_bytes(layout.BINARY) == (b"arm" if installs else None)
+
+
+def test_an_selinux_host_gets_the_policy_before_the_binary(host):
+    host.put("/etc/os-release", 'ID=rocky\nID_LIKE="rhel centos"\nVERSION_ID=10.0\n')
+    host.put("/sys/fs/selinux/enforce", "1")
+    steps = planned(host).steps
+    assert [step.summary for step in steps[:3]] == [
+        "write /etc/yum.repos.d/gpufleet-k3s-selinux.repo",
+        "install kernel-modules-extra, container-selinux, k3s-selinux",
+        f"install k3s {PINNED} as /usr/local/bin/k3s",
+    ]
+    assert "selinux: true" in steps[3].diff["after"]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("serving-kubelet.crt: Node password rejected, duplicate hostname", "another machine as gpu-07"),
+        ("token CA hash does not match the Cluster CA certificate hash", "is not the cluster"),
+        ("failed to retrieve configuration from server: not authorized", "rejects its token"),
+        ('failed to get CA certs: Get "https://127.0.0.1:6444/cacerts"', "cannot reach"),
+        ('level=fatal msg="flannel exited"', "k3s gave up"),
+        ("something new", "not ready within 300 seconds"),
+    ],
+)
+def test_a_failed_start_is_explained(host, line, reason):
+    message = explain(["starting", line], read_settings(host, AGENT)[0], CLUSTER["url"])
+    assert reason in message
+    assert line in message
+
+
+def test_a_refused_join_does_not_wait_out_its_time(host):
+    host.on("systemctl", "LoadState=loaded\nActiveState=activating")
+    host.on("journalctl", "Node password rejected")
+    with pytest.raises(FleetError, match="another machine"):
+        launch(host, read_settings(host, AGENT)[0], CLUSTER["url"])
