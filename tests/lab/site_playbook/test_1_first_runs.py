@@ -65,11 +65,6 @@ def test_agents_hold_no_server_token_and_no_admin_credential(site, lab):
         assert lab.run(node, search, input=held[f"{node}'s token"], check=False).stdout == "/etc/rancher/k3s/token\n"
 
 
-def test_join_tokens_are_revoked_and_agents_still_restart(site, lab):
-    assert "bootstrap-token" not in lab.kubectl("get", "secrets", "-n", "kube-system").stdout
-    lab.run("a100", "systemctl restart k3s-agent", timeout=120)
-
-
 def test_a_deleted_node_joins_again_and_leaves_no_secret_in_artifacts(site, lab, tmp_path):
     lab.kubectl("delete", "node", "a100")
     result = Fleet(lab.inventory(HOSTS), artifacts=tmp_path / "kept").site(limit="a100", verbosity=3)
@@ -79,6 +74,11 @@ def test_a_deleted_node_joins_again_and_leaves_no_secret_in_artifacts(site, lab,
     assert "write a join token" in kept
     for name, secret in secrets(lab).items():
         assert secret not in kept, name
+
+
+def test_join_tokens_are_revoked_and_agents_still_restart(site, lab):
+    assert "bootstrap-token" not in lab.kubectl("get", "secrets", "-n", "kube-system").stdout
+    lab.run("a100", "systemctl restart k3s-agent", timeout=120)
 
 
 def test_secrets_are_encrypted_at_rest(site, lab):

@@ -37,6 +37,7 @@ _CAUSES = (
     ),
 )
 _CRASHES_ALLOWED = 1
+_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 
 def launch(host: Host, settings: Settings, url: str | None) -> None:
@@ -85,9 +86,12 @@ def await_ready(host: Host, settings: Settings, seconds: float) -> None:
 def _unready(host: Host, settings: Settings) -> str:
     """Why the Node is not known to be Ready, or empty if it is."""
     try:
-        status = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)["status"]
+        node = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)
     except ApiError as error:
         return str(error)
+    status = node["status"]
+    if any(taint["key"] == _UNINITIALIZED for taint in node["spec"].get("taints", [])):
+        return "k3s has not finished setting it up, so it takes no pods (a restart of k3s cures that)"
     # A Node reads as Ready for a while after its machine went down.
     if status.get("nodeInfo", {}).get("bootID") != host.read("/proc/sys/kernel/random/boot_id"):
         return "kubelet has not reported since the machine started"
