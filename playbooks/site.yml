@@ -23,6 +23,8 @@
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.iommu_check
       when: "'gpufleet_nodes' in group_names"
+    - role: gpufleet.core.owner_protection
+      when: gpufleet_lent | default(false) | bool
     - role: gpufleet.core.k3s
     - role: gpufleet.core.gpu_guardian
       when: "'gpufleet_nodes' in group_names"

@@ -55,11 +55,12 @@ class _Connection(http.client.HTTPConnection):
 class Rest:
     """The current context of a kubeconfig, read once. Each thread keeps one connection. Proxies are ignored."""
 
-    def __init__(self, kubeconfig: Path, timeout: float = 10) -> None:
+    def __init__(self, kubeconfig: Path, timeout: float = 10, config: Json | None = None) -> None:
+        """`config` is the file's content, from a caller that has parsed it."""
         self._timeout = timeout
         self._local = threading.local()
         try:
-            cluster, user = _current_context(kubeconfig)
+            cluster, user = _current_context(config or _parse(kubeconfig))
             self._server = urlsplit(cluster["server"])
             if self._server.scheme != "https":
                 raise FleetError(f"The kubeconfig {kubeconfig} names a server without TLS. Use an https:// address.")
@@ -112,14 +113,16 @@ class Rest:
         return send(_Connection(self._address, self._timeout, self._tls, self._name))
 
 
-def _current_context(kubeconfig: Path) -> tuple[Json, Json]:
+def _parse(kubeconfig: Path) -> Any:
     import yaml
 
     try:
-        config = yaml.load(kubeconfig.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return yaml.load(kubeconfig.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.YAMLError:
         raise ValueError from None
 
+
+def _current_context(config: Json) -> tuple[Json, Json]:
     def named(kind: str, name: str) -> Json:
         return dict({entry["name"]: entry[kind] for entry in config[f"{kind}s"]}[name])
 

@@ -5,7 +5,7 @@ Admission reads it, since a policy cannot look a registration up. Being one obje
 
 from __future__ import annotations
 
-from .names import ROSTER
+from .names import LENT_KEY, ROSTER
 from .records import Registration
 from .store import CONFIG_MAPS, Denied, Store, retrying
 
@@ -22,8 +22,11 @@ def synchronise(store: Store) -> dict[str, int]:
         if not roster:
             raise Denied(503, "no_hub", f"The ConfigMap {ROSTER} is missing. Run the site playbook on the servers.")
         listed = roster.get("data", {})
-        ports = allocate(listed, [each for each in store.list(Registration) if not each.removing])
+        members = [each for each in store.list(Registration) if not each.removing]
+        ports = allocate(listed, members)
         data = {name: str(port) for name, port in ports.items()}
+        if lent := sorted(each.name for each in members if each.lent):
+            data[LENT_KEY] = " ".join(lent)
         if data != listed:
             store.api.replace({**roster, "data": data})
         return ports

@@ -37,6 +37,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     if problems:
         raise Refused(problems)
 
+    plan.state(STATE_DIR, RUN_DIR, f"{settings.cdi_dir}/{CDI_FILE}")
     plan.file(CONFIG, settings.text(), triggers=[UNIT])
     plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
     plan.service(UNIT, inputs=digest)

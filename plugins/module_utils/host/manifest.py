@@ -20,10 +20,10 @@ LOCK = "/run/gpufleet.lock"
 FORMAT = 1
 # What stood there before, null for nothing. parents: folders made only to hold something, which others may come to
 # share. state: what a service makes for itself, with the names that the folder already held.
-CHANGES = ("paths", "parents", "state", "packages", "services", "users", "sysctls")
-# settings: by role. roles: by "section key", who made each change.
+CHANGES = ("paths", "parents", "state", "packages", "services", "users", "sysctls", "network")
+# settings: by role. roles: by "section key", who made each change. written: by path, a fingerprint.
 # inputs: by unit, what it was last started with. pending: follow-ups that a change still owes, such as a restart.
-SECTIONS = (*CHANGES, "settings", "roles", "inputs", "pending")
+SECTIONS = (*CHANGES, "settings", "roles", "written", "inputs", "pending")
 
 
 class Manifest:
@@ -60,6 +60,20 @@ class Manifest:
             del self._data[section][key]
             self._data["roles"].pop(f"{section} {key}", None)
             self._save()
+
+    def replace(self, sections: dict[str, dict[str, Any]]) -> None:
+        """Keep only these entries, in one write."""
+        keys = {f"{section} {key}" for section, entries in sections.items() for key in entries}
+        roles = {key: role for key, role in self._data["roles"].items() if key in keys}
+        written = {path: mark for path, mark in self._data["written"].items() if f"paths {path}" in keys}
+        self._data = {
+            "version": FORMAT,
+            **{name: {} for name in SECTIONS},
+            **sections,
+            "roles": roles,
+            "written": written,
+        }
+        self._save()
 
     def _save(self) -> None:
         directory = self._host.path(STATE_DIR)

@@ -59,18 +59,21 @@ class PackageManager:
 
 class Apt(PackageManager):
     # needrestart would otherwise restart the owner's services.
-    _ENV = (("DEBIAN_FRONTEND", "noninteractive"), ("NEEDRESTART_SUSPEND", "1"))
+    ENV = (("DEBIAN_FRONTEND", "noninteractive"), ("NEEDRESTART_SUSPEND", "1"))
     _INSTALL = ("apt-get", "install", "--yes", "--quiet", "--no-install-recommends", "--no-remove")
-    _OPTIONS = (f"-oDPkg::Lock::Timeout={LOCK_SECONDS}", "-oDPkg::Options::=--force-confold", "-oDPkg::Use-Pty=0")
+    OPTIONS = (f"-oDPkg::Lock::Timeout={LOCK_SECONDS}", "-oDPkg::Options::=--force-confold", "-oDPkg::Use-Pty=0")
 
     def _query(self) -> dict[str, str]:
         listing = self.host.run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n").out
         rows = (line.split() for line in listing.splitlines())
         return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}
 
-    def _prepare(self, wanted: Sequence[str]) -> list[str]:
+    def finish_interrupted(self) -> None:
         if self.host.names("/var/lib/dpkg/updates") or self.host.run("dpkg", "--audit").out.strip():
             self._when_unlocked("dpkg", "--force-confold", "--configure", "--pending")
+
+    def _prepare(self, wanted: Sequence[str]) -> list[str]:
+        self.finish_interrupted()
         # One broken third-party source fails the update, yet the others have been read.
         update = self._when_unlocked("apt-get", "update", "--quiet")
         trial = self.host.run(*self._INSTALL, "--simulate", *self._arguments(wanted), timeout=300)
@@ -83,8 +86,8 @@ class Apt(PackageManager):
         return re.findall(r"^Inst ([^\s:]+)", trial.out, re.MULTILINE)
 
     def _install(self, wanted: Sequence[str]) -> None:
-        argv = (*self._INSTALL, *self._OPTIONS, *self._arguments(wanted))
-        self.host.must(*argv, timeout=INSTALL_SECONDS, env=dict(self._ENV))
+        argv = (*self._INSTALL, *self.OPTIONS, *self._arguments(wanted))
+        self.host.must(*argv, timeout=INSTALL_SECONDS, env=dict(self.ENV))
 
     def _when_unlocked(self, *argv: str) -> str:
         """Run a command that gives up at once on apt's locks, and return its complaints."""
@@ -92,7 +95,7 @@ class Apt(PackageManager):
 
         def ran() -> bool:
             nonlocal errors
-            errors = self.host.run(*argv, timeout=INSTALL_SECONDS, env=dict(self._ENV)).err
+            errors = self.host.run(*argv, timeout=INSTALL_SECONDS, env=dict(self.ENV)).err
             return not re.search("Could not get lock|locked by another process", errors)
 
         wait_until(ran, LOCK_SECONDS, interval=2)

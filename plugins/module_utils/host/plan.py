@@ -29,6 +29,12 @@ class Step:
     diff: dict[str, str] | None = None
 
 
+def fingerprint(host: Host, path: str) -> str:
+    """A link's target, or a file's digest."""
+    target = host.path(path)
+    return str(target.readlink()) if target.is_symlink() else hashlib.sha256(host.read_bytes(path) or b"").hexdigest()
+
+
 class Plan:
     """Each method looks at the host, adds a step if something differs, and says whether it did.
 
@@ -182,6 +188,7 @@ class Plan:
             self.claim(path)
             link.unlink(missing_ok=True)
             link.symlink_to(target)
+            self._note(path)
 
         self.add(f"link {path} to {target}", apply, triggers)
         return True
@@ -262,6 +269,7 @@ class Plan:
         """Write a file now, on record. For steps whose content is known only while applying."""
         self.claim(path)
         self.host.write(path, content, mode, identity(self.host, owner, group))
+        self._note(path)
 
     def claim(self, path: str) -> None:
         """Record what stands at `path` before a step first changes it, and make its parent folders."""
@@ -273,6 +281,12 @@ class Plan:
                 self.host.path(parent).chmod(0o755)
         if path not in self.manifest.section("paths"):
             self.manifest.set("paths", path, self._back_up(path) if self._is_older(path) else None)
+
+    def _note(self, path: str) -> None:
+        """Someone may later put their own file under a common name, such as kubectl, and uninstall must then tell."""
+        public = self.host.path(path).lstat().st_mode & stat.S_IROTH
+        if public and "gpufleet" not in path and "k3s" not in path:
+            self.manifest.set("written", path, fingerprint(self.host, path))
 
     def _is_older(self, path: str) -> bool:
         """Whether something stands at `path` that gpufleet did not make."""

@@ -77,6 +77,20 @@ class Fleet:
         """Give the GPU nodes their driver, without joining them to a cluster."""
         return self.run("prepare", **options)
 
+    def uninstall(
+        self,
+        *,
+        force: bool = False,
+        purge_driver: bool = False,
+        delete_cluster: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Take gpufleet off the GPU nodes. `force` evicts their work; `delete_cluster` includes the last server."""
+        switches = {"force": force, "purge_driver": purge_driver, "delete_cluster": delete_cluster}
+        wanted = {f"uninstall_{name}": value for name, value in switches.items() if value is not False}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run("uninstall", **options)
+
     def kubeconfig(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
         """Write the cluster's admin kubeconfig to a file on this machine."""
         # The role's own variable, since an inventory that sets it would win over the shared one.

@@ -66,3 +66,50 @@ def prepare(
     driver = {"nvidia_driver_branch": branch, "nvidia_driver_flavor": flavor, "nvidia_driver_source": source}
     settings = variables.parse(extra_vars or []) | {name: value for name, value in driver.items() if value is not None}
     node_prepare.run(settings, dry_run=dry_run, diff=diff, yes=yes, reboot=reboot, verbose=verbose, output=output)
+
+
+@app.command()
+def protect(
+    cpus: Annotated[str | None, typer.Option(metavar="NUMBER", help="How many CPUs no pod runs on.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Memory that pods cannot take, as 8G.")] = None,
+    disk: Annotated[str | None, typer.Option(metavar="SIZE", help="Evict pods when less than this is free.")] = None,
+    allow: Annotated[str | None, typer.Option(metavar="RANGES", help="Addresses that pods may reach, or none.")] = None,
+    block: Annotated[str | None, typer.Option(metavar="RANGES", help="More that they may not reach, or none.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show or choose what this lent machine keeps for you.
+
+    It needs root. Your choices win over the operator's, and the value auto forgets one. A new share restarts k3s.
+    """
+    from . import node_protect
+
+    choices = {"cpus": cpus, "memory": memory, "disk": disk, "allow": allow, "block": block}
+    node_protect.run(choices, dry_run=dry_run, output=output)
+
+
+@app.command()
+def uninstall(
+    force: Annotated[bool, typer.Option("--force", help="Evict running work.")] = False,
+    timeout: Annotated[int, typer.Option(metavar="SECONDS", min=0, help="How long running work has to end.")] = 60,
+    purge_driver: Annotated[
+        bool, typer.Option("--purge-driver", help="Also remove the driver, if gpufleet installed it.")
+    ] = False,
+    remove_cli: Annotated[bool, typer.Option("--remove-cli", help="Also remove the gpufleet command.")] = False,
+    delete_cluster: Annotated[
+        bool, typer.Option("--delete-cluster", help="On the last server: consent to deleting the cluster.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")] = False,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Take this machine out of its cluster, and restore it.
+
+    It needs root. It pauses the node and waits for running work; if some is left, it removes nothing.
+    """
+    from . import node_uninstall
+
+    options = node_uninstall.Options(
+        force=force, purge_driver=purge_driver, keep_cli=not remove_cli, delete_cluster=delete_cluster, timeout=timeout
+    )
+    node_uninstall.run(options, dry_run=dry_run, yes=yes, output=output)

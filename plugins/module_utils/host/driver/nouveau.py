@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..plan import Plan
+from ..system import Host
 from ..systemd import HEADER
 from .state import RIVALS
 
@@ -11,9 +12,13 @@ INITRAMFS = "initramfs"
 _REBUILDERS = (("update-initramfs", "-u"), ("dracut", "--force"))
 
 
+def rebuilder(host: Host) -> tuple[str, str] | None:
+    return next((argv for argv in _REBUILDERS if host.which(argv[0])), None)
+
+
 def plan_block(plan: Plan) -> None:
     # The initramfs holds a copy of modprobe's settings, and loads nouveau before the real ones can be read.
-    rebuild = next((argv for argv in _REBUILDERS if plan.host.which(argv[0])), None)
+    rebuild = rebuilder(plan.host)
     text = HEADER + "".join(f"blacklist {name}\n" for name in RIVALS) + "options nouveau modeset=0\n"
     plan.file(CONFIG, text, triggers=[INITRAMFS] if rebuild else [])
     if rebuild:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..runtime.layout import PYTHON
-from ..system import SYSTEM_PATH
+from ..system import SYSTEM_PATH, Host
 from ..systemd import HEADER
 from .isolation import SHIM_DIR
-from .layout import BINARY, TOKEN_FILE
+from .layout import BINARY, CONFIG_DIR, DROP_INS, SECRET_CONFIG, TOKEN_FILE
 from .settings import Network, Settings, merge
 
 RENEWAL = "gpufleet-certificates"
@@ -102,6 +103,13 @@ def config(settings: Settings, join_url: str | None, external_ip: str | None, se
 def as_yaml(values: Mapping[str, Any]) -> str:
     """JSON is YAML in which no text can turn into anything else."""
     return HEADER + "".join(f"{key}: {json.dumps(values[key], ensure_ascii=False)}\n" for key in sorted(values))
+
+
+def foreign_inputs(host: Host) -> str:
+    """A digest of the files that k3s also reads at its start, and that others write."""
+    drop_ins = (f"{DROP_INS}/{name}" for name in host.names(DROP_INS))
+    paths = [f"{CONFIG_DIR}/registries.yaml", *(path for path in drop_ins if path != SECRET_CONFIG)]
+    return hashlib.sha256(b"\0".join(host.read_bytes(path) or b"" for path in paths)).hexdigest()
 
 
 def selinux_repository(mirror: str) -> str:

@@ -13,16 +13,14 @@ from ..distribution import read_distribution
 from ..download import fetch, published_digest
 from ..plan import Plan
 from ..systemd import UNIT_DIR, unit_state
-from . import certificates, cluster, files, isolation, ownership, tokens
+from . import certificates, cluster, files, footprint, isolation, ownership, tokens
 from .address import Address, forwarded_ip, own_address
 from .kubectl import ApiError
 from .launch import await_ready, launch
 from .layout import (
     BINARY,
     CONFIG,
-    CONFIG_DIR,
     DATA,
-    DROP_INS,
     KUBELET_CERTIFICATE,
     NODE_PASSWORD,
     SECRET_CONFIG,
@@ -67,6 +65,7 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
     running = unit_state(host, unit).active
     selinux = _plan_packages(plan, settings)
     _plan_binary(plan, settings, version, unit)
+    footprint.plan_record(plan)
     _plan_config(plan, settings, join_url, selinux)
     if joining:
         summary = f"write a join token to {TOKEN_FILE}"
@@ -192,11 +191,7 @@ def _plan_service(plan: Plan, settings: Settings, join_url: str | None, joining:
             raise
         plan.manifest.drop("pending", JOINING)
 
-    # k3s also reads these at its start, and they are the operator's to write.
-    drop_ins = (f"{DROP_INS}/{name}" for name in host.names(DROP_INS))
-    paths = [f"{CONFIG_DIR}/registries.yaml", *(path for path in drop_ins if path != SECRET_CONFIG)]
-    inputs = hashlib.sha256(b"\0".join(host.read_bytes(path) or b"" for path in paths)).hexdigest()
-    plan.service(unit, inputs, start)
+    plan.service(unit, files.foreign_inputs(host), start)
 
 
 def _plan_addons(plan: Plan, settings: Settings, running: bool, new: bool) -> None:

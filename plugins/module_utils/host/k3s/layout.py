@@ -16,5 +16,9 @@ SERVER_TOKEN = f"{DATA}/server/token"
 KUBELET_KUBECONFIG = f"{DATA}/agent/kubelet.kubeconfig"
 KUBELET_CERTIFICATE = f"{DATA}/agent/client-kubelet.crt"
 CONTAINERD_CONFIG = f"{DATA}/agent/etc/containerd/config.toml"
+KUBELET_ROOT = "/var/lib/kubelet"
+
+# The pods' bridge, and flannel's links to other nodes.
+POD_INTERFACES = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6")
 
 UNITS = {"server": "k3s.service", "agent": "k3s-agent.service"}

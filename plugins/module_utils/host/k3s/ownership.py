@@ -13,7 +13,7 @@ from .version import Version, parse_version
 
 _K3S_SIGNS = (*(f"{UNIT_DIR}/{unit}" for unit in UNITS.values()), BINARY, CONFIG, f"{DATA}/server", f"{DATA}/agent/etc")
 # A sign of each, and how to remove it.
-_OTHERS = (
+OTHERS = (
     ("Kubernetes", "/etc/kubernetes/kubelet.conf", "kubeadm reset"),
     ("RKE2", "/var/lib/rancher/rke2/agent", "rke2-uninstall.sh"),
     ("MicroK8s", "/var/snap/microk8s/current", "snap remove microk8s"),
@@ -36,7 +36,7 @@ def installed_binary(manifest: Manifest) -> tuple[Version | None, str]:
 
 def problems(host: Host, manifest: Manifest, settings: Settings) -> list[Problem]:
     k3s = next((sign for sign in _K3S_SIGNS if host.exists(sign)), None)
-    foreign = [other for other in _OTHERS if host.exists(other[1])]
+    foreign = [other for other in OTHERS if host.exists(other[1])]
     if k3s and not is_ours(manifest):
         foreign.append(("k3s", k3s, "k3s-uninstall.sh or k3s-agent-uninstall.sh"))
     found = [

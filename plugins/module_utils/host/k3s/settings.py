@@ -89,8 +89,8 @@ def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, lis
         selinux_mirror=take("", as_url, options["selinux_mirror"], "k3s_selinux_mirror"),
         hub=take(None, parse_address, options.get("hub_address")),
         flannel_backend=take("none", as_choice, options["flannel_backend"], "gpufleet_flannel_backend", BACKENDS),
-        cluster_cidr=take((), _networks, options["cluster_cidr"], "gpufleet_cluster_cidr"),
-        service_cidr=take((), _networks, options["service_cidr"], "gpufleet_service_cidr"),
+        cluster_cidr=take((), address_ranges, options["cluster_cidr"], "gpufleet_cluster_cidr"),
+        service_cidr=take((), address_ranges, options["service_cidr"], "gpufleet_service_cidr"),
         disable=take((), _components, options["disable"]),
         config=extra(options),
         secret_config=extra(options.get("secrets", {})),
@@ -147,7 +147,7 @@ def _words(value: object, name: str) -> list[str]:
     return [word.strip() for item in listed(value) for word in as_text(item, name).split(",") if word.strip()]
 
 
-def _networks(value: object, name: str) -> tuple[Network, ...]:
+def address_ranges(value: object, name: str) -> tuple[Network, ...]:
     words = _words(value, name)
     try:
         networks = tuple(ipaddress.ip_network(word) for word in words)

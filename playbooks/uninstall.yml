@@ -1,0 +1,29 @@
+---
+- name: Uninstall the GPU nodes
+  hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_nodes:!gpufleet_servers' }}"
+  gather_facts: false
+  become: true
+  vars:
+    __inventory_problems: "{{ [] if groups['gpufleet_servers'] | default([]) else groups | gpufleet.core.inventory_problems('gpufleet_nodes') }}"
+    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+  pre_tasks:
+    - name: Check the inventory
+      gpufleet.core.refuse:
+        problems: "{{ __inventory_problems }}"
+      run_once: true # noqa: run-once[task]
+  roles:
+    - role: gpufleet.core.uninstall
+
+- name: Uninstall the servers
+  hosts: gpufleet_servers
+  gather_facts: false
+  become: true
+  vars:
+    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+    __uninstall_results: "{{ groups['gpufleet_nodes'] | default([]) | map('extract', hostvars) | selectattr('__uninstall_result', 'defined') }}"
+    __uninstall_leaving: >-
+      {{ __uninstall_results | map(attribute='__uninstall_result.node_name', default='') | list if ansible_check_mode else [] }}
+  roles:
+    # A run for the whole inventory means the GPU nodes. A server that is meant is refused without consent.
+    - role: gpufleet.core.uninstall
+      when: uninstall_delete_cluster | default(false) | bool or ansible_limit is defined or 'gpufleet_nodes' in group_names

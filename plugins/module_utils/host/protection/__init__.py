@@ -1,0 +1,1 @@
+"""What keeps a lent machine its owner's."""

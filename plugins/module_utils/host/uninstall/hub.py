@@ -1,0 +1,37 @@
+"""Telling the hub that this machine has left."""
+
+from __future__ import annotations
+
+from ...errors import FleetError
+from ...hub_client import HubRefused
+from ..plan import Plan
+from ..registration import hub_client, read_membership
+from ..system import Host
+
+DROPPED = "uninstall dropped"
+
+
+def registered_name(host: Host) -> str:
+    try:
+        membership = read_membership(host)
+    except FleetError:
+        return ""
+    return membership.name if membership else ""
+
+
+def plan_notice(plan: Plan, name: str) -> None:
+    """It must follow the stop of k3s, whose kubelet would make the Node again."""
+
+    def drop() -> None:
+        try:
+            hub_client(plan.host).request("DELETE", f"/nodes/{name}")
+        except FleetError as error:
+            unknown = isinstance(error, HubRefused) and error.status in (401, 404)
+            cause = "It no longer knows this machine's key, so it may have done so already." if unknown else error
+            plan.result["admin_command"] = command = f"gpufleet node delete {name}"
+            plan.warnings.append(f"The hub did not drop {name}. {cause} An admin must run: {command}")
+        else:
+            plan.manifest.set("pending", DROPPED, True)
+
+    if not plan.triggered(DROPPED):
+        plan.add(f"have the hub drop {name}: its Node, password, registration and tunnel key", drop)

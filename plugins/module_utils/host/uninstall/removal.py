@@ -1,0 +1,213 @@
+"""The plan of an uninstall. It touches only what the manifest names, and rewrites the manifest last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from ...errors import Problem, Refused
+from ...values import Checker, as_bool, as_count
+from ..driver import nouveau
+from ..driver.checks import ROLE as DRIVER
+from ..k3s import footprint, ownership
+from ..k3s.layout import DATA, KUBELET_ROOT, UNITS
+from ..manifest import CHANGES, MANIFEST, STATE_DIR, Manifest
+from ..plan import Plan
+from ..protection.settings import ROLE as PROTECTION
+from ..runtime.layout import HOME, RELEASE
+from ..system import Host
+from ..systemd import HEADER, UNIT_DIR, unit_state
+from . import containers, hub, leave, mounts, network, packages, restore, sysctls
+
+RUNTIME = "runtime"
+BEGUN = "uninstall"
+LONGEST_WAIT = 7 * 24 * 3600
+SWITCHES = ("force", "purge_driver", "keep_cli", "delete_cluster")
+# All mounts in these are the cluster's. One elsewhere in k3s' folder is a disk of the operator's.
+_MOUNTED = (footprint.RUN_DIR, KUBELET_ROOT, f"{DATA}/agent/containerd/tmpmounts")
+_FOLDERS = ("/etc/gpufleet", HOME, STATE_DIR)
+
+Entries = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Options:
+    force: bool = False
+    purge_driver: bool = False
+    keep_cli: bool = False
+    delete_cluster: bool = False
+    timeout: int = 60
+    leaving: Collection[str] = ()
+
+
+def read_options(values: Mapping[str, Any]) -> Options:
+    check = Checker()
+    switches = {name: check.take(False, as_bool, values[name], f"uninstall_{name}") for name in SWITCHES}
+    timeout = check.take(0, as_count, values["timeout"], "uninstall_timeout", 0, LONGEST_WAIT)
+    if check.problems:
+        raise Refused(check.problems)
+    return Options(**switches, timeout=timeout, leaving=values["leaving"] or ())
+
+
+def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = lambda _: None) -> None:
+    host, manifest = plan.host, plan.manifest
+    name = manifest.section("settings").get("k3s", {}).get("node_name") or hub.registered_name(host)
+    plan.result.update(node_name=name, work=[], admin_command="", stays=[])
+    if not host.exists(MANIFEST):
+        _refuse_to_guess(host)
+        return
+    staying = {role for role, stays in ((DRIVER, not options.purge_driver), (RUNTIME, options.keep_cli)) if stays}
+    going = _entries(manifest, lambda role: role not in staying)
+    kept = _entries(manifest, lambda role: role in staying)
+    plan.result["stays"] = sorted({manifest.role_of("paths", path) for path in kept["paths"]})
+    # A folder of one role's may hold a file of another's that stays.
+    shared = {folder for folder in going["paths"] if any(mounts.inside(path, folder) for path in kept["paths"])}
+    # The runtime goes last, so that a run which stops early leaves the command that can finish it.
+    runtime = _entries(manifest, lambda role: role == RUNTIME and role not in staying)
+    paths = {path: before for path, before in going["paths"].items() if path not in {*runtime["paths"], *shared}}
+    has_k3s = ownership.is_ours(manifest)
+    server = f"{UNIT_DIR}/{UNITS['server']}" in paths
+
+    if has_k3s:
+        _plan_leaving(plan, options, name, server, say)
+    restore.plan_units(plan, going["services"], paths)
+    if name and not server:
+        hub.plan_notice(plan, name)
+    if has_k3s:
+        _plan_cluster_remains(plan, going)
+    if PROTECTION in manifest.section("settings"):
+        plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
+    restore.plan_state(plan, going["state"])
+    restore.plan_paths(plan, paths)
+    if any(path.startswith(f"{UNIT_DIR}/") for path in paths):
+        plan.add("reload systemd", lambda: restore.forget_units(host, restore.own_units(paths)))
+    restore.plan_users(plan, going["users"])
+    _plan_packages(plan, going["packages"], options)
+    if nouveau.CONFIG in paths and (rebuild := nouveau.rebuilder(host)):
+        plan.add("rebuild the initramfs", lambda: host.must(*rebuild, timeout=900))
+    restore.plan_paths(plan, runtime["paths"])
+    if any(going[section] for section in CHANGES if section != "parents") or plan.steps or not plan.result["stays"]:
+        _plan_forgetting(plan, staying, kept, [folder for folder in shared if going["paths"][folder] is None])
+
+
+def _entries(manifest: Manifest, wanted: Callable[[str], bool]) -> Entries:
+    return {
+        section: {
+            key: value for key, value in manifest.section(section).items() if wanted(manifest.role_of(section, key))
+        }
+        for section in CHANGES
+    }
+
+
+def _plan_leaving(plan: Plan, options: Options, name: str, server: bool, say: Callable[[str], object]) -> None:
+    host, unit = plan.host, UNITS["server" if server else "agent"]
+    _refuse_a_rival(plan)
+    running = unit_state(host, unit).activity != "inactive"
+    if running or not plan.triggered(BEGUN):
+        if server:
+            # A server that never made its database has no cluster to ask.
+            force = options.force or not host.exists(f"{DATA}/server")
+            leave.check_server(host, name, options.delete_cluster, force, options.leaving)
+        leave.plan_emptying(plan, name, server, options.force, options.timeout, say)
+
+        def begin() -> None:
+            plan.manifest.drop("pending", hub.DROPPED)
+            plan.manifest.set("pending", BEGUN, True)
+
+        plan.add("record that the uninstall has begun", begin)
+
+
+def _refuse_a_rival(plan: Plan) -> None:
+    """Its pods, rules and folders could not be told from ours."""
+    host = plan.host
+    units = (f"{UNIT_DIR}/{unit}" for unit in UNITS.values())
+    # k3s' own install script writes this file beside each unit.
+    rivals = [
+        ("k3s", unit) for unit in units if host.exists(f"{unit}.env") and HEADER.strip() not in str(host.read(unit))
+    ]
+    rivals += [(name, sign) for name, sign, _ in ownership.OTHERS if host.exists(sign)]
+    if rivals:
+        fix = "It shares folders and firewall rules with gpufleet's, and would be harmed. Remove it first."
+        raise Refused(
+            Problem("foreign_kubernetes", f"Someone has since installed {n} here ({s}).", fix) for n, s in rivals
+        )
+
+
+def _plan_cluster_remains(plan: Plan, going: Entries) -> None:
+    host = plan.host
+
+    def unmount() -> None:
+        namespaces = containers.network_namespaces(host)
+        mounts.unmount(host, [*mounts.below(host, _MOUNTED), *namespaces])
+        restore.delete(plan, *namespaces, *containers.leftovers(host))
+
+    # Nothing is on record if k3s never came to start.
+    if not going["network"]:
+        return
+    plan.add("end the cluster's containers", lambda: containers.end(host))
+    plan.add("unmount the cluster's volumes", unmount)
+    plan.add(
+        "remove the cluster's interfaces, routes and firewall rules", lambda: network.remove(host, going["network"])
+    )
+    values = sysctls.changed(host, going["sysctls"])
+    needed = [key for key in values if key in footprint.FORWARDING]
+    if needed and (others := sysctls.forwarders(host)):
+        plan.warnings.append(f"Packet forwarding stays on until the next boot, as {', '.join(others)} may need it.")
+        values = {key: value for key, value in values.items() if key not in needed}
+    if values:
+        listed = ", ".join(f"{key.replace('/', '.')}={value}" for key, value in values.items())
+        plan.add(f"restore {listed}", lambda: sysctls.restore(host, values, going["sysctls"]))
+
+
+def _plan_packages(plan: Plan, recorded: Mapping[str, Any], options: Options) -> None:
+    added = [name for name, before in recorded.items() if before is None]
+    names, needed = packages.split(plan.package_manager, added) if added else ([], {})
+    if needed:
+        reasons = ", ".join(f"{name} (for {needer})" for name, needer in sorted(needed.items()))
+        plan.warnings.append(f"These packages stay, since others need them: {reasons}.")
+    if names:
+        plan.add(f"remove the packages {', '.join(names)}", lambda: packages.remove(plan.package_manager, names))
+    driver = plan.manifest.section("settings").get(DRIVER)
+    if options.purge_driver and driver and driver.get("installed"):
+        plan.warnings.append("The driver's kernel modules stay loaded until the next boot.")
+    elif options.purge_driver and driver:
+        plan.warnings.append("The NVIDIA driver stays, since gpufleet did not install it.")
+
+
+def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared: Collection[str]) -> None:
+    host, manifest = plan.host, plan.manifest
+    settings = {role: values for role, values in manifest.section("settings").items() if role in staying}
+    remains = any(entries for section, entries in kept.items() if section != "parents") or bool(settings)
+    held = [*kept["paths"], *kept["state"], *([MANIFEST] if remains else [])]
+
+    def forget() -> None:
+        backups = [before.get("backup") for before in manifest.section("paths").values() if before]
+        parents = {*manifest.section("parents"), *shared}
+        for folder in (folder for folder in _FOLDERS if folder in parents and folder != STATE_DIR):
+            if not any(mounts.inside(path, folder) for path in held):
+                restore.delete(plan, folder)
+        restore.prune(host, [folder for folder in parents if not any(mounts.inside(path, folder) for path in held)])
+        if not remains:
+            others = (f"{STATE_DIR}/{name}" for name in host.names(STATE_DIR))
+            restore.delete(plan, *(path for path in others if path != MANIFEST), STATE_DIR)
+            return
+        names = {*kept["paths"], *kept["services"]}
+        kept["parents"] = {folder: None for folder in parents if host.exists(folder)}
+        inputs = {key: value for key, value in manifest.section("inputs").items() if key in names}
+        pending = {k: v for k, v in manifest.section("pending").items() if k in names or k.startswith(tuple(staying))}
+        if nouveau.CONFIG in names and plan.triggered(nouveau.INITRAMFS):
+            pending[nouveau.INITRAMFS] = True
+        manifest.replace({**kept, "settings": settings, "inputs": inputs, "pending": pending})
+        needed = [before.get("backup") for before in kept["paths"].values() if before]
+        restore.delete(plan, *(backup for backup in backups if backup and backup not in needed))
+        restore.prune(host, {str(PurePosixPath(backup).parent) for backup in backups if backup})
+
+    plan.add(f"leave only what stays in {MANIFEST}" if remains else f"remove {STATE_DIR}", forget)
+
+
+def _refuse_to_guess(host: Host) -> None:
+    if host.exists(RELEASE):
+        message = f"gpufleet is installed here, but {MANIFEST}, which says what it changed, is gone."
+        raise Refused([Problem("no_manifest", message, "Restore that file from a backup.")])

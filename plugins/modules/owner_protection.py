@@ -1,0 +1,86 @@
+DOCUMENTATION = r"""
+module: owner_protection
+short_description: Keep a lent machine its owner's
+description:
+  - Tells kubelet what to keep back, and loads a firewall table that keeps pods away from the machine and its networks.
+  - It leaves starting or restarting k3s to M(gpufleet.core.k3s), which must follow.
+  - An option that is not set keeps its earlier value, and V(auto) goes back to the default. What the owner chose
+    with C(gpufleet node protect) wins.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  cpus:
+    description: How many CPUs no pod runs on. By default a quarter, and at most 8.
+    type: raw
+  memory:
+    description: How much memory the pods together cannot take, such as V(8G). By default a quarter, and at most 32G.
+    type: raw
+  disk:
+    description:
+      - The free space below which pods are evicted. By default the least of a tenth of the disk, 50G, and half of what
+        is free at the first run.
+    type: raw
+  allow:
+    description: Addresses or ranges that pods may reach after all, or V(none).
+    type: raw
+  block:
+    description: Further addresses or ranges that pods may not reach, or V(none).
+    type: raw
+  cluster_cidr:
+    description: The cluster's pod ranges.
+    type: raw
+    default: 10.42.0.0/16
+  service_cidr:
+    description: The cluster's Service ranges.
+    type: raw
+    default: 10.43.0.0/16
+  server:
+    description: Whether the machine is to be a k3s server, which is refused.
+    type: bool
+    default: false
+  runtime_digest:
+    description: The digest of gpufleet's code. The service restarts when it changes.
+    type: raw
+"""
+
+EXAMPLES = r"""
+- name: Keep 4 CPUs and 16 GiB for the owner
+  gpufleet.core.owner_protection:
+    cpus: 4
+    memory: 16G
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: always
+kept:
+  description: The C(cpus), C(memory), C(disk), C(allow) and C(block) that apply.
+  type: dict
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.protection.install import plan_protection
+from ..module_utils.host.protection.settings import CHOICES
+from ..module_utils.module import converge
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
+            "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},
+            "service_cidr": {"type": "raw", "default": "10.43.0.0/16"},
+            "server": {"type": "bool", "default": False},
+        },
+        supports_check_mode=True,
+    )
+    converge(module, lambda plan: plan_protection(plan, module.params))
+
+
+if __name__ == "__main__":
+    main()

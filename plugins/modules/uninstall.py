@@ -1,0 +1,99 @@
+DOCUMENTATION = r"""
+module: uninstall
+short_description: Take gpufleet off a machine
+description:
+  - Pauses the node, waits for its work, has the hub drop it, and undoes what the machine's manifest records.
+  - If work is left at the deadline, it fails, removes nothing and lifts the hold that it placed.
+  - It never deletes across a mount point. A run that stopped is finished by the next.
+  - On a machine without gpufleet it changes nothing.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  force:
+    description: Evict running work. If the cluster cannot be reached, end it on the machine.
+    type: raw
+    default: false
+  timeout:
+    description: How many seconds running work has to finish, or to be evicted.
+    type: raw
+    default: 60
+  purge_driver:
+    description: Also remove the NVIDIA driver and container toolkit, as far as gpufleet installed them.
+    type: raw
+    default: false
+  keep_cli:
+    description: Keep the C(gpufleet) command and its runtime.
+    type: raw
+    default: false
+  delete_cluster:
+    description: Consent to uninstalling a server, which must be the cluster's last member.
+    type: raw
+    default: false
+  leaving:
+    description: For check mode, the nodes that the same run would have uninstalled before this server.
+    type: list
+    elements: str
+    default: []
+"""
+
+EXAMPLES = r"""
+- name: Evict the node's work, and remove every trace
+  gpufleet.core.uninstall:
+    force: true
+    purge_driver: true
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: always
+node_name:
+  description: The name that the machine had in the cluster, if any.
+  type: str
+  returned: success
+admin_command:
+  description: What an admin must run, if the hub could not be told. Empty otherwise.
+  type: str
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.manifest import MANIFEST, Manifest
+from ..module_utils.host.plan import Plan
+from ..module_utils.host.system import Host
+from ..module_utils.host.uninstall.removal import SWITCHES, plan_uninstall, read_options
+from ..module_utils.module import converge, report
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **{name: {"type": "raw", "default": False} for name in SWITCHES},
+            "timeout": {"type": "raw", "default": 60},
+            "leaving": {"type": "list", "elements": "str", "default": []},
+        },
+        supports_check_mode=True,
+    )
+
+    def build(plan: Plan) -> None:
+        plan_uninstall(plan, read_options(module.params))
+
+    def look(host: Host) -> dict[str, Any]:
+        plan = Plan(host, Manifest(host), check_mode=True)
+        build(plan)
+        return {"changes": [], **plan.result}
+
+    # Even the lock would be a trace on a machine that never had gpufleet.
+    if Host().exists(MANIFEST):
+        converge(module, build)
+    else:
+        report(module, look)
+
+
+if __name__ == "__main__":
+    main()

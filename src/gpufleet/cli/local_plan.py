@@ -1,0 +1,46 @@
+"""Running one module's plan on this machine, without Ansible."""
+
+import os
+from collections.abc import Callable
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST, Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+from .output import say
+
+Build = Callable[[Plan], None]
+
+
+def need_root() -> None:
+    if os.geteuid() != 0:
+        raise FleetError("This command needs root, even for --dry-run. Run it with sudo.")
+
+
+def preview(build: Build) -> Plan:
+    plan = Plan(Host(), Manifest(Host()), check_mode=True)
+    build(plan)
+    return plan
+
+
+def apply(build: Build, role: str = "") -> Plan:
+    """For plans that do nothing on a machine without a manifest, where even the lock would be a trace."""
+    host = Host()
+    if not host.exists(MANIFEST):
+        return preview(build)
+    os.umask(0o022)
+    with host_lock(host):
+        plan = Plan(host, Manifest(host, role))
+        build(plan)
+        try:
+            plan.apply(lambda step: say(f"  {step.summary}"))
+        except (FleetError, OSError) as error:
+            warn(plan)
+            raise FleetError(str(error)) from None
+    return plan
+
+
+def warn(plan: Plan) -> None:
+    for warning in plan.warnings:
+        say(f"Warning: {warning}")
