@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..host.tunnel.layout import REPORTS
 from . import admission, hold_policy
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
@@ -25,7 +26,7 @@ CLUSTER_RULES: list[Object] = [
 NAMESPACE_RULES: dict[str, list[Object]] = {
     NAMESPACE: [
         rule(GROUP, ["users", "registrationtokens"], _KEEP),
-        rule("", ["configmaps"], ["get"], [HUB]),
+        rule("", ["configmaps"], ["get"], [HUB, REPORTS]),
         rule("", ["configmaps"], ["get", "update"], [ROSTER]),
         rule("", ["secrets"], ["get"], [TLS_SECRET]),
     ],

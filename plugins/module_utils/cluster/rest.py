@@ -94,6 +94,21 @@ class Rest:
             raise ApiRefused(code, document if isinstance(document, dict) else {})
         return document
 
+    def watch(self, path: str, seconds: int = 300) -> Iterator[bytes]:
+        """Each event of a collection, undecoded and starting with what exists, until the server ends the watch."""
+        connection = http.client.HTTPSConnection(*self._address, timeout=seconds + self._timeout, context=self._tls)
+        try:
+            url = f"{self._server.path.rstrip('/')}{path}?watch=true&timeoutSeconds={seconds}"
+            connection.request("GET", url, headers=self._login)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise ApiRefused(response.status, {})
+            yield from response
+        except (OSError, http.client.HTTPException) as error:
+            raise ApiUnreachable(f"The Kubernetes API at {self._server.netloc} cannot be reached: {error}") from None
+        finally:
+            connection.close()
+
     def _exchange(self, method: str, path: str, data: bytes | None, headers: dict[str, str]) -> tuple[int, bytes]:
         def send(connection: _Connection) -> tuple[int, bytes]:
             self._local.connection = None

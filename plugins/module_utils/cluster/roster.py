@@ -5,12 +5,10 @@ Admission reads it, since a policy cannot look a registration up. Being one obje
 
 from __future__ import annotations
 
+from ..host.tunnel.layout import PORTS
 from .names import LENT_KEY, ROSTER
 from .records import Registration
 from .store import CONFIG_MAPS, Denied, Store, retrying
-
-# Below Kubernetes' NodePorts and the kernel's ephemeral ports.
-PORTS = range(22000, 30000)
 
 
 def synchronise(store: Store) -> dict[str, int]:

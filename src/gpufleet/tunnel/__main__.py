@@ -1,0 +1,79 @@
+"""The keeper's service. While the API server is away, the last grants stand, so that an admin can still get in."""
+
+import argparse
+import logging
+import pwd
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import REGISTRATIONS
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import keys, layout
+
+from . import sessions
+from .keeper import Keeper, log
+
+SURVEY_SECONDS = 2
+
+
+def watch(kubeconfig: Path, changed: threading.Event) -> NoReturn:
+    """Only for promptness: the registrations are also read before each regular report."""
+    while True:
+        with suppress(FleetError):
+            for _ in Rest(kubeconfig).watch(REGISTRATIONS):
+                changed.set()
+        time.sleep(SURVEY_SECONDS)
+
+
+def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Keeper) -> NoReturn:
+    changed = threading.Event()
+    threading.Thread(target=watch, args=(kubeconfig, changed), daemon=True).start()
+    api: Rest | None = None
+    reported: set[str] = set()
+    due, complaint = 0.0, ""
+    while True:
+        try:
+            # Made anew after a failure, since k3s replaces its certificates.
+            api = api or Rest(kubeconfig)
+            regular = time.monotonic() >= due
+            if regular or changed.is_set():
+                changed.clear()
+                keeper.follow(api.request("GET", REGISTRATIONS)["items"])
+            up = keeper.survey()
+            if regular or up != reported:
+                tunnels.publish(api, server, endpoint, up)
+                reported = up
+            if regular:
+                due, complaint = time.monotonic() + tunnels.REPORT_SECONDS, ""
+            changed.wait(SURVEY_SECONDS)
+        except FleetError as error:
+            if str(error) != complaint:
+                log.warning("%s", error)
+            api, due, complaint = None, 0.0, str(error)
+            time.sleep(SURVEY_SECONDS)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m gpufleet.tunnel", description=__doc__)
+    parser.add_argument("--kubeconfig", type=Path, required=True)
+    parser.add_argument("--server", required=True, help="this server's node name")
+    parser.add_argument("--port", type=int, required=True, help="the endpoint's port")
+    options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    host, uid = Host(), pwd.getpwnam(layout.SSHD_USER).pw_uid
+    host_key, admin_key = (keys.public_of(host.read(path)) for path in (layout.ENDPOINT_HOST_KEY, layout.ADMIN_KEY))
+    if not host_key or not admin_key:
+        sys.exit(f"A key in {layout.ENDPOINT_DIR} is missing or damaged. Run the site playbook.")
+    endpoint = tunnels.Endpoint(port=options.port, host_key=host_key, admin_key=admin_key)
+    serve(options.kubeconfig, options.server, endpoint, Keeper(host, admin_key, lambda: sessions.scan(uid)))
+
+
+if __name__ == "__main__":
+    main()
