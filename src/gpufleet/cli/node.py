@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from . import node_state
+from . import node_remote, node_state
 from .output import Format, FormatOption
 
 app = typer.Typer(help="Look at this machine, or set it up.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(node_state.app)
+app.add_typer(node_remote.app)
 
 
 @app.command()

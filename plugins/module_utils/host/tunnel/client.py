@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...errors import FleetError
 from ...hub_client import HubClient, HubRefused, HubUnreachable
 from ...values import as_bool, as_count
+from ..manifest import Manifest
 from ..plan import Plan
 from ..registration import Membership, hub_client, read_membership
 from ..system import Host, wait_until
@@ -47,7 +48,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     unset = options["remote_admin"] in (None, "")
     asked = None if unset else as_bool(options["remote_admin"], "gpufleet_remote_admin")
 
-    recorded = _recorded(plan)
+    recorded = _recorded(plan.manifest)
     settings, registration = _ask_hub(plan, recorded)
     if recorded and not trust:
         settings = _keep_pins(plan, recorded, settings)
@@ -63,15 +64,28 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
 
 
 def set_remote_admin(plan: Plan, allowed: bool) -> None:
-    """Change the owner's choice alone. It takes effect here whether or not the hub answers; see `report`."""
-    recorded = _recorded(plan)
-    if not recorded:
-        raise FleetError("This machine has no tunnel. Run `sudo gpufleet node install` first.")
+    """Change the owner's choice alone. It takes effect here whether or not the hub answers."""
+
+    def tell_hub() -> None:
+        try:
+            _report(plan.host, allowed)
+        except (HubRefused, HubUnreachable) as error:
+            plan.warnings.append(f"The choice holds here, but the hub was not told, so repeat it later. {error}")
+
+    recorded = installed(plan.manifest)
     _plan_files(plan, recorded._replace(remote_admin=allowed))
     _plan_service(plan, recorded.servers, allowed)
+    plan.verify(tell_hub)
 
 
-def report(host: Host, remote_admin: bool) -> None:
+def installed(manifest: Manifest) -> Settings:
+    recorded = _recorded(manifest)
+    if not recorded:
+        raise FleetError("This machine has no tunnel. Run `sudo gpufleet node install` first.")
+    return recorded
+
+
+def _report(host: Host, remote_admin: bool) -> None:
     """Tell the hub this machine's public keys and its owner's choice."""
     hub, membership = _hub(host)
     hub.request("PATCH", f"/registrations/{membership.name}", _statement(host, remote_admin))
@@ -83,8 +97,8 @@ def _hub(host: Host) -> tuple[HubClient, Membership]:
     return hub, membership
 
 
-def _recorded(plan: Plan) -> Settings | None:
-    values = plan.manifest.section("settings").get(ROLE)
+def _recorded(manifest: Manifest) -> Settings | None:
+    values = manifest.section("settings").get(ROLE)
     return Settings(**values) if values else None
 
 
@@ -172,7 +186,7 @@ def _plan_report(plan: Plan, registration: Mapping[str, Any], remote_admin: bool
     ):
         choice = "allowed" if remote_admin else "not allowed"
         summary = f"give the hub this machine's public keys; remote administration is {choice}"
-        plan.add(summary, lambda: report(plan.host, remote_admin))
+        plan.add(summary, lambda: _report(plan.host, remote_admin))
 
 
 def _plan_service(plan: Plan, servers: list[str], remote_admin: bool) -> None:

@@ -1,0 +1,82 @@
+"""The registered nodes, and what an administrator needs in order to reach them. It holds no secret."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypedDict
+
+from ..errors import FleetError
+from . import status
+from .names import HUB, NAMESPACE, SERVER_LABEL
+from .rest import NOT_FOUND, Api, ApiRefused, Json
+from .tunnels import Endpoint, Reports
+
+
+class Entry(TypedDict):
+    name: str
+    owner: str
+    lent: bool
+    server: bool
+    status: str
+    product: str | None
+    cards: int
+    mode: str
+    tunnel: str | None
+    tunnel_port: int
+    host_key: str
+    remote_admin: bool
+    variables: dict[str, Any]
+
+
+class Directory(TypedDict):
+    addresses: list[str]
+    """The hub service's, as host:port."""
+    endpoint: Endpoint
+    nodes: list[Entry]
+    """Oldest first, so the first server leads."""
+
+
+def read(api: Api) -> Directory:
+    try:
+        hub = api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")
+    except ApiRefused as error:
+        if error.code == NOT_FOUND:
+            raise FleetError("This cluster has no hub. Run the site playbook on its servers.") from None
+        raise
+    registrations, nodes = (api.request("GET", path)["items"] for path in (status.REGISTRATIONS, "/api/v1/nodes"))
+    return assemble(json.loads(hub["data"]["hub.json"])["addresses"], registrations, nodes, Reports.read(api))
+
+
+def assemble(
+    addresses: Sequence[str], registrations: Iterable[Json], nodes: Iterable[Json], reports: Reports
+) -> Directory:
+    by_name = {node["metadata"]["name"]: node for node in nodes}
+    ordered = sorted(registrations, key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]))
+    entries = [
+        _entry(each, by_name.get(each["metadata"]["name"]), reports)
+        for each in ordered
+        if not each["spec"].get("removing")
+    ]
+    return Directory(addresses=list(addresses), endpoint=reports.endpoint(), nodes=entries)
+
+
+def _entry(registration: Json, node: Json | None, reports: Reports) -> Entry:
+    spec, cards, tunnel = registration["spec"], status.cards(node or {}, ()), reports.state(registration)
+    labels = (node or {}).get("metadata", {}).get("labels") or {}
+    return Entry(
+        name=registration["metadata"]["name"],
+        owner=spec.get("owner", ""),
+        lent=bool(spec.get("lent")),
+        # Playbooks trust servers with the cluster's secrets, so a label alone does not make a lent machine one.
+        server=SERVER_LABEL in labels and not spec.get("lent"),
+        status=status.derive(node)[0],
+        product=cards["product"],
+        cards=cards["count"],
+        mode="nvidia" if cards["count"] else "none",
+        tunnel=tunnel["state"] if tunnel else None,
+        tunnel_port=spec.get("tunnelPort", 0),
+        host_key=spec.get("hostKey", ""),
+        remote_admin=bool(spec.get("remoteAdmin")),
+        variables=spec.get("variables") or {},
+    )
