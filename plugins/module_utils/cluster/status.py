@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
@@ -11,6 +11,7 @@ from . import drain, holds
 from .drain import Work
 from .holds import Hold, NoSuchNode
 from .rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
+from .tunnels import Reports
 
 PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
 REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"
@@ -59,7 +60,7 @@ def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[s
     return ONLINE, "it takes new work"
 
 
-def assemble(name: str, node: Json | None, work: list[Work], registration: Json | None) -> Status:
+def assemble(name: str, node: Json | None, work: list[Work], registration: Json | None, tunnels: Reports) -> Status:
     status, reason = derive(node, work)
     return Status(
         name=name,
@@ -69,7 +70,7 @@ def assemble(name: str, node: Json | None, work: list[Work], registration: Json 
         holds=holds.read(node) if node else [],
         cards=cards(node or {}, work),
         work=work,
-        tunnel=None,
+        tunnel=tunnels.state(registration),
     )
 
 
@@ -82,18 +83,19 @@ def of_node(api: Api, name: str) -> Status:
         if registration is None:
             raise
         node = None
-    return assemble(name, node, drain.list_work(api, name), registration)
+    return assemble(name, node, drain.list_work(api, name), registration, _tunnels(api, [registration]))
 
 
 def of_all(api: Api) -> list[Status]:
-    """Three requests, however many nodes there are."""
+    """Four requests at most, however many nodes there are."""
     nodes = _by_name(api.request("GET", "/api/v1/nodes"))
     registrations = _by_name(_readable(api, REGISTRATIONS) or {"items": []})
     work = defaultdict(list)
     for item in drain.list_work(api):
         work[item["node"]].append(item)
     names = sorted(nodes.keys() | registrations.keys())
-    return [assemble(name, nodes.get(name), work[name], registrations.get(name)) for name in names]
+    tunnels = _tunnels(api, registrations.values())
+    return [assemble(name, nodes.get(name), work[name], registrations.get(name), tunnels) for name in names]
 
 
 def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
@@ -125,6 +127,10 @@ def _readable(api: Api, path: str) -> Json | None:
         if error.code in (FORBIDDEN, NOT_FOUND):
             return None
         raise
+
+
+def _tunnels(api: Api, registrations: Iterable[Json | None]) -> Reports:
+    return Reports.read(api) if any(each and each["spec"].get("tunnelKey") for each in registrations) else Reports({})
 
 
 def _by_name(listing: Json) -> dict[str, Json]:

@@ -87,8 +87,9 @@ def _in_background(ask: Callable[[], Report], seconds: float) -> Callable[[], Re
 def _local() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
     from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import status as tunnel
 
-    return {"services": local_services(Host())}
+    return {"services": local_services(Host()), "tunnel": tunnel.read(Host())}
 
 
 def _show(report: Report) -> None:
@@ -125,7 +126,12 @@ def _hold_line(hold: holds.Hold) -> str:
 
 
 def _tunnel(report: Report) -> str:
-    return str(report["tunnel"]["state"]) if report["tunnel"] else UNKNOWN
+    """The node itself knows best why its tunnel is down."""
+    tunnel = (report["local"] or {}).get("tunnel") or report["tunnel"]
+    if not tunnel:
+        return UNKNOWN
+    reason = f" ({tunnel['reason']})" if tunnel["reason"] else ""
+    return f"{tunnel['state']}{reason}; remote administration {'on' if tunnel['remote_admin'] else 'off'}"
 
 
 def _row(report: Report) -> list[str]:
