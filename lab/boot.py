@@ -62,6 +62,7 @@ def main(host: hosts.Host) -> NoReturn:
         *("--register=no", "--keep-unit", "--settings=no", "--link-journal=no", "--resolv-conf=off", "--timezone=off"),
         f"--network-namespace-path=/proc/{os.getpid()}/ns/net",
         "--capability=CAP_NET_ADMIN",
+        "--system-call-filter=fanotify_init fanotify_mark",  # for the guardian, on the guest's own device nodes
         "--system-call-filter=@keyring bpf",  # for runc: a session keyring, and device rules on cgroup v2
         f"--bind={copy_device('fuse')}:/dev/fuse",
         f"--bind={copy_device('null')}:/dev/kmsg",  # kubelet must open it, and the real one is this machine's

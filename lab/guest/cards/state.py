@@ -37,6 +37,8 @@ class DriverState:
             }
             for name, value in values.items():
                 self._file(function.address, name).write_text(f"{value}\n")
+            for contexts in ("compute", "graphics", "mps"):
+                self._file(function.address, contexts).touch()
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "node").write_text(f"{CARD_MAJOR}:255\n")
         (self.folder / "version").write_text(f"{driver.version}\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lab import aptrepo
 from lab.guest.cards import launch
-from lab.standins.nvidia import cuda, debian, toolkit
+from lab.standins.nvidia import cuda, debian, nvml, toolkit
 from lab.system import cached, write
 
 
@@ -25,6 +25,8 @@ def prepare_root(root: Path) -> None:
     for files in (*debian.BASE_TOOLS.values(), {"usr/local/bin/lab-card": launch.script("lab_card")}):
         for name, text in files.items():
             write(root / name, text, 0o755)
+    built = cached("program", (nvml.SOURCES / "program.c").read_bytes(), nvml.build_program)
+    write(root / "usr/local/bin/lab-program", (built / "lab-program").read_bytes(), 0o755)
 
 
 def _build(www: Path, work: Path) -> None:

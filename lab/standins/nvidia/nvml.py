@@ -1,6 +1,6 @@
-"""Builds the C stand-ins for ``libnvidia-ml.so.1`` and ``nvidia-smi``.
+"""Builds the C stand-ins for ``libnvidia-ml.so.1``, ``nvidia-smi`` and a program that uses a card.
 
-Both read plain files, one value each, under ``/run/lab-nvidia`` or the folder that ``LAB_NVIDIA_STATE`` names.
+The first two read plain files, one value each, under ``/run/lab-nvidia`` or the folder that ``LAB_NVIDIA_STATE`` names.
 With that variable set they need no root and touch no device node. ``lab.guest.cards.state`` writes the files::
 
     version                   the loaded module's version; absent: error 9; not the library's: error 18
@@ -14,6 +14,7 @@ With that variable set they need no root and touch no device node. ``lab.guest.c
         lost                  present: error 15 for this card, for any search by UUID and for any wait for events
         hang                  present: calls for this card, and any search by UUID, block
         xids                  one Xid a line, only ever appended to
+        compute, graphics, mps   empty; a process that has such a context holds a POSIX lock on one byte
 
 The list of cards is read at the first ``nvmlInit``, and everything else at each call. In a test::
 
@@ -47,6 +48,11 @@ def build(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
 def build_smi(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
     """Compile the static ``nvidia-smi`` of one driver version, and return its path."""
     return _compile(out_dir / "nvidia-smi", version, ["smi.c", "nvml.c"], ["-static"])
+
+
+def build_program(out_dir: Path) -> Path:
+    """Compile ``lab-program``, and return its path. It is static, so that a pod can run it too."""
+    return _compile(out_dir / "lab-program", DEFAULT_VERSION, ["program.c"], ["-static"])
 
 
 def environment(library: Path, state: Path) -> dict[str, str]:

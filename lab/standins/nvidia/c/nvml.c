@@ -18,6 +18,7 @@
 #define MAX_CARDS 64
 #define POLL_MS 10
 #define EVENT_XID 0x8ULL
+#define CONTEXT_BYTES (300ULL << 20)
 #define NO_INSTANCE 0xFFFFFFFFu
 #define TRY(call)                                \
     do {                                         \
@@ -330,17 +331,38 @@ int nvmlDeviceGetTemperatureV(nvmlDevice_t card, struct temperature *reading) {
 }
 #endif
 
-static int no_processes(nvmlDevice_t card, unsigned *count, void *processes) {
-    (void)processes;
-    TRY(reach(card));
-    *count = 0;
-    return NVML_SUCCESS;
+/* Processes. A context is a lock on one byte of a file: like a real one, it ends with its process, a fork does not
+ * inherit it, and its pid is shown in the namespace of whoever asks. */
+
+struct process {
+    unsigned pid;
+    unsigned long long used_memory;
+    unsigned gpu_instance, compute_instance;
+};
+
+static unsigned find_locks(int file, off_t from, off_t to, struct process *processes, unsigned room, unsigned found) {
+    struct flock held = {.l_type = F_WRLCK, .l_start = from, .l_len = to - from};
+    if (from >= to || fcntl(file, F_GETLK, &held) || held.l_type == F_UNLCK) return found;
+    if (found < room) processes[found] = (struct process){held.l_pid, CONTEXT_BYTES, NO_INSTANCE, NO_INSTANCE};
+    found = find_locks(file, from, held.l_start, processes, room, found + 1);
+    return held.l_len ? find_locks(file, held.l_start + held.l_len, to, processes, room, found) : found;
 }
 
-#define PROCESS_LIST(name) int name(nvmlDevice_t, unsigned *, void *) __attribute__((alias("no_processes")))
-PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3);
-PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3);
-PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3);
+static int list_processes(nvmlDevice_t card, const char *kind, unsigned *count, struct process *processes) {
+    TRY(reach(card));
+    if (!count || (*count && !processes)) return NVML_INVALID_ARGUMENT;
+    unsigned room = *count;
+    FILE *file = open_state(card, kind, "re");
+    *count = file ? find_locks(fileno(file), 0, (off_t)INT_MAX + 1, processes, room, 0) : 0;
+    if (file) fclose(file);
+    return *count > room ? NVML_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+#define PROCESS_LIST(name, kind) \
+    int name(nvmlDevice_t card, unsigned *count, struct process *found) { return list_processes(card, kind, count, found); }
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3, "compute")
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, "graphics")
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, "mps")
 
 /* Xid events. A set remembers how far it has read each registered card's log. */
 

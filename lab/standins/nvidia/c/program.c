@@ -1,0 +1,102 @@
+/* lab-program: a stand-in for a program that uses a card. It touches the driver as one would, and computes nothing. */
+#define _GNU_SOURCE
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_CARDS 64
+
+static const char USAGE[] =
+    "usage: lab-program [OPTION...] [MINOR]   (by default the first card that has a node)\n"
+    "  --graphics       have a graphics context, not a compute one\n"
+    "  --no-context     have neither, as while it is still loading\n"
+    "  --open-all       open every card's node, as CUDA may\n"
+    "  --map-and-close  keep only a mapping of the node (needs a card that borrows 1:5)\n"
+    "  --own-node       open an inode of its own, as in a container (needs root)\n"
+    "  --seconds N      end after that time, not only when killed\n"
+    "It prints its pid, and the monotonic time just before its first open.";
+
+static char *node_path(int minor) {
+    char *path;
+    if (asprintf(&path, "/dev/nvidia%d", minor) < 0) err(1, "asprintf");
+    return path;
+}
+
+static int open_node(const char *path) {
+    int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) err(1, "%s", path);
+    return descriptor;
+}
+
+static int open_own_node(int minor) {
+    char folder[] = "/dev/lab-XXXXXX", path[PATH_MAX];
+    struct stat original;
+    if (stat(node_path(minor), &original) || !mkdtemp(folder)) err(1, "%s", node_path(minor));
+    snprintf(path, sizeof path, "%s/nvidia%d", folder, minor);
+    if (mknod(path, S_IFCHR | 0600, original.st_rdev)) err(1, "%s", path);
+    int descriptor = open_node(path);
+    unlink(path);
+    rmdir(folder);
+    return descriptor;
+}
+
+static void make_context(int minor, const char *kind) {
+    glob_t found;
+    char path[PATH_MAX];
+    unsigned offset;
+    if (glob(STATE_FOLDER "/cards/*/minor", 0, NULL, &found)) errx(1, "no CUDA-capable device is detected");
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        int number = -1;
+        FILE *file = fopen(found.gl_pathv[i], "re");
+        if (!file || fscanf(file, "%d", &number) != 1 || fclose(file) || number != minor) continue;
+        *strrchr(found.gl_pathv[i], '/') = '\0';
+        snprintf(path, sizeof path, "%s/%s", found.gl_pathv[i], kind);
+        if (getrandom(&offset, sizeof offset, 0) < 0) err(1, "getrandom");
+        struct flock byte = {.l_type = F_RDLCK, .l_start = offset >> 1, .l_len = 1};
+        if (fcntl(open(path, O_RDONLY | O_CLOEXEC), F_SETLK, &byte)) err(1, "%s", path);
+        return;
+    }
+    errx(1, "invalid device ordinal");
+}
+
+int main(int count, char **arguments) {
+    int graphics = 0, no_context = 0, open_all = 0, map_and_close = 0, own_node = 0, minor = 0;
+    double seconds = -1;
+    const struct option options[] = {
+        {"graphics", no_argument, &graphics, 1}, {"no-context", no_argument, &no_context, 1},
+        {"open-all", no_argument, &open_all, 1}, {"map-and-close", no_argument, &map_and_close, 1},
+        {"own-node", no_argument, &own_node, 1}, {"seconds", required_argument, NULL, 's'}, {0},
+    };
+    for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
+        if (option == '?') errx(2, "%s", USAGE);
+        if (option == 's') seconds = atof(optarg);
+    }
+    if (optind < count) minor = atoi(arguments[optind]);
+    else while (minor < MAX_CARDS && access(node_path(minor), F_OK)) minor++;
+
+    struct timespec began;
+    clock_gettime(CLOCK_MONOTONIC, &began);
+    int descriptor = own_node ? open_own_node(minor) : open_node(node_path(minor));
+    for (int other = 0; open_all && other < MAX_CARDS; other++)
+        if (other != minor && open(node_path(other), O_RDWR | O_CLOEXEC) < 0 && errno != ENOENT && errno != ENXIO)
+            err(1, "%s", node_path(other));
+    if (map_and_close && (mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, descriptor, 0) == MAP_FAILED || close(descriptor)))
+        err(1, "mmap");
+    if (!no_context) make_context(minor, graphics ? "graphics" : "compute");
+    printf("%d %ld.%09ld\n", getpid(), (long)began.tv_sec, began.tv_nsec);
+    fflush(stdout);
+    if (seconds < 0) pause();
+    else nanosleep(&(struct timespec){seconds, (seconds - (long)seconds) * 1e9}, NULL);
+    return 0;
+}
