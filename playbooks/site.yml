@@ -2,20 +2,27 @@
 # One play: Ansible ends a whole run when every host of a play has failed, and one server may be all of a play.
 - name: Form the GPU cluster
   # A play for no hosts would succeed, so a faulty inventory gets a host to report the fault on.
-  hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_servers:gpufleet_nodes' }}"
+  hosts: "{{ 'all:localhost' if __inventory_problems else __hosts }}"
   gather_facts: false
   become: true
   vars:
-    __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
+    # The install playbook sets __joining_only.
+    __hosts: "{{ 'gpufleet_nodes:!gpufleet_servers' if __joining_only is defined else 'gpufleet_servers:gpufleet_nodes' }}"
+    __inventory_problems: >-
+      {{ groups | gpufleet.core.inventory_problems('gpufleet_nodes' if __joining_only is defined else 'gpufleet_servers') }}
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    k3s_servers: "{{ groups['gpufleet_servers'] }}"
-    preflight_cluster_hosts: "{{ k3s_servers | union(groups['gpufleet_nodes'] | default([])) }}"
+    k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
+    preflight_cluster_hosts: "{{ (k3s_servers or ['the hub']) | union(groups['gpufleet_nodes'] | default([])) }}"
     preflight_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
   pre_tasks:
     - name: Check the inventory
       gpufleet.core.refuse:
         problems: "{{ __inventory_problems }}"
       run_once: true # noqa: run-once[task]
+
+    - name: Ask the hub
+      ansible.builtin.include_role: {name: gpufleet.core.node_registration, tasks_from: preview}
+      when: k3s_servers | length == 0 or node_registration_token | length > 0
   roles:
     - role: gpufleet.core.preflight
     - role: gpufleet.core.runtime
@@ -25,6 +32,7 @@
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.owner_protection
       when: gpufleet_lent | default(false) | bool
+    # This one brings the roles hub and node_registration, between the first server and the other machines.
     - role: gpufleet.core.k3s
     - role: gpufleet.core.gpu_guardian
       when: "'gpufleet_nodes' in group_names"

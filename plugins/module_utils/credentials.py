@@ -57,6 +57,14 @@ def parse_key(text: str) -> Credential:
     return _parse(text, KEY)
 
 
+def user_name(typed: str) -> str:
+    name = typed.strip().lower()
+    if len(name) > 63 or not re.fullmatch(r"[a-z0-9]+([.-][a-z0-9]+)*", name):
+        fix = "Use at most 63 letters and digits, with single hyphens or dots between them."
+        raise FleetError(f"{typed[:80]!r} cannot be a user's name. {fix}")
+    return name
+
+
 def digest(secret: str) -> str:
     """What is stored. Secrets are long and random, so a slow hash would add nothing."""
     return f"sha256:{hashlib.sha256(secret.encode()).hexdigest()}"

@@ -4,7 +4,9 @@ short_description: Make a machine a k3s server or agent
 description:
   - Installs a checksummed k3s binary with its configuration and unit, starts it, and waits until the Node is Ready.
   - k3s restarts only when one of its inputs changed. A start that cannot join ends with the reason.
-  - A machine that must join and was given no O(token) changes nothing and returns RV(needs_token).
+  - A further server that must join and was given no O(token) changes nothing and returns RV(needs_token).
+  - An agent joins with the bootstrap token that M(gpufleet.core.node_registration) has fetched. The hub is told to
+    delete that token afterwards, whatever came of it.
 author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
@@ -80,7 +82,7 @@ options:
     type: dict
     default: {}
   token:
-    description: A token from M(gpufleet.core.k3s_join_token).
+    description: For a further server, the token from M(gpufleet.core.k3s_server_token_info).
     type: str
 """
 
@@ -120,6 +122,8 @@ cluster:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.host.k3s.install import plan_k3s
+from ..module_utils.host.registration import end_join
+from ..module_utils.host.system import Host
 from ..module_utils.module import converge
 
 DEFAULTS = {
@@ -151,7 +155,11 @@ def main() -> None:
         supports_check_mode=True,
     )
     options = {**module.params["settings"], "secrets": module.params["secrets"]}
-    converge(module, lambda plan: plan_k3s(plan, options, module.params["cluster"], module.params["token"]))
+    try:
+        converge(module, lambda plan: plan_k3s(plan, options, module.params["cluster"], module.params["token"]))
+    finally:
+        if not module.check_mode:
+            end_join(Host())
 
 
 if __name__ == "__main__":

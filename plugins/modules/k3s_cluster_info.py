@@ -16,8 +16,8 @@ EXAMPLES = r"""
 RETURN = r"""
 cluster:
   description:
-    - The C(url) to join, the k3s C(version), the C(ca_hash), the names of the C(nodes), and the C(token_holders),
-      for which a join token exists. None of it is secret.
+    - The C(url) to join, the k3s C(version), the C(ca_hash), the names of the C(nodes), and the C(hub) with its
+      C(addresses) and C(pin), which is empty until there is one. None of it is secret.
     - If the cluster cannot be read, only an C(error).
   type: dict
   returned: success

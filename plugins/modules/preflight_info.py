@@ -17,6 +17,10 @@ options:
     description: The options of M(gpufleet.core.nvidia_driver).
     type: dict
     required: true
+  hub_port:
+    description: Where the hub listens on a server.
+    type: raw
+    default: 8443
   gpu_node:
     description: Whether the host must have an NVIDIA card.
     type: bool
@@ -56,6 +60,10 @@ node_name:
   description: The name that the host has, or would get, in Kubernetes.
   type: str
   returned: success
+address:
+  description: The IP address at which other machines would reach the host.
+  type: str
+  returned: success
 clock_offset:
   description: The least and the most seconds by which the host's clock is ahead of the controller's.
   type: list
@@ -75,6 +83,7 @@ def main() -> None:
             "k3s": {"type": "dict", "required": True},
             "runtime": {"type": "dict", "required": True},
             "driver": {"type": "dict", "required": True},
+            "hub_port": {"type": "raw", "default": 8443},
             "gpu_node": {"type": "bool", "default": False},
             "alone": {"type": "bool", "default": False},
             "cluster_known": {"type": "bool", "default": True},

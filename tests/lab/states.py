@@ -15,7 +15,7 @@ KILL_POINTS = (
     "Install gpufleet's own code",
     "Install the NVIDIA driver",
     "Set up the first k3s server",
-    "Join the k3s agents",
+    "Set up the k3s agents",
     "Offer the GPUs to the cluster",
 )
 _FILES = r"""

@@ -4,6 +4,8 @@ ansible_ssh_args: >-
   -F {{ (lookup('ansible.builtin.env', 'GPUFLEET_LAB_DIR') or '/var/lib/gpufleet-lab') | quote }}/ssh_config
 ansible_pipelining: true
 ansible_python_interpreter: /usr/bin/python3
+gpufleet_admin_key_dest: >-
+  {{ lookup('ansible.builtin.env', 'GPUFLEET_LAB_DIR') or '/var/lib/gpufleet-lab' }}/{{ inventory_hostname }}.admin-key
 
 # The lab's hosts reach nothing but its mirror.
 gpufleet_k3s_mirror: http://10.77.0.1/k3s

@@ -9,7 +9,8 @@ from datetime import timedelta
 from .. import credentials
 from ..host.names import LONGEST, derive
 from . import bootstrap, roster, tokens
-from .api import NODES
+from .api import NODES, SYSTEM_SECRETS
+from .names import password_secret
 from .records import OWNER, Registration, Reservation, Token, User, timestamp
 from .store import Caller, Denied, Store, retrying
 
@@ -43,6 +44,9 @@ def redeem(
         if not current.node:
             # Of all who get here at once, the API server lets one through.
             store.save(replace(current, node=name, machine_key_hash=key_hash))
+        if found and found.machine_key_hash != key_hash and not current.grant.get("joined"):
+            # Its predecessor may have left a password and no Node, which k3s would hold against it.
+            store.api.delete(SYSTEM_SECRETS, password_secret(name))
         wanted = _granted(found, current, name, key_hash)
         if join:
             bootstrap.discard(store, wanted)
@@ -86,7 +90,8 @@ def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registra
             message = f"{name} belongs to another owner than this token does. Uninstall it first, or use their token."
             raise Denied(409, "other_owner", message)
         return found
-    if token.grant.get("joined"):
+    # A play vouches that this machine is the Node of that name. What the machine itself says displaces nobody.
+    if token.grant.get("joined") and (not found or token.grant.get("replace")):
         return found
     joining = found and bootstrap.is_live(found)
     if joining or (found and found.owner != token.owner) or store.api.get(NODES, name):
@@ -102,7 +107,7 @@ def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registra
 
 
 def _granted(found: Registration | None, token: Token, name: str, key_hash: str) -> Registration:
-    kept = found or Registration(name=name, lent=True)
+    kept = found or Registration(name=name, lent=not token.grant)
     if kept.machine_key_hash != key_hash:
         kept = replace(kept, machine_key_hash=key_hash, tunnel_key="", host_key="", remote_admin=False)
     lent, variables = token.grant.get("lent", kept.lent), token.grant.get("variables", kept.variables)

@@ -16,3 +16,7 @@ LENT_LABEL = "gpufleet.io/lent"
 JOIN_LABEL = "gpufleet.io/join-token-for"
 JOIN_GROUP = "system:bootstrappers:k3s:default-node-token"
 SERVER_LABEL = "node-role.kubernetes.io/control-plane"
+
+
+def password_secret(node: str) -> str:
+    return f"{node}.node-password.k3s"

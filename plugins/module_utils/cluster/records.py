@@ -103,8 +103,9 @@ class User(Record):
 class Token(Record):
     """A registration token, named by its id. Redeeming it sets `node` and `machine_key_hash`.
 
-    `grant` is what a play vouches for: the only `node` name that it registers, its `lent` and `variables`, and whether
-    that machine has `joined` already. `closed` is set when its node is removed.
+    `grant` is what a play vouches for: the only `node` name that it registers, its `lent` and `variables`, whether that
+    machine has `joined` already, and if so whether it may `replace` another key. `closed` is set when its node is
+    removed.
     """
 
     KIND = "RegistrationToken"

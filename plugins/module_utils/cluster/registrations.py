@@ -13,7 +13,7 @@ from .. import credentials
 from ..host.names import derive
 from . import bootstrap, kept_holds, roster
 from .api import NODES, SYSTEM_SECRETS
-from .names import SERVER_LABEL
+from .names import SERVER_LABEL, password_secret
 from .records import ADMIN, NODE, OWNER, Registration, Reservation, Token, timestamp
 from .store import Caller, Denied, Store, retrying
 
@@ -102,7 +102,7 @@ def remove(store: Store, caller: Caller, name: str, release: bool = False, serve
         retrying(lambda: _close_tokens(store, name))
     retrying(lambda: kept_holds.keep(store, caller, name, store.api.get(NODES, name)))
     store.api.delete(NODES, name)
-    password = store.api.delete(SYSTEM_SECRETS, f"{name}.node-password.k3s")
+    password = store.api.delete(SYSTEM_SECRETS, password_secret(name))
     if found:
         store.delete(found)
     released = release and store.delete(Reservation(name=name))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import hmac
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from .. import credentials
 from ..credentials import Credential
-from .records import ADMIN, OWNER, Token, User, timestamp
+from .records import ADMIN, OWNER, Registration, Token, User, timestamp
 from .store import Caller, Denied, Store, retrying
 
 DEFAULT_TTL = "24h"
+PLAY_TTL = "30m"
 LONGEST = timedelta(days=30)
 # An owner's tokens that have not reached their end, so that one owner cannot fill the cluster's database.
 MOST_CURRENT = 100
@@ -129,3 +131,31 @@ def check_usable(token: Token, name: str, machine_key_hash: str) -> None:
     bound = token.node or token.grant.get("node", name)
     if bound != name:
         raise Denied(409, "token_other_name", f"This registration token is for {bound}, not for {name}. {_NEW}")
+
+
+def create_for_hosts(
+    store: Store, caller: Caller, hosts: Sequence[dict[str, Any]]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """By name, a short-lived token for each host of a play, and the reason for each that gets none."""
+    names = {host["name"] for host in hosts}
+    for token in listing(store, caller):
+        if token.state == "active" and token.grant.get("node") in names:
+            revoke(store, caller, token.name)
+    owners, admin = {each.name: each.owner for each in store.list(Registration)}, first_admin(store)
+    made, errors = {}, {}
+    for host in hosts:
+        name = host["name"]
+        grant = {key: host[key] for key in ("lent", "variables", "joined", "replace") if host.get(key) is not None}
+        try:
+            owner = host.get("owner") or owners.get(name, admin)
+            made[name] = create(store, caller, owner, PLAY_TTL, "By a playbook", {"node": name, **grant})[1].text
+        except Denied as refusal:
+            errors[name] = str(refusal)
+    return made, errors
+
+
+def first_admin(store: Store) -> str:
+    admins = sorted((user.created, user.name) for user in store.list(User) if user.role == ADMIN)
+    if not admins:
+        raise Denied(409, "no_admin", "The hub has no admin yet. Run the site playbook on the first server.")
+    return admins[0][1]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hmac
-import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from .. import credentials
 from ..credentials import Credential
+from ..errors import FleetError
 from . import tokens
 from .api import Conflict
 from .records import ADMIN, OWNER, Registration, User, timestamp
@@ -25,11 +27,10 @@ def authenticate(store: Store, key: Credential) -> User:
 
 
 def checked_name(typed: str) -> str:
-    name = typed.strip().lower()
-    if not re.fullmatch(r"[a-z0-9]+([.-][a-z0-9]+)*", name) or len(name) > 63:
-        fix = "Use at most 63 letters and digits, with single hyphens or dots between them."
-        raise Denied(422, "bad_name", f"{typed[:80]!r} cannot be a user's name. {fix}")
-    return name
+    try:
+        return credentials.user_name(typed)
+    except FleetError as error:
+        raise Denied(422, "bad_name", str(error)) from None
 
 
 def find(store: Store, caller: Caller, name: str) -> User:
@@ -45,11 +46,6 @@ def find(store: Store, caller: Caller, name: str) -> User:
 def listing(store: Store, caller: Caller) -> list[User]:
     caller.require(ADMIN)
     return store.list(User)
-
-
-def first_admin(store: Store) -> User | None:
-    admins = [user for user in store.list(User) if user.role == ADMIN]
-    return min(admins, key=lambda user: (user.created, user.name), default=None)
 
 
 def add(store: Store, caller: Caller, name: str, role: str = OWNER) -> User:
@@ -130,6 +126,31 @@ def remove(store: Store, caller: Caller, name: str) -> None:
             tokens.revoke(store, caller, token.name)
     store.delete(user)
     store.audit(caller, "user.remove", user.name)
+
+
+def plan_user(
+    store: Store, caller: Caller, name: str, role: str | None, state: str, new_key: bool
+) -> dict[str, Callable[[], object]]:
+    """The steps to a state, by their summaries. The one that makes a key returns its text."""
+    name = checked_name(name)
+    user = store.get(User, name)
+    steps: dict[str, Callable[[], object]] = {}
+    if state == "absent":
+        if user:
+            check_removable(store, user)
+            steps[f"remove the user {name}"] = partial(remove, store, caller, name)
+        return steps
+    if not user:
+        steps[f"add the {role or OWNER} {name}"] = partial(add, store, caller, name, role or OWNER)
+    elif role and role != user.role:
+        check_not_last_admin(store, user)
+        steps[f"make {name} an {role}"] = partial(set_role, store, caller, name, role)
+    keys = user.keys if user else {}
+    for key_id in keys if new_key or state == "disabled" else ():
+        steps[f"revoke the key {key_id}"] = partial(revoke_key, store, caller, name, key_id)
+    if state == "present" and (new_key or not keys):
+        steps[f"give {name} a key"] = lambda: add_key(store, caller, name).text
+    return steps
 
 
 def _checked_role(role: str) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..credentials import is_machine_key, machine_credential
 from ..errors import FleetError
 from ..hub_client import HubClient
+from .k3s.layout import JOIN_TOKEN
 from .system import Host
 
 HUB_FILE = "/etc/gpufleet/hub.json"
@@ -60,3 +62,11 @@ def hub_client(host: Host, timeout: float = 30) -> HubClient:
     if not key:
         raise FleetError(f"{MACHINE_KEY} cannot be read. Use sudo; if the file is lost, install again.")
     return membership.client(machine_credential(key, membership.name), timeout)
+
+
+def end_join(host: Host) -> None:
+    """Give up the bootstrap token. A hub that does not hear of it deletes it by itself."""
+    with suppress(FleetError, OSError):
+        host.path(JOIN_TOKEN).unlink()
+        if membership := read_membership(host):
+            hub_client(host, timeout=10).request("DELETE", f"/registrations/{membership.name}/bootstrap-token")

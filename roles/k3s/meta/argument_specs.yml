@@ -6,8 +6,9 @@ argument_specs:
       - Installs a checksummed C(/usr/local/bin/k3s), C(/etc/rancher/k3s/config.yaml), a unit, and a daily timer that
         renews certificates. Servers also get C(kubectl) unless they have one, and SELinux hosts get k3s' policy.
         Secrets are encrypted at rest. CoreDNS, metrics-server and the local-path provisioner stay on the servers.
-      - Each agent joins with a bootstrap token of its own, which is revoked afterwards. Apply the role to servers and
-        agents in one play, after the C(runtime) role.
+      - It applies the C(hub) role to the servers and the C(node_registration) role to all. Each agent joins with the
+        bootstrap token that its registration yields. Apply the role to servers and agents in one play, after the
+        C(runtime) role.
       - k3s restarts when its binary, configuration or unit changed, or its certificates are near their end. Pods keep
         running meanwhile.
       - To undo it, run C(kubectl delete node NAME), disable C(k3s) or C(k3s-agent) and C(gpufleet-certificates.timer),

@@ -8,31 +8,26 @@
 
 - name: Ask the first server about the cluster
   gpufleet.core.k3s_cluster_info:
-  delegate_to: "{{ __k3s_first_server }}"
+  delegate_to: "{{ __k3s_first_server or inventory_hostname }}"
   run_once: true # noqa: run-once[task]
-  when: __k3s_described | length == 0
+  when: k3s_servers | length > 0 and __k3s_described | length == 0
   ignore_unreachable: true
   register: __k3s_asked
 
-# One at a time, so that etcd keeps its quorum.
-- name: Set up the further k3s servers
-  gpufleet.core.k3s: &member
+- name: Run the hub on the first server
+  ansible.builtin.import_role: {name: gpufleet.core.hub}
+  when: __k3s_is_first
+
+- name: Register the machines
+  ansible.builtin.import_role: {name: gpufleet.core.node_registration}
+
+- name: Add the further servers
+  ansible.builtin.include_tasks: further_server.yml
+  when: not __k3s_is_first and inventory_hostname in k3s_servers
+
+- name: Set up the k3s agents
+  gpufleet.core.k3s:
     settings: "{{ __k3s_options }}"
     secrets: "{{ __k3s_secrets }}"
     cluster: "{{ __k3s_cluster }}"
-  throttle: 1
-  when: not __k3s_is_first and __k3s_options['role'] == 'server'
-  register: __k3s_server
-
-- name: Set up the k3s agents
-  gpufleet.core.k3s: *member
-  when: __k3s_options['role'] == 'agent'
-  register: __k3s_agent
-
-# A killed run may have left tokens behind.
-- name: Join the new machines
-  ansible.builtin.include_tasks: join.yml
-  when: >-
-    not ansible_check_mode
-    and (__k3s_result['needs_token'] | default(false)
-    or __k3s_result['node_name'] | default('') in __k3s_cluster['token_holders'] | default([]))
+  when: inventory_hostname not in k3s_servers

@@ -26,8 +26,7 @@ __k3s_secrets:
 
 # The first server describes the cluster as it converges. Only a run without it has to ask.
 __k3s_described: "{{ hostvars[__k3s_first_server]['__k3s_started']['cluster'] | default({}) }}"
-__k3s_cluster: "{{ __k3s_described or __k3s_asked['cluster'] | default({'error': __k3s_first_server ~ ' does not answer'}) }}"
-
-__k3s_result: "{{ __k3s_agent if __k3s_options['role'] == 'agent' else __k3s_server }}"
-__k3s_agents: "{{ ansible_play_batch | map('extract', hostvars, '__k3s_agent') | selectattr('node_name', 'defined') }}"
-__k3s_peers: "{{ ansible_play_batch | map('extract', hostvars, '__k3s_server') | selectattr('node_name', 'defined') }}"
+# With no server in the inventory, the hub has described it.
+__k3s_cluster: >-
+  {{ __k3s_described or __k3s_asked['cluster'] | default(__node_registration_preview['cluster'])
+  | default({'error': __k3s_first_server ~ ' does not answer'}) }}

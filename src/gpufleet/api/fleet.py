@@ -73,6 +73,15 @@ class Fleet:
         """Take the hosts from bare machines to a cluster that runs GPU pods."""
         return self.run("site", **options)
 
+    def install(self, token: str | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Join the GPU nodes to a hub that exists.
+
+        With servers in the inventory, each node gets a token from the first. Without, give the one machine's `token`.
+        """
+        if token is not None:
+            options["variables"] = {**(options.get("variables") or {}), "gpufleet_token": token}
+        return self.run("install", **options)
+
     def prepare(self, **options: Unpack[RunOptions]) -> Result:
         """Give the GPU nodes their driver, without joining them to a cluster."""
         return self.run("prepare", **options)

@@ -20,26 +20,30 @@ class Address:
     port: int = DEFAULT_PORT
 
     @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
     def url(self) -> str:
-        return f"https://[{self.host}]:{self.port}" if ":" in self.host else f"https://{self.host}:{self.port}"
+        return f"https://{self.authority}"
 
 
-def parse_address(value: object) -> Address | None:
+def parse_address(value: object, name: str = SETTING, usual_port: int = DEFAULT_PORT) -> Address | None:
     """Takes a name or an IP address, with or without a port and `https://`."""
-    text = as_text(value, SETTING).lower()
+    text = as_text(value, name).lower()
     if not text:
         return None
     if "@" in text:
-        raise BadSetting(SETTING, "holds a user name", "Give only the host, and a port if it is not 6443.")
+        raise BadSetting(name, "holds a user name", f"Give only the host, and a port if it is not {usual_port}.")
     scheme, separator, rest = text.rpartition("://")
     if separator and scheme != "https":
-        raise BadSetting(SETTING, f"is {text!r}, but k3s needs https://", f"Use https://{rest}.")
+        raise BadSetting(name, f"is {text!r}, but k3s needs https://", f"Use https://{rest}.")
     rest = rest.rstrip("/")
     match = re.fullmatch(r"\[(.+:.*|:.+)\](?::([0-9]{1,5}))?|([^:]+)(?::([0-9]{1,5}))?", rest)
-    host, port = (match[1] or match[3], int(match[2] or match[4] or DEFAULT_PORT)) if match else (rest, DEFAULT_PORT)
+    host, port = (match[1] or match[3], int(match[2] or match[4] or usual_port)) if match else (rest, usual_port)
     # k3s also takes the port above its own.
     if not 0 < port < 65535:
-        raise BadSetting(SETTING, f"has the port {port}", "Use a port from 1 to 65534.")
+        raise BadSetting(name, f"has the port {port}", "Use a port from 1 to 65534.")
     try:
         ip = ipaddress.ip_address(host)
     except ValueError:
@@ -51,7 +55,7 @@ def parse_address(value: object) -> Address | None:
         if not (ip.is_unspecified or ip.is_multicast or "%" in host):
             return Address(str(ip), port)
     fix = "Give a name or an IP address, such as hub.example.org, 192.0.2.10:6443 or [2001:db8::10]:6443."
-    raise BadSetting(SETTING, f"is {text!r}, which gives no URL that k3s accepts", fix)
+    raise BadSetting(name, f"is {text!r}, which gives no URL that k3s accepts", fix)
 
 
 def own_address() -> str | None:

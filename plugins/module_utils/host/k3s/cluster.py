@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ...cluster.names import HUB, NAMESPACE, SERVER_LABEL
 from ...errors import FleetError
 from ..manifest import Manifest
 from ..system import Host, wait_until
@@ -14,7 +15,6 @@ from . import tokens
 from .kubectl import ApiError, get, kubectl
 from .layout import ADMIN_KUBECONFIG
 
-SERVER_LABEL = "node-role.kubernetes.io/control-plane"
 # k3s' component, and its Deployment. On a lent machine these would vanish whenever it is switched off.
 SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "local-storage": "local-path-provisioner"}
 
@@ -26,8 +26,17 @@ def describe_cluster(host: Host) -> dict[str, Any]:
         "version": recorded["version"],
         "ca_hash": tokens.ca_hash(tokens.server_token(host)),
         "nodes": [node["metadata"]["name"] for node in get(host, "/api/v1/nodes")["items"]],
-        "token_holders": tokens.holders(host),
+        "hub": _hub(host),
     }
+
+
+def _hub(host: Host) -> dict[str, Any]:
+    found = get(host, f"/api/v1/namespaces/{NAMESPACE}/configmaps?fieldSelector=metadata.name={HUB}")["items"]
+    try:
+        settings = json.loads(found[0]["data"]["hub.json"])
+        return {"addresses": settings["addresses"], "pin": settings["pin"]}
+    except (LookupError, TypeError, ValueError):
+        return {}
 
 
 def remote_kubeconfig(host: Host) -> str:

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import hashlib
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from ...errors import FleetError, Problem, Refused
+from ...errors import FleetError, Refused
 from ..distribution import read_distribution
 from ..download import fetch, published_digest
 from ..plan import Plan
 from ..systemd import UNIT_DIR, unit_state
 from . import certificates, cluster, files, footprint, isolation, ownership, tokens
 from .address import Address, forwarded_ip, own_address
+from .joining import JOINING, must_join
 from .kubectl import ApiError
 from .launch import await_ready, launch
 from .layout import (
     BINARY,
     CONFIG,
-    DATA,
+    JOIN_TOKEN,
     KUBELET_CERTIFICATE,
-    NODE_PASSWORD,
     SECRET_CONFIG,
-    SERVER_TOKEN,
     TOKEN_FILE,
     UNITS,
 )
-from .settings import Settings, listed, read_settings
+from .settings import Settings, read_settings
 from .version import Version, choose_version, parse_version
 
-JOINING = "k3s-join"
 # How long a k3s that was already running may take to show as Ready.
 GLANCE_SECONDS = 60
 
@@ -39,7 +36,8 @@ GLANCE_SECONDS = 60
 def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], token: str | None) -> None:
     """`server` is the first server's description of the cluster, or an `error` that says why there is none.
 
-    A machine that must join and has no token plans nothing, and asks for one with `needs_token`.
+    A server that must join and has no token plans nothing, and asks for one with `needs_token`. An agent takes the
+    one that its registration yielded.
     """
     host = plan.host
     settings, problems = read_settings(host, options)
@@ -53,7 +51,11 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
     if not settings.first and not server.get("version") and installed and version != installed:
         raise FleetError(f"k3s stays at {installed} until the first server's version is known: {server.get('error')}.")
 
-    joining = not settings.first and _must_join(plan, settings, server)
+    joining = not settings.first and must_join(host, settings.node_name, settings.role, server)
+    if joining and settings.role == "agent":
+        token = token or host.read(JOIN_TOKEN)
+        if not token and not plan.check_mode:
+            raise FleetError("This machine must join, but its registration has left no join token. Run again.")
     plan.result.update(node_name=settings.node_name, version=str(version), needs_token=joining and not token)
     if plan.result["needs_token"] and not plan.check_mode:
         return
@@ -85,29 +87,6 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
         plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
 
 
-def _must_join(plan: Plan, settings: Settings, server: Mapping[str, Any]) -> bool:
-    host, name = plan.host, settings.node_name
-    pin = tokens.ca_hash(host.read(TOKEN_FILE) or host.read(SERVER_TOKEN))
-    end = certificates.expiry(host, KUBELET_CERTIFICATE)
-    if end and pin and pin != (server.get("ca_hash") or pin):
-        message = "This machine belongs to another cluster than the first server does."
-        fix = f"Check the inventory. If its cluster is gone for good, stop {UNITS[settings.role]} and delete {DATA}."
-        raise Refused([Problem("other_cluster", message, fix)])
-    known = name in server["nodes"] if "nodes" in server else None
-    if known and not host.exists(NODE_PASSWORD):
-        message = f"The cluster already has a node named {name}, and this machine does not have its password."
-        fix = f"If that machine is gone for good, run `kubectl delete node {name}`; if not, set gpufleet_node_name."
-        raise Refused([Problem("duplicate_name", message, fix)])
-    # A server has the CA, and signs new certificates for itself.
-    credentials = settings.role == "server" or (end is not None and end > time.time() and known is not False)
-    if credentials and tokens.ca_hash(host.read(TOKEN_FILE)) and not plan.triggered(JOINING):
-        return False
-    if not server.get("version"):
-        message = f"This machine must join, but the first server is not ready: {server.get('error')}."
-        raise Refused([Problem("no_server", message, "Mend that server, and run again.")])
-    return True
-
-
 def _write_token(plan: Plan, settings: Settings, token: str) -> None:
     plan.put(TOKEN_FILE, f"{token}\n".encode(), 0o600)
     # k3s tries an old certificate first, and never gets past its refusal.
@@ -120,8 +99,7 @@ def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, A
         return settings.hub.url
     if not settings.first:
         return str(server.get("url") or recorded.get("url"))
-    chosen = settings.config.get("node-external-ip") or settings.config.get("node-ip")
-    address = str(listed(chosen)[0]).split(",")[0].strip() if chosen else own_address()
+    address = settings.node_ip or own_address()
     if not address:
         raise FleetError("This machine has no default route, which k3s needs. Add one, even one that leads nowhere.")
     return Address(address, settings.port).url

@@ -10,6 +10,8 @@ SECRET_CONFIG = f"{DROP_INS}/00-gpufleet-secrets.yaml"
 TOKEN_FILE = f"{CONFIG_DIR}/token"
 ADMIN_KUBECONFIG = f"{CONFIG_DIR}/k3s.yaml"
 NODE_PASSWORD = "/etc/rancher/node/password"
+# Where a registration leaves the bootstrap token that it yields, for k3s' install.
+JOIN_TOKEN = "/run/gpufleet-join-token"
 
 DATA = "/var/lib/rancher/k3s"
 SERVER_TOKEN = f"{DATA}/server/token"

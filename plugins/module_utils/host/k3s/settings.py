@@ -64,6 +64,12 @@ class Settings:
         """Where a server listens. Agents dial that port whatever URL they joined by, so it follows the hub's."""
         return int(self.config.get("https-listen-port") or (self.hub.port if self.hub else DEFAULT_PORT))
 
+    @property
+    def node_ip(self) -> str:
+        """The address that the operator has chosen for this machine, if any."""
+        chosen = self.config.get("node-external-ip") or self.config.get("node-ip")
+        return str(listed(chosen)[0]).split(",")[0].strip() if chosen else ""
+
 
 def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, list[Problem]]:
     check = Checker()

@@ -39,11 +39,15 @@ def busy_ports(host: Host, settings: Settings) -> list[Problem]:
     local = [10248, 10249, 10256, int(settings.config.get("lb-server-port", 6444))]
     if settings.role == "server":
         local += [settings.port + 1, 2379, 2380, 10257, 10259]
+    return taken(host, sorted({*incoming_ports(settings), *map(Port, local)}), "k3s")
+
+
+def taken(host: Host, ports: list[Port], user: str) -> list[Problem]:
     found = []
-    for port in sorted({*incoming_ports(settings), *map(Port, local)}):
+    for port in ports:
         inode = _listeners(host, port.protocol).get(port.number)
         if inode is not None:
-            message = f"Port {port}, which k3s needs, is in use by {_holder(host, inode)}."
+            message = f"Port {port}, which {user} needs, is in use by {_holder(host, inode)}."
             found.append(Problem("busy_port", message, "Stop that, or move it to another port."))
     return found
 

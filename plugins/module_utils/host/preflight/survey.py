@@ -11,6 +11,8 @@ from ...errors import Problem
 from ...values import Checker, as_count
 from ..distribution import read_distribution
 from ..driver.checks import problems as driver_problems
+from ..hub.settings import ROLE as HUB
+from ..hub.settings import read_port
 from ..k3s import isolation, ownership
 from ..k3s.address import own_address
 from ..k3s.settings import Settings, read_settings
@@ -33,12 +35,16 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     check = Checker()
     check.take(None, choose_version, settings.version, installed, None, settings.role)
     least_gib = check.take(0, as_count, options["min_disk_gib"], "preflight_min_disk_gib", 0, 10**6)
+    hub_port = check.take(0, read_port, options["hub_port"], settings.port) if settings.role == "server" else 0
+    hub_ports = [network.Port(hub_port)] if hub_port else []
     system = read_distribution(host).problems()
     found += check.problems + read_runtime_settings(options["runtime"])[1] + system + machine.basics(host)
     found += machine.disk(host, least_gib, options["gpu_node"], in_service=ours)
     found += machine.kernel(host, settings.flannel_backend)
     found += ownership.problems(host, manifest, settings) + isolation.problems(host)
-    found += _network(host, settings, options["alone"], ours)
+    found += _network(host, settings, options["alone"], ours, hub_ports)
+    if hub_port != manifest.section("settings").get(HUB, {}).get("port"):
+        found += network.taken(host, hub_ports, "the hub")
     if options["gpu_node"]:
         found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
     notes = []
@@ -51,6 +57,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         "problems": [asdict(problem) for problem in dict.fromkeys(found)],
         "notes": notes,
         "node_name": settings.node_name,
+        "address": settings.node_ip or own_address() or "",
         "role": settings.role,
         "first": settings.first,
         "joined": "k3s" in manifest.section("settings"),
@@ -65,8 +72,8 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _network(host: Host, settings: Settings, alone: bool, ours: bool) -> list[Problem]:
-    ports = [] if alone else network.incoming_ports(settings)
+def _network(host: Host, settings: Settings, alone: bool, ours: bool, hub_ports: list[network.Port]) -> list[Problem]:
+    ports = [] if alone else sorted([*network.incoming_ports(settings), *hub_ports])
     found = firewall.problems(host, ports, [*settings.cluster_cidr, *settings.service_cidr], own_address())
     # Once k3s has run, the ports and routes that are found are its own.
     return found if ours else found + network.busy_ports(host, settings) + network.overlaps(host, settings)

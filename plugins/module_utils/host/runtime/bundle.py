@@ -21,7 +21,7 @@ def read_tree(directory: Path, prefix: str = "") -> dict[str, bytes]:
         relative = file.relative_to(directory)
         incidental = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in relative.parts)
         # An admin's kubeconfig that was fetched into a checkout must not travel to the nodes.
-        if not incidental and file.suffix not in (".md", ".kubeconfig") and file.is_file():
+        if not incidental and file.suffix not in (".md", ".kubeconfig", ".admin-key") and file.is_file():
             files[f"{prefix}{relative}"] = file.read_bytes()
     return files
 

@@ -1,0 +1,164 @@
+"""Bringing the hub's objects in the cluster to where they should be, with a server's admin credential."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from ..errors import FleetError
+from ..host.hub.settings import Settings
+from ..host.system import wait_until
+from . import admission, roster, tls
+from .api import Api, ClusterError, Place
+from .client import connect
+from .names import ACCOUNT_SECRET, GROUP, HUB, ROSTER
+from .objects import objects
+from .policy import Object
+from .records import ADMIN, RECORDS, User
+from .store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
+
+# An object that has lost a field since is otherwise as wanted.
+_DIGEST = f"{GROUP}/digest"
+_PROBE = "gpufleet-admission-probe"
+_WARNING_TIME = timedelta(days=14)
+
+
+class Setup:
+    """Starts as what the cluster holds. After `want`, it is what the cluster should hold."""
+
+    def __init__(self, store: Store, caller: Caller) -> None:
+        self._store, self._caller = store, caller
+        self.identity = tls.read(store)
+        self.account_token = self._read_account_token()
+        self.addresses: list[str] = []
+        self.outdated: list[Object] = []
+        self.warnings: list[str] = []
+        with suppress(Denied):
+            self.addresses = store.settings().addresses
+
+    @property
+    def pin(self) -> str:
+        return self.identity.pin if self.identity else ""
+
+    @property
+    def fingerprint(self) -> str:
+        """What the service reads only as it starts."""
+        shown = self.identity.certificate + self.identity.ca_certificate if self.identity else ""
+        return json.dumps([self.pin, shown, self.addresses])
+
+    @property
+    def lacks_admin_key(self) -> bool:
+        try:
+            return not any(user.role == ADMIN and user.keys for user in self._store.list(User))
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+        return True
+
+    def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
+        self.identity, self.addresses = self._choose_identity(settings), settings.addresses
+        described = HubSettings(self.addresses, self.pin, cluster, variables, settings.join_minutes)
+        wanted = [*map(_stamped, objects()), self.identity.to_object(), described.to_object()]
+        self.outdated = [
+            each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
+        ]
+
+    def apply(self, seconds: float) -> None:
+        for wanted in self.outdated:
+            self._store.api.apply(wanted)
+        changed = [f"{each['kind']}/{each['metadata']['name']}" for each in self.outdated]
+        self._store.audit(self._caller, "hub.setup", HUB, objects=changed)
+
+        def served() -> bool:
+            try:
+                for kind in RECORDS:
+                    self._store.list(kind)
+            except ClusterError:
+                return False
+            return bool(self._read_account_token())
+
+        if not wait_until(served, seconds):
+            raise FleetError("Kubernetes does not serve the hub's resources or its token. See journalctl -u k3s.")
+        self.account_token = self._read_account_token()
+        roster.synchronise(self._store)
+
+    def kubeconfig(self) -> str:
+        """For the hub's ServiceAccount, at this server's own API."""
+        own = self._store.client.config.cluster
+        cluster = {"server": own.server, "certificate-authority-data": own.certificate_auth_data}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": HUB, "cluster": cluster}],
+            "users": [{"name": HUB, "user": {"token": self.account_token}}],
+            "contexts": [{"name": HUB, "context": {"cluster": HUB, "user": HUB}}],
+            "current-context": HUB,
+        }
+        return json.dumps(config, indent=1) + "\n"
+
+    def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None:
+        """A stored policy takes effect a little later. These requests are dry runs, which store nothing."""
+        hub = Api(connect(hub_kubeconfig))
+
+        def refuses_nodes() -> bool:
+            revision = (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("metadata", {}).get("resourceVersion")
+            return f"revision {revision})" in _refusal(self._store.api, "Node", {})
+
+        checks: dict[str, Callable[[], bool]] = {
+            admission.REGISTERED: refuses_nodes,
+            admission.HUB_SECRETS: lambda: (
+                admission.HUB_SECRETS in _refusal(hub, "Secret", {"namespace": "kube-system"})
+            ),
+        }
+        for policy, holds in checks.items():
+            if not wait_until(holds, seconds):
+                fix = "Restart k3s on this server, and run again."
+                raise FleetError(f"The API server does not enforce the admission policy {policy} as stored. {fix}")
+
+    def _read_account_token(self) -> str:
+        data = (self._store.api.get(tls.SECRETS, ACCOUNT_SECRET) or {}).get("data", {})
+        return base64.b64decode(data.get("token", "")).decode()
+
+    def _choose_identity(self, settings: Settings) -> tls.Identity:
+        found = self.identity
+        if not settings.certificate and not settings.key:
+            return found if found and found.ca_key and not found.certificate else tls.own(found.key if found else "")
+        given = tls.given(settings.certificate, settings.key)
+        if found and found.pin != given.pin and not settings.allow_new_key:
+            raise FleetError(
+                "hub_tls_key is not the key that tokens, logins and lent machines have pinned. They would accept the "
+                "hub only where their system trusts the new certificate. Nothing was changed. Get a certificate for "
+                "the same key, or set hub_allow_new_key: true."
+            )
+        if given.ends - datetime.now(UTC) < _WARNING_TIME:
+            self.warnings.append(f"hub_tls_certificate ends on {given.ends:%Y-%m-%d}. Renew it, and run again.")
+        return given
+
+
+def covers(found: Any, wanted: Any) -> bool:
+    """Whether all that is wanted is there. The API server adds defaults, and leaves out what is empty."""
+    if isinstance(wanted, dict):
+        return isinstance(found or {}, dict) and all(covers((found or {}).get(k), v) for k, v in wanted.items())
+    if isinstance(wanted, list):
+        return len(found or []) == len(wanted) and all(map(covers, found or [], wanted))
+    return bool(found == wanted or (found is None and wanted == ""))
+
+
+def _stamped(wanted: Object) -> Object:
+    digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
+    annotations = {**wanted["metadata"].get("annotations", {}), _DIGEST: digest}
+    return {**wanted, "metadata": {**wanted["metadata"], "annotations": annotations}}
+
+
+def _refusal(api: Api, kind: str, metadata: Object) -> str:
+    try:
+        api.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": _PROBE, **metadata}}, dry_run=True)
+    except ClusterError as error:
+        return str(error)
+    return ""

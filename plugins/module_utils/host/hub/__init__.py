@@ -1,0 +1,1 @@
+"""Installing the hub service on a server."""

@@ -1,0 +1,72 @@
+DOCUMENTATION = r"""
+module: admin_key
+short_description: Make an admin's access key on the controller
+description:
+  - Writes a new key to a file on the controller that only its owner can read, and then gives the hub its hash. The key
+    itself never leaves the controller. The user is added if need be, and keeps any other keys.
+  - Another file at that path is kept beside it, under a name that ends in a tilde.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  name:
+    description: The admin.
+    type: str
+    required: true
+  dest:
+    description: The file on the controller.
+    type: path
+    required: true
+  hub:
+    description: RV(gpufleet.core.hub#module:hub).
+    type: dict
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Hand over a key
+  gpufleet.core.admin_key:
+    name: admin
+    dest: ~/.config/gpufleet/admin.key
+    hub: "{{ started['hub'] }}"
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.errors import FleetError
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.store import Caller, Store
+
+
+def accept(store: "Store", caller: "Caller", options: dict[str, Any]) -> dict[str, Any]:
+    from ..module_utils.cluster import users
+    from ..module_utils.cluster.records import ADMIN, User
+
+    user = store.get(User, options["name"]) or users.add(store, caller, options["name"], ADMIN)
+    if user.role != ADMIN:
+        raise FleetError(f"The user {user.name} is no admin. Set hub_admin to another name.")
+    users.accept_key(store, caller, user.name, options["id"], options["digest"])
+    return {"changed": True}
+
+
+def main() -> None:
+    """The action plugin of this name calls it, with the key's id and hash in place of the documented options."""
+    required = {"type": "str", "required": True}
+    spec = {"name": required, "id": required, "digest": required, **KUBECONFIG_OPTION}
+    module = AnsibleModule(argument_spec=spec)
+    with_store(module, lambda store, caller: accept(store, caller, module.params))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+DOCUMENTATION = r"""
+module: k3s_server_token_info
+short_description: Read the token with which further servers join
+description:
+  - Runs on a server. k3s takes no other token from a server, and this one is worth as much as the cluster.
+  - The result holds a secret, so give the task C(no_log).
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info]
+"""
+
+EXAMPLES = r"""
+- name: Read the server token
+  gpufleet.core.k3s_server_token_info:
+  register: found
+  no_log: true
+"""
+
+RETURN = r"""
+token:
+  description: The server token.
+  type: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.k3s.tokens import server_token
+from ..module_utils.module import report
+
+
+def main() -> None:
+    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"token": server_token(host)})
+
+
+if __name__ == "__main__":
+    main()

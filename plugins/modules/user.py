@@ -1,0 +1,88 @@
+DOCUMENTATION = r"""
+module: user
+short_description: Keep a user of the hub
+description:
+  - A user who has no access key gets one. The hub keeps only its hash, so this is the one time that it is seen.
+  - The result may hold that secret, so give the task C(no_log).
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  name:
+    description: Letters and digits, with hyphens or dots between them.
+    type: str
+    required: true
+  role:
+    description: An V(owner) sees only their own tokens and nodes. By default a new user is one, and others stay as is.
+    type: str
+    choices: [owner, admin]
+  state:
+    description: V(disabled) revokes all the user's keys, and leaves their nodes be. V(absent) is refused for the last
+      admin and for a user who owns nodes.
+    type: str
+    choices: [present, disabled, absent]
+    default: present
+  new_key:
+    description: Whether to replace the user's keys with a new one.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Add an owner
+  gpufleet.core.user:
+    name: physics
+  register: added
+  no_log: true
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+key:
+  description: The access key, for C(gpufleet login).
+  type: str
+  returned: when one was made
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.store import Caller, Store
+
+
+def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+    from ..module_utils.cluster.users import plan_user
+
+    steps = plan_user(store, caller, *(module.params[name] for name in ("name", "role", "state", "new_key")))
+    result: dict[str, Any] = {"changed": bool(steps), "changes": list(steps)}
+    if module._diff and steps:
+        result["diff"] = {"prepared": "".join(f"* {summary}\n" for summary in steps)}
+    for step in () if module.check_mode else steps.values():
+        if isinstance(key := step(), str):
+            result["key"] = key
+    return result
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "name": {"type": "str", "required": True},
+            "role": {"choices": ["owner", "admin"]},
+            "state": {"choices": ["present", "disabled", "absent"], "default": "present"},
+            "new_key": {"type": "bool", "default": False, "no_log": False},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+    with_store(module, lambda store, caller: run(store, caller, module))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,11 @@
+---
+hub_port: "{{ gpufleet_hub_port | default(8443) }}"
+hub_addresses: []
+hub_tls_certificate: ""
+hub_tls_key: ""
+hub_allow_new_key: false
+hub_admin: admin
+hub_admin_key_dest: "{{ gpufleet_admin_key_dest | default('~/.config/gpufleet/' ~ inventory_hostname ~ '.admin-key') }}"
+hub_new_admin_key: false
+hub_join_minutes: 15
+hub_timeout: 120

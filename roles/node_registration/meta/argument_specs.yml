@@ -1,0 +1,39 @@
+---
+argument_specs:
+  main:
+    short_description: Register a machine with the hub
+    description:
+      - Writes the machine's own key to C(/etc/gpufleet/machine.key) and the hub's addresses and pin to
+        C(/etc/gpufleet/hub.json), and redeems a registration token. Hosts that were given none get one from the first
+        server. An agent that must join receives a bootstrap token, which is deleted once it has.
+      - The C(k3s) role applies it to every machine, between starting the hub and joining the others.
+      - It interrupts nothing. To undo it, run the C(uninstall) playbook, or C(gpufleet node delete NAME).
+    examples: |
+      - name: Form a cluster whose machines belong to one user
+        hosts: hub:workers
+        become: true
+        roles:
+          - role: gpufleet.core.runtime
+          - role: gpufleet.core.k3s
+            k3s_servers: [hub]
+            node_registration_owner: admin
+            node_registration_variables: {room: basement}
+    options:
+      node_registration_token:
+        type: str
+        default: "{{ gpufleet_token | default('') }}"
+        description: A registration token for this machine, which then becomes a lent node of the token's owner. Empty
+          means that the play makes one.
+      node_registration_owner:
+        type: raw
+        default: "{{ gpufleet_owner | default('') }}"
+        description: The user whose node it is. Empty means the owner that it has, or else the first admin.
+      node_registration_lent:
+        type: raw
+        default: "{{ gpufleet_lent | default('') }}"
+        description: Whether it is someone's own machine. Empty means as it is registered, or else not.
+      node_registration_variables:
+        type: raw
+        default: ""
+        description: A mapping to keep with the registration, for the C(gpufleet.core.fleet) inventory. The machine and
+          its owner can read it. Empty means those that it has.
