@@ -9,7 +9,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .. import __version__
-from . import login, node, node_delete, node_token, user
+from . import login, node, node_delete, node_state, node_token, user
 from .output import say
 
 app = typer.Typer(
@@ -43,6 +43,14 @@ def _options(
     pass
 
 
+def _dispatch(arguments: list[str]) -> None:
+    match arguments:
+        case ["node", name, *rest] if name in node_state.COMMANDS:
+            node_state.run(name, rest)
+            sys.exit(0)
+    app(prog_name="gpufleet")
+
+
 def main() -> None:
     # A closed terminal or `kill` must end a running playbook as Ctrl-C does. Under nohup, a hangup stays ignored.
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -50,7 +58,7 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         try:
-            app(prog_name="gpufleet")
+            _dispatch(sys.argv[1:])
         finally:
             sys.stdout.flush()
     except BrokenPipeError:

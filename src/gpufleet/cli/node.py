@@ -9,8 +9,8 @@ from . import node_remote, node_state
 from .output import Format, FormatOption
 
 app = typer.Typer(help="Look at this machine, or set it up.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(node_state.app)
 app.add_typer(node_remote.app)
+node_state.add_to(app)
 
 
 @app.command()

@@ -1,82 +1,131 @@
-"""The options of `gpufleet node status`, `list`, `pause` and `resume`. None of them runs Ansible."""
+"""The options of `gpufleet node status`, `list`, `pause` and `resume`. None of them runs Ansible.
+
+argparse reads them, since typer loads pydantic to convert its first option, which would double their time.
+"""
 
 import re
-from typing import Annotated
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
-from .access import KubeconfigOption
-from .output import Format, FormatOption
+from .output import Format
 
-app = typer.Typer(rich_markup_mode=None)
-
-NameArgument = Annotated[str | None, typer.Argument(metavar="[NAME]", help="The node. Default: this machine.")]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 EVICTION_SECONDS = 300
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
-@app.command()
-def status(name: NameArgument = None, kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
+def status(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     """Show a node's status, holds, cards, work and tunnel.
 
     On the node itself it also shows the local services, even when the hub cannot be reached.
     """
+    _add_name(parser)
+    given = _parse(parser, arguments)
     from . import node_status
 
-    node_status.run(name, kubeconfig, output)
+    node_status.run(given.name, given.kubeconfig, given.output)
 
 
-@app.command("list")
-def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
+def list_(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     """List the nodes that you may see."""
+    given = _parse(parser, arguments)
     from . import node_status
 
-    node_status.run_list(kubeconfig, output)
+    node_status.run_list(given.kubeconfig, given.output)
 
 
-@app.command()
-def pause(
-    name: NameArgument = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Every node of the cluster can read it.")] = "",
-    wait: Annotated[bool, typer.Option("--wait", help="Show what is left until the node is empty.")] = False,
-    evict: Annotated[bool, typer.Option("--evict", help="Evict the work, honouring disruption budgets.")] = False,
-    timeout: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Give up after 90s, 10m, 2h... Default: 5m for --evict, never for --wait."),
-    ] = None,
-    dry_run: DryRunOption = False,
-    kubeconfig: KubeconfigOption = None,
-    output: FormatOption = Format.TABLE,
-) -> None:
+def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     """Keep new work off a node, and let running work finish."""
-    if timeout is not None and not (wait or evict):
-        raise typer.BadParameter("it needs --wait or --evict.", param_hint="--timeout")
-    seconds = _seconds(timeout) if timeout is not None else EVICTION_SECONDS if evict else None
+    _add_name(parser)
+    parser.add_argument("--reason", metavar="TEXT", default="", help="Why. Every node of the cluster can read it.")
+    parser.add_argument("--wait", action="store_true", help="Show what is left until the node is empty.")
+    parser.add_argument("--evict", action="store_true", help="Evict the work, honouring disruption budgets.")
+    explained = "Give up after 90s, 10m, 2h... Default: 5m for --evict, never for --wait."
+    parser.add_argument("--timeout", metavar="TIME", type=_seconds, help=explained)
+    _add_dry_run(parser)
+    given = _parse(parser, arguments)
+    if given.timeout and not (given.wait or given.evict):
+        parser.error("--timeout needs --wait or --evict.")
     from . import node_holds
 
-    node_holds.pause(name, kubeconfig, output, reason=reason, wait=wait, evict=evict, seconds=seconds, dry_run=dry_run)
+    node_holds.pause(
+        given.name,
+        given.kubeconfig,
+        given.output,
+        reason=given.reason,
+        wait=given.wait,
+        evict=given.evict,
+        seconds=given.timeout or (EVICTION_SECONDS if given.evict else None),
+        dry_run=given.dry_run,
+    )
 
 
-@app.command()
-def resume(
-    name: NameArgument = None,
-    hold: Annotated[
-        str | None,
-        typer.Option(metavar="HOLDER", help="For admins: lift this hold (owner, admin, upgrade or mode-switch)."),
-    ] = None,
-    dry_run: DryRunOption = False,
-    kubeconfig: KubeconfigOption = None,
-    output: FormatOption = Format.TABLE,
-) -> None:
-    """Lift your hold on a node. It takes work again once no hold is left."""
+def resume(parser: ArgumentParser, arguments: Sequence[str]) -> None:
+    """Lift your hold on a node.
+
+    It takes work again once no hold is left.
+    """
+    _add_name(parser)
+    explained = "For admins: lift this hold (owner, admin, upgrade or mode-switch)."
+    parser.add_argument("--hold", metavar="HOLDER", help=explained)
+    _add_dry_run(parser)
+    given = _parse(parser, arguments)
     from . import node_holds
 
-    node_holds.resume(name, kubeconfig, output, holder=hold, dry_run=dry_run)
+    node_holds.resume(given.name, given.kubeconfig, given.output, holder=given.hold, dry_run=given.dry_run)
+
+
+COMMANDS: dict[str, Callable[[ArgumentParser, Sequence[str]], None]] = {
+    "status": status,
+    "list": list_,
+    "pause": pause,
+    "resume": resume,
+}
+
+
+def run(name: str, arguments: Sequence[str]) -> None:
+    command = COMMANDS[name]
+    try:
+        command(ArgumentParser(f"gpufleet node {name}", description=command.__doc__, allow_abbrev=False), arguments)
+    except KeyboardInterrupt:
+        raise FleetError("Interrupted.") from None
+
+
+def add_to(app: typer.Typer) -> None:
+    """So that typer's help lists these commands, and suggests them after a typo."""
+
+    def forward(context: typer.Context) -> None:
+        run(str(context.info_name), context.args)
+
+    untouched = {"allow_extra_args": True, "ignore_unknown_options": True}
+    for name, command in COMMANDS.items():
+        app.command(name, help=command.__doc__, add_help_option=False, context_settings=untouched)(forward)
+
+
+def _add_name(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", nargs="?", help="The node. Default: this machine.")
+
+
+def _add_dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="Show what would change, and change nothing.")
+
+
+def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
+    parser.add_argument("--kubeconfig", metavar="FILE", type=Path, help="Use this kubeconfig instead of your login.")
+    forms = [form.value for form in Format]
+    parser.add_argument(
+        "-o", "--output", type=str.lower, choices=forms, default="table", help="How to print the result."
+    )
+    given = parser.parse_args(arguments)
+    given.output = Format(given.output)
+    return given
 
 
 def _seconds(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,7}) ?([smh]?)", text.strip().lower())
     if not match or not int(match[1]):
-        raise typer.BadParameter(f"{text!r} is not a time such as 90s, 10m or 2h.", param_hint="--timeout")
+        raise ArgumentTypeError(f"{text!r} is not a time such as 90s, 10m or 2h.")
     return int(match[1]) * UNITS[match[2]]

@@ -134,6 +134,7 @@ def test_an_owner_can_pause_while_only_the_hub_service_is_down(run, on_the_node)
 
 
 def test_the_commands_load_nothing_slow():
-    script = "import sys, gpufleet.cli.node_holds; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    command = [sys.executable, "-X", "importtime", "-m", "gpufleet", "node", "pause", "a", "--kubeconfig=/absent"]
+    loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
+    assert "/absent" in loaded
     assert not {"ansible", "ansible_runner", "lightkube", "pydantic", "rich"} & set(loaded)

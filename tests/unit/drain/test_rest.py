@@ -1,0 +1,107 @@
+import base64
+import datetime
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+
+def self_signed(name):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    subject, day = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False).sign(key, hashes.SHA256())
+    return signed.public_bytes(Encoding.PEM), key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        self.server.seen.append(self.headers["Authorization"])
+        body = json.dumps({"message": "no such thing"}).encode()
+        self.send_response(404 if self.path == "/absent" else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+        self.close_connection = True  # Unannounced, as after an idle time.
+
+
+@pytest.fixture
+def server(tmp_path):
+    """It wants a client certificate. `server.kubeconfig(cluster, user)` writes a working file with those changes."""
+    (ca, ca_key), (certificate, key) = self_signed("kubernetes"), self_signed("admin")
+    (tmp_path / "ca.crt").write_bytes(ca)
+    (tmp_path / "server.pem").write_bytes(ca + ca_key)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=certificate.decode())
+    context.verify_mode, context.verify_flags = ssl.CERT_REQUIRED, ssl.VERIFY_DEFAULT
+    context.load_cert_chain(tmp_path / "server.pem")
+
+    def kubeconfig(cluster=(), user=()):
+        place = {"server": f"https://127.0.0.1:{made.server_port}", "tls-server-name": "kubernetes"}
+        login = {"client-certificate-data": encoded(certificate), "client-key-data": encoded(key), "token": "s3cret"}
+        config = {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "b", "user": "c"}}],
+            "clusters": [{"name": "b", "cluster": {**place, "certificate-authority": "ca.crt", **dict(cluster)}}],
+            "users": [{"name": "c", "user": {**login, **dict(user)}}],
+        }
+        (tmp_path / "config").write_text(yaml.safe_dump(config), encoding="utf-8-sig", newline="\r\n")
+        return tmp_path / "config"
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
+        made.socket, made.seen, made.kubeconfig = context.wrap_socket(made.socket, server_side=True), [], kubeconfig
+        threading.Thread(target=made.serve_forever, args=(0.01,)).start()
+        yield made
+        made.shutdown()
+
+
+def encoded(pem):
+    return base64.b64encode(pem).decode()
+
+
+def test_it_logs_in_and_reopens_a_closed_connection(server):
+    client = Rest(server.kubeconfig())
+    assert client.request("GET", "/")
+    with pytest.raises(ApiRefused, match="no such thing"):
+        client.request("GET", "/absent")
+    assert server.seen == ["Bearer s3cret"] * 2
+
+
+def test_a_server_with_another_certificate_or_name_is_sent_nothing(server):
+    other = encoded(self_signed("kubernetes")[0])
+    for cluster in ({"certificate-authority-data": other}, {"tls-server-name": "other"}):
+        with pytest.raises(ApiUnreachable, match="certificate verify failed"):
+            Rest(server.kubeconfig(cluster)).request("GET", "/")
+    assert server.seen == []
+
+
+@pytest.mark.parametrize(
+    ("cluster", "user", "message"),
+    [
+        ({"server": "http://127.0.0.1:1"}, {}, "without TLS"),
+        ({"certificate-authority": "absent.crt"}, {}, "absent.crt"),
+        ({}, {"exec": {"command": "login"}}, "through a plugin"),
+        ({}, {"client-key-data": "AAAA"}, "cannot be used"),
+    ],
+)
+def test_a_kubeconfig_that_cannot_work_is_explained(server, cluster, user, message):
+    with pytest.raises(FleetError, match=message):
+        Rest(server.kubeconfig(cluster, user))
+
+
+@pytest.mark.parametrize("text", ["", "users: [token: s3cret", "- s3cret", "current-context: s3cret\ncontexts: []"])
+def test_a_broken_kubeconfig_is_not_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(FleetError, match="not a complete kubeconfig") as caught:
+        Rest(tmp_path / "config")
+    assert "s3cret" not in str(caught.value)
