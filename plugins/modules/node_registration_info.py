@@ -28,6 +28,14 @@ node_name:
   description: The name that the machine has, or would get.
   type: str
   returned: success
+owner:
+  description: The user whose machine it is, or would be.
+  type: str
+  returned: success
+version:
+  description: The hub's version of gpufleet.
+  type: str
+  returned: success
 cluster:
   description: As from M(gpufleet.core.k3s_cluster_info), but without other machines' names.
   type: dict

@@ -34,6 +34,11 @@ options:
     description: The cluster's Service ranges.
     type: raw
     default: 10.43.0.0/16
+  chooser:
+    description: Whose choices these are. The owner's win, and outlast any run with O(chooser=role).
+    type: str
+    choices: [role, owner]
+    default: role
   server:
     description: Whether the machine is to be a k3s server, which is refused.
     type: bool
@@ -75,11 +80,12 @@ def main() -> None:
             **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
             "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},
             "service_cidr": {"type": "raw", "default": "10.43.0.0/16"},
+            "chooser": {"type": "str", "choices": ["role", "owner"], "default": "role"},
             "server": {"type": "bool", "default": False},
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_protection(plan, module.params))
+    converge(module, lambda plan: plan_protection(plan, module.params, module.params["chooser"]))
 
 
 if __name__ == "__main__":

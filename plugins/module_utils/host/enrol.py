@@ -32,10 +32,11 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     try:
         if options["token"]:
             hub = _preview_token(parse_token(options["token"]), name, read_machine_key(host), recorded)
-            lent = True
+            owner, lent = hub["owner"], True
         else:
             hub = hub_client(host).request("GET", "/hub")
-            lent = hub_client(host).request("GET", f"/registrations/{name}")["lent"]
+            own = hub_client(host).request("GET", f"/registrations/{name}")
+            owner, lent = own["owner"], own["lent"]
     except HubRefused as refusal:
         raise Refused([Problem(refusal.code, *_sentences(refusal.message))]) from None
     if not asked - _MOST_SKEW_SECONDS < hub["time"] < time.time() + _MOST_SKEW_SECONDS:
@@ -45,6 +46,8 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     variables = {key: value for key, value in hub["variables"].items() if key in SHARED_VARIABLES}
     return {
         "node_name": name,
+        "owner": owner,
+        "version": hub["version"],
         "cluster": {**hub["cluster"], "hub": {"addresses": hub["addresses"], "pin": hub["pin"]}},
         "variables": {**variables, "gpufleet_lent": lent, "gpufleet_remote_admin": False},
     }

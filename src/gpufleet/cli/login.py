@@ -12,7 +12,7 @@ import typer
 from . import access
 from .output import say
 
-KEY_VARIABLE = "GPUFLEET_KEY"
+KEY_VARIABLE = "GPUFLEET_ACCESS_KEY"
 
 
 def login(
@@ -25,7 +25,7 @@ def login(
 ) -> None:
     """Log in to a hub with your access key.
 
-    The key comes from --key-file, else from GPUFLEET_KEY, else from a hidden prompt. It is sent only to a server that
+    The key comes from --key-file, else from GPUFLEET_ACCESS_KEY, else from a hidden prompt. It is sent only to a server that
     has the fingerprint in the key, or a certificate that this system trusts.
     """
     from ansible_collections.gpufleet.core.plugins.module_utils import credentials

@@ -70,6 +70,65 @@ def prepare(
 
 
 @app.command()
+def install(
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read the token from FILE, or with - from stdin.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The node's name. Default: from the hostname.")
+    ] = None,
+    remote_admin: Annotated[
+        bool | None,
+        typer.Option(
+            "--allow-remote-admin/--no-remote-admin",
+            help="Whether the cluster's admins may log in as root, through the tunnel. At first they may not.",
+            show_default=False,
+        ),
+    ] = None,
+    keep_cpus: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="How many CPUs no job runs on. Default: a quarter.")
+    ] = None,
+    keep_memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Memory that jobs cannot take, as 8G. Default: a quarter.")
+    ] = None,
+    keep_disk: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Disk space that stays free. Default: up to a tenth.")
+    ] = None,
+    extra_vars: Annotated[
+        list[str] | None,
+        typer.Option("--extra-vars", "-e", metavar="KEY=VALUE|@FILE", help="Set role variables, as for prepare."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Also show how each file changes.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")] = False,
+    verbose: Annotated[
+        int, typer.Option("--verbose", "-v", count=True, help="Show Ansible's own output. Repeat it for more.")
+    ] = 0,
+    output: FormatOption = Format.TABLE,
+    # Without this, the usage error would repeat a token that was given as an argument.
+    misplaced: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+) -> None:
+    """Lend this machine to a cluster.
+
+    It needs root, and a token from `gpufleet node token create`: from --token-file, else from GPUFLEET_TOKEN, else
+    from a hidden prompt. If it fails, run it again with the same token.
+    """
+    if misplaced:
+        raise typer.BadParameter(
+            "This command takes no argument. It asks for the token, since other users can see a command line."
+        )
+    from . import node_install, variables
+
+    choices = node_install.Choices(
+        name=name,
+        remote_admin=remote_admin,
+        keep={"cpus": keep_cpus, "memory": keep_memory, "disk": keep_disk},
+        variables=variables.parse(extra_vars or []),
+    )
+    node_install.run(choices, token_file, dry_run=dry_run, diff=diff, yes=yes, verbose=verbose, output=output)
+
+
+@app.command()
 def protect(
     cpus: Annotated[str | None, typer.Option(metavar="NUMBER", help="How many CPUs no pod runs on.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Memory that pods cannot take, as 8G.")] = None,

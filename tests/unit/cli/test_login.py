@@ -125,7 +125,7 @@ def test_the_invitations_command_survives_mail_and_holds_no_secret(hub):
 @pytest.fixture
 def log_in(gpufleet, monkeypatch):
     def run(key, *arguments):
-        monkeypatch.setenv("GPUFLEET_KEY", key.text)
+        monkeypatch.setenv("GPUFLEET_ACCESS_KEY", key.text)
         return gpufleet("login", *arguments)
 
     return run
