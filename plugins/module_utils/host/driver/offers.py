@@ -20,7 +20,9 @@ UBUNTU_BRANCHES = (580, 595)
 DEBIAN_BRANCHES = {12: (535, 470), 13: (550,)}
 FIRST_FOR_DEBIAN_13 = 590
 # Any package, from any source, that brings NVIDIA's kernel modules.
-MODULE_PACKAGE = re.compile(r"nvidia-(.+-)?dkms(-.+)?|linux-modules-nvidia-[0-9]{3}-.+|a?kmod-nvidia(-.+)?")
+MODULE_PACKAGE = re.compile(
+    r"nvidia-(?!fs-|peer-)(.+-)?dkms(-.+)?|linux-modules-nvidia-[0-9]{3}-.+|a?kmod-nvidia(-.+)?"
+)
 
 
 @dataclass(frozen=True)
