@@ -25,8 +25,8 @@ def login(
 ) -> None:
     """Log in to a hub with your access key.
 
-    The key comes from --key-file, else from GPUFLEET_ACCESS_KEY, else from a hidden prompt. It is sent only to a server that
-    has the fingerprint in the key, or a certificate that this system trusts.
+    The key comes from --key-file, else from GPUFLEET_ACCESS_KEY, else from a hidden prompt. It is sent only to a
+    server that has the fingerprint in the key, or a certificate that this system trusts.
     """
     from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 

@@ -8,7 +8,7 @@ import typer
 from . import node_remote, node_state
 from .output import Format, FormatOption
 
-app = typer.Typer(help="Look at this machine, or set it up.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Lend this machine, or look after nodes.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(node_remote.app)
 node_state.add_to(app)
 
@@ -69,8 +69,10 @@ def prepare(
     node_prepare.run(settings, dry_run=dry_run, diff=diff, yes=yes, reboot=reboot, verbose=verbose, output=output)
 
 
-@app.command()
+# The usual error for an extra argument would repeat it, and it may be the token.
+@app.command(context_settings={"allow_extra_args": True})
 def install(
+    context: typer.Context,
     token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Read the token from FILE, or with - from stdin.")
     ] = None,
@@ -105,15 +107,13 @@ def install(
         int, typer.Option("--verbose", "-v", count=True, help="Show Ansible's own output. Repeat it for more.")
     ] = 0,
     output: FormatOption = Format.TABLE,
-    # Without this, the usage error would repeat a token that was given as an argument.
-    misplaced: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
 ) -> None:
     """Lend this machine to a cluster.
 
     It needs root, and a token from `gpufleet node token create`: from --token-file, else from GPUFLEET_TOKEN, else
     from a hidden prompt. If it fails, run it again with the same token.
     """
-    if misplaced:
+    if context.args:
         raise typer.BadParameter(
             "This command takes no argument. It asks for the token, since other users can see a command line."
         )
