@@ -95,3 +95,8 @@ def as_sha256(value: object, name: str) -> str:
     if text and not re.fullmatch(r"[0-9a-f]{64}", text):
         raise BadSetting(name, "is not a SHA-256 digest", "Give its 64 hexadecimal digits.")
     return text
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)

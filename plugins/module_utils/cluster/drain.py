@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from urllib.parse import quote
 
 from ..errors import FleetError
+from ..values import printable
 from . import holds
 from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused, ApiUnreachable
 
@@ -118,7 +119,7 @@ def _evict(api: Api, work: Work) -> bool:
     except ApiRefused as error:
         # The server answers 500 for a pod with two budgets, and for a webhook that is down.
         if error.code == TOO_MANY or error.code >= SERVER_ERROR or "being terminated" in error.message:
-            work["obstacle"] = " ".join(error.causes) or error.message
+            work["obstacle"] = printable(" ".join(error.causes) or error.message)
         elif error.code not in (NOT_FOUND, CONFLICT):
             raise
         return False
@@ -143,7 +144,7 @@ def _work(pod: Mapping[str, Any]) -> Work:
     return Work(
         kind="vm" if is_vm else "pod",
         namespace=metadata["namespace"],
-        name=" ".join((vm_name or metadata["name"])[:253].split()),
+        name=printable((vm_name or metadata["name"])[:253]),
         pod=metadata["name"],
         uid=metadata["uid"],
         node=pod["spec"]["nodeName"],

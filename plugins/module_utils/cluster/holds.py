@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from ..errors import FleetError
-from ..values import BadSetting, as_text
+from ..values import BadSetting, as_text, printable
 from .rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
 
 PREFIX = "hold.gpufleet.io/"
@@ -43,7 +43,7 @@ class Change(NamedTuple):
 
 class NoSuchNode(FleetError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"The cluster has no node named {name!r}. `gpufleet node list` shows the names.")
+        super().__init__(f"No node named {name!r} has joined the cluster. `gpufleet node list` shows the names.")
 
 
 def read(node: Mapping[str, Any]) -> list[Hold]:
@@ -178,6 +178,6 @@ def _parse(holder: str, value: str) -> Hold:
 
     def text(key: str) -> str:
         found = details.get(key)
-        return found[:LONGEST_REASON].encode(errors="replace").decode() if isinstance(found, str) else ""
+        return printable(found[:LONGEST_REASON]) if isinstance(found, str) else ""
 
     return Hold(holder=holder, by=text("by"), reason=text("reason"), since=text("since"))

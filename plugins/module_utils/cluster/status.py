@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
+from ..values import printable
 from . import drain, holds
 from .drain import Work
 from .holds import Hold, NoSuchNode
@@ -47,11 +48,10 @@ def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[s
     if ready is None:
         return PROVISIONING, "it has joined and has not reported yet"
     if ready["status"] != "True":
-        message = " ".join(ready.get("message", "").split())[:200] or "no cause was given"
-        changed = ready.get("lastTransitionTime")
+        message = printable(" ".join(ready.get("message", "").split())[:200]) or "no cause was given"
         if ready["status"] != "False":
             return OFFLINE, f"it has not reported since {ready.get('lastHeartbeatTime') or 'it joined'}"
-        if not changed or _time(changed) - _time(node["metadata"]["creationTimestamp"]) <= FIRST_REPORT:
+        if (ready.get("lastTransitionTime") or "") <= _later(node["metadata"]["creationTimestamp"], FIRST_REPORT):
             return PROVISIONING, f"it has joined and is not ready yet: {message}"
         return OFFLINE, f"it is not ready: {message}"
     if held := holds.read(node):
@@ -141,5 +141,6 @@ def _number(text: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def _time(stamp: str) -> datetime:
-    return datetime.fromisoformat(stamp)
+def _later(stamp: str, delay: timedelta) -> str:
+    """Such stamps sort as their times do, so that one which a node made up need not be parsed."""
+    return (datetime.fromisoformat(stamp) + delay).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Annotated, TextIO
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.values import printable as printable
 
 
 class Format(StrEnum):
@@ -16,11 +17,6 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print the result.")]
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(text: str = "", end: str = "\n") -> None:

@@ -74,7 +74,7 @@ def test_only_evict_evicts(run, api):
     ("line", "code", "message"),
     [
         ("pause", 1, "name one"),
-        ("status nowhere", 1, "no node named 'nowhere'"),
+        ("status nowhere", 1, "No node named 'nowhere'"),
         ("pause gpu-1 --timeout 5m", 2, "needs --wait or --evict"),
         ("pause gpu-1 --wait --timeout soon", 2, "90s, 10m or 2h"),
         ("resume gpu-1 --hold cordon", 1, "kubectl uncordon"),

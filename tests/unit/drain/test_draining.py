@@ -121,3 +121,8 @@ def test_the_module_fails_only_the_node_that_is_not_empty(api):
     assert result["failed"] and result["changed"]
     assert [outcome.get("failed", False) for outcome in result["nodes"].values()] == [True, False]
     assert api.pods and api.cordoned()
+
+
+def test_the_modules_diff_spells_out_what_a_node_wrote(api):
+    api.node(cordoned=True, annotations={holds.PREFIX + "owner": '{"version": 1, "reason": "\\u001b[2J"}'})
+    assert module(api)["diff"][0]["before"] == "owner: \\x1b[2J\n"

@@ -71,7 +71,7 @@ def test_an_unreadable_hold_still_holds_and_is_not_rewritten(api, value):
     ("name", "holder", "reason", "message"),
     [
         ("../secrets", "owner", "", "not valid"),
-        ("gpu-9", "owner", "", "no node named"),
+        ("gpu-9", "owner", "", "No node named"),
         ("gpu-1", "guest", "", "Use one of"),
         ("gpu-1", "owner", "a\x1b[2Jb", "invisible character"),
         ("gpu-1", "owner", "x" * 201, "Keep it to 200"),

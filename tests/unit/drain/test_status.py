@@ -13,6 +13,7 @@ HELD = {"cordoned": True, "annotations": {holds.PREFIX + "owner": ""}}
         ({"cordoned": True}, "draining", "held by cordon"),
         ({"ready": None}, "provisioning", "not reported yet"),
         ({"ready": "False", "changed": "2025-12-31T23:59:59Z"}, "provisioning", "no network"),
+        ({"ready": "False", "changed": "0000-01-01T00:00:00Z"}, "provisioning", "no network"),
         ({"ready": "False"}, "offline", "no network"),
         ({"ready": "Unknown", **HELD}, "offline", "has not reported since"),
     ],
