@@ -13,6 +13,7 @@
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
     preflight_cluster_hosts: "{{ (k3s_servers or ['the hub']) | union(groups['gpufleet_nodes'] | default([])) }}"
+    tunnel_endpoint: "{{ inventory_hostname in k3s_servers }}"
     preflight_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
   pre_tasks:
     - name: Check the inventory
@@ -36,3 +37,5 @@
     - role: gpufleet.core.k3s
     - role: gpufleet.core.gpu_guardian
       when: "'gpufleet_nodes' in group_names"
+    # Last: a changed setting restarts it, and the run may have come through it.
+    - role: gpufleet.core.tunnel

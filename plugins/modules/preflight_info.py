@@ -21,6 +21,13 @@ options:
     description: Where the hub listens on a server.
     type: raw
     default: 8443
+  tunnel_port:
+    description: Where a server accepts tunnels.
+    type: raw
+    default: 2222
+  remote_admin:
+    description: Whether administrators may log in through the tunnel, if that is set.
+    type: raw
   gpu_node:
     description: Whether the host must have an NVIDIA card.
     type: bool
@@ -84,6 +91,8 @@ def main() -> None:
             "runtime": {"type": "dict", "required": True},
             "driver": {"type": "dict", "required": True},
             "hub_port": {"type": "raw", "default": 8443},
+            "tunnel_port": {"type": "raw", "default": 2222},
+            "remote_admin": {"type": "raw"},
             "gpu_node": {"type": "bool", "default": False},
             "alone": {"type": "bool", "default": False},
             "cluster_known": {"type": "bool", "default": True},

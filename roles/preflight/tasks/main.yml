@@ -11,12 +11,17 @@
 - name: Read the hub role's settings
   ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: settings, public: true}
 
+- name: Read the tunnel role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.tunnel, tasks_from: settings, public: true}
+
 - name: Look the machine over
   gpufleet.core.preflight_info:
     k3s: "{{ __k3s_options }}"
     runtime: "{{ __runtime_options }}"
     driver: "{{ __nvidia_driver_options }}"
     hub_port: "{{ hub_port }}"
+    tunnel_port: "{{ tunnel_port }}"
+    remote_admin: "{{ tunnel_remote_admin }}"
     gpu_node: "{{ preflight_gpu_node }}"
     alone: "{{ preflight_cluster_hosts | length < 2 }}"
     cluster_known: "{{ preflight_cluster_hosts | length > 0 }}"

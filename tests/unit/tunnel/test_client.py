@@ -8,11 +8,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.registration im
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import (
     client,
-    endpoint,
     keys,
     layout,
     openssh,
     selinux,
+    settings,
     status,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubUnreachable
@@ -168,10 +168,10 @@ def test_ports_are_labelled_only_under_selinux(host, hub):
     ]
 
 
-@pytest.mark.parametrize("port", [22, 22000, "ssh", 70000])
+@pytest.mark.parametrize("port", [22, 22000, "ssh", 70000, 8443])
 def test_an_unusable_port_is_refused(port):
     with pytest.raises(FleetError, match="gpufleet_tunnel_port"):
-        endpoint.read_port(port)
+        settings.read_port(port, [8443])
 
 
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="ssh-keygen is not installed")

@@ -21,6 +21,7 @@ from ..manifest import Manifest
 from ..names import hostname
 from ..runtime.settings import read_settings as read_runtime_settings
 from ..system import Host
+from ..tunnel import settings as tunnel
 from . import firewall, machine, network
 
 _DEPEND_ON_CLUSTER = ("firewall", "network_overlap", "no_wireguard")
@@ -37,14 +38,19 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     least_gib = check.take(0, as_count, options["min_disk_gib"], "preflight_min_disk_gib", 0, 10**6)
     hub_port = check.take(0, read_port, options["hub_port"], settings.port) if settings.role == "server" else 0
     hub_ports = [network.Port(hub_port)] if hub_port else []
+    tunnel_port = check.take(0, tunnel.read_port, options["tunnel_port"], (settings.port, hub_port)) if hub_port else 0
+    tunnel_ports = [network.Port(tunnel_port)] if tunnel_port else []
+    check.take(None, tunnel.read_consent, options["remote_admin"])
     system = read_distribution(host).problems()
     found += check.problems + read_runtime_settings(options["runtime"])[1] + system + machine.basics(host)
     found += machine.disk(host, least_gib, options["gpu_node"], in_service=ours)
     found += machine.kernel(host, settings.flannel_backend)
     found += ownership.problems(host, manifest, settings) + isolation.problems(host)
-    found += _network(host, settings, options["alone"], ours, hub_ports)
+    found += _network(host, settings, options["alone"], ours, hub_ports + tunnel_ports)
     if hub_port != manifest.section("settings").get(HUB, {}).get("port"):
         found += network.taken(host, hub_ports, "the hub")
+    if not tunnel.has_port(host, tunnel_port):
+        found += network.taken(host, tunnel_ports, "the tunnel")
     if options["gpu_node"]:
         found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
     notes = []

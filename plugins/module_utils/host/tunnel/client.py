@@ -16,6 +16,7 @@ from ..system import Host, wait_until
 from ..systemd import UNIT_DIR
 from . import keys, layout, openssh, status, texts
 from .layout import CLIENT_USER, LOGIN_UNIT, UNIT
+from .settings import read_consent
 
 ROLE = "tunnel"
 _LOGIN_FILES = {
@@ -45,8 +46,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     lent = as_bool(options["lent"], "gpufleet_lent")
     trust = as_bool(options["trust_new_keys"], "tunnel_trust_new_keys")
     timeout = as_count(options["timeout"], "tunnel_timeout", 1, 3600)
-    unset = options["remote_admin"] in (None, "")
-    asked = None if unset else as_bool(options["remote_admin"], "gpufleet_remote_admin")
+    asked = read_consent(options["remote_admin"])
 
     recorded = _recorded(plan.manifest)
     settings, registration = _ask_hub(plan, recorded)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...errors import FleetError
-from ...values import BadSetting, as_count, as_text
+from ...values import as_text
 from ..k3s.kubectl import ApiError, get, kubectl
 from ..k3s.layout import ADMIN_KUBECONFIG
 from ..names import node_name
@@ -22,19 +22,10 @@ from ..system import Host, wait_until
 from ..systemd import UNIT_DIR, journal
 from . import keys, layout, openssh, selinux, texts
 from .layout import KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, SSHD_UNIT, SSHD_USER
+from .settings import read_port
 
 _FILES = {"host_key": layout.ENDPOINT_HOST_KEY, "admin_key": layout.ADMIN_KEY}
 _PATIENCE = 90
-
-
-def read_port(value: object) -> int:
-    name = "gpufleet_tunnel_port"
-    # The endpoint has no privilege, so it cannot have a low port.
-    port = as_count(value, name, 1024, 65535)
-    if port in layout.PORTS:
-        fix = f"Use a port outside {layout.PORTS[0]} to {layout.PORTS[-1]}."
-        raise BadSetting(name, f"is {port}, which is kept for a node's tunnel", fix)
-    return port
 
 
 def build(plan: Plan, options: Mapping[str, object]) -> None:
@@ -47,7 +38,8 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
 
     shared = _shared_keys(host) if host.exists(ADMIN_KUBECONFIG) else None
     openssh.need(plan, server=True)
-    plan.user(SSHD_USER, comment="gpufleet tunnel endpoint")
+    # sshd refuses a user whose shell is missing, and a minimal system has no nologin.
+    plan.user(SSHD_USER, shell="/bin/false", comment="gpufleet tunnel endpoint")
     plan.directory(layout.ENDPOINT_DIR)
     plan.directory(layout.GRANTS_DIR)
     _plan_keys(plan, shared)
