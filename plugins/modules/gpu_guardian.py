@@ -9,7 +9,8 @@ description:
   - Writes the guardian's settings and its systemd unit, and starts it. It is restarted only when one of those or its
     code has changed, which leaves running pods alone.
   - Succeeds once kubelet has registered the plugin and the Node lists the working cards and has its labels.
-  - A failed card gives a warning. It is an error if no card works.
+  - A failed card gives a warning. It is an error if no card works. One that its owner uses or keeps works.
+  - It never writes the owner's policy file.
   - Needs the environment that the C(gpufleet.core.runtime) role installs, the NVIDIA driver and C(nvidia-ctk).
 author: The gpufleet authors
 extends_documentation_fragment:
@@ -42,6 +43,9 @@ options:
   ignored_xids:
     description: A list of Xids that do not fail a card, beside those that applications cause.
     type: raw
+  metrics_address:
+    description: The IP address and port for Prometheus metrics, or empty for none. By default C(127.0.0.1:9479).
+    type: raw
   runtime_digest:
     description: The digest of the guardian's code. By default it is read from C(/opt/gpufleet/release).
     type: raw
@@ -65,7 +69,8 @@ changes:
   elements: str
   sample: [write /etc/gpufleet/guardian.json, restart gpufleet-guardian.service]
 cards:
-  description: Each card, with its C(address), C(uuid), C(name), C(minor), C(numa_node), C(state) and C(reason).
+  description: Each card, with its C(address), C(uuid), C(name), C(minor), C(numa_node), C(state), C(reason)
+    and C(pods).
   returned: success, except in check mode
   type: list
   elements: dict
@@ -84,7 +89,7 @@ from ..module_utils.module import converge
 
 
 def main() -> None:
-    optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "runtime_digest")
+    optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
     arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
     module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
     converge(module, lambda plan: guardian.build(plan, module.params))

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ..values import printable
-from . import drain, holds
+from . import card_states, drain, holds
 from .drain import Work
 from .holds import Hold, NoSuchNode
 from .rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
@@ -25,6 +25,7 @@ class Cards(TypedDict):
     count: int
     allocatable: int
     in_use: int
+    each: list[card_states.CardState] | None
 
 
 class Status(TypedDict):
@@ -106,6 +107,7 @@ def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
         count=_number(labels.get("nvidia.com/gpu.count", "")),
         allocatable=sum(_number(count) for name, count in allocatable.items() if name.startswith("nvidia.com/")),
         in_use=sum(item["gpus"] for item in work),
+        each=card_states.read(node),
     )
 
 

@@ -13,7 +13,16 @@ from typing import Any
 
 from ..errors import FleetError, Problem, Refused
 from ..values import as_count, as_text
-from .guardian_settings import CDI_FILE, CONFIG, RUN_DIR, STATE_DIR, STATUS, STATUS_FORMAT, Settings, from_values
+from .guardian_settings import (
+    CDI_FILE,
+    CONFIG,
+    POLICY,
+    RUN_DIR,
+    STATE_DIR,
+    Settings,
+    from_values,
+)
+from .guardian_status import read_status
 from .names import node_name
 from .plan import Plan
 from .system import Host, wait_until
@@ -25,6 +34,7 @@ RELEASE = "/opt/gpufleet/release"
 NVIDIA_PLUGIN_SOCKET = "nvidia-gpu.sock"
 ROLE = "gpu_guardian"
 PREFIX = f"{ROLE}_"
+WORKING = ("free", "lent", "busy", "kept")
 
 
 def build(plan: Plan, options: Mapping[str, object]) -> None:
@@ -37,7 +47,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     if problems:
         raise Refused(problems)
 
-    plan.state(STATE_DIR, RUN_DIR, f"{settings.cdi_dir}/{CDI_FILE}")
+    plan.state(STATE_DIR, RUN_DIR, POLICY, f"{settings.cdi_dir}/{CDI_FILE}")
     plan.file(CONFIG, settings.text(), triggers=[UNIT])
     plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
     plan.service(UNIT, inputs=digest)
@@ -75,6 +85,8 @@ StateDirectory={STATE_DIR.removeprefix("/var/lib/")}
 
 # NVML and nvidia-ctk load the driver's modules and make its device nodes.
 CapabilityBoundingSet=CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_MKNOD CAP_SYS_MODULE
+# To be told who opens a card, to see what other users' processes hold, and to end a job without the API server.
+CapabilityBoundingSet=CAP_SYS_ADMIN CAP_SYS_PTRACE CAP_KILL
 NoNewPrivileges=yes
 # Not `strict`: its mount of kubelet's folder would go stale when that folder is made anew.
 ProtectSystem=full
@@ -96,14 +108,6 @@ WantedBy=multi-user.target
 """
 
 
-def read_status(host: Host) -> dict[str, Any] | None:
-    try:
-        status = json.loads(host.read(STATUS) or "")
-    except ValueError:
-        return None
-    return status if isinstance(status, dict) and status.get("version") == STATUS_FORMAT else None
-
-
 def obstacle(status: Mapping[str, Any], since: float) -> str:
     """Why this status is not a success observed after `since`, on the monotonic clock. Empty if it is one."""
     cards, node = status["cards"], status["node"]
@@ -113,7 +117,7 @@ def obstacle(status: Mapping[str, Any], since: float) -> str:
     if starting:
         return " ".join(map(_describe, starting))
     states = {card["state"] for card in cards}
-    if "failed" in states and "ready" not in states:
+    if "failed" in states and states.isdisjoint(WORKING):
         return " ".join(["No card works.", *map(_describe, cards)])
     for name, resource in status["resources"].items():
         if not resource["registered"]:
@@ -176,6 +180,7 @@ def _observe(plan: Plan, timeout: int) -> None:
         ending = f" Its log ends:\n{log}" if log else ""
         raise FleetError(f"The guardian did not offer its cards within {timeout} seconds. {reason}{ending}")
     plan.warnings += [_describe(card) for card in status["cards"] if card["state"] in ("failed", "mig")]
+    plan.warnings += status["problems"]
     plan.result.update(cards=status["cards"], allocatable=status["node"]["allocatable"])
 
 

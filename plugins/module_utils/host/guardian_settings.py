@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import json
 import posixpath
 import re
@@ -18,7 +19,13 @@ CONFIG_FORMAT = 1
 RUN_DIR = "/run/gpufleet-guardian"
 STATE_DIR = "/var/lib/gpufleet/guardian"
 STATUS = f"{RUN_DIR}/status.json"
+USERS = f"{RUN_DIR}/users.json"
 STATUS_FORMAT = 1
+POLICY = "/etc/gpufleet/policy.yaml"
+RECLAIMS = f"{STATE_DIR}/reclaims.json"
+CARDS_ANNOTATION = "gpufleet.io/cards"
+CARDS_FORMAT = 1
+BUSY_LABEL = "gpufleet.io/owner-busy"
 CDI_FILE = "gpufleet.io-gpu.json"
 
 # A socket's path holds 107 bytes. The rest is for its own name.
@@ -38,6 +45,7 @@ class Settings:
     recovery_seconds: float = 15
     xid_recovery_seconds: float = 600
     ignored_xids: tuple[int, ...] = ()
+    metrics_address: str = "127.0.0.1:9479"
 
     def text(self) -> str:
         return json.dumps({"version": CONFIG_FORMAT, **asdict(self)}, indent=2) + "\n"
@@ -57,6 +65,10 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Settings:
     if len(clean.get("plugin_dir", "").encode()) > LONGEST_PLUGIN_DIR:
         fix = f"Use a path of at most {LONGEST_PLUGIN_DIR} bytes."
         raise BadSetting(f"{prefix}plugin_dir", "is too long to hold a socket", fix)
+    if "metrics_address" in given:
+        clean["metrics_address"] = as_text(given["metrics_address"], f"{prefix}metrics_address")
+        if clean["metrics_address"]:
+            listen_address(clean["metrics_address"], f"{prefix}metrics_address")
     return Settings(node, ignored_xids=_xids(given.get("ignored_xids", []), f"{prefix}ignored_xids"), **clean)
 
 
@@ -73,6 +85,14 @@ def from_text(text: str, path: str) -> Settings:
         return from_values(values)
     except BadSetting as error:
         raise FleetError(f"In {path}, {error}") from None
+
+
+def listen_address(text: str, name: str = "metrics_address") -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    try:
+        return str(ipaddress.ip_address(host.strip("[]"))), as_count(port, name, 1, 65535)
+    except (ValueError, BadSetting):
+        raise BadSetting(name, f"is {text!r}", 'Give an IP address and a port, as "127.0.0.1:9479", or "".') from None
 
 
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:

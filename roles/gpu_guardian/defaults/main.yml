@@ -8,4 +8,5 @@ gpu_guardian_nvml_timeout_seconds: 10
 gpu_guardian_recovery_seconds: 15
 gpu_guardian_xid_recovery_seconds: 600
 gpu_guardian_ignored_xids: []
+gpu_guardian_metrics_address: "127.0.0.1:9479"
 gpu_guardian_timeout: 120

@@ -7,6 +7,8 @@ argument_specs:
         A failed card gives a warning. It needs the runtime role, the NVIDIA driver, C(nvidia-ctk) and a kubelet.
       - It writes C(/etc/gpufleet/guardian.json) and C(gpufleet-guardian.service). The service writes the CDI spec
         C(gpufleet.io-gpu.json), labels the Node, and removes controller-owned pods that kubelet rejected for want of a GPU.
+      - The service withdraws the cards that the machine's owner uses or keeps, and ends jobs if the owner asks for that.
+        The role never writes the owner's policy, C(/etc/gpufleet/policy.yaml).
       - The service restarts when its settings, unit or code change. No GPU pod can start on the node during those
         seconds; running pods carry on.
       - To undo it, disable and stop the service, delete those three files and C(/var/lib/gpufleet/guardian), and remove
@@ -50,6 +52,10 @@ argument_specs:
         elements: int
         default: []
         description: Xids that do not fail a card, beside 13, 31, 43, 45, 68 and 109, which applications cause.
+      gpu_guardian_metrics_address:
+        type: str
+        default: "127.0.0.1:9479"
+        description: The IP address and port at which Prometheus metrics are served. If empty, there are none.
       gpu_guardian_timeout:
         type: int
         default: 120

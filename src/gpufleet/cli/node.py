@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from . import node_remote, node_state
+from . import node_owner, node_remote, node_state
 from .output import Format, FormatOption
 
 app = typer.Typer(help="Lend this machine, or look after nodes.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(node_remote.app)
 node_state.add_to(app)
+app.add_typer(node_owner.app)
 
 
 @app.command()

@@ -23,10 +23,11 @@ def status(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     On the node itself it also shows the local services, even when the hub cannot be reached.
     """
     _add_name(parser)
+    parser.add_argument("--watch", "-w", action="store_true", help="Show it again whenever it changes, until Ctrl-C.")
     given = _parse(parser, arguments)
     from . import node_status
 
-    node_status.run(given.name, given.kubeconfig, given.output)
+    (node_status.watch if given.watch else node_status.run)(given.name, given.kubeconfig, given.output)
 
 
 def list_(parser: ArgumentParser, arguments: Sequence[str]) -> None:

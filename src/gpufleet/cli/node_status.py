@@ -1,10 +1,12 @@
 """`gpufleet node status` and `list`. Nodes and tenants wrote much of this text, so all of it passes `printable`."""
 
+import json
 import queue
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status impor
 )
 
 from . import access
+from .card_lines import describe
 from .nodes import connect, target
 from .output import Format, emit, printable, show, table
 
@@ -27,11 +30,47 @@ UNKNOWN = "unknown"
 SYMBOLS = {ONLINE: ("●", "*"), DRAINING: ("◐", "~"), OFFLINE: ("○", "x"), PROVISIONING: ("◌", ".")}
 # Seconds for each server and for all of them, when there is a local answer to fall back on.
 LOCAL_PATIENCE, LOCAL_DEADLINE = 3, 6
+# How often --watch reads the cards on this machine, and asks the cluster.
+CARD_SECONDS, CLUSTER_SECONDS = 0.1, 2
 
 
 def run(name: str | None, kubeconfig: Path | None, output: Format) -> None:
     report = gather(name, kubeconfig)
     emit(report, output, lambda: _show(report))
+
+
+def watch(name: str | None, kubeconfig: Path | None, output: Format) -> None:
+    """The cluster is asked in the background, so that a slow answer does not hold up news of the cards."""
+    with suppress(KeyboardInterrupt):
+        latest: list[Report | Exception] = [gather(name, kubeconfig)]
+
+        def refresh() -> None:
+            while True:
+                time.sleep(CLUSTER_SECONDS)
+                try:
+                    latest[0] = gather(name, kubeconfig)
+                except Exception as error:
+                    latest[0] = error
+                    return
+
+        threading.Thread(target=refresh, daemon=True).start()
+        shown = None
+        while not isinstance(report := latest[0], Exception):
+            if report["local"]:
+                report = {**report, "local": {**report["local"], **_guardian()}}
+            if report != shown:
+                _show_again(shown := report, output)
+            time.sleep(CARD_SECONDS)
+        raise report
+
+
+def _show_again(report: Report, output: Format) -> None:
+    if output is Format.JSON:
+        print(json.dumps(report), flush=True)
+        return
+    show("---" if output is Format.YAML else time.strftime("\n%H:%M:%S"))
+    emit(report, output, lambda: _show(report))
+    sys.stdout.flush()
 
 
 def run_list(kubeconfig: Path | None, output: Format) -> None:
@@ -89,7 +128,15 @@ def _local() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import status as tunnel
 
-    return {"services": local_services(Host()), "tunnel": tunnel.read(Host())}
+    return {"services": local_services(Host()), "tunnel": tunnel.read(Host()), **_guardian()}
+
+
+def _guardian() -> dict[str, Any]:
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+    status = live_status(Host()) or {}
+    return {"cards": status.get("cards"), "problems": status.get("problems", [])}
 
 
 def _show(report: Report) -> None:
@@ -98,6 +145,7 @@ def _show(report: Report) -> None:
         "Owner": [report["owner"]] if report["owner"] else [],
         "Holds": [UNKNOWN] if report["holds"] is None else [*map(_hold_line, report["holds"])] or ["none"],
         "Cards": card_lines(report),
+        "Problems": local.get("problems", []),
         "Work": [UNKNOWN] if report["work"] is None else [*map(drain.describe, report["work"])] or ["none"],
         "Tunnel": [_tunnel(report)],
         "Services": [f"{unit.removesuffix('.service')} {state}" for unit, state in local.get("services", {}).items()],
@@ -109,12 +157,14 @@ def _show(report: Report) -> None:
 
 
 def card_lines(report: Report) -> list[str]:
-    cards = report["cards"]
+    """On the node, only its running guardian speaks for each card. What the Node holds may be old."""
+    cards, local = report["cards"], report["local"]
+    each = [describe(card) for card in (local.get("cards") if local else cards and cards.get("each")) or []]
     if cards is None:
-        return [UNKNOWN]
+        return each or [UNKNOWN]
     if not (cards["count"] or cards["allocatable"]):
-        return ["none"]
-    return [f"{_product(cards)}: {cards['allocatable']} allocatable, {cards['in_use']} in use"]
+        return each or ["none"]
+    return [f"{_product(cards)}: {cards['allocatable']} allocatable, {cards['in_use']} in use", *each]
 
 
 def _product(cards: Report) -> str:

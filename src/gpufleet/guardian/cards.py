@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
@@ -40,7 +40,8 @@ class Card:
         return f"{self.address} ({self.facts.uuid})" if self.facts else self.address
 
     def record(self) -> dict[str, Any]:
-        return {"address": self.address, "facts": self.facts and asdict(self.facts), "health": asdict(self.health)}
+        facts = self.facts and dict(vars(self.facts))
+        return {"address": self.address, "facts": facts, "health": dict(vars(self.health))}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:

@@ -1,4 +1,4 @@
-"""Sleeping until a folder's entries change."""
+"""Sleeping until the entries of some folders change."""
 
 import ctypes
 import os
@@ -6,7 +6,7 @@ import select
 from contextlib import suppress
 from pathlib import Path
 
-IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x40, 0x80, 0x100, 0x200
+IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x8, 0x40, 0x80, 0x100, 0x200
 # For a folder that cannot be watched: it does not exist yet, or the kernel's limit on watches is reached.
 POLL_SECONDS = 0.1
 
@@ -14,20 +14,21 @@ _libc = ctypes.CDLL(None)
 
 
 class FolderWatch:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, *folders: Path) -> None:
+        self._folders = folders
         self._events: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._sources = [source for source in (self._events, self._bell) if source >= 0]
-        self._watch = -1
+        self._watches: list[int] = []
 
     def wait(self, seconds: float) -> None:
         """May return early for no reason."""
-        mask = IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO
-        before, self._watch = self._watch, _libc.inotify_add_watch(self._events, bytes(self._folder), mask)
-        if self._watch < 0:
+        mask = IN_CLOSE_WRITE | IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO
+        before = self._watches
+        self._watches = [_libc.inotify_add_watch(self._events, bytes(folder), mask) for folder in self._folders]
+        if min(self._watches) < 0:
             seconds = min(seconds, POLL_SECONDS)
-        elif self._watch != before:
+        elif self._watches != before:
             return  # The watch is new, so it has missed whatever happened since the caller looked.
         for source in select.select(self._sources, [], [], seconds)[0]:
             with suppress(BlockingIOError):

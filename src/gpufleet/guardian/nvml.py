@@ -51,23 +51,27 @@ class Reading:
     facts: Facts | None = None
     error: str = ""
     xids: tuple[int, ...] = ()
+    pids: tuple[int, ...] | None = None
+    """The processes with a compute or graphics context. None if NVML does not say."""
+    asked: float = 0
+    """The answer is no older than this."""
 
 
 class _Child:
     def __init__(self, now: float, wake: Callable[[], None]) -> None:
         self.started = now
         self.ready = False
-        self.asked: set[str] = set()
+        self.asked: dict[str, float] = {}
         self.messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         argv = [sys.executable, "-I", "-m", f"{__package__}.nvml_child"]
         self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         threading.Thread(target=self._read, args=(wake,), name="nvml", daemon=True).start()
 
-    def ask(self, address: str) -> None:
+    def ask(self, addresses: set[str], now: float) -> None:
         assert self.process.stdin
-        self.asked.add(address)
+        self.asked |= dict.fromkeys(addresses, now)
         with suppress(BrokenPipeError):
-            self.process.stdin.write(f"{address}\n".encode())
+            self.process.stdin.write("".join(f"{address}\n" for address in addresses).encode())
 
     def kill(self) -> None:
         assert self.process.stdin
@@ -108,8 +112,7 @@ class Nvml:
         limit = self._timeout if self.tried else START_SECONDS
         self._deadlines = {address: self._deadlines.get(address, now + limit) for address in addresses}
         if self._child:
-            for address in self._deadlines.keys() - self._child.asked:
-                self._child.ask(address)
+            self._child.ask(self._deadlines.keys() - self._child.asked.keys(), now)
 
     def collect(self, now: float) -> list[Reading]:
         """The answers that have come, and a failure for each card that is overdue."""
@@ -136,10 +139,11 @@ class Nvml:
 
     def _answer(self, child: _Child, message: dict[str, Any], now: float) -> Reading:
         address, xids = message["address"], tuple(message["xids"])
-        child.asked.discard(address)
+        asked = child.asked.pop(address, child.started)
         self._deadlines.pop(address, None)
         if "facts" in message:
-            return Reading(address, Facts(**message["facts"]), xids=xids)
+            pids = None if message["pids"] is None else tuple(message["pids"])
+            return Reading(address, Facts(**message["facts"]), xids=xids, pids=pids, asked=asked)
         # NVML lists the cards when it starts, so only a new child can find one that came up later.
         if message["code"] == NOT_FOUND and now > child.started + LAST_RETRY_SECONDS and not child.asked:
             self.release()

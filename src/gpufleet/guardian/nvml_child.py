@@ -9,11 +9,15 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
 MOST_XIDS = 256
+# The guardian knows this process by its name, and does not take it for the owner's.
+NAME = "gpufleet-nvml"
 
 _output = threading.Lock()
 
@@ -23,6 +27,7 @@ class Probe:
         self._address = address
         self._handle: Any = None
         self._events: Any = None
+        self._known: dict[str, Any] = {}
 
     def read(self) -> dict[str, Any]:
         xids: list[int] = []
@@ -30,8 +35,9 @@ class Probe:
             if self._handle is None:
                 self._attach()
             self._drain(xids)
-            return {"address": self._address, "xids": xids, "facts": self._facts()}
+            return {"address": self._address, "xids": xids, "facts": self._facts(), "pids": self._pids()}
         except pynvml.NVMLError as error:
+            self._known = {}
             return {"address": self._address, "xids": xids, "code": error.value, "error": str(error)}
 
     def _attach(self) -> None:
@@ -59,6 +65,22 @@ class Probe:
     def _facts(self) -> dict[str, Any]:
         mig = self._if_supported(pynvml.nvmlDeviceGetMigMode)
         partitioned = bool(mig and mig[0])
+        # The rest cannot change while the handle is open and the card answers.
+        if self._known.get("mig_enabled") != partitioned:
+            self._known = self._describe(mig is not None, partitioned)
+        return self._known
+
+    def _pids(self) -> list[int] | None:
+        try:
+            compute = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+            graphics = pynvml.nvmlDeviceGetGraphicsRunningProcesses(self._handle)
+            clients = self._if_supported(pynvml.nvmlDeviceGetMPSComputeRunningProcesses) or []
+        except pynvml.NVMLError:
+            pynvml.nvmlDeviceGetUUID(self._handle)  # Raises if it is the card that has failed, and not only the list.
+            return None
+        return sorted({process.pid for process in (*compute, *graphics, *clients)})
+
+    def _describe(self, mig_capable: bool, partitioned: bool) -> dict[str, Any]:
         # The memory of a partitioned card is shown only to a privileged caller.
         memory = None if partitioned else self._if_supported(pynvml.nvmlDeviceGetMemoryInfo)
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(self._handle)
@@ -69,7 +91,7 @@ class Probe:
             "memory_mib": memory.total >> 20 if memory else None,
             "compute_major": major,
             "compute_minor": minor,
-            "mig_capable": mig is not None,
+            "mig_capable": mig_capable,
             "mig_enabled": partitioned,
         }
 
@@ -84,7 +106,8 @@ class Probe:
 
 def _say(message: dict[str, Any]) -> None:
     with _output:
-        print(json.dumps(message), flush=True)
+        sys.stdout.write(json.dumps(message) + "\n")
+        sys.stdout.flush()
 
 
 def _serve(probe: Probe, questions: queue.SimpleQueue[None]) -> None:
@@ -94,6 +117,8 @@ def _serve(probe: Probe, questions: queue.SimpleQueue[None]) -> None:
 
 
 def main() -> None:
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(NAME)
     try:
         pynvml.nvmlInit()
         _say({"driver": pynvml.nvmlSystemGetDriverVersion(), "cuda": pynvml.nvmlSystemGetCudaDriverVersion()})

@@ -21,6 +21,7 @@ FIRST_RETRY_SECONDS = 0.01
 IDLE_SECONDS = 5
 # A shared pool would remember that the last kubelet was down, and wait before it tried the new one.
 CHANNEL_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+OPTIONS = protocol.Options(pre_start_required=True, preferred_allocation=True)
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,19 @@ class Device:
     cdi_name: str
     numa_node: int | None = None
     refusal: str = ""
-    """Why it must not be given out. Empty for a healthy device."""
+    """Why it must not be given out. Empty if it may be."""
+    healthy: bool = True
+    may_start: bool = True
+    """Whether a container that already has it may start again."""
 
 
 class Plugin:
     """It counts as registered only while kubelet is reading the device list."""
 
-    def __init__(self, resource: str, folder: Path, changed: Callable[[], None]) -> None:
+    def __init__(self, resource: str, folder: Path, changed: Callable[[], None], allocated: Callable[[], None]) -> None:
         self.resource = resource
+        self.refused = 0
+        self._allocated = allocated
         self.problem = "the guardian is still checking its cards"
         self._socket = folder / f"gpufleet-{resource.rpartition('/')[2]}.sock"
         self._kubelet = folder / protocol.KUBELET_SOCKET
@@ -57,7 +63,11 @@ class Plugin:
 
     @property
     def healthy(self) -> int:
-        return sum(not device.refusal for device in self._devices)
+        return sum(device.healthy for device in self._devices)
+
+    @property
+    def listed(self) -> int:
+        return len(self._devices)
 
     def offer(self, devices: Sequence[Device]) -> None:
         """The first offer starts the plugin, so that kubelet never sees a list made before the cards were known."""
@@ -94,7 +104,7 @@ class Plugin:
     def _register(self) -> str:
         """Returns what went wrong, or nothing."""
         request = protocol.Registration(
-            version=protocol.VERSION, endpoint=self._socket.name, resource=self.resource, options=protocol.Options()
+            version=protocol.VERSION, endpoint=self._socket.name, resource=self.resource, options=OPTIONS
         )
         # Kubelet refuses a socket that it is still connected to.
         if not self.problem:
@@ -131,6 +141,8 @@ class Plugin:
             "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(self._options),
             "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
             "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
+            "GetPreferredAllocation": grpc.unary_unary_rpc_method_handler(self._prefer),
+            "PreStartContainer": grpc.unary_unary_rpc_method_handler(self._pre_start),
         }
         server = grpc.server(self._workers, [grpc.method_handlers_generic_handler(protocol.PLUGIN_SERVICE, methods)])
         self._socket.unlink(missing_ok=True)
@@ -147,7 +159,7 @@ class Plugin:
             self._state.notify_all()
 
     def _options(self, _request: bytes, _context: grpc.ServicerContext) -> bytes:
-        return bytes(protocol.Options().SerializeToString())
+        return bytes(OPTIONS.SerializeToString())
 
     def _list_and_watch(self, _request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         reader = object()
@@ -158,6 +170,7 @@ class Plugin:
                 self._state.notify_all()
                 if not self._stopping:
                     self._watch.interrupt()
+            self._changed()
 
         with self._state:
             if not context.add_callback(ended):
@@ -182,16 +195,35 @@ class Plugin:
             for wanted in container.ids:
                 refusal = devices[wanted].refusal if wanted in devices else "this node has no such device"
                 if refusal:
+                    self.refused += 1
                     log.warning("refused to allocate %r: %s", wanted, refusal)
                     context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.resource} {wanted}: {refusal}")
                 answer.cdi_devices.add(name=devices[wanted].cdi_name)
+        self._allocated()
         return bytes(response.SerializeToString())
+
+    def _prefer(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
+        """A withheld card is still healthy for a moment after its job has ended. Kubelet must not pick that one."""
+        usable = [device.id for device in self._devices if not device.refusal]
+        response = protocol.PreferenceResponse()
+        for container in protocol.PreferenceRequest.FromString(request).containers:
+            chosen = dict.fromkeys([*container.required, *(name for name in usable if name in container.available)])
+            response.containers.add(ids=list(chosen)[: container.size])
+        return bytes(response.SerializeToString())
+
+    def _pre_start(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """Kubelet restarts a container with the card that it had, and does not call Allocate for that."""
+        wanted = protocol.PreStartRequest.FromString(request).ids
+        for device in self._devices:
+            if device.id in wanted and not device.may_start:
+                context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.resource} {device.id}: {device.refusal}")
+        return b""
 
 
 def _listing(devices: Sequence[Device]) -> bytes:
     message: Any = protocol.DeviceList()
     for device in devices:
-        entry = message.devices.add(id=device.id, health=protocol.UNHEALTHY if device.refusal else protocol.HEALTHY)
+        entry = message.devices.add(id=device.id, health=protocol.HEALTHY if device.healthy else protocol.UNHEALTHY)
         if device.numa_node is not None:
             entry.topology.nodes.add(id=device.numa_node)
     return bytes(message.SerializeToString())

@@ -1,4 +1,4 @@
-"""The part of kubelet's device-plugin API, v1beta1, that the guardian speaks. Field numbers are kubelet's."""
+"""The part of kubelet's device-plugin and pod-resources APIs that the guardian speaks. Field numbers are kubelet's."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ VERSION = "v1beta1"
 KUBELET_SOCKET = "kubelet.sock"
 REGISTER = f"/{VERSION}.Registration/Register"
 PLUGIN_SERVICE = f"{VERSION}.DevicePlugin"
+LIST_PODS = "/v1.PodResourcesLister/List"
 HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
 # Each field is a name, a number and a type. A type in brackets repeats.
@@ -25,12 +26,24 @@ _LAYOUT: dict[str, list[tuple[str, int, str]]] = {
     "CdiDevice": [("name", 1, "string")],
     "ContainerResponse": [("cdi_devices", 5, "[CdiDevice]")],
     "AllocateResponse": [("containers", 1, "[ContainerResponse]")],
+    "ContainerChoice": [("available", 1, "[string]"), ("required", 2, "[string]"), ("size", 3, "int32")],
+    "PreferenceRequest": [("containers", 1, "[ContainerChoice]")],
+    "PreferenceResponse": [("containers", 1, "[ContainerRequest]")],
+    "HeldDevices": [("resource", 1, "string"), ("ids", 2, "[string]")],
+    "Container": [("devices", 2, "[HeldDevices]")],
+    "Pod": [("name", 1, "string"), ("namespace", 2, "string"), ("containers", 3, "[Container]")],
+    "PodList": [("pods", 1, "[Pod]")],
 }  # fmt: skip
 
 
 def _build() -> dict[str, Any]:
     types = descriptor_pb2.FieldDescriptorProto
-    scalars = {"bool": types.TYPE_BOOL, "int64": types.TYPE_INT64, "string": types.TYPE_STRING}
+    scalars = {
+        "bool": types.TYPE_BOOL,
+        "int32": types.TYPE_INT32,
+        "int64": types.TYPE_INT64,
+        "string": types.TYPE_STRING,
+    }
     file = descriptor_pb2.FileDescriptorProto(name="device_plugin.proto", package=VERSION, syntax="proto3")
     for name, layout in _LAYOUT.items():
         message = file.message_type.add(name=name)
@@ -51,3 +64,7 @@ Registration = _MESSAGES["Registration"]
 DeviceList = _MESSAGES["DeviceList"]
 AllocateRequest = _MESSAGES["AllocateRequest"]
 AllocateResponse = _MESSAGES["AllocateResponse"]
+PreferenceRequest = _MESSAGES["PreferenceRequest"]
+PreferenceResponse = _MESSAGES["PreferenceResponse"]
+PreStartRequest = _MESSAGES["ContainerRequest"]
+PodList = _MESSAGES["PodList"]

@@ -10,7 +10,8 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, path: Path, version: int) -> None:
+    def __init__(self, path: Path, version: int, private: bool = False) -> None:
+        self._mode = 0o600 if private else 0o644
         self._path = path
         self._version = version
         self._saved: Mapping[str, Any] | None = None
@@ -31,7 +32,8 @@ class Store:
         draft = self._path.with_suffix(".new")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps({"version": self._version, **data}, indent=1) + "\n")
+            draft.touch(self._mode)
+            draft.write_text(json.dumps({"version": self._version, **data}) + "\n")
             draft.replace(self._path)
         except OSError as error:
             if not self._failing:

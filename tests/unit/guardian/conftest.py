@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -8,7 +11,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result, wait_until
 
-from gpufleet.guardian import node
+from gpufleet.guardian import holders, jobs, link, node, policy_file, usage, wishes
 from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.service import Notifier
 from lab.guest.cards import tree
@@ -39,7 +42,8 @@ def kubelet():
 @pytest.fixture
 def api(monkeypatch):
     server = ApiServer()
-    monkeypatch.setattr(node, "connect", server.connect)
+    monkeypatch.setattr(link, "connect", server.connect)
+    monkeypatch.setattr(node, "GATHER_SECONDS", 0)
     return server
 
 
@@ -93,21 +97,81 @@ def nvml_library(tmp_path_factory):
     return nvml.build(tmp_path_factory.mktemp("nvml"))
 
 
+# Opens the nodes before `--`, and has a context of the stand-in NVML in the files after it.
+PROGRAM = """
+import fcntl, os, signal, sys
+name, *paths = sys.argv[1:]
+open("/proc/self/comm", "w").write(name)
+if name == "stubborn":
+    signal.signal(signal.SIGTERM, lambda *_: os.write(1, b"told\\n"))
+sys.stdin.readline()
+for path in paths[: paths.index("--")]:
+    os.open(path, os.O_RDWR | os.O_NOCTTY)
+for path in paths[paths.index("--") + 1 :]:
+    fcntl.lockf(os.open(path, os.O_RDONLY), fcntl.LOCK_SH, 1, os.getpid())
+print("started", flush=True)
+sys.stdin.readline()
+"""
+
+
+class Programs:
+    """Real processes, the only ones in a synthetic /proc. Terminals stand in for device nodes: anyone can make one."""
+
+    def __init__(self, host):
+        self._host = host
+        self._processes, self._terminals = [], []
+        host.path("/proc").mkdir(exist_ok=True)
+        host.path("/dev").mkdir(exist_ok=True)
+        for minor in range(4):
+            terminal, device = os.openpty()
+            host.path(f"/dev/nvidia{minor}").unlink(missing_ok=True)
+            host.path(f"/dev/nvidia{minor}").symlink_to(os.ttyname(device))
+            self._terminals += [terminal, device]
+
+    def start(self, minors=(), contexts=(), name="train", cgroup="0::/user.slice/session-2.scope"):
+        nodes = [self._host.path(f"/dev/nvidia{minor}") for minor in minors]
+        argv = [sys.executable, "-IS", "-c", PROGRAM, name, *nodes, "--", *contexts]
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._processes.append(process)
+        self._host.put(f"/proc/{process.pid}/cgroup", cgroup)
+        for part in ("stat", "exe", "fd", "maps", "root"):
+            self._host.path(f"/proc/{process.pid}/{part}").symlink_to(f"/proc/{process.pid}/{part}")
+        process.stdin.write(b"\n")
+        assert process.stdout.readline() == b"started\n"
+        return process
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+        for descriptor in self._terminals:
+            os.close(descriptor)
+
+
+@pytest.fixture
+def programs(host, toolkit):
+    started = Programs(host)
+    yield started
+    started.close()
+
+
 class Machine:
     """Four synthetic A100s, with the whole guardian on them: real gRPC, and the real pynvml in its real child."""
 
-    def __init__(self, host, toolkit, state):
+    def __init__(self, host, toolkit, state, programs):
         shape, driver = Shape.named("a100"), Driver(nvml.DEFAULT_VERSION)
-        self.host, self.state = host, state
+        self.host, self.state, self._programs = host, state, programs
         self.tree = tree.write(shape, host.root, driver=driver)
         cards = state.load(shape, driver)
         self.uuids = {card.function.address: card.uuid for card in cards}
+        self.minors = {card.function.address: card.minor for card in cards}
+        host.put(guardian_settings.POLICY, "version: 1\nquiet: 0s\n")
         toolkit.minors = {card.uuid: card.minor for card in cards}
         toolkit.fails = lambda: any(state.folder.glob("cards/*/lost"))
         self.guardian = None
 
     def start(self, **changes):
-        quick = {"check_seconds": 0.02, "recovery_seconds": 0.04, "plugin_dir": "/plugins"}
+        quick = {"check_seconds": 0.02, "recovery_seconds": 0.04, "plugin_dir": "/plugins", "metrics_address": ""}
         self.guardian = Guardian(guardian_settings.Settings("gpu-1", **quick | changes), self.host, Notifier())
         self._thread = threading.Thread(target=self.guardian.run)
         self._thread.start()
@@ -117,6 +181,13 @@ class Machine:
             self.guardian.stop()
             self._thread.join()
         self.guardian = None
+
+    def program(self, opens=(), uses=(), kind="compute", **identity):
+        contexts = [self.state.folder / "cards" / address / kind for address in uses]
+        return self._programs.start([self.minors[address] for address in opens], contexts, **identity)
+
+    def states(self):
+        return [card["state"] for card in self.status()["cards"]]
 
     def all_but(self, *addresses):
         return {uuid for address, uuid in self.uuids.items() if address not in addresses}
@@ -133,13 +204,18 @@ class Machine:
 
 
 @pytest.fixture
-def machine(host, toolkit, kubelet, api, nvml_library, tmp_path, monkeypatch):
+def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monkeypatch):
     state = DriverState(tmp_path / "nvml")
     for name, value in nvml.environment(nvml_library, state.folder).items():
         monkeypatch.setenv(name, value)
     real_path = host.path
     monkeypatch.setattr(host, "path", lambda path: kubelet.folder if path == "/plugins" else real_path(path))
+    for module, name in ((wishes, "STEADY_SECONDS"), (jobs, "LENT_SECONDS"), (jobs, "ALERT_SECONDS")):
+        monkeypatch.setattr(module, name, 0.02)
+    monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, guardian_settings.POLICY))
+    monkeypatch.setattr(holders, "SCAN_SECONDS", 0.1)
+    monkeypatch.setattr(usage, "NARROWING_SECONDS", 0.1)
     kubelet.start()
-    built = Machine(host, toolkit, state)
+    built = Machine(host, toolkit, state, programs)
     yield built
     built.stop()

@@ -7,11 +7,10 @@ import contextlib
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import grpc
-import httpx2
-from lightkube import Client, KubeConfig
-from lightkube.config.models import Cluster, User
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
 
 
 def _varint(data, at):
@@ -47,23 +46,28 @@ class Kubelet:
         self.lists = []
         self.numa = {}
         self.refusal = ""
+        self.jobs = {}
         self._server = self._channel = self._stream = None
 
     def start(self):
         """Like the real one, it first deletes every socket."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        for path in self.folder.iterdir():
+        (self.folder.parent / "pod-resources").mkdir(exist_ok=True)
+        for path in self.folder.glob("*.sock"):
             path.unlink(missing_ok=True)
         methods = {"Register": grpc.unary_unary_rpc_method_handler(self._register)}
         handler = grpc.method_handlers_generic_handler("v1beta1.Registration", methods)
-        self._server = grpc.server(ThreadPoolExecutor(2), [handler])
+        listing = {"List": grpc.unary_unary_rpc_method_handler(self._list_pods)}
+        lister = grpc.method_handlers_generic_handler("v1.PodResourcesLister", listing)
+        self._server = grpc.server(ThreadPoolExecutor(3), [handler, lister])
+        self._server.add_insecure_port(f"unix:{self.folder.parent}/pod-resources/kubelet.sock")
         self._server.add_insecure_port(f"unix:{self.folder}/kubelet.sock")
         self._server.start()
 
     def stop(self):
-        self.hang_up()
         if self._server:
             self._server.stop(None).wait()
+        self.hang_up()
 
     def hang_up(self):
         if self._channel:
@@ -85,6 +89,31 @@ class Kubelet:
         answer = self._call("Allocate", encode(1, encode(1, *(name.encode() for name in ids))))
         (container,) = field(answer, 1)
         return [field(device, 1)[0].decode() for device in field(container, 5)]
+
+    def admit(self, name, uid, device):
+        """Give a card to a pod of the namespace `team`."""
+        self.allocate(device)
+        entries = [
+            {"PodUID": pod, "ContainerName": "main", "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [card]}}
+            for pod, card in (*self.jobs.values(), (uid, device))
+        ]
+        (self.folder / "kubelet_internal_checkpoint").write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
+        self.jobs = self.jobs | {name: (uid, device)}
+
+    def prefer(self, size, *available):
+        request = encode(1, encode(1, *(name.encode() for name in available)) + bytes([3 << 3, size]))
+        (container,) = field(self._call("GetPreferredAllocation", request), 1)
+        return [name.decode() for name in field(container, 1)]
+
+    def pre_start(self, device):
+        self._call("PreStartContainer", encode(1, device.encode()))
+
+    def _list_pods(self, _request, _context):
+        def pod(name, device):
+            devices = encode(1, b"nvidia.com/gpu") + encode(2, device.encode())
+            return encode(1, name.encode()) + encode(2, b"team") + encode(3, encode(1, b"main") + encode(2, devices))
+
+        return encode(1, *(pod(name, device) for name, (_, device) in self.jobs.items()))
 
     def _call(self, method, request):
         return self._channel.unary_unary(f"/v1beta1.DevicePlugin/{method}")(request, timeout=10)
@@ -114,39 +143,51 @@ class Kubelet:
 
 class ApiServer:
     def __init__(self):
-        self.labels, self.annotations, self.allocatable = {}, {}, {}
+        self.labels, self.annotations, self.allocatable, self.capacity = {}, {}, {}, {}
         self.pods, self.events, self.writes = [], [], []
+        self.counts, self.ended = [], []
+        self.budget = False
         self.up = True
-        self.connections = self.visits = 0
+        self.connections = 0
 
     def connect(self, *_):
         self.connections += 1
-        config = KubeConfig.from_one(cluster=Cluster(server="http://api.invalid", insecure=True), user=User())
-        return Client(config, transport=httpx2.MockTransport(self._answer), trust_env=False)
+        return self
 
     def reasons(self):
         return [event["reason"] for event in self.events]
 
-    def _answer(self, request):
+    def request(self, method, path, body=None):
         if not self.up:
-            raise httpx2.ConnectError("Connection refused")
-        path, body = request.url.path, json.loads(request.content or "{}")
-        if request.method != "GET":
+            raise ApiUnreachable("Connection refused")
+        if method != "GET":
             self.writes.append(path)
-        if path == "/api/v1/nodes/gpu-1":
-            self.visits += 1
-            for name, changes in body.get("metadata", {}).items():
-                merged = getattr(self, name) | changes
-                setattr(self, name, {key: value for key, value in merged.items() if value is not None})
-            metadata = {"labels": self.labels, "annotations": self.annotations}
-            return httpx2.Response(200, json={"metadata": metadata, "status": {"allocatable": self.allocatable}})
-        if path == "/api/v1/pods" and "spec.nodeName=gpu-1" in request.url.params["fieldSelector"]:
-            return httpx2.Response(200, json={"metadata": {}, "items": self.pods})
+        if path in ("/api/v1/nodes/gpu-1", "/api/v1/nodes/gpu-1/status"):
+            return self._node((body or {}).get("status" if path.endswith("status") else "metadata", {}))
+        if unquote(path) == "/api/v1/pods?fieldSelector=spec.nodeName=gpu-1,status.phase=Failed":
+            return {"items": [pod for pod in self.pods if pod["status"]["phase"] == "Failed"]}
         if path == "/api/v1/namespaces/default/events":
             self.events.append(body)
-            return httpx2.Response(201, json=body)
-        if path.endswith("/eviction"):
-            uid = body["deleteOptions"]["preconditions"]["uid"]
-            self.pods = [pod for pod in self.pods if pod["metadata"]["uid"] != uid]
-            return httpx2.Response(201, json={"kind": "Status", "metadata": {}, "status": "Success"})
-        return httpx2.Response(403, json={"code": 403, "message": "forbidden"})
+            return body
+        for pod in self.pods:
+            own = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+            if (method, path) == ("GET", own):
+                return pod
+            if (method, path) == ("POST", f"{own}/eviction") and self.budget:
+                raise ApiRefused(429, {"message": "Cannot evict pod as it would violate the pod's disruption budget."})
+            if (method, path) in (("POST", f"{own}/eviction"), ("DELETE", own)):
+                options = body.get("deleteOptions", body)
+                assert options["preconditions"]["uid"] == pod["metadata"]["uid"]
+                self.pods = [other for other in self.pods if other is not pod]
+                self.ended.append((method, pod["metadata"]["name"], options.get("gracePeriodSeconds")))
+                return {}
+        raise ApiRefused(404 if "/pods/" in path else 403, {})
+
+    def _node(self, patch):
+        for name, changes in patch.items():
+            merged = getattr(self, name) | changes
+            setattr(self, name, {key: value for key, value in merged.items() if value is not None})
+        if "allocatable" in patch:
+            self.counts.append(int(patch["allocatable"]["nvidia.com/gpu"]))
+        metadata = {"labels": self.labels, "annotations": self.annotations}
+        return {"metadata": metadata, "status": {"allocatable": self.allocatable, "capacity": self.capacity}}

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
@@ -24,6 +25,12 @@ def cards():
     cards.see_bus([gpu(A)], 0, True)
     cards.see_reading(Reading(A, A100), 0)
     return cards
+
+
+def judge(cards, spec):
+    return offers.decide([offers.Situation(cards.all()[0])], spec, offers.Terms(), offers.Clock(0, datetime.now(UTC)))[
+        0
+    ]
 
 
 def fault_after(cards, now, **reading):
@@ -60,7 +67,7 @@ def test_a_lesser_fault_does_not_shorten_the_wait_after_an_xid(cards):
 def test_a_driver_that_loads_late_costs_no_wait():
     cards = Cards(Settings("gpu-1"))
     cards.see_bus([gpu(A, None)], 0, False)
-    assert offers.judge(cards.all()[0], Coverage()).state == "starting"
+    assert judge(cards, Coverage()).state == "starting"
     cards.see_bus([gpu(A, None)], 1, True)
     assert "no driver" in cards.all()[0].health.fault
     cards.see_bus([gpu(A)], 2, True)
@@ -76,14 +83,14 @@ def test_g4_health_follows_the_uuid_to_a_new_address(cards):
 
 def test_g4_a_card_whose_minor_moved_waits_for_a_new_spec(cards):
     spec = Coverage({"GPU-a": 0})
-    assert offers.judge(cards.all()[0], spec).state == "ready"
+    assert judge(cards, spec).state == "free"
     fault_after(cards, 1, facts=replace(A100, minor=1))
-    assert offers.devices([offers.judge(cards.all()[0], spec)]) == {"nvidia.com/gpu": []}
+    assert offers.devices([judge(cards, spec)]) == {"nvidia.com/gpu": []}
 
 
 def test_a_card_that_left_the_bus_stays_listed_as_failed(cards):
     cards.see_bus([], 1, True)
-    (device,) = offers.devices([offers.judge(cards.all()[0], Coverage({"GPU-a": 0}))])["nvidia.com/gpu"]
+    (device,) = offers.devices([judge(cards, Coverage({"GPU-a": 0}))])["nvidia.com/gpu"]
     assert (device.id, device.refusal) == ("GPU-a", "it is no longer on the PCI bus")
 
 

@@ -24,9 +24,10 @@ def test_cards_are_offered_by_uuid_without_the_api_server_and_labelled_once_it_i
     assert machine.host.read("/var/run/cdi/nvidia.yaml") == "the owner's"
     until(lambda: "Connection refused" in guardian.obstacle(machine.status(), 0))
 
-    api.up, api.allocatable = True, {"nvidia.com/gpu": "4"}
+    api.up = True
     machine.guardian.look()
     until(lambda: not guardian.obstacle(machine.status(), 0))
+    assert api.allocatable == api.capacity == {"nvidia.com/gpu": "4"}
     assert api.labels["nvidia.com/gpu.product"] == "NVIDIA-A100-SXM4-40GB"
 
     machine.host.path("/var/run/cdi/gpufleet.io-gpu.json").unlink()
@@ -103,7 +104,7 @@ def test_g4_cards_on_vfio_or_in_mig_mode_are_not_listed_and_the_rest_keep_their_
     mode.with_name("new").write_text("1\n")
     mode.with_name("new").replace(mode)
     until(lambda: kubelet.devices.keys() == machine.spec().keys() == machine.all_but(FIRST, THIRD))
-    until(lambda: [card["state"] for card in machine.status()["cards"]] == ["vfio", "ready", "mig", "ready"])
+    until(lambda: [card["state"] for card in machine.status()["cards"]] == ["vfio", "free", "mig", "free"])
     assert machine.spec()[machine.uuids[SECOND]] == "/dev/nvidia3"
 
 

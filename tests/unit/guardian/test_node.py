@@ -2,9 +2,9 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
+from gpufleet.guardian.link import connect
 from gpufleet.guardian.node import NodeKeeper, Wish
 
 GPU = "nvidia.com/gpu"
@@ -75,9 +75,10 @@ def test_only_rejected_pods_that_a_controller_has_done_with_are_removed(api, vis
         pod("shared", limits=(f"{GPU}.shared",), blamed=f"{GPU}.shared"),
     ]
     api.pods = [*kept, pod("replica"), pod("job-counted", owner="Job"), pod("call-broke-off", blamed="EOF")]
+    api.pods.append(pod("bound-too-late", reason=f"OutOf{GPU}"))
     visit()
     assert api.pods == kept
-    assert api.reasons() == ["RejectedPodRemoved"] * 3
+    assert api.reasons() == ["RejectedPodRemoved"] * 4
 
 
 @pytest.mark.parametrize("text", [None, "", "clusters: []", "users: [{client-key-data: SECRET"])
@@ -87,3 +88,11 @@ def test_an_unusable_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     with pytest.raises(FleetError, match=str(tmp_path)) as caught:
         connect(tmp_path / "config")
     assert "SECRET" not in str(caught.value)
+
+
+def test_an_owner_who_comes_and_goes_does_not_flood_the_cluster_with_events(api, keeper, visit):
+    for _ in range(90):
+        keeper.announce("Normal", "GpuBusy", "busy", routine=True)
+    keeper.announce("Warning", "GpuFailed", "lost")
+    visit()
+    assert api.reasons() == ["GpuBusy"] * 25 + ["GpuFailed"]

@@ -6,8 +6,10 @@ from gpufleet.guardian.plugin import Device, Plugin
 
 @pytest.fixture
 def plugin(kubelet):
-    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None)
-    plugin.offer([Device("GPU-a", "gpufleet.io/gpu=GPU-a"), Device("GPU-b", "gpufleet.io/gpu=GPU-b", 1, "it is hung")])
+    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None, lambda: None)
+    plugin.offer(
+        [Device("GPU-a", "gpufleet.io/gpu=GPU-a"), Device("GPU-b", "gpufleet.io/gpu=GPU-b", 1, "it is hung", False)]
+    )
     yield plugin
     plugin.stop()
 

@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, STATUS, Settings
 
 GPU = "nvidia.com/gpu"
-READY = {"address": "0000:07:00.0", "uuid": "GPU-a", "state": "ready", "reason": ""}
+READY = {"address": "0000:07:00.0", "uuid": "GPU-a", "state": "free", "reason": ""}
 FAILED = {"address": "0000:47:00.0", "uuid": "GPU-b", "state": "failed", "reason": "it reported Xid 48"}
 RESTART = "restart gpufleet-guardian.service"
 
@@ -22,7 +22,7 @@ def status(cards=(READY,), registered=True, healthy=1, pid=4242, **node):
     seen = {"checked": time.monotonic(), "problem": "", "allocatable": {GPU: 1}, "labelled": True}
     resource = {"registered": registered, "problem": "kubelet.sock does not exist", "healthy": healthy}
     node = {"name": "gpu-1", **seen, **node}
-    return {"version": 1, "pid": pid, "cards": list(cards), "resources": {GPU: resource}, "node": node}
+    return {"version": 1, "pid": pid, "cards": list(cards), "resources": {GPU: resource}, "node": node, "problems": []}
 
 
 @pytest.fixture
@@ -77,6 +77,18 @@ def test_a_new_cdi_folder_takes_only_our_spec_out_of_the_old_one(host, run):
     assert host.names("/etc/cdi") == ["nvidia.yaml"]
 
 
+@pytest.mark.parametrize("state", ["busy", "kept", "lent"])
+def test_a_card_that_is_not_free_still_works(run, state):
+    assert len(run([{**READY, "state": state}, FAILED]).warnings) == 1
+
+
+def test_the_owners_policy_is_left_alone(host, run):
+    host.put(guardian_settings.POLICY, "as the owner wrote it", 0o600)
+    run()
+    assert changes(run()) == []
+    assert host.read(guardian_settings.POLICY) == "as the owner wrote it"
+
+
 def test_a_failed_card_is_a_warning(run):
     assert run([READY, FAILED]).warnings == ["GPU 0000:47:00.0 (GPU-b) is not offered: it reported Xid 48."]
 
@@ -128,7 +140,8 @@ def test_it_refuses_a_node_that_nvidias_plugin_serves(host, run, monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [{"cdi_dir": "cdi"}, {"cdi_dir": "/"}, {"kubeconfig": "/a\nb"}, {"plugin_dir": "/" + "x" * 90},
-     {"check_seconds": 0}, {"recovery_seconds": 2.5}, {"ignored_xids": ["many"]}, {"ignored_xids": True}],
+     {"check_seconds": 0}, {"recovery_seconds": 2.5}, {"ignored_xids": ["many"]}, {"ignored_xids": True},
+     {"metrics_address": "9479"}, {"metrics_address": "127.0.0.1:0"}],
 )  # fmt: skip
 def test_a_bad_setting_is_named_and_nothing_is_written(host, run, options):
     with pytest.raises(FleetError, match=f"gpu_guardian_{next(iter(options))}"):

@@ -1,0 +1,55 @@
+"""What the commands that instruct this machine's guardian have in common."""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+Card = Mapping[str, Any]
+CHECK = "See `systemctl status gpufleet-guardian`."
+ANSWER_SECONDS = 20
+
+
+def machine() -> Host:
+    host = Host()
+    if not host.exists(CONFIG):
+        raise FleetError(
+            "This machine has no guardian. Run this on a GPU node, or make it one: `gpufleet node install`."
+        )
+    return host
+
+
+@contextmanager
+def changing(host: Host) -> Iterator[None]:
+    """One change at a time, so that neither of two is lost."""
+    if not os.access(host.path(CONFIG).parent, os.W_OK):
+        raise FleetError("This needs root. Run it with sudo. Nothing was changed.")
+    folder = os.open(host.path(CONFIG).parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def cards(host: Host) -> list[Card]:
+    """While the guardian is down, only their addresses are known."""
+    status = live_status(host)
+    if status and status["cards"]:
+        return list(status["cards"])
+    return [{"address": gpu.address, "uuid": None, "pods": []} for gpu in find_gpus(host)]
+
+
+def select(known: list[Card], names: Iterable[str]) -> list[Card]:
+    wanted = set(names)
+    for name in sorted(wanted - {card[key] for card in known for key in ("address", "uuid")}):
+        listed = ", ".join(f"{card['address']} ({card['uuid'] or 'UUID unknown'})" for card in known) or "none"
+        raise FleetError(f"This machine has no card {name}. It has: {listed}. Nothing was changed.")
+    return [card for card in known if wanted & {card["address"], card["uuid"]}]

@@ -1,0 +1,78 @@
+"""`gpufleet node reclaim`. It records the wish, and watches the guardian carry it out."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RECLAIMS, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
+
+from ..guardian import reclaims
+from ..guardian.policy import Policy, seconds, span
+from . import local_guardian
+from .card_lines import describe
+from .local_guardian import ANSWER_SECONDS, CHECK, Card
+from .output import Format, emit, printable, say, show
+
+
+def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: bool, output: Format) -> None:
+    host = local_guardian.machine()
+    with nullcontext() if dry_run else local_guardian.changing(host):
+        known = local_guardian.cards(host)
+        chosen = local_guardian.select(known, names) if names else known
+        everything = release and not names
+        before = {} if everything else reclaims.parse(host.read_bytes(RECLAIMS), RECLAIMS)
+        theirs = {card[key] for card in chosen for key in ("address", "uuid")}
+        wanted = {name: until for name, until in reclaims.in_force(before, time.time()).items() if name not in theirs}
+        if not release:
+            until = None if duration is None else time.time() + duration
+            wanted |= {card["uuid"] or card["address"]: until for card in chosen}
+        if not dry_run:
+            host.path(STATE_DIR).mkdir(parents=True, exist_ok=True)
+            host.write(RECLAIMS, reclaims.render(wanted), 0o644)
+    ended = [] if release else sorted({pod for card in chosen for pod in card["pods"]})
+    if not dry_run:
+        chosen = _observe(host, wanted, {card["address"] for card in chosen}, release)
+
+    def for_people() -> None:
+        for card in chosen:
+            planned = f"would {'give back' if release else 'take back'} {card['address']}"
+            show(printable(planned if dry_run else describe(card)))
+
+    emit({"dry_run": dry_run, "cards": chosen, "ended_pods": ended}, output, for_people)
+    if dry_run:
+        say("".join(f"It would end pod {printable(pod)}.\n" for pod in ended) + "Nothing was changed.")
+    elif not release and duration is None:
+        say("To lend them again: sudo gpufleet node reclaim --release")
+
+
+def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release: bool) -> list[Card]:
+    status: dict[str, Any] = {}
+
+    def heard() -> bool:
+        status.clear()
+        status.update(live_status(host) or {})
+        return status.get("reclaims") == wanted and all(card["state"] != "starting" for card in chosen())
+
+    def chosen() -> list[Card]:
+        return [card for card in status["cards"] if card["address"] in addresses]
+
+    def left() -> list[str]:
+        return sorted({pod for card in chosen() for pod in card["pods"]} - set(status["stopped_pods"]))
+
+    if live_status(host) is None or not wait_until(heard, ANSWER_SECONDS, 0.05):
+        rest = (
+            "It lends the cards when it is back."
+            if release
+            else "No new job starts, and running ones end when it is back."
+        )
+        raise FleetError(f"The wish is recorded, but the guardian does not answer. {rest} {CHECK}")
+    if not release and (pods := left()):
+        grace = seconds(status["policy"]["grace"]) if status["policy"] else Policy.grace
+        say(printable(f"Ending {', '.join(pods)} within {span(grace)}."))
+        if not wait_until(lambda: heard() and not left(), grace + ANSWER_SECONDS, 0.1):
+            raise FleetError(f"The cards are withdrawn, but a job on them has not ended within {span(grace)}. {CHECK}")
+    return chosen()

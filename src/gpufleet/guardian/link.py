@@ -1,0 +1,30 @@
+"""One thread's connection to the API server, with the kubelet's credential."""
+
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+UNAUTHORIZED = 401
+TIMEOUT_SECONDS = 5
+
+
+def connect(kubeconfig: Path) -> Api:
+    return Rest(kubeconfig, TIMEOUT_SECONDS)
+
+
+class Link:
+    def __init__(self, kubeconfig: Path) -> None:
+        self._kubeconfig = kubeconfig
+        self._api: Api | None = None
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        """Raises FleetError. The next request then reads the certificate again: k3s replaces it at each start."""
+        try:
+            self._api = self._api or connect(self._kubeconfig)
+            return self._api.request(method, path, body)
+        except FleetError as error:
+            if not isinstance(error, ApiRefused) or error.code == UNAUTHORIZED:
+                self._api = None
+            raise

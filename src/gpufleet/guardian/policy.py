@@ -1,0 +1,85 @@
+"""The owner's policy, and how its values are written. `policy_file` reads and writes the file."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
+
+from .hours import Window
+from .usage import Ignored
+
+UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]{1,2})?)\s*(d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+)
+_UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+
+
+@dataclass(frozen=True)
+class Policy:
+    scope: Literal["card", "node"] = "card"
+    keep: tuple[str, ...] = ()
+    on_conflict: Literal["wait", "evict"] = "wait"
+    grace: int = 30
+    quiet: int = 5
+    hours: tuple[Window, ...] | None = None
+    """None means always."""
+    ignore: tuple[str, ...] = ()
+
+    @cached_property
+    def ignored(self) -> Ignored:
+        return Ignored(self.ignore)
+
+    def lends_at(self, local: datetime) -> bool:
+        return self.hours is None or any(window.covers(local) for window in self.hours)
+
+    def written(self) -> dict[str, Any]:
+        """As the file holds it."""
+        return {
+            "scope": self.scope,
+            "keep": list(self.keep),
+            "on_conflict": self.on_conflict,
+            "grace": span(self.grace),
+            "quiet": span(self.quiet),
+            "hours": "always" if self.hours is None else [*map(str, self.hours)] or "never",
+            "ignore": list(self.ignore),
+        }
+
+    @classmethod
+    def from_written(cls, values: Mapping[str, Any]) -> Self:
+        """For what `written` gave. What people write goes through `policy_file`."""
+        hours = values["hours"]
+        windows = None if hours == "always" else () if hours == "never" else tuple(map(Window.parse, hours))
+        grace, quiet = seconds(values["grace"]), seconds(values["quiet"])
+        keep, ignore = tuple(values["keep"]), tuple(values["ignore"])
+        return cls(values["scope"], keep, values["on_conflict"], grace, quiet, windows, ignore)
+
+
+def card_name(text: str) -> str:
+    """A UUID or a PCI address, in its one spelling. Raises ValueError with a whole sentence."""
+    if match := _UUID.fullmatch(text.strip().lower()):
+        return f"GPU-{match[1]}"
+    if address := canonical(text):
+        return address
+    why = "An index can pass to another card. " if re.fullmatch(r"(/dev/nvidia)?\d+", text.strip()) else ""
+    raise ValueError(f"{text!r} is neither a card's UUID nor its PCI address. {why}`gpufleet node status` shows both.")
+
+
+def seconds(text: str) -> int:
+    """A length of time such as 90s, 2h or 1h30m. Raises ValueError with a whole sentence."""
+    lowered = text.strip().lower()
+    if lowered != "0" and (not lowered or _SPAN.sub("", lowered)):
+        raise ValueError(f"{text!r} is not a length of time with its unit. Write it as 30s, 5m, 2h or 1h30m.")
+    return round(sum(float(number) * UNITS[unit[0]] for number, unit in _SPAN.findall(lowered)))
+
+
+def span(total: int) -> str:
+    parts = []
+    for unit, size in UNITS.items():
+        count, total = divmod(total, size)
+        parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts) or "0s"
