@@ -1,10 +1,11 @@
 """Where the hub's state is in the cluster."""
 
-NAMESPACE = "gpufleet-system"
+from ..host.hub.layout import HUB as HUB
+from ..host.hub.layout import NAMESPACE as NAMESPACE
+from ..host.k3s.layout import SERVER_LABEL as SERVER_LABEL
+
 GROUP = "gpufleet.io"
 VERSION = "v1"
-# The ServiceAccount, its roles, and the ConfigMap of the hub's settings.
-HUB = "gpufleet-hub"
 HUB_USER = f"system:serviceaccount:{NAMESPACE}:{HUB}"
 TLS_SECRET = "gpufleet-hub-tls"
 ACCOUNT_SECRET = "gpufleet-hub-token"
@@ -15,7 +16,6 @@ LENT_LABEL = "gpufleet.io/lent"
 # On a bootstrap token, the node that it was made for.
 JOIN_LABEL = "gpufleet.io/join-token-for"
 JOIN_GROUP = "system:bootstrappers:k3s:default-node-token"
-SERVER_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 def password_secret(node: str) -> str:

@@ -11,14 +11,12 @@ argument_specs:
         pods do not notice.
       - To undo it, run the C(uninstall) playbook on the server.
     examples: |
-      - name: Form a cluster whose hub has a public certificate
-        hosts: hub:workers
+      - name: Give the hub of a running cluster its renewed certificate
+        hosts: gpufleet_servers
         become: true
         roles:
-          - role: gpufleet.core.runtime
-          - role: gpufleet.core.k3s
-            k3s_servers: [hub]
-            k3s_hub_address: hub.example.org
+          - role: gpufleet.core.hub
+            k3s_servers: "{{ groups['gpufleet_servers'] }}"
             hub_tls_certificate: "{{ lookup('ansible.builtin.file', 'fullchain.pem') }}"
             hub_tls_key: "{{ lookup('ansible.builtin.file', 'privkey.pem') }}"
     options:

@@ -34,4 +34,4 @@
       throttle: 1
 
 - name: Run the hub on the further servers
-  ansible.builtin.import_role: {name: gpufleet.core.hub}
+  ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: serve}

@@ -6,20 +6,15 @@
   when: __k3s_is_first
   register: __k3s_started
 
-- name: Ask the first server about the cluster
-  gpufleet.core.k3s_cluster_info:
-  delegate_to: "{{ __k3s_first_server or inventory_hostname }}"
-  run_once: true # noqa: run-once[task]
-  when: k3s_servers | length > 0 and __k3s_described | length == 0
-  ignore_unreachable: true
-  register: __k3s_asked
+- name: Learn about the cluster
+  ansible.builtin.import_tasks: ask.yml
 
 - name: Run the hub on the first server
-  ansible.builtin.import_role: {name: gpufleet.core.hub}
+  ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: serve}
   when: __k3s_is_first
 
 - name: Register the machines
-  ansible.builtin.import_role: {name: gpufleet.core.node_registration}
+  ansible.builtin.import_role: {name: gpufleet.core.node_registration, tasks_from: register}
 
 - name: Add the further servers
   ansible.builtin.include_tasks: further_server.yml

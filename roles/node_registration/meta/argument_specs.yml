@@ -9,14 +9,13 @@ argument_specs:
       - The C(k3s) role applies it to every machine, between starting the hub and joining the others.
       - It interrupts nothing. To undo it, run the C(uninstall) playbook, or C(gpufleet node delete NAME).
     examples: |
-      - name: Form a cluster whose machines belong to one user
-        hosts: hub:workers
+      - name: Give machines of a running cluster to another owner
+        hosts: workers
         become: true
         roles:
-          - role: gpufleet.core.runtime
-          - role: gpufleet.core.k3s
+          - role: gpufleet.core.node_registration
             k3s_servers: [hub]
-            node_registration_owner: admin
+            node_registration_owner: physics
             node_registration_variables: {room: basement}
     options:
       node_registration_token:

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.launch import explain, launch
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
@@ -74,7 +75,16 @@ def test_a_restart_that_renews_nothing_is_a_failure(host):
 )
 def test_a_token_is_needed_only_without_a_living_certificate_and_node(host, days, nodes, needs):
     joined(host, days)
-    assert planned(host, {**CLUSTER, "nodes": nodes}, None).result["needs_token"] is needs
+    assert must_join(host, "gpu-07", "agent", {**CLUSTER, "nodes": nodes}) is needs
+
+
+def test_an_agent_joins_with_the_token_that_its_registration_left(host):
+    with pytest.raises(FleetError, match="left no join token"):
+        planned(host, token=None)
+    host.put(layout.JOIN_TOKEN, TOKEN)
+    (step,) = (step for step in planned(host, token=None).steps if "join token" in step.summary)
+    step.apply()
+    assert host.read(layout.TOKEN_FILE) == TOKEN
 
 
 def test_a_node_of_that_name_is_never_displaced(host):

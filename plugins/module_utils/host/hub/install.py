@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from ...errors import FleetError
 from ...hub_client import HubClient
@@ -14,15 +15,30 @@ from ..plan import Plan
 from ..runtime.layout import PYTHON, RELEASE
 from ..system import wait_until
 from ..systemd import HEADER, UNIT_DIR, journal
+from .layout import KUBECONFIG, UNIT, USER
 from .settings import NETWORK, ROLE, Settings, is_private, read_settings
 
-if TYPE_CHECKING:
-    from ...cluster.setup import Setup
-
-UNIT = "gpufleet-hub.service"
-USER = "gpufleet-hub"
-KUBECONFIG = "/etc/gpufleet/hub.kubeconfig"
 _OBJECTS = "bring the hub's objects in the cluster up to date"
+
+
+class Setup(Protocol):
+    """The cluster's side, `cluster.setup.Setup`, which needs more than the standard library."""
+
+    account_token: str
+    addresses: list[str]
+    outdated: list[dict[str, Any]]
+    warnings: list[str]
+
+    @property
+    def pin(self) -> str: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def lacks_admin_key(self) -> bool: ...
+    def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None: ...
+    def apply(self, seconds: float) -> None: ...
+    def kubeconfig(self) -> str: ...
+    def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None: ...
 
 
 def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) -> None:
@@ -49,7 +65,7 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
             plan.add(_OBJECTS, lambda: setup.apply(settings.timeout))
     elif settings.first and not recorded:
         plan.add(_OBJECTS, lambda: None)
-    elif setup and not setup.identity:
+    elif setup and not setup.pin:
         raise FleetError("The first server has not set up the hub yet. Run the site playbook on that one too.")
     plan.settings(ROLE, {"port": settings.port})
     plan.user(USER, comment="gpufleet hub")

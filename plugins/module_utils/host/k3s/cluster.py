@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...cluster.names import HUB, NAMESPACE, SERVER_LABEL
 from ...errors import FleetError
+from ..hub.layout import HUB, NAMESPACE
 from ..manifest import Manifest
 from ..system import Host, wait_until
 from . import tokens
 from .kubectl import ApiError, get, kubectl
-from .layout import ADMIN_KUBECONFIG
+from .layout import ADMIN_KUBECONFIG, SERVER_LABEL
 
 # k3s' component, and its Deployment. On a lent machine these would vanish whenever it is switched off.
 SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "local-storage": "local-path-provisioner"}

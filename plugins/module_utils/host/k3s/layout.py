@@ -23,4 +23,5 @@ KUBELET_ROOT = "/var/lib/kubelet"
 # The pods' bridge, and flannel's links to other nodes.
 POD_INTERFACES = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6")
 
+SERVER_LABEL = "node-role.kubernetes.io/control-plane"
 UNITS = {"server": "k3s.service", "agent": "k3s-agent.service"}
