@@ -1,6 +1,5 @@
 """The hub on a real API server: registration, and what each kind of credential cannot do."""
 
-import ctypes
 import http.client
 import json
 import secrets
@@ -8,7 +7,6 @@ import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import yaml
@@ -20,7 +18,6 @@ from lab.system import wait_until
 AGENT = "/var/lib/rancher/k3s/agent"
 HUB_KUBECONFIG = "/etc/gpufleet/hub.kubeconfig"
 SECOND_PORT = 8444
-CLONE_NEWNET = 0x40000000
 
 
 class Hub:
@@ -64,12 +61,9 @@ def join_secrets(cluster):
 @pytest.fixture(scope="module")
 def hub(cluster, lab):
     """The tests' thread moves to the lab's network, and a second hub process runs beside the service."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    (namespace,) = (word.removeprefix("--net=") for word in map(str, lab.bridge.enter) if word.startswith("--net="))
     serve = f"/opt/gpufleet/venv/bin/python -I -m gpufleet.hub --kubeconfig {HUB_KUBECONFIG} --port {SECOND_PORT}"
     lab.run(cluster.hub, f"systemd-run --quiet --collect --unit second-hub --uid gpufleet-hub {serve}")
-    with Path("/proc/thread-self/ns/net").open() as home, Path(namespace).open() as bridge:
-        assert libc.setns(bridge.fileno(), CLONE_NEWNET) == 0
+    with lab.bridge.entered():
         try:
             made = Hub(cluster)
 
@@ -80,7 +74,6 @@ def hub(cluster, lab):
             wait_until(healthy, 90, "the second hub process")
             yield made
         finally:
-            assert libc.setns(home.fileno(), CLONE_NEWNET) == 0
             lab.run(cluster.hub, "systemctl stop second-hub")
 
 

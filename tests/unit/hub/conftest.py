@@ -1,0 +1,130 @@
+"""The hub over a stand-in for the Kubernetes API that keeps objects in memory. Admission is tested in the lab."""
+
+import copy
+import itertools
+import ssl
+import threading
+from types import SimpleNamespace
+
+import pytest
+import uvicorn
+from ansible_collections.gpufleet.core.plugins.module_utils import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls, tokens, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError, Conflict, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient
+
+from gpufleet.hub.__main__ import load_certificate
+from gpufleet.hub.app import create_app
+
+CLUSTER = {"url": "https://192.0.2.1:6443", "version": "v1.36.5+k3s1", "ca_hash": "a" * 64}
+
+
+class MemoryApi:
+    """`writes_left` makes it fail after that many writes, as if the process had died there."""
+
+    def __init__(self):
+        self.objects, self.revisions, self.writes_left = {}, itertools.count(1), float("inf")
+
+    def get(self, place, name):
+        return copy.deepcopy(self.objects.get((place, name)))
+
+    def list(self, place):
+        return [self.get(*key) for key in sorted(key for key in self.objects if key[0] == place)]
+
+    def create(self, wanted, dry_run=False):
+        if self._key(wanted) in self.objects:
+            raise Conflict(409, "exists")
+        return self.apply(wanted)
+
+    def replace(self, wanted):
+        found = self.objects.get(self._key(wanted))
+        if not found or found["metadata"]["resourceVersion"] != wanted["metadata"]["resourceVersion"]:
+            raise Conflict(409, "changed")
+        return self.apply(wanted)
+
+    def apply(self, wanted):
+        self._count()
+        stored = copy.deepcopy(wanted)
+        stored["metadata"]["resourceVersion"] = str(next(self.revisions))
+        self.objects[self._key(wanted)] = stored
+        return copy.deepcopy(stored)
+
+    def delete(self, place, name):
+        self._count()
+        return bool(self.objects.pop((place, name), None))
+
+    def _key(self, wanted):
+        return Place.of(wanted), wanted["metadata"]["name"]
+
+    def _count(self):
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            raise ClusterError(0, "gone")
+
+
+class MemoryStore(Store):
+    def __init__(self):
+        self.api, self.log = MemoryApi(), []
+
+    def audit(self, caller, action, subject, **details):
+        self.log.append((str(caller), action, subject))
+
+    def add_node(self, name, **metadata):
+        self.api.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, **metadata}, "spec": {}})
+
+
+@pytest.fixture
+def admin():
+    return Caller("admin", "root")
+
+
+@pytest.fixture
+def store(admin):
+    made, identity = MemoryStore(), tls.own()
+    settings = HubSettings(["127.0.0.1:1"], identity.pin, CLUSTER, {}, 15)
+    for each in (*objects(), identity.to_object(), settings.to_object()):
+        made.api.apply(each)
+    for name, role in (("root", "admin"), ("ann", "owner"), ("bob", "owner")):
+        users.add(made, admin, name, role)
+    return made
+
+
+@pytest.fixture
+def hub(store, admin):
+    """The real service on a loopback port. `paths` lists the requests that it has received."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_certificate(store, context)
+    app, paths = create_app(store), []
+
+    async def recording(scope, receive, send):
+        paths.append(scope["path"])
+        await app(scope, receive, send)
+
+    config = uvicorn.Config(recording, port=0, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
+    config.load()
+    config.ssl = context
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    assert wait_until(lambda: server.started, 30, interval=0.005)
+    address, pin = f"127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", store.settings().pin
+    variables = {"k3s_mirror": "http://mirror.example", "ansible_python_interpreter": "/tmp/other"}
+    store.api.apply(HubSettings([address], pin, CLUSTER, variables, 15).to_object())
+    yield SimpleNamespace(
+        address=address,
+        pin=pin,
+        paths=paths,
+        context=context,
+        client=lambda credential="": HubClient([address], pin, credential),
+        token=lambda owner="ann": tokens.create(store, admin, owner)[1].text,
+        key=lambda name: users.add_key(store, admin, name).text,
+    )
+    server.should_exit = server.force_exit = True
+
+
+@pytest.fixture
+def key():
+    return credentials.new_machine_key()
