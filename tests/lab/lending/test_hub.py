@@ -6,12 +6,16 @@ import secrets
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient, HubRefused, HubUnreachable
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from lab.system import wait_until
 
@@ -233,25 +237,35 @@ def test_a_machine_key_is_good_for_its_own_registration_alone(cluster, hub, lab)
     assert refusal(hub.client(credentials.machine_credential(key, cluster.hub)).request, "GET", "/me") == "node_unknown"
 
 
-def test_a_live_bootstrap_token_makes_no_node_of_a_second_name_and_goes_once_its_node_is_up(cluster, hub, lab, names):
+def test_a_bootstrap_token_makes_no_second_node_and_goes_once_its_node_is_up(cluster, hub, lab, names, tmp_path):
     name, second = names(), names()
     bearer = hub.redeem(hub.token()["token"], name, credentials.new_machine_key())["bootstrap_token"].partition("::")[2]
-    script = f"""set -e; cd $(mktemp -d -p /run); trap 'rm -r $PWD' EXIT; read -r bearer
-        openssl ecparam -name prime256v1 -genkey -noout -out key; openssl req -new -key key -subj /CN=x -outform der -out csr
-        for name in {second} {name}; do
-          ask() {{ python3 -c 'import json, ssl, sys, urllib.request as u
-path, body, headers = sys.argv[1], open(sys.argv[2], "rb").read(), json.load(sys.stdin)
-tls = ssl.create_default_context(cafile="{AGENT}/server-ca.crt"); tls.verify_flags = 0
-sys.stdout.buffer.write(u.urlopen(u.Request("https://{hub.ip}:6443" + path, body, headers), context=tls).read())' "$@"; }}
-          printf '{{"Authorization": "Bearer %s", "k3s-Node-Name": "%s", "k3s-Node-Password": "p"}}' $bearer $name \
-            | ask /v1-k3s/client-kubelet.crt csr >crt
-          echo '{node_object("NAME")}' | sed s/NAME/$name/ | k3s kubectl --cache-dir $PWD --kubeconfig {AGENT}/kubelet.kubeconfig \
-            --client-certificate $PWD/crt --client-key $PWD/key create --raw /api/v1/nodes -f - 2>&1 || true
-        done"""
+    ca = lab.run(cluster.node, f"cat {AGENT}/server-ca.crt").stdout
+
+    def post(path, body, headers, identity=None):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=ca)
+        if identity:
+            context.load_cert_chain(identity)
+        with closing(http.client.HTTPSConnection(hub.ip, 6443, context=context, timeout=60)) as connection:
+            connection.request("POST", path, body, headers)
+            return connection.getresponse().read()
+
+    def make_node(node):
+        key = ec.generate_private_key(ec.SECP256R1())
+        request = x509.CertificateSigningRequestBuilder(x509.Name([])).sign(key, SHA256()).public_bytes(Encoding.DER)
+        headers = {"Authorization": f"Bearer {bearer}", "k3s-Node-Name": node, "k3s-Node-Password": "any"}
+        certificate = post("/v1-k3s/client-kubelet.crt", request, headers)
+        (tmp_path / node).write_bytes(
+            certificate + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        )
+        return json.loads(
+            post("/api/v1/nodes", node_object(node), {"Content-Type": "application/json"}, tmp_path / node)
+        )
+
     try:
-        printed = lab.run(cluster.node, script, input=f"{bearer}\n").stdout
-        assert f"{second} has no gpufleet registration" in printed
-        assert f'"name":"{name}"' in printed
+        assert f"{second} has no gpufleet registration" in make_node(second)["message"]
+        assert make_node(name)["kind"] == "Node"
         assert join_secrets(cluster) == [name]
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2999-01-01T00:00:00Z"}
         cluster.kubectl(
@@ -351,7 +365,8 @@ def test_k4_a_new_disk_displaces_no_node_and_joins_once_the_old_one_is_deleted(c
 
         hub.admin.request("DELETE", f"/nodes/{node}")
         assert node not in cluster.kubectl("get", "nodes,secrets,noderegistrations", "-A", "-o", "name").stdout
-        old = f"{AGENT}/kubelet.kubeconfig --client-certificate /run/old/client-kubelet.crt --client-key /run/old/client-kubelet.key"
+        stem = "/run/old/client-kubelet"
+        old = f"{AGENT}/kubelet.kubeconfig --client-certificate {stem}.crt --client-key {stem}.key"
         assert "has no gpufleet registration" in kubectl_as(cluster, node, old, create, node_object(node))
         assert (
             refusal(hub.client(credentials.machine_credential(old_key, node)).request, "GET", "/me") == "node_unknown"
