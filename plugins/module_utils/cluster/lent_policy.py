@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from .api import Api, ClusterError, Place
 from .names import LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
 from .policy import Object
 
 GROUP = "admissionregistration.k8s.io"
-RESOURCE = "mutatingadmissionpolicies"
 # Best first. Kubernetes 1.36 has v1; 1.34 and 1.35 have v1beta1, behind a feature gate.
 VERSIONS = ("v1", "v1beta1")
+NOT_SERVED = (
+    "This Kubernetes serves no MutatingAdmissionPolicy, so cluster-critical pods and hostPorts are not kept off lent "
+    "machines. Upgrade to 1.36."
+)
 
 _CLASS = "object.spec.?priorityClassName.orValue('')"
 _OF_DAEMON_SET = "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')"
@@ -22,6 +26,18 @@ _HOST_PORT = (
     "!object.spec.?hostNetwork.orValue(false) && [object.spec.containers, object.spec.?initContainers.orValue([])]"
     ".exists(group, group.exists(each, each.?ports.orValue([]).exists(port, port.?hostPort.orValue(0) != 0)))"
 )
+
+
+def served_version(api: Api) -> str | None:
+    for version in VERSIONS:
+        try:
+            api.list(Place(f"{GROUP}/{version}", "MutatingAdmissionPolicy"))
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+        else:
+            return version
+    return None
 
 
 def objects(version: str) -> list[Object]:

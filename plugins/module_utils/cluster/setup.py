@@ -14,7 +14,7 @@ from typing import Any
 from ..errors import FleetError
 from ..host.hub.settings import Settings
 from ..host.system import wait_until
-from . import admission, roster, tls
+from . import admission, lent_policy, roster, tls
 from .api import Api, ClusterError, Place
 from .client import connect
 from .names import ACCOUNT_SECRET, GROUP, HUB, ROSTER
@@ -64,7 +64,10 @@ class Setup:
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
         self.identity, self.addresses = self._choose_identity(settings), settings.addresses
         described = HubSettings(self.addresses, self.pin, cluster, variables, settings.join_minutes)
-        wanted = [*map(_stamped, objects()), self.identity.to_object(), described.to_object()]
+        version = lent_policy.served_version(self._store.api)
+        self.warnings += [] if version else [lent_policy.NOT_SERVED]
+        policies = lent_policy.objects(version) if version else []
+        wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
         self.outdated = [
             each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
         ]

@@ -11,8 +11,8 @@ argument_specs:
         The role never writes the owner's policy, C(/etc/gpufleet/policy.yaml).
       - The service restarts when its settings, unit or code change. No GPU pod can start on the node during those
         seconds; running pods carry on.
-      - To undo it, disable and stop the service, delete those three files and C(/var/lib/gpufleet/guardian), and remove
-        the Node's labels that its annotation C(gpufleet.io/guardian-labels) lists.
+      - To undo it, run the C(uninstall) playbook. On a cluster that gpufleet did not make, also remove the Node's
+        labels that its annotation C(gpufleet.io/guardian-labels) lists.
     author: The gpufleet authors
     options:
       gpu_guardian_node_name:

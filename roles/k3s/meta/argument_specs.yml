@@ -11,9 +11,7 @@ argument_specs:
         C(runtime) role.
       - k3s restarts when its binary, configuration or unit changed, or its certificates are near their end. Pods keep
         running meanwhile.
-      - To undo it, run C(kubectl delete node NAME), disable C(k3s) or C(k3s-agent) and C(gpufleet-certificates.timer),
-        and reboot. Then delete the files named above, C(/etc/rancher), C(/var/lib/rancher/k3s), C(/var/lib/kubelet)
-        and, once the other roles are undone too, C(/var/lib/gpufleet).
+      - To undo it, run the C(uninstall) playbook.
     examples: |
       - name: Form a cluster
         hosts: hub:workers

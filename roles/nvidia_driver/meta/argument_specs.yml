@@ -10,8 +10,7 @@ argument_specs:
         C(gpufleet-nvidia.service), which loads the modules and makes their device nodes at each boot.
       - It interrupts nothing but for one reboot, when nouveau holds a card or the loaded module is out of date. Without
         consent, or on the machine that runs Ansible, it fails and says so; a rerun after the reboot continues.
-      - To undo it, disable that service, and remove the packages and files that C(/var/lib/gpufleet/manifest.json) lists
-        for it. Then rebuild the initramfs and reboot.
+      - To undo it, run the C(uninstall) playbook with C(uninstall_purge_driver=true), and reboot.
     author: The gpufleet authors
     options:
       nvidia_driver_source:

@@ -10,7 +10,7 @@ argument_specs:
       - A changed share makes the k3s role restart k3s. Running pods carry on, unless they no longer fit.
       - An empty variable keeps its earlier value, and C(auto) goes back to the default. What the owner chose with
         C(gpufleet node protect) wins.
-      - To undo it, run the uninstall role.
+      - To undo it, run the C(uninstall) playbook.
     author: The gpufleet authors
     options:
       owner_protection_cpus:

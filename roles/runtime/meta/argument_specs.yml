@@ -7,7 +7,7 @@ argument_specs:
         its locked, hashed requirements, and the command C(/usr/local/bin/gpufleet). On Debian and Ubuntu it installs
         C(python3-venv). Where the system's Python is older than 3.11 it adds a pinned standalone one.
       - It interrupts nothing. Services that run this code restart in their own roles.
-      - To undo it, delete C(/opt/gpufleet) and C(/usr/local/bin/gpufleet).
+      - To undo it, run the C(uninstall) playbook.
     examples: |
       - name: Install gpufleet from a wheelhouse
         hosts: all

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...errors import FleetError
 from ...hub_client import HubRefused
 from ..plan import Plan
-from ..registration import hub_client, read_membership
+from ..registration import MACHINE_KEY, hub_client, read_membership
 from ..system import Host
 
 DROPPED = "uninstall dropped"
@@ -24,6 +24,8 @@ def plan_notice(plan: Plan, name: str) -> None:
 
     def drop() -> None:
         try:
+            if not plan.host.exists(MACHINE_KEY):
+                raise FleetError("This machine has no key with which to ask.")
             hub_client(plan.host).request("DELETE", f"/nodes/{name}")
         except FleetError as error:
             unknown = isinstance(error, HubRefused) and error.status in (401, 404)

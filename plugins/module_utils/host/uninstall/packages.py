@@ -7,14 +7,19 @@ from collections.abc import Collection
 
 from ...errors import FleetError
 from ..packages import INSTALL_SECONDS, Apt, PackageManager
+from ..systemd import unit_state
 
 # A driver's prebuilt modules can bring a kernel along, and that may be the running one by now.
 _KERNEL = re.compile(r"linux-image-|linux-modules-(extra-)?[0-9]|kernel(-core|-modules.*)?$")
+# gpufleet leaves these disabled, so one that is enabled is in the owner's use.
+_SERVICES = {"openssh-server": ("ssh.service", "ssh.socket", "sshd.service"), "nftables": ("nftables.service",)}
 
 
 def split(manager: PackageManager, added: Collection[str]) -> tuple[list[str], dict[str, str]]:
     """Those that can go, and for each that stays, what needs it."""
     needers = _apt_needers(manager) if isinstance(manager, Apt) else _rpm_needers(manager, added)
+    for name in set(added) & _SERVICES.keys() & needers.keys():
+        needers[name] |= {unit for unit in _SERVICES[name] if unit_state(manager.host, unit).enablement == "enabled"}
     going = {name for name in added if name in needers and not _KERNEL.match(name)}
     kept: dict[str, str] = {}
     while needed := {name: min(needers[name] - going) for name in going if needers[name] - going}:

@@ -12,13 +12,14 @@ from ...values import Checker, as_bool, as_count
 from ..driver import nouveau
 from ..driver.checks import ROLE as DRIVER
 from ..k3s import footprint, ownership
-from ..k3s.layout import DATA, KUBELET_ROOT, UNITS
+from ..k3s.layout import DATA, JOIN_TOKEN, KUBELET_ROOT, UNITS
 from ..manifest import CHANGES, MANIFEST, STATE_DIR, Manifest
 from ..plan import Plan
 from ..protection.settings import ROLE as PROTECTION
 from ..runtime.layout import HOME, RELEASE
 from ..system import Host
 from ..systemd import HEADER, UNIT_DIR, unit_state
+from ..tunnel.layout import LOGIN_UNIT
 from . import containers, hub, leave, mounts, network, packages, restore, sysctls
 
 RUNTIME = "runtime"
@@ -70,6 +71,8 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     has_k3s = ownership.is_ours(manifest)
     server = f"{UNIT_DIR}/{UNITS['server']}" in paths
 
+    if LOGIN_UNIT in restore.own_units(paths):
+        leave.check_connection(host)
     if has_k3s:
         _plan_leaving(plan, options, name, server, say)
     restore.plan_units(plan, going["services"], paths)
@@ -80,7 +83,7 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     if PROTECTION in manifest.section("settings"):
         plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
     restore.plan_state(plan, going["state"])
-    restore.plan_paths(plan, paths)
+    restore.plan_paths(plan, {**paths, JOIN_TOKEN: None})
     if any(path.startswith(f"{UNIT_DIR}/") for path in paths):
         plan.add("reload systemd", lambda: restore.forget_units(host, restore.own_units(paths)))
     restore.plan_users(plan, going["users"])

@@ -29,8 +29,11 @@ def own_units(paths: Entries) -> list[str]:
 def plan_units(plan: Plan, services: Entries, paths: Entries) -> None:
     host = plan.host
     units = {**services, **dict.fromkeys(own_units(paths))}
-    # Timers first, since they start services; then k3s, which starts the services that it wants.
-    for unit in sorted(units, key=lambda name: (not name.endswith(".timer"), name not in UNITS.values(), name)):
+    # What starts other units goes before them: timers and sockets, then k3s.
+    for unit in sorted(units, key=lambda name: (name.endswith(".service"), name not in UNITS.values(), "@" in name)):
+        if "@." in unit:
+            plan.add(f"stop every {unit}", partial(_stop_instances, host, unit.replace("@.", "@*.")))
+            continue
         before, state = units[unit] or {}, unit_state(host, unit)
         disable = state.enablement == "enabled" and not before.get("enabled")
         stop = state.activity != "inactive" and not before.get("active")
@@ -115,6 +118,11 @@ def _retire(host: Host, unit: str, disable: bool, stop: bool) -> None:
         host.run("systemctl", "reset-failed", unit)
         if unit_state(host, unit).activity != "inactive":
             raise FleetError(f"{unit} did not stop. See `systemctl status {unit}`, then run the uninstall again.")
+
+
+def _stop_instances(host: Host, pattern: str) -> None:
+    host.must("systemctl", "stop", pattern, timeout=STOP_SECONDS)
+    host.run("systemctl", "reset-failed", pattern)
 
 
 def _restore(plan: Plan, path: str, before: Mapping[str, Any]) -> None:
