@@ -53,6 +53,11 @@ node_name:
   description: The name that the machine had in the cluster, if any.
   type: str
   returned: success
+stays:
+  description: The roles whose changes stay, of C(nvidia_driver) and C(runtime).
+  type: list
+  elements: str
+  returned: success
 admin_command:
   description: What an admin must run, if the hub could not be told. Empty otherwise.
   type: str

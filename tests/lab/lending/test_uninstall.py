@@ -31,7 +31,8 @@ CAMPUS, INTERNET, OWN_ON_CAMPUS = "198.51.100.2", "203.0.113.9", "198.51.100.1"
 OUTSIDE = f"""
 ip netns add outside; ip link add campus type veth peer eth0 netns outside
 ip address add {OWN_ON_CAMPUS}/24 dev campus; ip link set campus up; ip route add 202.0.0.0/7 via {CAMPUS}
-ip -n outside address add {CAMPUS}/24 dev eth0; ip -n outside address add {INTERNET} dev eth0; ip -n outside link set eth0 up
+ip -n outside address add {CAMPUS}/24 dev eth0; ip -n outside address add {INTERNET} dev eth0
+ip -n outside link set eth0 up
 systemd-run --quiet --unit outside -pNetworkNamespacePath=/run/netns/outside busybox httpd -f -h /srv/www
 systemd-run --quiet --unit owners-web busybox httpd -f -p {NODE_PORT} -h /srv/www
 """

@@ -163,9 +163,13 @@ def test_k5_removal_goes_around_a_mount_and_follows_no_link(machine, before):
     assert machine.host.read(f"{disk}/data") == machine.host.read("/home/thesis.tex") == "kept"
 
 
-@pytest.mark.parametrize(("line", "unmounted"), [("8:1 /var/lib/kubelet", True), ("8:1 /data", False), ("8:2 /", False)])
+@pytest.mark.parametrize(
+    ("line", "unmounted"), [("8:1 /var/lib/kubelet", True), ("8:1 /data", False), ("8:2 /", False)]
+)
 def test_kubelets_folder_is_unmounted_only_if_bound_onto_itself(host, line, unmounted):
-    host.put("/proc/self/mountinfo", f"1 0 8:1 / / rw\n2 1 {line} /var/lib/kubelet rw\n3 1 0:5 / /var/lib/kubelet2/x rw\n")
+    host.put(
+        "/proc/self/mountinfo", f"1 0 8:1 / / rw\n2 1 {line} /var/lib/kubelet rw\n3 1 0:5 / /var/lib/kubelet2/x rw\n"
+    )
     assert mounts.below(host, ["/var/lib/kubelet"]) == ["/var/lib/kubelet"] * unmounted
 
 
@@ -217,3 +221,23 @@ def test_a2_text_switches_mean_what_they_say():
     assert removal.read_options(values) == removal.Options(timeout=5)
     with pytest.raises(Refused, match="uninstall_force"):
         removal.read_options({**values, "force": "maybe"})
+
+
+def test_a_killed_uninstall_is_no_consent_for_the_next_cluster(machine, before):
+    install(machine, "server")
+    for step in machine.preview(delete_cluster=True, force=True).steps[:2]:
+        step.apply()
+    install(machine, "server")
+    machine.active.discard("k3s.service")
+    with pytest.raises(Refused, match="--delete-cluster"):
+        machine.uninstall()
+
+
+def test_it_does_not_cut_the_tunnel_that_it_came_through(machine, before):
+    machine.change("tunnel", lambda plan: plan.file(f"{UNITS}/gpufleet-login.socket", "socket"))
+    machine.host.put("/proc/self/stat", "9 (python3) R 8 0")
+    machine.host.put("/proc/8/stat", "8 (bash) S 0 0")
+    assert machine.preview().steps
+    machine.host.put("/proc/8/environ", "SSH_CONNECTION=UNKNOWN 65535 UNKNOWN 65535\0")
+    with pytest.raises(Refused, match="through the tunnel"):
+        machine.uninstall()

@@ -10,7 +10,7 @@ from ...errors import FleetError, Problem, Refused
 from ...values import Checker, as_text
 from ..k3s import files
 from ..k3s.layout import DROP_INS, KUBELET_ROOT, UNITS
-from ..k3s.settings import address_ranges
+from ..k3s.settings import Network, address_ranges
 from ..plan import Plan
 from ..runtime.layout import PYTHON, RELEASE
 from ..system import Host, wait_until
@@ -69,7 +69,9 @@ def plan_protection(plan: Plan, options: Mapping[str, Any], chooser: str = "role
     machine = measure(host)
     record, problems = choose(recorded, options, machine, chooser)
     for key in ("cluster_cidr", "service_cidr"):
-        ranges = check.take((), address_ranges, options.get(key, recorded.get(key)), f"gpufleet_{key}")
+        ranges: tuple[Network, ...] = check.take(
+            (), address_ranges, options.get(key, recorded.get(key)), f"gpufleet_{key}"
+        )
         record[key] = [str(network) for network in ranges]
     if options.get("server") or plan.manifest.section("settings").get("k3s", {}).get("role") == "server":
         message = "A k3s server cannot be a lent machine, since the cluster's own pods must run on it."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...errors import FleetError
 from ...hub_client import HubRefused
 from ..plan import Plan
-from ..registration import MACHINE_KEY, hub_client, read_membership
+from ..registration import HUB_FILE, MACHINE_KEY, hub_client, read_membership
 from ..system import Host
 
 DROPPED = "uninstall dropped"
@@ -23,17 +23,17 @@ def plan_notice(plan: Plan, name: str) -> None:
     """It must follow the stop of k3s, whose kubelet would make the Node again."""
 
     def drop() -> None:
+        has_key = plan.host.exists(MACHINE_KEY) and plan.host.exists(HUB_FILE)
         try:
-            if not plan.host.exists(MACHINE_KEY):
-                raise FleetError("This machine has no key with which to ask.")
             hub_client(plan.host).request("DELETE", f"/nodes/{name}")
         except FleetError as error:
-            unknown = isinstance(error, HubRefused) and error.status in (401, 404)
-            cause = "It no longer knows this machine's key, so it may have done so already." if unknown else error
-            plan.result["admin_command"] = command = f"gpufleet node delete {name}"
-            plan.warnings.append(f"The hub did not drop {name}. {cause} An admin must run: {command}")
+            unknown = not has_key or (isinstance(error, HubRefused) and error.status in (401, 404))
+            # The key of a machine that an earlier, killed run had the hub drop is no longer known.
+            if not (unknown and plan.triggered(DROPPED)):
+                cause = "It does not know this machine's key, so it may have done so already." if unknown else error
+                plan.result["admin_command"] = command = f"gpufleet node delete {name}"
+                plan.warnings.append(f"The hub did not drop {name}. {cause} An admin must run: {command}")
         else:
             plan.manifest.set("pending", DROPPED, True)
 
-    if not plan.triggered(DROPPED):
-        plan.add(f"have the hub drop {name}: its Node, password, registration and tunnel key", drop)
+    plan.add(f"have the hub drop {name}: its Node, password, registration and tunnel key", drop)

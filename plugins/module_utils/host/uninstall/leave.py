@@ -84,10 +84,9 @@ def plan_emptying(plan: Plan, name: str, server: bool, force: bool, seconds: int
             outcome = f"Nothing was removed, and {_release(api, name)}."
             raise FleetError(f"{_why(error, force, seconds)}\n{outcome}") from None
 
-    plan.result["work"] = running
-    if running:
+    if running and plan.check_mode:
         fate = "will be evicted" if force else f"has {seconds} seconds to finish"
-        plan.warnings += [f"This work {fate}: {', '.join(map(drain.describe, running))}."] if plan.check_mode else []
+        plan.warnings.append(f"This work {fate}: {', '.join(map(drain.describe, running))}.")
     plan.add(f"pause {name}, and {'evict' if force else 'wait for'} its work", empty)
 
 

@@ -55,7 +55,7 @@ def read_options(values: Mapping[str, Any]) -> Options:
 def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = lambda _: None) -> None:
     host, manifest = plan.host, plan.manifest
     name = manifest.section("settings").get("k3s", {}).get("node_name") or hub.registered_name(host)
-    plan.result.update(node_name=name, work=[], admin_command="", stays=[])
+    plan.result.update(node_name=name, admin_command="", stays=[])
     if not host.exists(MANIFEST):
         _refuse_to_guess(host)
         return
@@ -107,8 +107,9 @@ def _entries(manifest: Manifest, wanted: Callable[[str], bool]) -> Entries:
 def _plan_leaving(plan: Plan, options: Options, name: str, server: bool, say: Callable[[str], object]) -> None:
     host, unit = plan.host, UNITS["server" if server else "agent"]
     _refuse_a_rival(plan)
-    running = unit_state(host, unit).activity != "inactive"
-    if running or not plan.triggered(BEGUN):
+    state = unit_state(host, unit)
+    # A run that was killed has passed these checks, unless the machine has been installed again since.
+    if state.enabled or state.activity != "inactive" or not plan.triggered(BEGUN):
         if server:
             # A server that never made its database has no cluster to ask.
             force = options.force or not host.exists(f"{DATA}/server")
