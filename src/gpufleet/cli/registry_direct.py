@@ -32,8 +32,7 @@ class Direct:
         return [token.public() for token in tokens.listing(*self._as)]
 
     def create_token(self, owner: str, ttl: str, description: str) -> Any:
-        admin = None if owner else users.first_admin(self._store)
-        token, secret = tokens.create(*self._as, admin.name if admin else owner, ttl, description)
+        token, secret = tokens.create(*self._as, owner or tokens.first_admin(self._store), ttl, description)
         return {**token.public(), "token": secret.text}
 
     def revoke_token(self, token_id: str) -> Any:
