@@ -54,6 +54,8 @@ def serve(store: Store, rest: Rest, port: int) -> None:
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     listener = socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=config.backlog)
+    # asyncio leaves Nagle's algorithm on for such a socket, and a body then waits for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     work = (store, rest, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
     uvicorn.Server(config).run([listener])
