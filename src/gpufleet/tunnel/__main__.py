@@ -39,6 +39,7 @@ def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Kee
     reported: set[str] = set()
     due, complaint = 0.0, ""
     while True:
+        up = keeper.survey()
         try:
             # Made anew after a failure, since k3s replaces its certificates.
             api = api or Rest(kubeconfig)
@@ -46,7 +47,6 @@ def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Kee
             if regular or changed.is_set():
                 changed.clear()
                 keeper.follow(api.request("GET", REGISTRATIONS)["items"])
-            up = keeper.survey()
             if regular or up != reported:
                 tunnels.publish(api, server, endpoint, up)
                 reported = up

@@ -16,7 +16,10 @@ from .sessions import Session
 
 # Longer than a login may take.
 IDLE_SECONDS = 30
-# sshd's keep-alives find a dead peer. A probe starts a process on the node, so it is repeated only rarely.
+# A live node's keep-alives arrive every 5 seconds. sshd sends its own only after a spell with no event at all, so
+# whoever keeps trying a dead node's port would keep that port from being freed.
+SILENT_SECONDS = 15
+# A probe starts a process on the node, so it is repeated only rarely.
 PROBE_SECONDS = {True: 600, False: 5}
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,7 @@ class Keeper:
         self._host, self._admin_key, self._scan, self._check = host, admin_key, scan, check
         self._grants: list[Grant] = []
         self._idle_since: dict[int, float] = {}
+        self._heard: dict[tuple[int, int], float] = {}
         self._probes: dict[tuple[int, Grant], tuple[float, bool, Future[bool]]] = {}
         self._pool = ThreadPoolExecutor(16)
 
@@ -60,17 +64,27 @@ class Keeper:
             self._end_all_but(kept)
 
     def survey(self) -> set[str]:
-        """The nodes whose forward works. It also ends sessions that use no port."""
+        """The nodes whose forward works. It also ends sessions that use no port, or whose node has gone silent."""
         sessions, now = self._scan(), time.monotonic()
         by_port = {grant.port: grant for grant in self._grants}
-        idle = (pid for pid, session in sessions.items() if not by_port.keys() & (session.listens | session.connects))
-        self._idle_since = {pid: self._idle_since.get(pid, now) for pid in idle}
-        for pid, since in self._idle_since.items():
-            if now - since >= IDLE_SECONDS:
-                sessions[pid].end()
+        for pid in self._abandoned(sessions, now):
+            log.info("Ending the idle or silent session of process %d.", pid)
+            sessions.pop(pid).end()
         forwards = [(pid, by_port[port]) for pid, each in sessions.items() for port in each.listens if port in by_port]
         self._probes = {forward: self._probe(forward, now) for forward in forwards}
         return {grant.name for (_, grant), (_, works, _) in self._probes.items() if works}
+
+    def _abandoned(self, sessions: Mapping[int, Session], now: float) -> set[int]:
+        # By the file, which stands even if the registrations have not been read yet.
+        granted = {port for port, _ in grants.listeners(self._host.read(GRANTS) or "")}
+        idle = (pid for pid, each in sessions.items() if not granted & (each.listens | each.connects))
+        counts = ((pid, each.bytes_read) for pid, each in sessions.items() if each.listens and each.bytes_read)
+        self._idle_since = {pid: self._idle_since.get(pid, now) for pid in idle}
+        self._heard = {count: self._heard.get(count, now) for count in counts}
+        return {
+            *(pid for pid, since in self._idle_since.items() if now - since >= IDLE_SECONDS),
+            *(pid for (pid, _), since in self._heard.items() if now - since >= SILENT_SECONDS),
+        }
 
     def _probe(self, forward: tuple[int, Grant], now: float) -> tuple[float, bool, Future[bool]]:
         """When the forward was last probed, the last known result, and that probe."""

@@ -19,6 +19,8 @@ class Session(NamedTuple):
     pids: tuple[int, ...]
     listens: frozenset[int]
     connects: frozenset[int]
+    bytes_read: int | None
+    """None where the kernel keeps no count."""
 
     def end(self) -> None:
         for pid in self.pids:
@@ -42,7 +44,7 @@ def scan(uid: int, proc: Path = Path("/proc")) -> dict[int, Session]:
         pids = tuple(family(first))
         held = {inode for pid in pids for inode in _sockets(proc / str(pid))}
         listens, connects = (frozenset(ports[i] for i in held if i in ports) for ports in (listening, connected))
-        found[first] = Session(pids, listens, connects)
+        found[first] = Session(pids, listens, connects, _bytes_read(proc / str(pids[-1])))
     return found
 
 
@@ -56,6 +58,13 @@ def _processes(uid: int, proc: Path) -> dict[int, int]:
                 if re.search(r"/system\.slice/gpufleet-sshd\.service$", (folder / "cgroup").read_text(), re.MULTILINE):
                     found[int(entry.name)] = int((folder / "stat").read_text().rpartition(")")[2].split()[1])
     return found
+
+
+def _bytes_read(process: Path) -> int | None:
+    try:
+        return int((process / "io").read_text().partition("rchar:")[2].split()[0])
+    except (OSError, IndexError):
+        return None
 
 
 def _sockets(process: Path) -> set[str]:

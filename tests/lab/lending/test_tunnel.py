@@ -98,13 +98,14 @@ def test_a_playbook_runs_through_the_tunnel_with_an_access_key(tunnel, cluster):
     assert tunnel.login("true").returncode == 0  # with the kubeconfig, which fetches the SSH key
     inventory, playbook = tunnel.folder / "fleet.yml", tunnel.folder / "play.yml"
     inventory.write_text("plugin: gpufleet.core.fleet\n")
-    task = {"ansible.builtin.copy": {"dest": "/run/greeting", "content": "{{ gpufleet_info.cards }} cards"}}
+    task = {"ansible.builtin.shell": "printf '{{ gpufleet_info.cards }} cards' >/run/greeting"}
     playbook.write_text(json.dumps([{"hosts": "mode_nvidia:&tunnel_up", "gather_facts": False, "tasks": [task]}]))
     done = tunnel.as_admin(
         "ansible-playbook",
         *("-i", inventory, playbook),
         GPUFLEET_ACCESS_KEY=cluster.admin_key,
         ANSIBLE_SSH_ARGS="-oControlMaster=no",
+        ANSIBLE_PIPELINING="1",
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert tunnel.on_node("cat /run/greeting; rm /run/greeting") == "4 cards"
@@ -184,7 +185,8 @@ def test_the_owner_closes_the_login_and_the_hub_cannot_open_it(tunnel, cluster):
 
 
 def test_t1_the_client_retries_until_the_hub_has_dropped_a_dead_holder(tunnel, node_key):
-    # A frozen client is what a power cut leaves the hub with: the port is held, and nobody answers.
+    # A frozen client is what a power cut leaves the hub with: the port is held, and nobody answers. Waiting
+    # for it by trying the port, as an admin would, also keeps sshd from sending its keep-alives.
     tunnel.on_node(f"systemctl stop {tunnel.unit}")
     wait_until(lambda: not tunnel.listens(tunnel.port), PATIENCE, "the port to be free")
     holder = tunnel.ssh(f"-f -N -R 127.0.0.1:{tunnel.port}:/dev/null", key=node_key)
@@ -222,8 +224,8 @@ def test_it_is_back_after_a_link_cut_that_both_ends_noticed(tunnel, cluster):
     before = tunnel.on_node(f"systemctl show -p MainPID {tunnel.unit}")
     cluster.lab.link(cluster.node, up=False)
     try:
+        wait_until(lambda: not tunnel.listens(tunnel.port), PATIENCE, "the hub to notice")
         tunnel.hub_sees("down")
-        assert not tunnel.listens(tunnel.port)
     finally:
         cluster.lab.link(cluster.node, up=True)
     wait_until(tunnel.works, RECOVERY, "the tunnel")

@@ -1,6 +1,7 @@
 import os
 import socket
 import threading
+import time
 from concurrent.futures import wait
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ class Session:
     listens: frozenset = frozenset()
     connects: frozenset = frozenset()
     pids: tuple = (0,)
+    bytes_read: int | None = None
     ended: bool = False
 
     def end(self):
@@ -30,7 +32,7 @@ def live():
 @pytest.fixture
 def start(host, key, live):
     host.path(GRANTS_DIR).mkdir(parents=True)
-    return lambda check=bool: keeper.Keeper(host, key.public("admin"), lambda: live, check)
+    return lambda check=bool: keeper.Keeper(host, key.public("admin"), lambda: dict(live), check)
 
 
 def surveyed(kept):
@@ -100,6 +102,18 @@ def test_a_session_that_uses_no_port_is_ended_after_its_grace(start, registratio
     assert live[2].ended and not live[1].ended
 
 
+def test_t1_a_holder_that_has_gone_silent_is_ended_even_without_the_api(start, registration, live, monkeypatch):
+    start().follow([registration(name, 22000 + number) for number, name in enumerate("abc")])
+    live |= {pid: Session(frozenset({22000 + pid}), bytes_read=count) for pid, count in enumerate([9, 9, None])}
+    kept = start()
+    kept.survey()
+    live[1].bytes_read += 40
+    later = time.monotonic() + keeper.IDLE_SECONDS
+    monkeypatch.setattr(keeper.time, "monotonic", lambda: later)
+    kept.survey()
+    assert [session.ended for session in live.values()] == [True, False, False]
+
+
 def test_t1_a_held_port_is_not_up_unless_the_node_answers(start, registration, live):
     kept = start(lambda grant: grant.name == "a")
     kept.follow([registration("a", 22000), registration("stale", 22007), registration("away", 22008)])
@@ -135,10 +149,11 @@ def test_only_the_endpoints_own_connections_are_sessions(host):
     process(10, 1)
     process(11, 10)
     process(12, 11, 7)
+    host.put("/proc/12/io", "rchar: 40\nwchar: 1\n")
     process(13, 10, 8)
     process(20, 1, unit="other")
     process(21, 20, unit="other")
     assert sessions.scan(os.getuid(), host.path("/proc")) == {
-        11: ((11, 12), {22000}, set()),
-        13: ((13,), set(), {22000}),
+        11: ((11, 12), {22000}, set(), 40),
+        13: ((13,), set(), {22000}, None),
     }

@@ -196,6 +196,7 @@ def _plan_service(plan: Plan, servers: list[str], remote_admin: bool) -> None:
     def restart() -> None:
         # By pattern, for servers that are no longer listed. Every login ends with the tunnel that carried it.
         host.must("systemctl", "stop", layout.client_unit("*"), f"{LOGIN_UNIT}*")
+        host.path(layout.LOGIN_SOCKET).unlink(missing_ok=True)  # systemd leaves it once its unit file is gone
         host.must("systemctl", "restart", UNIT)
 
     def start(units: list[str]) -> Callable[[], object]:
