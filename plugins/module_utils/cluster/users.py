@@ -55,7 +55,7 @@ def add(store: Store, caller: Caller, name: str, role: str = OWNER) -> User:
     try:
         user = store.save(User(name=name, role=_checked_role(role), created_by=str(caller)))
     except Conflict:
-        message = f"There is a user {name} already. Give them a new key, or choose another name."
+        message = f"There is a user {name} already. Choose another name, or run `gpufleet user invite {name}`."
         raise Denied(409, "user_exists", message) from None
     store.audit(caller, "user.add", name, role=role)
     return user

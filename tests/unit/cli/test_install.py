@@ -136,7 +136,7 @@ def test_bad_options_are_refused_before_the_token_is_sent(install, world, argume
 def test_a_failed_install_says_that_the_token_still_serves(install, world, outcome):
     world.outcome[False] = outcome
     done = install("--yes")
-    assert done.code == 1 and "again, with the same token" in done.err and "has joined" not in done.err
+    assert done.code == 1 and "again, with the same token" in done.err and "is now lent" not in done.err
 
 
 def test_a_driver_that_needs_a_reboot_is_left_to_prepare(install, world):

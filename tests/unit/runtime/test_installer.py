@@ -62,13 +62,14 @@ def test_an_unsupported_system_is_refused(host, archive):
 
 def test_only_what_anyone_may_see_and_use_is_passed_on():
     variables = {
-        "gpufleet_k3s_mirror": "http://mirror.example.org/k3s",
+        "k3s_mirror": "http://mirror.example.org/k3s",
+        "gpufleet_flannel_backend": "vxlan",
         "runtime_wheelhouse": "/srv/wheels",
         "nvidia_driver_cuda_mirror": "https://mirror.example.org/cuda?signature=secret",
         "nvidia_driver_toolkit_mirror": "https://ada:sec/ret@mirror.example.org/toolkit",
         "gpufleet_allow_reboot": "true",
     }
-    assert presets.public(variables) == {"gpufleet_k3s_mirror": "http://mirror.example.org/k3s"}
+    assert presets.public(variables) == {name: variables[name] for name in ("k3s_mirror", "gpufleet_flannel_backend")}
 
 
 def test_damaged_presets_are_named(host):

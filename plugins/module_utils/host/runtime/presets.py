@@ -1,22 +1,20 @@
-"""The operator's mirror settings on an owner's machine, so that the `gpufleet` command needs no flags there."""
+"""The operator's mirrors and network settings on an owner's machine, so that `gpufleet node prepare` needs no flags."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from ...errors import FleetError
 from ..download import shown
+from ..hub.settings import MIRRORS, SHARED_VARIABLES
 from ..plan import Plan
 from ..system import Host
 
-PRESETS = "/etc/gpufleet/mirrors.json"
+PRESETS = "/etc/gpufleet/presets.json"
 FORMAT = 1
-_ADDRESS = re.compile(r"\w+_(mirror|index_url|wheelhouse)")
-_PIN = re.compile(r"\w+_(key_sha256|toolkit_version)")
 
 
 def public(variables: Mapping[str, Any]) -> dict[str, str]:
@@ -24,9 +22,10 @@ def public(variables: Mapping[str, Any]) -> dict[str, str]:
     chosen = {}
     for name, value in variables.items():
         text = value.strip() if isinstance(value, str) else ""
-        if _ADDRESS.fullmatch(name) and _is_public_address(text):
-            chosen[name] = shown(text)
-        elif _PIN.fullmatch(name) and text:
+        if name in MIRRORS:
+            if _is_public_address(text):
+                chosen[name] = shown(text)
+        elif name in SHARED_VARIABLES and text:
             chosen[name] = text
     return chosen
 
