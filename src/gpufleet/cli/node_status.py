@@ -1,6 +1,7 @@
 """`gpufleet node status` and `list`. Nodes and tenants wrote much of this text, so all of it passes `printable`."""
 
 import json
+import locale
 import queue
 import sys
 import threading
@@ -200,4 +201,6 @@ def _row(report: Report) -> list[str]:
 
 def _symbol(status: str) -> str:
     fine, plain = SYMBOLS.get(status, ("?", "?"))
-    return fine if (sys.stdout.encoding or "").lower().startswith("utf") else plain
+    # Python writes UTF-8 even under LC_ALL=C, so the locale is asked too.
+    encodings = (sys.stdout.encoding or "", locale.getencoding())
+    return fine if all(encoding.lower().startswith("utf") for encoding in encodings) else plain

@@ -1,5 +1,6 @@
 import io
 import json
+import locale
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ def run(api, monkeypatch, capsys):
     """`gpufleet node ...` in this process, by an admin on a machine that is no node."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(audit, "record", lambda by, source, *rest, **details: api.log(*rest))
+    monkeypatch.setattr(locale, "getencoding", lambda: "UTF-8")
     monkeypatch.setattr(nodes, "Rest", lambda *_: api)
     monkeypatch.setattr(access, "resolve", lambda *_, **__: access.Access(access.Way.KUBECONFIG, Path("config")))
     monkeypatch.setattr(access, "this_node", lambda: None)
@@ -102,6 +104,11 @@ def test_text_from_nodes_and_tenants_stays_text(run, api, line):
     lines = (done.out + done.err).splitlines()
     assert r"\x1b[2J[bold]\u202e" in done.out + done.err
     assert all(line.isprintable() and not line.startswith("FORGED") for line in lines)
+
+
+def test_symbols_follow_the_locale(run, monkeypatch):
+    monkeypatch.setattr(locale, "getencoding", lambda: "ANSI_X3.4-1968")
+    assert run("status gpu-1").out.startswith("* gpu-1 is online")
 
 
 def test_symbols_fall_back_to_ascii(run, monkeypatch):
