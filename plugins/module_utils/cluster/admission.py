@@ -12,6 +12,9 @@ HUB_SECRETS = "gpufleet-hub-secrets"
 _BY_HUB = [{"name": "hub", "expression": f"request.userInfo.username == '{HUB_USER}'"}]
 _BOOTSTRAP = "bootstrap.kubernetes.io/token"
 _KEYS = ["token-id", "token-secret", "expiration", "usage-bootstrap-authentication", "auth-extra-groups", "description"]
+# Its declared type is bytes, but an expression is handed the Base64 text.
+_GROUPS = "dyn(object.data['auth-extra-groups'])"
+_ENCODED_GROUP = base64.b64encode(JOIN_GROUP.encode()).decode()
 
 
 def _is_join_token(secret: str) -> str:
@@ -56,7 +59,7 @@ _HUB_SECRETS = admission_policy(
                 f"request.operation != 'CREATE' || ({_is_join_token('object')} "
                 f"&& object.data.all(key, key in {_KEYS}) && 'expiration' in object.data "
                 "&& size(object.data['expiration']) > 0 && 'auth-extra-groups' in object.data "
-                f"&& object.data['auth-extra-groups'] == '{base64.b64encode(JOIN_GROUP.encode()).decode()}')",
+                f"&& ({_GROUPS} == '{_ENCODED_GROUP}' || {_GROUPS} == b'{JOIN_GROUP}'))",
                 "The hub may create no Secret but a bootstrap token that joins a node and has an end.",
             ),
             _check(
