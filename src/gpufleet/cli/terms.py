@@ -30,13 +30,13 @@ class Terms:
                 f"Run other people's jobs on your GPUs. You keep {kept['cpus']} of {machine.cpus} CPUs, "
                 f"{_gib(kept['memory'])} of {_gib(machine.memory)} GiB of memory, and {_gib(kept['disk'])} GiB of "
                 "free disk.",
-                "Those jobs can reach the cluster and, from your address, the internet. They cannot reach this "
+                "Ordinary jobs can reach the cluster and, from your address, the internet. They cannot reach this "
                 f"machine's services or your local network.{exceptions}",
                 "Its admins can log in here as root, through the tunnel."
                 if self.remote_admin
                 else "Its admins get no login through the tunnel. That takes --allow-remote-admin.",
-                "Its admins can always become root here by starting a privileged job, and so read your files and "
-                "lift these limits. Lend only to people whom you trust with that.",
+                "Its admins, and anyone whom they let start a privileged job, can always become root here, and so "
+                "read your files and lift these limits. Lend only to people whom you trust with that.",
             ],
             "How to stop:": [
                 "`gpufleet node pause` stops new jobs. `sudo gpufleet node uninstall` takes the machine back."
