@@ -52,7 +52,10 @@ def assemble(
     addresses: Sequence[str], registrations: Iterable[Json], nodes: Iterable[Json], reports: Reports
 ) -> Directory:
     by_name = {node["metadata"]["name"]: node for node in nodes}
-    ordered = sorted(registrations, key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]))
+    # By the Node where there is one: a run registers its machines all at once, after the first server has started.
+    ordered = sorted(
+        registrations, key=lambda each: by_name.get(each["metadata"]["name"], each)["metadata"]["creationTimestamp"]
+    )
     entries = [
         _entry(each, by_name.get(each["metadata"]["name"]), reports)
         for each in ordered

@@ -29,10 +29,13 @@ def listed(registration, reports, tmp_path, monkeypatch):
     card = {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB", "nvidia.com/gpu.count": "4"}
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     labels = {"hub": {SERVER_LABEL: "true"}, "ws": card | {SERVER_LABEL: "true"}, "shy": card}
-    nodes = [{"metadata": {"name": name, "labels": own}, "spec": {}, "status": ready} for name, own in labels.items()]
+    nodes = [
+        {"metadata": {"name": name, "labels": own, "creationTimestamp": f"202{age}"}, "spec": {}, "status": ready}
+        for age, (name, own) in enumerate(labels.items())
+    ]
     registrations = [
-        registration("hub", 22000, remoteAdmin=True, owner="admin"),
-        registration("ws", 22001, remoteAdmin=True, lent=True),
+        registration("ws", 22000, remoteAdmin=True, lent=True),
+        registration("hub", 22001, remoteAdmin=True, owner="admin"),
         registration("shy", 22002, lent=True),
     ]
     return directory.assemble(["hub.example.org:8443"], registrations, nodes, reports(hub=["hub", "ws"]))
