@@ -7,7 +7,7 @@ import sys
 from lab.control import Lab
 from lab.system import LabError
 
-NAMES = ("converge", "cli")
+NAMES = ("converge", "cli", "guardian")
 
 
 def main() -> int:

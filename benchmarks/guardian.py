@@ -1,0 +1,52 @@
+"""How soon the scheduler hears of the owner's use, and what the guardian costs. `guardian_probe` takes the samples."""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks.figures import Figure
+from lab.control import Lab
+from lab.playbook import run_playbook
+from lab.system import LabError, say
+
+HOST = "g2"
+HOSTS = (f"{HOST}=hgx",)
+PROBE = Path(__file__).with_name("guardian_probe.py")
+
+
+def measure(lab: Lab) -> Iterator[Figure]:
+    say("provisioning one host with 8 cards, as both server and node")
+    groups = yaml.safe_load(lab.inventory([HOST]).read_text())
+    groups["gpufleet_servers"]["hosts"] = {HOST: None}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "hosts.yml").write_text(yaml.safe_dump(groups))
+        run = run_playbook("site", Path(folder, "hosts.yml"))
+    if run.code:
+        raise LabError(f"The run failed:\n{run.output}")
+    say("measuring beside 2,000 other processes, which takes about two and a half minutes")
+    samples = lab.run(HOST, f"/opt/gpufleet/venv/bin/python -I - {HOST}", input=PROBE.read_text(), timeout=900)
+    yield from figures(json.loads(samples.stdout))
+
+
+def figures(samples: dict[str, Any]) -> Iterator[Figure]:
+    ours, bare, silent, idle, flood = (samples[name] for name in ("ours", "bare", "silent", "idle", "flood"))
+    spread = f"median {statistics.median(ours):.1f} ms, slowest {max(ours):.1f} ms, {len(ours)} runs"
+    yield Figure("owner's open() to the lower allocatable in a watch, p95", _p95(ours), 100, " ms", spread)
+    spread = f"a bare patch: p95 {_p95(bare):.1f} ms, median {statistics.median(bare):.1f} ms"
+    yield Figure("the same, to a bare status patch seen by that watch", _p95(ours) / _p95(bare), 3, "x", spread)
+    yield Figure("use that raises no event, slowest", max(silent), 5, " s", f"{len(silent)} runs")
+    setting = f"{idle['cards']} cards and {idle['processes']} processes, for {idle['seconds']:.0f} s"
+    yield Figure("idle CPU, children included", idle["cpu"] / idle["seconds"] * 100, 0.5, "% of a core", setting)
+    yield Figure("idle memory, children included", idle["memory"], 90, " MB", "the sum of their resident sets")
+    yield Figure("idle API writes", idle["writes"], 0, baseline="the API server's count, less kubelet's heartbeats")
+    rate = f"{flood['rate']:.0f} opens a second; 100 is taken for a busy node"
+    yield Figure("memory growth under a flood of opens", flood["growth"], 1, " MB", rate)
+
+
+def _p95(times: list[float]) -> float:
+    return statistics.quantiles(times, n=20)[-1]
