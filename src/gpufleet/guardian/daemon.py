@@ -207,7 +207,7 @@ class Guardian:
         self._allocatable.want({name: Count(p.listed, p.healthy) for name, p in self._plugins.items() if p.registered})
 
     def _registered(self) -> None:
-        self._jobs.look()
+        self._jobs.expect()
         self._bell.set()
 
     def _follow_up(self, verdicts: Sequence[Verdict], settled: bool) -> None:

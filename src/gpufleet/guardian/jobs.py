@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import select
 import signal
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 CALL_SECONDS = 2
 # Kubelet has no watch for this. It is asked more often the more the answer matters.
 IDLE_SECONDS, LENT_SECONDS, ALERT_SECONDS = 30, 2, 0.25
-AFTER_ALLOCATE_SECONDS = 2
+# After an allocation, or kubelet's start, how long it is asked at those two shorter intervals.
+ALERT_FOR, WARY_FOR = 2, 20
 # How long the API server has to take an eviction, before the job is told to end from here.
 API_PATIENCE_SECONDS = 2
 # A pod's containers come and go.
@@ -54,7 +56,7 @@ class Jobs:
         self._orders: Mapping[Job, float | None] = {}
         self._watched: dict[Job, _Watched] = {}
         self._exits: dict[Job, float] = {}
-        self._alert_until = 0.0
+        self._expected = -math.inf
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._stopping = False
 
@@ -63,22 +65,19 @@ class Jobs:
 
     def stop(self) -> None:
         self._stopping = True
-        self.look()
-
-    def look(self) -> None:
         os.eventfd_write(self._bell, 1)
 
     def expect(self) -> None:
-        """Kubelet is giving out a card, and will list its pod in a moment."""
-        self._alert_until = time.monotonic() + AFTER_ALLOCATE_SECONDS
-        self.look()
+        """Kubelet has given out a card or has just started, and will list more pods in a moment."""
+        self._expected = time.monotonic()
+        os.eventfd_write(self._bell, 1)
 
     def order(self, orders: Mapping[Job, float | None]) -> None:
         """The jobs on withheld cards, each with the time by which it must end, if it must."""
         if orders != self._orders:
             self._orders = orders
             self._evictions.want({job: deadline for job, deadline in orders.items() if deadline is not None})
-            self.look()
+            os.eventfd_write(self._bell, 1)
 
     def _run(self) -> None:
         jobs = self._ask()
@@ -88,8 +87,9 @@ class Jobs:
             self._tend(time.monotonic())
             self._publish(jobs)
             ending = any(watched.doomed and not watched.killed for watched in self._watched.values())
-            alert = ending or time.monotonic() < self._alert_until
-            self._sleep(ALERT_SECONDS if alert else LENT_SECONDS if jobs else IDLE_SECONDS)
+            waited = time.monotonic() - self._expected
+            usual = LENT_SECONDS if jobs or waited < WARY_FOR else IDLE_SECONDS
+            self._sleep(ALERT_SECONDS if ending or waited < ALERT_FOR else usual)
             self._publish(jobs)
             found = self._ask()
             jobs = jobs if found is None else found
