@@ -87,7 +87,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def cached(kind: str, recipe: object, build: Callable[[Path], None]) -> Path:
+def cached(kind: str, recipe: object, build: Callable[[Path], object]) -> Path:
     """The cache folder for a recipe. `build` fills it once; a build that was cut short counts for nothing."""
     folder = paths.cache_dir() / kind / digest(recipe)
     if not folder.exists():

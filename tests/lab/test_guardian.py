@@ -249,16 +249,11 @@ def test_g1_graphics_and_use_that_raises_no_event_are_seen(node, options):
 
 def test_an_overflow_of_the_event_queue_loses_no_holder(node):
     # Events of one process merge, so it takes that many processes. None of them is there to be found.
-    flood = """
-import os
-for _ in range(int(open("/proc/sys/fs/fanotify/max_queued_events").read()) // 2 + 1):
-    if not (child := os.fork()):
-        os.open("/dev/nvidia0", 0), os.open("/dev/nvidia1", 0), os._exit(0)
-    os.waitpid(child, 0)
-"""
+    count = int(node.run("cat /proc/sys/fs/fanotify/max_queued_events")) // 2 + 1
+    flood = f"for n in $(seq {count}); do (exec 3</dev/nvidia0 4</dev/nvidia1); done"
     node.run(f"systemctl kill --kill-whom=main -s STOP {UNIT}")
     try:
-        node.lab.run(HOST, "python3 -IS -", input=flood)
+        node.lab.run(HOST, "busybox sh", input=flood)
         pid = node.owner("--no-context 1")
         node.until(lambda: "/dev/nvidia1" in node.run(f"ls -l /proc/{pid}/fd"))
     finally:

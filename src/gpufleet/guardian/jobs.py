@@ -182,8 +182,9 @@ class Jobs:
     def _ask(self) -> dict[str, tuple[Job, ...]] | None:
         """None while kubelet does not answer. Its containers run on, so the last answer stands."""
         self._channel = self._channel or grpc.insecure_channel(f"unix:{self._socket}", CHANNEL_OPTIONS)
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(protocol.LIST_PODS)
         try:
-            answer = self._channel.unary_unary(protocol.LIST_PODS)(b"", timeout=CALL_SECONDS)
+            answer = call(b"", timeout=CALL_SECONDS)
         except grpc.RpcError:
             self._channel.close()
             self._channel = None

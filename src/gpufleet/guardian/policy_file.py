@@ -159,7 +159,8 @@ def edited(data: bytes | None, before: Policy, policy: Policy) -> str:
 
 def _with_setting(text: str, name: str, value: object) -> str:
     line = yaml.safe_dump({name: value}, default_flow_style=True, allow_unicode=True, width=10**6).strip()[1:-1]
-    for key, node in yaml.compose(text, _Loader).value:
+    document = yaml.compose(text, _Loader)
+    for key, node in document.value if document else ():
         if _name(key) == name:
             last = node.value[-1] if isinstance(node, yaml.SequenceNode) and not node.flow_style else node
             return text[: key.start_mark.index] + line + text[last.end_mark.index :]

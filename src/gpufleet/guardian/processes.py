@@ -84,11 +84,11 @@ class Proc:
                 found = {_device(name, folder) for name in os.listdir(folder) if _may_be_device(name, folder)}
             finally:
                 os.close(folder)
-        minors = {nodes[number] for number in found if number in nodes}
+        minors = {minor for number, minor in nodes.items() if number in found}
         maps = self._read(pid, "maps")
         for path, minor in set(_MAPPED_NODE.findall(maps)) if b"/nvidia" in maps else ():
             number = _device(f"{self._folder}/{pid}/root{os.fsdecode(path)}")
-            if number in nodes:
+            if number is not None and number in nodes:
                 minors.add(nodes[number])
             elif number is None and path.startswith(b"/dev/") and int(minor) in nodes.values():
                 minors.add(int(minor))  # The node has been removed, and only its name is left.
