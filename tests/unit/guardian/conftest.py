@@ -122,10 +122,13 @@ class Programs:
         self._processes, self._terminals = [], []
         host.path("/proc").mkdir(exist_ok=True)
         host.path("/dev").mkdir(exist_ok=True)
+        self.make_nodes()
+
+    def make_nodes(self):
         for minor in range(4):
             terminal, device = os.openpty()
-            host.path(f"/dev/nvidia{minor}").unlink(missing_ok=True)
-            host.path(f"/dev/nvidia{minor}").symlink_to(os.ttyname(device))
+            self._host.path("/dev/new").symlink_to(os.ttyname(device))
+            self._host.path("/dev/new").replace(self._host.path(f"/dev/nvidia{minor}"))
             self._terminals += [terminal, device]
 
     def start(self, minors=(), contexts=(), name="train", cgroup="0::/user.slice/session-2.scope"):
@@ -185,6 +188,9 @@ class Machine:
     def program(self, opens=(), uses=(), kind="compute", **identity):
         contexts = [self.state.folder / "cards" / address / kind for address in uses]
         return self._programs.start([self.minors[address] for address in opens], contexts, **identity)
+
+    def load_driver(self):
+        self.state.load(Shape.named("a100"), Driver(nvml.DEFAULT_VERSION))
 
     def states(self):
         return [card["state"] for card in self.status()["cards"]]

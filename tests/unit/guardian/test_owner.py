@@ -168,3 +168,13 @@ def test_metrics_show_each_cards_state(machine, until):
     assert f'gpufleet_guardian_card_state{{address="{FIRST}",uuid="{machine.uuids[FIRST]}",state="busy"}} 1\n' in text
     assert 'gpufleet_guardian_healthy_devices{resource="nvidia.com/gpu"} 3\n' in text
     assert "secret" not in text
+
+
+def test_after_the_driver_is_loaded_again_its_new_nodes_are_watched(running, programs, kubelet, until):
+    running.state.unload()
+    until(lambda: running.states() == ["failed"] * 4)
+    programs.make_nodes()
+    running.load_driver()
+    until(lambda: kubelet.healthy == running.all_but())
+    running.program(opens=[THIRD])
+    until(lambda: kubelet.healthy == running.all_but(THIRD))
