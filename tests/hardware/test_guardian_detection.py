@@ -75,7 +75,9 @@ def holders(read):
 
 @pytest.fixture
 def program(holders):
-    with subprocess.Popen([sys.executable, "-c", CUDA_PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", CUDA_PROGRAM], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         process.address = canonical(process.stdout.readline().decode())
         assert process.address, "CUDA could not make a context"
         yield process
@@ -97,10 +99,10 @@ def test_a_cuda_process_is_seen_to_hold_its_card_until_it_ends(read, holders, pr
 def test_nvml_narrows_a_cuda_process_to_the_card_that_it_uses(read, holders, program):
     assert wait_until(lambda: program.pid in holders(), 30)
     time.sleep(usage.NARROWING_SECONDS)
-    roll, readings, found = Roll(UnlabelledProc()), read(), {}
+    roll, readings, found = Roll(UnlabelledProc()), read(), []
     listed = {pid for reading in readings.values() for pid in reading.pids}
     for address, reading in readings.items():
         listing = usage.Listing(reading.asked, roll.call(address, reading.pids))
         uses = usage.uses(reading.facts.minor, listing, holders().values(), listed, usage.Ignored())
-        found |= {address: use.certain for use in uses if use.process.pid == program.pid}
-    assert found == {program.address: True}
+        found += [(address, use.certain) for use in uses if use.process.pid == program.pid]
+    assert found == [(program.address, True)]

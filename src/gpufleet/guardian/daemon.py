@@ -20,11 +20,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     USERS,
     Settings,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from . import labels, metrics, offers, reports
 from .allocatable import Allocatable, Count
+from .bus import Bus
 from .cdi import SpecFile
 from .cdi_spec import Entry
 from .evictions import Evictions
@@ -68,6 +68,7 @@ class Guardian:
         self._ledger = Ledger(settings, self._memory.load())
         self._cards = self._ledger.cards
         self._nvml = Nvml(settings.nvml_timeout_seconds, self._bell.set)
+        self._bus = Bus(host)
         self._roll = Roll(proc)
         self._spec = SpecFile(host, settings.cdi_dir, self._bell.set)
         self._wishes = Wishes(host, self._hurry)
@@ -170,7 +171,7 @@ class Guardian:
 
     def _scan_bus(self, now: float) -> None:
         self._next_scan = now + self._settings.check_seconds * CHECKS_PER_SCAN
-        self._cards.see_bus(find_gpus(self._host), now, driver_had_its_chance=self._nvml.tried)
+        self._cards.see_bus(self._bus.gpus(), now, driver_had_its_chance=self._nvml.tried)
         self._spec.inspect()
         self._watching = None
         time.tzset()  # The machine's time zone may have been changed.

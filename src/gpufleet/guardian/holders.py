@@ -1,8 +1,7 @@
 """Finds the owner's processes that hold a card's device node.
 
 One thread takes the kernel's events, and believes them at once. Another reads /proc: it checks what the events said,
-and finds what they miss. A process that has had no CPU time since it was last examined cannot have opened anything,
-so a scan passes over it.
+and finds what they miss.
 """
 
 import logging
@@ -17,14 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import opens
-from .processes import Proc, Process, cpu_time
+from .census import Census
+from .processes import Proc, Process
 from .usage import Holder, Ignored
 
 log = logging.getLogger(__name__)
 
 SCAN_SECONDS = 4
-# The CPU time that a routine scan may spend on processes it has not met, and on those that have run again.
-NEW_BUDGET, OLD_BUDGET = 0.05, 0.002
 # The kernel reports an open before the descriptor shows in /proc.
 SETTLE_SECONDS = 0.05
 # Scans that events call for take at most a tenth of a core.
@@ -45,7 +43,7 @@ class Holders:
         self._opened: dict[int, float] = {}
         self._due: dict[int, float] = {}
         self._urgent = self._afresh = self._stopping = False
-        self._clocks: dict[int, int | None] = {}
+        self._census = Census(proc, self._examine)
         self._bell = threading.Event()
         self._interrupt = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._threads = [
@@ -135,15 +133,16 @@ class Holders:
                 with self._lock:
                     again = now + SETTLE_SECONDS if self._urgent else math.inf
                     afresh, nodes, self._afresh, self._urgent = self._afresh, self._nodes, False, False
-                if afresh:
-                    self._clocks.clear()
-                self._scan(math.inf, math.inf)
+                self._census.everyone(afresh)
+                for pid in list(self._holders):
+                    self._examine(pid)
                 rested = time.monotonic() + (0 if afresh else (time.thread_time() - spent) * REST_FACTOR)
                 if afresh:
                     self._surveyed = frozenset(nodes.values())
                     self._changed()
             elif now >= routine:
-                self._scan(NEW_BUDGET, OLD_BUDGET)
+                if self._nodes:
+                    self._census.round(first=list(self._holders))
                 routine = now + SCAN_SECONDS
             with self._lock:
                 due = [pid for pid, when in self._due.items() if when <= now]
@@ -153,28 +152,6 @@ class Holders:
             with self._lock:
                 wake = min(routine, rested if self._urgent else max(rested, again), *self._due.values())
             self._bell.wait(wake - time.monotonic())
-
-    def _scan(self, new_budget: float, old_budget: float) -> None:
-        if not self._nodes and not self._holders:
-            return
-        clocks, alive = self._clocks, {pid: cpu_time(pid) for pid in self._proc.pids()}
-        for pid in clocks.keys() - alive.keys():
-            del clocks[pid]
-        for pid in list(self._holders):
-            if alive.get(pid) is None or alive[pid] != clocks.get(pid):
-                clocks[pid] = alive.get(pid)
-                self._examine(pid)
-        # `clocks` is in the order of the last examination, so whatever a budget leaves out comes first next time.
-        new = sorted(alive.keys() - clocks.keys(), reverse=True)
-        old = [pid for pid, clock in clocks.items() if pid in alive and (clock is None or clock != alive[pid])]
-        for pids, budget in ((new, new_budget), (old, old_budget)):
-            limit = time.thread_time() + budget
-            for pid in pids:
-                clocks.pop(pid, None)
-                clocks[pid] = alive[pid]
-                self._examine(pid)
-                if time.thread_time() > limit:
-                    break
 
     def _examine(self, pid: int) -> None:
         began = time.monotonic()

@@ -56,13 +56,18 @@ class Proc:
     def pids(self) -> list[int]:
         return [int(name) for name in os.listdir(self._folder) if name.isdigit()]
 
+    def last_pid(self) -> int | None:
+        """The one that was given out last."""
+        last = self._read("loadavg").rpartition(b" ")[2].strip()
+        return int(last) if last.isdigit() else None
+
     def pod(self, pid: int) -> str:
-        return pod_of(self._read(pid, "cgroup").decode(errors="replace"))
+        return pod_of(self._read(f"{pid}/cgroup").decode(errors="replace"))
 
     def identify(self, pid: int) -> Process | None:
         """None if it is gone or going."""
         # In this order: on cgroup v1, a process that is exiting shows in the root cgroup, like one of the owner's.
-        pod, status = self.pod(pid), self._read(pid, "stat")
+        pod, status = self.pod(pid), self._read(f"{pid}/stat")
         head, _, tail = status.rpartition(b") ")
         fields = tail.split()
         if not head or (int(fields[6]) & PF_EXITING and int(fields[17]) <= 1):
@@ -85,7 +90,7 @@ class Proc:
             finally:
                 os.close(folder)
         minors = {minor for number, minor in nodes.items() if number in found}
-        maps = self._read(pid, "maps")
+        maps = self._read(f"{pid}/maps")
         for path, minor in set(_MAPPED_NODE.findall(maps)) if b"/nvidia" in maps else ():
             number = _device(f"{self._folder}/{pid}/root{os.fsdecode(path)}")
             if number is not None and number in nodes:
@@ -94,9 +99,9 @@ class Proc:
                 minors.add(int(minor))  # The node has been removed, and only its name is left.
         return minors
 
-    def _read(self, pid: int, name: str) -> bytes:
+    def _read(self, name: str) -> bytes:
         try:
-            with open(f"{self._folder}/{pid}/{name}", "rb", buffering=0) as file:
+            with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
                 return file.readall()
         except OSError:
             return b""

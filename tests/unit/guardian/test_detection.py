@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from gpufleet.guardian import holders, nvml_child, opens, usage
+from gpufleet.guardian import census, holders, nvml_child, opens, usage
 from gpufleet.guardian.holders import Holders
 from gpufleet.guardian.processes import Proc, Process, Roll, pod_of
 from gpufleet.guardian.usage import Holder, Ignored, Listing, Use
@@ -140,3 +140,32 @@ def test_an_overflow_loses_no_holder(watcher, programs, until, monkeypatch):
     overflow = struct.pack("=IBxHQii", 24, 3, 24, opens.OVERFLOW, -1, 0)
     watching._hear(set(object.__new__(opens.Fanotify).parse(overflow)))
     until(lambda: held(watching) == {program.pid: {3}})
+
+
+class Crowd:
+    """Synthetic processes, each with its CPU time."""
+
+    def __init__(self, count):
+        self.clocks, self.listings = dict.fromkeys(range(1, count + 1), 1), 0
+
+    def pids(self):
+        self.listings += 1
+        return list(self.clocks)
+
+    def last_pid(self):
+        return max(self.clocks)
+
+
+def test_a_round_examines_newcomers_at_once_and_a_sleeper_soon_after_it_has_run(monkeypatch):
+    crowd, examined = Crowd(2000), []
+    monkeypatch.setattr(census, "cpu_time", crowd.clocks.get)
+    counting = census.Census(crowd, examined.append)
+    counting.everyone(afresh=True)
+    assert len(examined) == 2000
+    examined.clear()
+    crowd.clocks |= {2005: 1, 7: 2}
+    counting.round(first=())
+    assert examined == [2005]
+    for _ in range(2000 // census.SLEEPERS):
+        counting.round(first=())
+    assert (examined, crowd.listings) == ([2005, 7], 1)
