@@ -36,7 +36,9 @@ class DriverState:
                 "minor": card.minor,
             }
             for name, value in values.items():
-                self._file(function.address, name).write_text(f"{value}\n")
+                draft = self._file(function.address, "draft")  # The library may be reading meanwhile.
+                draft.write_text(f"{value}\n")
+                draft.replace(draft.with_name(name))
             for contexts in ("compute", "graphics", "mps"):
                 self._file(function.address, contexts).touch()
         self.folder.mkdir(parents=True, exist_ok=True)

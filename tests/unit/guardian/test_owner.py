@@ -172,7 +172,7 @@ def test_metrics_show_each_cards_state(machine, until):
 
 def test_after_the_driver_is_loaded_again_its_new_nodes_are_watched(running, programs, kubelet, until):
     running.state.unload()
-    until(lambda: running.states() == ["failed"] * 4)
+    until(lambda: running.states() == ["failed"] * 4 and not kubelet.healthy)
     programs.make_nodes()
     running.load_driver()
     until(lambda: kubelet.healthy == running.all_but())
