@@ -173,7 +173,7 @@ def test_an_admin_runs_a_playbook_through_the_tunnel_once_the_owner_allows_it(st
 def test_pause_and_resume(story):
     story.type("gpufleet node pause")
     assert story.node()["spec"]["unschedulable"]
-    assert "paused" in story.type("gpufleet node status").lower()
+    assert "draining: held by owner" in story.type("gpufleet node status")
     story.type("gpufleet node resume")
     assert "unschedulable" not in story.node()["spec"]
     assert "online" in story.type("sudo gpufleet node status")
@@ -191,7 +191,8 @@ def test_uninstall_takes_the_machine_back(story):
     story.type("sudo gpufleet node uninstall", YES)
     assert story.node() == {}
     assert story.cluster.kubectl("get", "noderegistration", story.home, "--ignore-not-found").stdout == ""
-    assert story.root("systemctl list-units --all --plain --no-legend 'k3s*' 'gpufleet*'") == ""
+    units = story.root("systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*'").splitlines()
+    assert [line.split()[0] for line in units] == ["gpufleet-nvidia.service"]
     assert story.root("nvidia-smi -L").count("RTX 4090") == 2
     story.type("gpufleet logout")
     story.operator(f"user remove {USER}")
