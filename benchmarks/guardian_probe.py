@@ -42,7 +42,7 @@ class Node:
         self.heartbeats: set[str] = set()
         self._changes: queue.SimpleQueue[tuple[float, Json]] = queue.SimpleQueue()
         self._latest: Json = {}
-        stream = self._get(f"/api/v1/nodes?watch=1&fieldSelector=metadata.name={name}")
+        stream = self._get(f"/api/v1/nodes?watch=1&resourceVersion=0&fieldSelector=metadata.name={name}")
         threading.Thread(target=self._watch, args=(stream,), daemon=True).start()
 
     def seen(self, resource: str, count: int) -> float:
@@ -76,7 +76,7 @@ class Node:
 @contextmanager
 def crowd() -> Iterator[None]:
     files = [os.open("/etc/hostname", os.O_RDONLY) for _ in range(DESCRIPTORS)]
-    script = f"for n in $(seq {PROCESSES}); do busybox sleep 900 & done; echo up; read end; kill 0"
+    script = f"trap 'kill 0' EXIT; for n in $(seq {PROCESSES}); do busybox sleep 900 & done; echo up; read end"
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["bash", "-c", script], pass_fds=files, start_new_session=True, **pipes) as shell:
         assert shell.stdout and shell.stdout.readline()

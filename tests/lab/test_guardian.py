@@ -142,11 +142,12 @@ def controller(kind, version, template, **spec):
 
 @pytest.fixture(scope="module")
 def node(lab, play, tmp_path_factory):
-    """With LAB_KEEP=1 the host is reused, and stays up."""
+    """With LAB_KEEP=1 the host is reused, and stays up. LAB_KEEP=asis also skips `site`."""
     lab.up([f"{HOST}=workstation"])
     try:
         node = Node(lab, play, tmp_path_factory.mktemp("guardian"))
-        play("site", node.inventory)
+        if os.environ.get("LAB_KEEP") != "asis":
+            play("site", node.inventory)
         node.until(lambda: node.get("serviceaccount", "default"))
         yield node
     finally:

@@ -217,6 +217,7 @@ class Plugin:
         for device in self._devices:
             if device.id in wanted and not device.may_start:
                 context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.resource} {device.id}: {device.refusal}")
+        self._allocated()  # After a reboot, this is the only call that a pod causes.
         return b""
 
 
