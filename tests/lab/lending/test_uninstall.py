@@ -14,7 +14,13 @@ ROOT = Path(__file__).parents[3]
 PATIENCE = 120
 LENT = "gpufleet.io/lent"
 NODE_PORT = 30480
-AS_NODE = "k3s kubectl --cache-dir= --kubeconfig /var/lib/rancher/k3s/agent/kubelet.kubeconfig"
+SHED = """
+import sys, pathlib
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+api = Rest(pathlib.Path("/var/lib/rancher/k3s/agent/kubelet.kubeconfig"), 60)
+node = api.request("PATCH", sys.argv[1], {"metadata": {"labels": {sys.argv[2]: None}}})
+print(node["metadata"]["labels"].get(sys.argv[2]))
+"""
 # The owner's own containerd with a container, and rules and a namespace named as Podman and Docker name theirs.
 OWNERS = """
 systemd-run --quiet --unit owners-containerd -pType=notify -pDelegate=yes containerd --root /var/lib/lab-disk/owner
@@ -49,8 +55,8 @@ class Home:
     def playbook(self, name, *args, ok=True, **variables):
         return self.play(name, [self.cluster.hub, self.name], *args, extra_vars=variables, ok=ok)
 
-    def install(self):
-        return self.playbook("install", gpufleet_lent=True)
+    def install(self, **variables):
+        return self.playbook("install", gpufleet_lent=True, gpufleet_remote_admin=True, **variables)
 
     def snapshot(self):
         program = (ROOT / "lab/guest/snapshot.py").read_text()
@@ -148,10 +154,9 @@ def test_services_work_and_a_node_port_stays_the_owners(home, outside):
 
 
 def test_critical_pods_and_host_ports_keep_away(home):
-    home.run(f"{AS_NODE} label node {home.name} {LENT}-")
-    shed = shlex.quote(json.dumps({"metadata": {"labels": {LENT: None}}}))
-    home.run(f"{AS_NODE} patch node {home.name} --subresource=status --type=merge --patch={shed}")
-    assert home.get("node", home.name)["metadata"]["labels"][LENT] == "true"
+    for part in ("", "/status"):
+        shed = f"/opt/gpufleet/venv/bin/python -c {shlex.quote(SHED)} /api/v1/nodes/{home.name}{part} {LENT}"
+        assert home.run(shed).stdout == "true\n"
     assert LENT not in home.get("node", home.cluster.node)["metadata"]["labels"]
 
     home.create("lent-critical", priorityClassName="system-cluster-critical")
@@ -170,8 +175,15 @@ def test_the_owners_share_is_enforced_and_their_choice_is_kept(home):
     count = f"python3 -c 'import os; print(os.cpu_count() - len(os.sched_getaffinity({home.pid})))'"
     assert int(home.run(count).stdout) == kept["cpus"] > 0
 
-    again = home.playbook("install", gpufleet_lent=True, owner_protection_memory="1G")
+    again = home.install(owner_protection_memory="1G")
     assert again.changes[home.name] == ["record the owner_protection settings"]
+
+
+def test_an_uninstall_through_the_tunnel_is_refused(home):
+    refused = home.lab.run(
+        home.cluster.hub, f"gpufleet node ssh {home.name} -- gpufleet node uninstall -y", check=False
+    )
+    assert "came through the tunnel" in refused.stderr
 
 
 def test_running_work_is_a_refusal_that_leaves_no_hold(home):
