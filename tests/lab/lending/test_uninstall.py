@@ -208,7 +208,7 @@ def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home):
 def test_k4_the_machine_is_as_before_and_the_hub_has_dropped_it(home):
     assert traces(home.before, home.snapshot())
     assert "Warning" not in home.run("gpufleet node uninstall --yes").stdout
-    assert traces(home.before, home.snapshot()) == []
+    assert not (left := traces(home.before, home.snapshot())), "\n".join(left)
     assert "RUNNING" in home.run("ctr task list").stdout
     assert not home.get("node", home.name)
     assert not home.get("noderegistration", home.name)
@@ -226,6 +226,8 @@ def test_it_installs_again_and_the_playbook_removes_all_without_the_hub(home):
     assert planned.changes[home.name] == done.changes[home.name]
     assert done.changes[home.cluster.hub] == []
     assert done.results[home.name][-1]["admin_command"] == f"gpufleet node delete {home.name}"
-    left = [line for line in home.snapshot() if re.search("gpufleet|k3s|kube|cni0|^package.*nvidia", line, re.I)]
-    assert traces(set(), set(left)) == traces(set(), {line for line in home.before if "/var/lib/kubelet" in line})
+    named = {line for line in home.snapshot() if re.search("gpufleet|k3s|kube|cni0|^package.*nvidia", line, re.I)}
+    # The lab's own, which a bare host has too.
+    labs = {line for line in named if re.search(r"gpufleet-lab|^\S+ /var/lib/kubelet ", line)}
+    assert not (left := traces(labs, named)), "\n".join(left)
     assert "RUNNING" in home.run("ctr task list").stdout

@@ -123,6 +123,9 @@ def _retire(host: Host, unit: str, disable: bool, stop: bool) -> None:
 def _stop_instances(host: Host, pattern: str) -> None:
     host.must("systemctl", "stop", pattern, timeout=STOP_SECONDS)
     host.run("systemctl", "reset-failed", pattern)
+    # systemd makes a slice for a template's instances, and keeps it.
+    name = pattern.partition("@")[0].replace("-", r"\x2d")
+    host.run("systemctl", "stop", f"system-{name}.slice")
 
 
 def _restore(plan: Plan, path: str, before: Mapping[str, Any]) -> None:
