@@ -10,7 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 
 # The kernel's, and the lab's own.
-SKIPPED = ("/dev", "/proc", "/sys", "/opt/k8s", "/opt/lab", "/opt/lab-images", "/var/lib/lab-disk", "/run/lab-cards")
+SKIPPED = (
+    "/dev",
+    "/proc",
+    "/sys",
+    "/opt/k8s",
+    "/opt/lab",
+    "/opt/lab-images",
+    "/var/lib/lab-disk",
+    "/run/lab-cards",
+    "/run/lab-nvidia",
+)
 LISTINGS = {
     "unit": "systemctl list-unit-files --no-legend | awk '$2 != \"transient\" {print $1, $2}'",
     "active": "systemctl list-units --no-legend --plain --state=active,failed -t service,timer,slice | cut -d' ' -f1",
