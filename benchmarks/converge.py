@@ -20,7 +20,7 @@ def measure(lab: Lab) -> Iterator[Figure]:
             raise LabError(f"The run failed, or changed something:\n{run.output}")
 
     def ping() -> None:
-        argv = [PROGRAM.with_name("ansible"), "-i", inventory, "all", "-m", "ping"]
+        argv = [str(PROGRAM.with_name("ansible")), "-i", str(inventory), "all", "-m", "ping"]
         subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=True)
 
     say("provisioning the hosts")

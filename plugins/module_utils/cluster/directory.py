@@ -54,7 +54,7 @@ def assemble(
     by_name = {node["metadata"]["name"]: node for node in nodes}
     # By the Node where there is one: a run registers its machines all at once, after the first server has started.
     ordered = sorted(
-        registrations, key=lambda each: by_name.get(each["metadata"]["name"], each)["metadata"]["creationTimestamp"]
+        registrations, key=lambda each: (by_name.get(each["metadata"]["name"]) or each)["metadata"]["creationTimestamp"]
     )
     entries = [
         _entry(each, by_name.get(each["metadata"]["name"]), reports)

@@ -147,12 +147,13 @@ def nothing_suits(system: Distribution, gpus: Sequence[Gpu], fabric: str | None,
     asked = {"source": settings.source, "branch": settings.branch, "flavor": settings.flavor}
     said = ", ".join(f"nvidia_driver_{option}={value}" for option, value in asked.items() if value)
     candidates = [offer for offer in on_offer(system, settings.branch) if not free or offer.fits(settings)]
-    reasons = []
+    reasons: list[list[str]] = []
     for offer in candidates:
         lacks = [] if offer.serves(system, fabric) else [f"the {fabric} needs Fabric Manager from NVIDIA's repository"]
         reasons.append([*offer.objections(gpus), *lacks])
     # The offer that comes closest explains best.
-    why = "; ".join(min(reasons, key=len)) if reasons else "there is no such package"
+    closest = min(reasons, key=len, default=["there is no such package"])
+    why = "; ".join(closest)
     if free:
         return Problem("no_source", f"No driver for {name} fits {said}: {why}.", f"With auto, the {free[0]} is used.")
     fix = "Install a driver that supports the card yourself, which is then kept, or use another system."

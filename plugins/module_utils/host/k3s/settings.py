@@ -80,7 +80,8 @@ def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, lis
     def extra(source: Mapping[str, Any]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key in ("config", "server_config") if role == "server" else ("config",):
-            for entry in take({}, _mapping, source.get(key), f"k3s_{key}").items():
+            entries: Mapping[Any, Any] = take({}, _mapping, source.get(key), f"k3s_{key}")
+            for entry in entries.items():
                 found = merge(found, take({}, _entry, *entry, f"k3s_{key}"))
         return found
 
