@@ -166,8 +166,9 @@ def _finish(result: Result, terms: Terms, output: Format, again: str) -> None:
         )
     if not result.ok:
         reason = _in_options(result.error or machine.message)
-        advice = "" if result.check else f"\nOnce that is put right, {again}. `sudo gpufleet node uninstall` gives up."
-        raise FleetError((f'"{machine.task}" failed. {reason}' if machine.task else reason) + advice)
+        if not result.check:
+            reason += f"\nOnce that is put right, {again}. To undo what was done, run `sudo gpufleet node uninstall`."
+        raise FleetError(f'"{machine.task}" failed. {reason}' if machine.task else reason)
     if not machine.changes:
         say(f"{terms.name} is already lent. Nothing changed.")
     elif result.check:
