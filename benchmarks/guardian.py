@@ -45,6 +45,7 @@ def figures(samples: dict[str, Any]) -> Iterator[Figure]:
     yield Figure("idle memory, children included", idle["memory"], 90, " MB", "the sum of their resident sets")
     yield Figure("idle API writes", idle["writes"], 0, baseline="the API server's count, less kubelet's heartbeats")
     rate = f"{flood['rate']:.0f} opens a second; 100 is taken for a busy node"
+    yield Figure("the flood's shortfall from 1,000 opens a second", max(0, 100 - flood["rate"] / 10), 10, "%")
     yield Figure("memory growth under a flood of opens", flood["growth"], 1, " MB", rate)
 
 

@@ -27,7 +27,7 @@ GPU, BARE = "nvidia.com/gpu", "example.com/bench"
 UNIT = "gpufleet-guardian"
 CARDS, RUNS, PROCESSES, DESCRIPTORS = 8, 200, 2000, 50
 IDLE_SECONDS = 30
-FLOOD_SECONDS, FLOOD_PROCESSES, FLOOD_OPENS = 10, 100, 10
+FLOOD_SECONDS, FLOOD_PROCESSES, FLOOD_OPENS = 10, 20, 50
 SILENT = ("--own-node", "--own-node --no-context", "--own-node --no-context --map-and-close")
 WRITE = re.compile(
     r'^apiserver_request_total\{.*resource="(?:nodes|events|pods)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\d+)$',
@@ -132,15 +132,18 @@ def cpu() -> float:
 def flood() -> float:
     """Opens a second, by ever new processes. Every other one is a monitor."""
     start, count = time.monotonic(), FLOOD_SECONDS * FLOOD_PROCESSES
+    children = []
     for number in range(count):
         if not (child := os.fork()):
             Path("/proc/self/comm").write_text(("nvidia-smi", "train")[number % 2])
             for turn in range(FLOOD_OPENS):
                 os.close(os.open(f"/dev/nvidia{turn % 2}", os.O_RDWR))
-                time.sleep(0.0002)
+                time.sleep(0.002)  # Without a pause, the kernel would merge the events.
             os._exit(0)
-        os.waitpid(child, 0)
+        children.append(child)
         time.sleep(max(0, start + number / FLOOD_PROCESSES - time.monotonic()))
+    for child in children:
+        os.waitpid(child, 0)
     return count * FLOOD_OPENS / (time.monotonic() - start)
 
 

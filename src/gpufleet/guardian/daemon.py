@@ -49,7 +49,7 @@ CHECKS_PER_SCAN = 5
 # Kubelet's start waits for ours, and a sick driver must not hold it up for long.
 LONGEST_START_SECONDS = 30
 # NVML's answers come in bursts, one for each card. One pass serves them all.
-GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.05
 # NVML is asked this soon after a process has opened or closed a card.
 RECHECK_SECONDS = 0.2
 
@@ -140,8 +140,11 @@ class Guardian:
     def _sleep(self, decided: float) -> None:
         quiet_ends = self._ledger.next_change(self._wishes.terms, decided)
         until = min(self._next_check, quiet_ends or self._next_check, decided + WATCHDOG_SECONDS)
-        if self._bell.wait(until - time.monotonic()):
-            self._urgent.wait(GATHER_SECONDS)
+        if not self._bell.wait(until - time.monotonic()):
+            if time.monotonic() < self._next_check:
+                return
+            self._check(time.monotonic())  # The next pass then serves both the timer and NVML's answers.
+        self._urgent.wait(min(GATHER_SECONDS, self._settings.check_seconds))
 
     def _hear_nvml(self, now: float) -> None:
         tried = self._nvml.tried

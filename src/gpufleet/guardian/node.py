@@ -26,7 +26,7 @@ from .link import UNAUTHORIZED, Link
 log = logging.getLogger(__name__)
 
 COMPONENT = "gpufleet-guardian"
-IDLE_SECONDS = 10
+IDLE_SECONDS = 30
 # After a change, kubelet takes a while to report devices and to reject pods.
 ALERT_SECONDS, ALERT_INTERVAL = 20, 1
 # Lets the allocatable patch go first, and makes one write of a burst of changes.
