@@ -44,7 +44,7 @@ def files(folder: str) -> Iterator[str]:
             content = ""
             if entry.is_symlink():
                 content = str(Path(entry).readlink())
-            elif entry.is_file() and entry.path.startswith("/etc/"):
+            elif entry.is_file() and entry.path.startswith(("/etc/", "/var/lib/gpufleet/")):
                 content = hashlib.sha256(Path(entry).read_bytes()).hexdigest()[:12]
             elif entry.is_file():
                 content = f"{status.st_size} {status.st_mtime_ns}"

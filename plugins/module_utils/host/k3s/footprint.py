@@ -53,7 +53,7 @@ def plan_record(plan: Plan) -> None:
     def record() -> None:
         plan.manifest.keep_first("sysctls", {key: host.read(f"/proc/sys/{key}") for key in SYSCTLS})
         own = [link["ifname"] for link in links(host) if link["ifname"] in LINKS]
-        plan.manifest.keep_first("network", {"links": own, "tables": tables(host)})
+        plan.manifest.keep_first("network", {"links": own, "tables": tables(host), "chains": chains(host)})
 
     plan.state(*STATE)
     if not plan.manifest.section("network"):
@@ -69,3 +69,12 @@ def tables(host: Host) -> list[str] | None:
     """The nftables tables, as `family name`. None without nft."""
     result = host.run("nft", "list", "tables")
     return re.findall(r"^table (\S+ \S+)", result.out, re.MULTILINE) if result.ok else None
+
+
+def chains(host: Host) -> list[str] | None:
+    """The nftables chains that are on a hook, as `family table name`. None without nft."""
+    result = host.run("nft", "--json", "list", "chains")
+    if not result.ok:
+        return None
+    found = (entry.get("chain", {}) for entry in json.loads(result.out)["nftables"])
+    return [f"{chain['family']} {chain['table']} {chain['name']}" for chain in found if "hook" in chain]

@@ -41,10 +41,15 @@ def remove(host: Host, before: Mapping[str, Any]) -> None:
     if ipset := _program(host, "ipset"):
         for name in re.findall(r"^(?:inet6:)?KUBE-\S+", host.run(ipset, "list", "-name").out, re.MULTILINE):
             host.must(ipset, "destroy", name)
+    # iptables makes its tables and built-in chains when a rule first needs them, and leaves them behind empty.
+    for chain in (footprint.chains(host) or []) if before.get("chains") is not None else []:
+        made = chain not in before["chains"] and chain.rpartition(" ")[0] in _IPTABLES_TABLES
+        if made and _does_nothing(host, "chain", chain):
+            host.must("nft", "delete", "chain", *chain.split())
     earlier = before.get("tables")
     for table in footprint.tables(host) or []:
         made = earlier is not None and table not in earlier
-        if table in _OWN_TABLES or (made and table in _IPTABLES_TABLES and _does_nothing(host, table)):
+        if table in _OWN_TABLES or (made and table in _IPTABLES_TABLES and _does_nothing(host, "table", table)):
             host.must("nft", "delete", "table", *table.split())
 
 
@@ -101,8 +106,8 @@ def _remove_routes(host: Host) -> None:
                     host.must(*ip, "route", "delete", "blackhole", route["dst"])
 
 
-def _does_nothing(host: Host, table: str) -> bool:
-    listed = host.run("nft", "list", "table", *table.split())
+def _does_nothing(host: Host, kind: str, name: str) -> bool:
+    listed = host.run("nft", "list", kind, *name.split())
     idle = r"\s*(table .*\{|chain [A-Z]+ \{|type .* policy accept;|\}|)"
     return listed.ok and all(re.fullmatch(idle, line) for line in listed.out.splitlines())
 
