@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 
 from lab.control import Lab
@@ -23,6 +24,9 @@ def main() -> int:
                 missed |= not figure.met
     except LabError as error:
         sys.exit(str(error))
+    finally:
+        if os.geteuid() == 0 and not lab.hosts():
+            lab.down()
     return int(missed)
 
 

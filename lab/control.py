@@ -101,15 +101,14 @@ class Lab:
 
     @contextmanager
     def borrowed(self, names: Iterable[str]) -> Iterator[None]:
-        """Have these hosts up for a block. Afterwards those that it started go, and the lab too if it made that."""
+        """Have these hosts up for a block. Afterwards those that it started go."""
         before = set(self.hosts())
         wanted = _listed(names)
         try:
             self.up(wanted)
             yield
         finally:
-            started = {name.partition("=")[0] for name in wanted} - before
-            self.down(None if set(self.hosts()) <= started else started)
+            self.down({name.partition("=")[0] for name in wanted} - before)
 
     def reset(self, names: Iterable[str]) -> None:
         """Make hosts bare again. They keep their names, shapes and addresses."""

@@ -1,9 +1,19 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from lab.control import Lab
 from lab.playbook import run_playbook
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each file or folder here has hosts of its own, so they can run side by side, each on one worker."""
+    here = Path(__file__).parent
+    for item in items:
+        if item.path.is_relative_to(here):
+            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(here).parts[0].removesuffix(".py")))
 
 
 @pytest.fixture(scope="session")
