@@ -17,6 +17,7 @@
   changed_when: false
   failed_when: false
   ignore_unreachable: true
+  ignore_errors: true # Or run_once ends every host when the server does not answer.
   register: __node_drain_result
 
 - name: Report each node

@@ -24,6 +24,7 @@
   no_log: true
   failed_when: false
   ignore_unreachable: true
+  ignore_errors: true # Or run_once ends every host when the server does not answer.
   register: __node_registration_minted
 
 - name: Check that there is a registration token

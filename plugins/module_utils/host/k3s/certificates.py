@@ -8,7 +8,7 @@ import time
 
 from ... import der
 from ...errors import FleetError
-from ..system import Host
+from ..system import Host, wait_until
 from ..systemd import unit_state
 from .layout import DATA, KUBELET_CERTIFICATE, UNITS
 
@@ -36,7 +36,7 @@ def expiring(host: Host) -> list[str]:
     return [path for path, end in ends.items() if end is not None and end - time.time() < RENEW_SECONDS]
 
 
-def renew(host: Host) -> str:
+def renew(host: Host, patience: float = 300) -> str:
     """Restart a running k3s whose certificates are near their end, and say what happened. Pods keep running."""
     if not expiring(host):
         return "No certificate is near its end."
@@ -44,7 +44,8 @@ def renew(host: Host) -> str:
     if not running:
         return "k3s is not running. It renews its certificates when it starts."
     host.must("systemctl", "try-restart", *running, timeout=900)
-    if expiring(host):
+    # A server counts as started before its own agent has fetched new certificates.
+    if not wait_until(lambda: not expiring(host), patience, interval=1):
         raise FleetError(
             f"k3s restarted but did not renew {', '.join(expiring(host))}. See journalctl -u {running[0]}."
         )
