@@ -35,11 +35,12 @@ class _Impostor(Exception):
 
 class HubClient:
     """`addresses` (host:port) are tried in order. A server counts as the hub if it has the pinned key, or else a
-    certificate for that address which the system trusts. Proxy variables are ignored.
+    certificate for that address which the system trusts, unless `pin_only` is set. Proxy variables are ignored.
     """
 
     def __init__(self, addresses: Sequence[str], pin: str, credential: str = "", timeout: float = 30) -> None:
         self.addresses, self.pin, self.timeout = list(addresses), pin, timeout
+        self.pin_only = False
         self._credential = credential
 
     def request(self, method: str, path: str, body: object = None) -> Any:
@@ -80,6 +81,8 @@ class HubClient:
         if self.pin and _pin_presented(connection) == self.pin:
             return connection
         connection.close()
+        if self.pin_only:
+            raise _Impostor
         try:
             return self._open(address, ssl.create_default_context())
         except ssl.SSLCertVerificationError:

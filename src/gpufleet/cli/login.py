@@ -26,7 +26,7 @@ def login(
     """Log in to a hub with your access key.
 
     The key comes from --key-file, else from GPUFLEET_ACCESS_KEY, else from a hidden prompt. It is sent only to a
-    server that has the fingerprint in the key, or a certificate that this system trusts.
+    server that has the fingerprint in the key, or a trusted certificate for a name in the key.
     """
     from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 
@@ -36,6 +36,8 @@ def login(
     key = prompts.secret("access key", credentials.parse_key, key_file, "--key-file", KEY_VARIABLE)
     addresses = [_address(*wanted, key.addresses)] if wanted else list(key.addresses)
     client = access.Login(key.user, addresses, key.pin, key.text).client()
+    # A mistyped name may be a stranger's, with a certificate that the system trusts.
+    client.pin_only = bool(wanted) and addresses[0].rpartition(":")[0] not in _ports(key.addresses)
     me = client.request("GET", "/me")
     # The others are for the day on which this one does not answer.
     known = list(dict.fromkeys([*client.addresses, *key.addresses]))
@@ -80,5 +82,9 @@ def _host_and_port(typed: str) -> tuple[str, int | None]:
 
 
 def _address(host: str, port: int | None, in_key: Sequence[str]) -> str:
-    ports = dict(address.rsplit(":", 1) for address in in_key)
+    ports = _ports(in_key)
     return f"{host}:{port or ports.get(host) or next(iter(ports.values()))}"
+
+
+def _ports(addresses: Sequence[str]) -> dict[str, str]:
+    return dict(address.rsplit(":", 1) for address in addresses)

@@ -150,6 +150,15 @@ def test_the_key_goes_only_to_a_hub_with_its_fingerprint_or_a_trusted_certificat
     assert log_in(hub.key(OTHER_PIN), hub.address).code == 0
 
 
+def test_a_trusted_certificate_for_a_host_that_the_key_does_not_name_gets_nothing(hub, log_in, home, monkeypatch):
+    (home / "trusted.pem").write_text(hub.identity.ca_certificate)
+    monkeypatch.setenv("SSL_CERT_FILE", str(home / "trusted.pem"))
+    stranger = hub.address
+    monkeypatch.setattr(hub, "address", "hub.example.org:8443")
+    assert (log_in(hub.key(OTHER_PIN), stranger).code, hub.requests) == (1, [])
+    assert log_in(hub.key(), stranger).code == 0
+
+
 def test_a_refused_key_leaves_the_earlier_login(hub, log_in):
     first = hub.key()
     assert log_in(first).code == 0
