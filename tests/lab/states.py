@@ -38,7 +38,9 @@ def fleet_state(lab, hosts=HOSTS):
     state = set()
     for host in hosts:
         text = lab.run(host, f"{_FILES}\n{_TEXTS}; {_UNITS}; dpkg-query -W -f '${{Package}} ${{Status}}\\n'").stdout
-        state |= {f"{host}: {line}" for line in re.sub(r"[0-9A-Za-z+/]{43,}=*|\b2200[0-9]\b", "MASKED", text).splitlines()}
+        state |= {
+            f"{host}: {line}" for line in re.sub(r"[0-9A-Za-z+/]{43,}=*|\b2200[0-9]\b", "MASKED", text).splitlines()
+        }
     for item in json.loads(lab.kubectl("get", "nodes,secrets,deployments", "-A", "-o", "json").stdout)["items"]:
         gpus = item.get("status", {}).get("allocatable", {}).get("nvidia.com/gpu")
         selector = item.get("spec", {}).get("template", {}).get("spec", {}).get("nodeSelector")
