@@ -58,7 +58,7 @@ class Hang:
 
 
 def test_each_host_gets_its_own_result(fleet_of, playbook, scratch):
-    failure = {"msg": "No room.", "problems": [PROBLEM], "changes": ["half"], "reboot_required": True}
+    failure = {"msg": "No room.", "problems": [PROBLEM], "changed": True, "changes": ["half"], "reboot_required": True}
     tasks = [
         on("busy", name="Install", report={"result": {"changed": True, "changes": ["install a"]}, "warn": "Old."}),
         on("bad", name="Check", report={"result": failure}),

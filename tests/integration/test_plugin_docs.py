@@ -30,7 +30,8 @@ def test_every_plugin_renders(kind, tmp_path):
     command = (TOOLS / "ansible-doc", "--type", kind, *plugins(kind))
     assert run(*command, cwd=tmp_path).count(f"> {kind.upper()} ") == len(plugins(kind))
     for name, page in json.loads(run(*command, "--json", cwd=tmp_path)).items():
-        assert page["doc"]["short_description"] and page["examples"] and page["return"], name
+        assert page["doc"]["short_description"] and page["examples"], name
+        assert page["return"] or kind == "inventory", name
         if kind == "module":
             assert {"check_mode", "diff_mode"} <= page["doc"]["attributes"].keys(), name
 

@@ -10,7 +10,7 @@
       register: cards
 
     - name: Check that the services run
-      ansible.builtin.command: systemctl is-active {{ item }}
+      ansible.builtin.command: systemctl is-active {{ item }} # noqa: command-instead-of-module
       changed_when: false
       loop: [k3s-agent, gpufleet-guardian, gpufleet-certificates.timer, nvidia-persistenced]
 

@@ -136,7 +136,7 @@ def test_an_selinux_host_gets_the_policy_before_the_binary(host):
         "install kernel-modules-extra, container-selinux, k3s-selinux",
         f"install k3s {PINNED} as /usr/local/bin/k3s",
     ]
-    assert "selinux: true" in steps[3].diff["after"]
+    assert "selinux: true" in next(step for step in steps if step.summary == f"write {layout.CONFIG}").diff["after"]
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,18 @@ def offenders(patterns, allowed):
 
 
 def test_host_code_uses_the_standard_library_only():
-    assert offenders(HOST, lambda name: within(name, (*STANDARD, *COMMON, f"{UTILS}.host"))) == []
+    """So does the cluster code that it reaches, which travels to the host with it."""
+    allowed = (*STANDARD, *COMMON, f"{UTILS}.host", f"{UTILS}.cluster")
+    reached = files(*HOST)
+    for file in reached:
+        for name in imports(file):
+            # rest.py imports yaml only to parse a kubeconfig, and host code hands it a parsed one.
+            assert within(name, allowed) or (file.name, name) == ("rest.py", "yaml"), (
+                f"{file.relative_to(ROOT)}: {name}"
+            )
+            if within(name, [f"{UTILS}.cluster"]):
+                module = ROOT / f"plugins/module_utils/cluster/{name.removeprefix(UTILS).split('.')[2]}.py"
+                reached += [] if module in reached else [module]
 
 
 def test_cluster_code_imports_neither_ansible_nor_the_package():
