@@ -134,18 +134,24 @@ def protect(
     cpus: Annotated[str | None, typer.Option(metavar="NUMBER", help="How many CPUs no pod runs on.")] = None,
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Memory that pods cannot take, as 8G.")] = None,
     disk: Annotated[str | None, typer.Option(metavar="SIZE", help="Evict pods when less than this is free.")] = None,
-    allow: Annotated[str | None, typer.Option(metavar="RANGES", help="Addresses that pods may reach, or none.")] = None,
-    block: Annotated[str | None, typer.Option(metavar="RANGES", help="More that they may not reach, or none.")] = None,
+    allow: Annotated[list[str] | None, typer.Option(metavar="RANGE", help="What pods may reach, or none.")] = None,
+    block: Annotated[list[str] | None, typer.Option(metavar="RANGE", help="What they may not, or none.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Show or choose what this lent machine keeps for you.
 
     It needs root. Your choices win over the operator's, and the value auto forgets one. A new share restarts k3s.
+    --allow and --block can be repeated, and each replaces its whole list.
     """
     from . import node_protect
 
-    choices = {"cpus": cpus, "memory": memory, "disk": disk, "allow": allow, "block": block}
+    choices = {
+        "cpus": cpus,
+        "memory": memory,
+        "disk": disk,
+    }
+    choices |= {name: ",".join(ranges) for name, ranges in (("allow", allow), ("block", block)) if ranges}
     node_protect.run(choices, dry_run=dry_run, output=output)
 
 

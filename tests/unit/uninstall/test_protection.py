@@ -89,6 +89,19 @@ def test_a_machine_that_is_not_lent_has_nothing_to_choose(machine):
         choose(machine, cpus="1")
 
 
+def test_the_narrowest_range_decides_and_between_equals_a_block(machine, protect):
+    protect()
+    choose(machine, allow="192.168.1.0/24,203.0.113.7,192.0.2.1", block="192.168.1.3,203.0.113.0/24,192.0.2.1")
+    machine.host.path(firewall.RUN_DIR).mkdir(exist_ok=True)
+    machine.host.on("ip -json", "[]")
+    firewall.Keeper(machine.host).refresh()
+    for chain in ("pod_to_machine", "pod_to_network"):
+        rules = machine.host.read(firewall.RULES).partition(f"chain {chain} ")[2]
+        assert rules.index("{ 192.168.1.3/32 } goto refuse") < rules.index("{ 192.168.1.0/24 } accept")
+        assert rules.index("{ 203.0.113.7/32 } accept") < rules.index("{ 203.0.113.0/24 } goto refuse")
+        assert rules.index("{ 192.0.2.1/32 } goto refuse") < rules.index("{ 192.0.2.1/32 } accept")
+
+
 def test_the_table_follows_the_network_and_comes_back(machine, protect):
     host = machine.host
     protect()

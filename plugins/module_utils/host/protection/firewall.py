@@ -68,12 +68,16 @@ def ruleset(config: Mapping[str, Any], near: Sequence[str]) -> str:
 
     # Not `ct state established`: a connection that a pod opened while the table was gone must not last.
     answers = "ct direction reply accept"
+    # The narrowest range decides, and between equals a block.
+    choices = [(text, "goto refuse") for text in config["block"]] + [(text, "accept") for text in config["allow"]]
+    choices.sort(key=lambda choice: ipaddress.ip_network(choice[0]).num_addresses)
+    chosen = [rule for text, verdict in choices for rule in _match("{} daddr", [text], verdict)]
     chains = {
         "refuse": ["meta l4proto tcp reject with tcp reset", "reject with icmpx type admin-prohibited"],
         "pod_to_machine": [
             answers,
             "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept",
-            *_match("{} daddr", config["allow"], "accept"),
+            *chosen,
             "goto refuse",
         ],
         "pod_to_network": [
@@ -81,8 +85,8 @@ def ruleset(config: Mapping[str, Any], near: Sequence[str]) -> str:
             'iifname "cni0" oifname "cni0" accept',
             *_match("{} daddr", pods, "accept"),
             *_match("ct original {} daddr", api, "ct status dnat meta l4proto tcp ct original proto-dst 443 accept"),
-            *_match("{} daddr", config["allow"], "accept"),
-            *_match("{} daddr", [*PRIVATE, *near, *config["block"]], "goto refuse"),
+            *chosen,
+            *_match("{} daddr", [*PRIVATE, *near], "goto refuse"),
         ],
         "input": [hook("input"), 'iifname "lo" accept', *from_pods("pod_to_machine")],
         "forward": [
