@@ -26,7 +26,7 @@
               - --image=localhost/busybox:lab
               - --restart=Never
               - --override-type=strategic
-              - --overrides={{ {'spec': spec} | to_json }}
+              - --overrides={{ dict(spec=spec) | to_json }}
               - --command
               - --
               - nvidia-smi

@@ -11,13 +11,14 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.install
 FETCH = f"""
 import base64, hashlib, http.client, runpy, ssl, sys, tempfile
 sys.tracebacklimit = 0; tls = ssl._create_unverified_context()
-hub = http.client.HTTPSConnection(sys.argv[1], timeout=60, context=tls)
+address = sys.argv[1].strip()
+hub = http.client.HTTPSConnection(address, timeout=60, context=tls)
 hub.connect(); d = hub.sock.getpeercert(True)
 head = lambda: {{129: 3, 130: 4}}[d[1]] if d[1] > 127 else 2
 size = lambda: int.from_bytes(d[1 + (d[1] > 127):head()], "big")
 for n in 0,0,1,1,1,1,1,1: assert d[0] % 32 < 31; d = d[head()+n*size():]
 key = base64.b64encode(hashlib.sha256(d[:head() + size()]).digest())
-if key.decode() != sys.argv[2]: sys.exit("That server is not your hub.")
+if key.decode() != pin: sys.exit("That server is not your hub.")
 hub.request("GET", "{PATH}"); got = hub.getresponse()
 if got.status != 200: sys.exit(got.read().decode())
 app = tempfile.NamedTemporaryFile(); app.write(got.read()); app.flush()
@@ -26,8 +27,9 @@ runpy.run_path(app.name, run_name="__main__")
 
 
 def install_command(key: Credential) -> str:
-    pinned = f"{shlex.quote(key.addresses[0])} \\\n{key.pin.removeprefix(PIN_PREFIX)}"
-    return f"sudo python3 -Ic {shlex.quote(FETCH)} {pinned}"
+    # No line ends in a backslash, which a carriage return after it would spoil.
+    program = f'\npin = "{key.pin.removeprefix(PIN_PREFIX)}"{FETCH}'
+    return f"sudo python3 -Ic {shlex.quote(program)} {shlex.quote(key.addresses[0])}"
 
 
 def login_command(key: Credential) -> str:

@@ -46,7 +46,7 @@ def _parse(text: bytes | None) -> Policy:
         return Policy() if text is None else policy_file.parse(text, POLICY)
     except FleetError as error:
         raise FleetError(
-            f"{error} Correct the file, or start again with `sudo gpufleet node config --reset`."
+            f"{error} Until then the last good policy holds. To start again, run `sudo gpufleet node config --reset`."
         ) from None
 
 

@@ -75,4 +75,5 @@ def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release
         say(printable(f"Ending {', '.join(pods)} within {span(grace)}."))
         if not wait_until(lambda: heard() and not left(), grace + ANSWER_SECONDS, 0.1):
             raise FleetError(f"The cards are withdrawn, but a job on them has not ended within {span(grace)}. {CHECK}")
-    return chosen()
+    # Kubelet goes on listing an ended pod for some seconds.
+    return [{**card, "pods": [pod for pod in card["pods"] if pod not in status["stopped_pods"]]} for card in chosen()]

@@ -78,10 +78,11 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def paste(key, home):
+def paste(key, home, line_end="\n"):
     """Run the invitation's command in a shell, with this Python and without sudo."""
     (home / "tmp").mkdir()
     command = invitation.install_command(key).replace("sudo python3", sys.executable, 1)
+    command = f"{command}\n".replace("\n", line_end)
     environment = {"TMPDIR": str(home / "tmp")}
     done = subprocess.run(["/bin/sh", "-c", command], capture_output=True, text=True, env=environment)
     assert not list((home / "tmp").iterdir())
@@ -102,6 +103,10 @@ def test_the_invitation_runs_what_the_pinned_hub_serves(hub, home):
     done = paste(hub.key(), home)
     assert (done.returncode, done.stdout) == (7, "installed\n")
     assert hub.requests == [("/installer", None)]
+
+
+def test_the_invitation_works_with_windows_line_ends(hub, home):
+    assert paste(hub.key(), home, "\r\n").stdout == "installed\n"
 
 
 def test_the_invitation_asks_nothing_of_a_server_with_another_key(hub, home):
