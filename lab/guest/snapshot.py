@@ -14,6 +14,7 @@ SKIPPED = (
     "/dev",
     "/proc",
     "/sys",
+    "/run/motd.dynamic",  # Each SSH login writes it, the one that takes this snapshot too.
     "/opt/k8s",
     "/opt/lab",
     "/opt/lab-images",
