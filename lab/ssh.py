@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from lab.hosts import Host
@@ -53,4 +54,8 @@ def command(host: Host, *options: str) -> list[str]:
 def disconnect(host: Host) -> None:
     """End shared connections. A host that lost power or link closes none, and the next command would hang on it."""
     for socket in host.state.glob(f"ssh/*@{host.address}"):
-        subprocess.run(["ssh", "-F", "none", "-S", socket, "-O", "exit", host.address], capture_output=True)
+        argv = ["ssh", "-F", "none", "-S", str(socket), "-O", "exit", host.address]
+        # After a power cut this request can go unanswered for good.
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        socket.unlink(missing_ok=True)
