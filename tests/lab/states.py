@@ -23,7 +23,9 @@ cd /; find etc usr/local opt/gpufleet var/lib/gpufleet -xdev \( -name __pycache_
   -o -printf '%p %y %m %u %l\n' | sort
 """
 _TEXTS = "cat /var/lib/gpufleet/manifest.json /etc/rancher/k3s/config.yaml /etc/systemd/system/k3s*.service"
-_UNITS = "systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia*' | awk '$4 != \"dead\" {print $1, $3}'"
+# A login's unit lives only as long as one connection, such as the servers' probe of a tunnel.
+_UNITS = """systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia*' |
+  awk '$4 != "dead" && $1 !~ /^gpufleet-login@/ {print $1, $3}'"""
 
 
 def disk_state(lab, hosts=HOSTS):
