@@ -16,7 +16,6 @@ class UnitState:
     enablement: str
     activity: str
     restarts: int
-    stale: bool
 
     @property
     def active(self) -> bool:
@@ -28,14 +27,13 @@ class UnitState:
 
 
 def unit_state(host: Host, unit: str) -> UnitState:
-    shown = host.run("systemctl", "show", "-p", "LoadState,UnitFileState,ActiveState,NRestarts,NeedDaemonReload", unit)
+    shown = host.run("systemctl", "show", "-p", "LoadState,UnitFileState,ActiveState,NRestarts", unit)
     fields = dict(line.split("=", 1) for line in shown.out.splitlines() if "=" in line)
     return UnitState(
         exists=fields.get("LoadState", "not-found") != "not-found",
         enablement=fields.get("UnitFileState", ""),
         activity=fields.get("ActiveState", "inactive"),
         restarts=int(fields.get("NRestarts") or 0),
-        stale=fields.get("NeedDaemonReload") == "yes",
     )
 
 
