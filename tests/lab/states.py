@@ -28,6 +28,15 @@ _UNITS = """systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia*
   awk '$4 != "dead" && $1 !~ /^gpufleet-login@/ {print $1, $3}'"""
 
 
+def starts(lab, hosts=HOSTS):
+    """The boot, and the present start of each unit that stays running. Any restart changes it."""
+    command = f"""{_UNITS} | while read -r unit _; do echo "$unit $(systemctl show -P InvocationID "$unit")"; done
+      cat /proc/sys/kernel/random/boot_id"""
+    found = {host: set(lab.run(host, command).stdout.splitlines()) for host in hosts}
+    assert all(any(line.startswith("k3s") for line in lines) for lines in found.values()), found
+    return found
+
+
 def disk_state(lab, hosts=HOSTS):
     """Every file with its size and time, but for logs and what a login itself leaves."""
     command = r"""cd /; find . -xdev \( -path ./var/log -o -path ./var/tmp -o -path ./var/lib/wtmpdb \

@@ -5,9 +5,8 @@ import yaml
 
 from gpufleet import Fleet
 from lab.playbook import counting_calls
-from tests.lab.states import HOSTS
+from tests.lab.states import HOSTS, starts
 
-STARTS = "systemctl show -p Id,InvocationID 'k3s*' 'gpufleet*.service' 'nvidia*'; cat /proc/sys/kernel/random/boot_id"
 SERVER = "/var/lib/rancher/k3s/server"
 
 
@@ -40,11 +39,11 @@ def test_check_mode_names_what_the_real_run_then_does(site):
 
 
 def test_a_second_run_changes_and_restarts_nothing(site, lab, play):
-    before = {host: lab.run(host, STARTS).stdout for host in HOSTS}
+    before = starts(lab)
     with counting_calls(lab) as (env, calls):
         run = play("site", HOSTS, env=env)
     assert {host: counts["changed"] for host, counts in run.recap.items()} == dict.fromkeys(HOSTS, 0)
-    assert {host: lab.run(host, STARTS).stdout for host in HOSTS} == before
+    assert starts(lab) == before
     assert 0 < calls["ws"] <= 25
 
 
