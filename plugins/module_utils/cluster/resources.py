@@ -1,0 +1,21 @@
+"""The names under which cards are offered to the scheduler."""
+
+from __future__ import annotations
+
+WHOLE = "nvidia.com/gpu"
+MIG_PREFIX = "nvidia.com/mig-"
+# NVIDIA's `renameByDefault` puts this after the name of a sliced resource.
+SHARED_SUFFIX = ".shared"
+# A reserved card is offered a second time, under this prefix and its reservation's name.
+RESERVED_PREFIX = "reserved.gpufleet.io/"
+VM_PREFIX = "vm.gpufleet.io/"
+GPU_PREFIXES = ("nvidia.com/", RESERVED_PREFIX, VM_PREFIX)
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.startswith(GPU_PREFIXES)
+
+
+def for_vms(pci_id: str) -> str:
+    """KubeVirt selects cards by PCI id, such as `10de:2684`, and NVML cannot name a card that vfio-pci has."""
+    return VM_PREFIX + pci_id.lower().replace(":", "-")
