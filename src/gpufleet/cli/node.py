@@ -7,6 +7,7 @@ import typer
 
 from . import node_owner, node_remote, node_state
 from .output import Format, FormatOption
+from .times import time_option
 
 app = typer.Typer(help="Lend this machine, or look after nodes.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(node_remote.app)
@@ -158,7 +159,7 @@ def protect(
 @app.command()
 def uninstall(
     force: Annotated[bool, typer.Option("--force", help="Evict running work.")] = False,
-    timeout: Annotated[int, typer.Option(metavar="SECONDS", min=0, help="How long running work has to end.")] = 60,
+    timeout: Annotated[int, time_option("How long running work has to end, such as 90s or 10m.")] = 60,
     purge_driver: Annotated[
         bool, typer.Option("--purge-driver", help="Also remove the driver, if gpufleet installed it.")
     ] = False,

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from .. import durations
 from .output import Format, FormatOption
 
 app = typer.Typer(rich_markup_mode=None)
@@ -72,8 +73,8 @@ def reclaim(
     if release and duration is not None:
         raise typer.BadParameter("it cannot go with --release.", param_hint="--for")
     try:
-        seconds = None if duration is None else policy.seconds(duration)
-        if seconds is not None and not 0 < seconds <= LONGEST_RECLAIM_DAYS * policy.UNITS["d"]:
+        seconds = None if duration is None else durations.seconds(duration)
+        if seconds is not None and not 0 < seconds <= LONGEST_RECLAIM_DAYS * durations.UNITS["d"]:
             raise ValueError(f"{duration!r} is not from 1s to {LONGEST_RECLAIM_DAYS}d.")
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None

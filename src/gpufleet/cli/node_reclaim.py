@@ -10,8 +10,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
 
+from ..durations import seconds, span
 from ..guardian import reclaims
-from ..guardian.policy import Policy, seconds, span
+from ..guardian.policy import Policy
 from . import local_guardian
 from .card_lines import describe
 from .local_guardian import ANSWER_SECONDS, CHECK, Card

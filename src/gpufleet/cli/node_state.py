@@ -3,7 +3,6 @@
 argparse reads them, since typer loads pydantic to convert its first option, which would double their time.
 """
 
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,10 +10,10 @@ from pathlib import Path
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
+from .. import durations
 from .output import Format
 
 EVICTION_SECONDS = 300
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def status(parser: ArgumentParser, arguments: Sequence[str]) -> None:
@@ -126,7 +125,10 @@ def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
 
 
 def _seconds(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,7}) ?([smh]?)", text.strip().lower())
-    if not match or not int(match[1]):
-        raise ArgumentTypeError(f"{text!r} is not a time such as 90s, 10m or 2h.")
-    return int(match[1]) * UNITS[match[2]]
+    try:
+        seconds = durations.timeout(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if not seconds:
+        raise ArgumentTypeError("It must be longer than 0.")
+    return seconds

@@ -78,7 +78,7 @@ def test_only_evict_evicts(run, api):
         ("pause", 1, "name one"),
         ("status nowhere", 1, "No node named 'nowhere'"),
         ("pause gpu-1 --timeout 5m", 2, "needs --wait or --evict"),
-        ("pause gpu-1 --wait --timeout soon", 2, "90s, 10m or 2h"),
+        ("pause gpu-1 --wait --timeout soon", 2, "30s, 5m, 2h"),
         ("resume gpu-1 --hold cordon", 1, "kubectl uncordon"),
     ],
 )
