@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import registrations, tokens, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import NODE, Registration, Token
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN, NODE, Registration, Token
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -38,17 +38,32 @@ _Presented = Annotated[str, Depends(_presented)]
 def _caller(request: Request, store: TheStore, text: _Presented) -> Caller:
     if text.startswith(credentials.MACHINE):
         target = text.partition("@")[2][:80]
-        node = _limited(request, f"node {target}", text, lambda: registrations.authenticate(store, text))
+        node = limited(request, f"node {target}", text, lambda: registrations.authenticate(store, text))
         caller = Caller(NODE, node.name, source(request))
     else:
-        key = _parsed(request, credentials.parse_key, text)
-        user = _limited(request, key.id, text, lambda: users.authenticate(store, key))
-        caller = Caller(user.role, user.name, source(request))
+        caller = by_key(request, store, text)
     request.state.caller = caller
     return caller
 
 
+def by_key(request: Request, store: Store, text: str) -> Caller:
+    """Leaves the key's id in `request.state.key_id`."""
+    key = _parsed(request, credentials.parse_key, text)
+    user = limited(request, key.id, text, lambda: users.authenticate(store, key))
+    request.state.key_id = key.id
+    return Caller(user.role, user.name, source(request))
+
+
 TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def admin(caller: TheCaller) -> Caller:
+    """As a dependency it refuses others before their request's fields are looked at."""
+    caller.require(ADMIN)
+    return caller
+
+
+TheAdmin = Annotated[Caller, Depends(admin)]
 
 
 def _node(name: str, store: TheStore, caller: TheCaller) -> Registration:
@@ -57,7 +72,7 @@ def _node(name: str, store: TheStore, caller: TheCaller) -> Registration:
 
 def _token(request: Request, store: TheStore, text: _Presented) -> Token:
     presented = _parsed(request, credentials.parse_token, text)
-    return _limited(request, presented.id, text, lambda: tokens.authenticate(store, presented))
+    return limited(request, presented.id, text, lambda: tokens.authenticate(store, presented))
 
 
 # The registration of the path's {name}. Another owner's, or for a node any other, is not found.
@@ -74,9 +89,9 @@ def _parsed(request: Request, parse: Callable[[str], credentials.Credential], te
     def fail() -> credentials.Credential:
         raise refusal
 
-    return _limited(request, "malformed", text, fail)
+    return limited(request, "malformed", text, fail)
 
 
-def _limited(request: Request, target: str, text: str, check: Callable[[], T]) -> T:
+def limited(request: Request, target: str, text: str, check: Callable[[], T]) -> T:
     guesses: Guesses = request.app.state.guesses
     return guesses.attempt(source(request), target, text, check)
