@@ -9,13 +9,10 @@ from typing import Any, Literal, Self
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
 
+from ..durations import seconds, span
 from .hours import Window
 from .usage import Ignored
 
-UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_SPAN = re.compile(
-    r"([0-9]{1,9}(?:\.[0-9]{1,2})?)\s*(d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-)
 _UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
@@ -67,19 +64,3 @@ def card_name(text: str) -> str:
         return address
     why = "An index can pass to another card. " if re.fullmatch(r"(/dev/nvidia)?\d+", text.strip()) else ""
     raise ValueError(f"{text!r} is neither a card's UUID nor its PCI address. {why}`gpufleet node status` shows both.")
-
-
-def seconds(text: str) -> int:
-    """A length of time such as 90s, 2h or 1h30m. Raises ValueError with a whole sentence."""
-    lowered = text.strip().lower()
-    if lowered != "0" and (not lowered or _SPAN.sub("", lowered)):
-        raise ValueError(f"{text!r} is not a length of time with its unit. Write it as 30s, 5m, 2h or 1h30m.")
-    return round(sum(float(number) * UNITS[unit[0]] for number, unit in _SPAN.findall(lowered)))
-
-
-def span(total: int) -> str:
-    parts = []
-    for unit, size in UNITS.items():
-        count, total = divmod(total, size)
-        parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts) or "0s"

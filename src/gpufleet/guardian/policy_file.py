@@ -13,8 +13,9 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 
+from ..durations import seconds, span
 from .hours import Window
-from .policy import Policy, card_name, seconds, span
+from .policy import Policy, card_name
 
 FORMAT = 1
 LONGEST_SECONDS = 86400
