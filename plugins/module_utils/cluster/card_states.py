@@ -16,6 +16,8 @@ _T = TypeVar("_T")
 
 class MigProfile(TypedDict):
     name: str
+    slices: int
+    most: int
     memory_mib: int | None
     size: int
     """How many of the card's memory slices one instance covers."""
@@ -41,6 +43,7 @@ class CardState(TypedDict):
     pods: list[str]
     index: int | None
     pci_id: str | None
+    subsystem_id: str | None
     memory_mib: int | None
     resource: str | None
     """The name under which the card itself is offered. None if it is not, as in MIG mode."""
@@ -103,6 +106,7 @@ def _card(card: Mapping[str, Any]) -> CardState:
         pods=_list(_text, card["pods"], MOST_PODS),
         index=_maybe(_number, card.get("index")),
         pci_id=_maybe(_text, card.get("pci_id")),
+        subsystem_id=_maybe(_text, card.get("subsystem_id")),
         memory_mib=_maybe(_number, card.get("memory_mib")),
         resource=_maybe(_text, card.get("resource")),
         replicas=_number(card.get("replicas", 1)),
@@ -119,6 +123,8 @@ def _card(card: Mapping[str, Any]) -> CardState:
 def _profile(profile: Mapping[str, Any]) -> MigProfile:
     return MigProfile(
         name=_text(profile["name"]),
+        slices=_slice(profile.get("slices", 1)),
+        most=_slice(profile.get("most", 1)),
         memory_mib=_maybe(_number, profile.get("memory_mib")),
         size=_slice(profile["size"]),
         starts=_list(_slice, profile["starts"]),
