@@ -1,0 +1,1 @@
+"""How cards are cut: time-slicing and MIG."""

@@ -1,0 +1,51 @@
+"""The labels that choose how a node's cards are cut, and what can be wrong with a choice."""
+
+from __future__ import annotations
+
+import re
+
+from ...errors import FleetError
+from ..resources import MIG_PREFIX
+
+SLICING_LABEL = "nvidia.com/device-plugin.config"
+MIG_LABEL = "nvidia.com/mig.config"
+MIG_STATE_LABEL = "nvidia.com/mig.config.state"
+CONFIG_MAP = "gpufleet-sharing"
+MIXED, SINGLE = STRATEGIES = ("mixed", "single")
+
+
+class BadConfig(FleetError):
+    """A configuration that cannot be read, or a name that none has."""
+
+
+class Impossible(BadConfig):
+    """A sound configuration that these cards cannot have."""
+
+
+class UnknownProfiles(Impossible):
+    """Some drivers list a card's profiles only while MIG is on."""
+
+    def __init__(self, index: int, product: str) -> None:
+        self.index = index
+        super().__init__(
+            f"The MIG profiles of card {index} ({product}) are not known: gpufleet has no table for it. "
+            "On a node, the card lists them once MIG is on (all-enabled)."
+        )
+
+
+def plain(profile: str) -> str:
+    """A profile as labels and resources spell it."""
+    return profile.replace("+", ".")
+
+
+def mig_resource(profile: str) -> str:
+    return MIG_PREFIX + plain(profile)
+
+
+def config_name(name: object) -> str:
+    """A label has to hold it."""
+    text = str(name).strip()
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", text):
+        fix = "Use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end."
+        raise BadConfig(f"{text[:80]!r} cannot name a configuration. {fix}")
+    return text

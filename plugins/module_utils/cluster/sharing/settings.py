@@ -1,0 +1,149 @@
+"""The fleet's named configurations and defaults, as one ConfigMap that every guardian watches."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ..names import NAMESPACE
+from ..policy import Object, rule
+from . import layouts
+from .geometry import Gpu
+from .layouts import Entry, MigConfig
+from .names import CONFIG_MAP, MIXED, STRATEGIES, BadConfig, Impossible
+from .products import TABLES, VENDOR, profiles_of
+from .slicing import BUILT_IN_PREFIX, USUAL_REPLICAS, WHOLE_CARDS, Slicing
+
+FORMAT = 1
+KEY = "sharing.json"
+COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+PATH = f"{COLLECTION}/{CONFIG_MAP}"
+MOST_NAMES_SHOWN = 12
+_RBAC = "rbac.authorization.k8s.io"
+_METADATA = {"name": CONFIG_MAP, "namespace": NAMESPACE}
+
+HUB_RULES = [rule("", ["configmaps"], ["get", "list", "watch"], [CONFIG_MAP])]
+OBJECTS: list[Object] = [
+    {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": _METADATA, "rules": HUB_RULES},
+    {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": "RoleBinding",
+        "metadata": _METADATA,
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": CONFIG_MAP},
+        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": "system:nodes"}],
+    },
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A configuration is parsed when it is chosen, so that a bad one troubles only the nodes that ask for it."""
+
+    slicing_configs: dict[str, Any] = field(default_factory=dict)
+    mig_configs: dict[str, Any] = field(default_factory=dict)
+    default_slicing: str = ""
+    default_mig: str = ""
+    mig_strategy: str = MIXED
+    mig_evict: bool = False
+
+    @classmethod
+    def from_object(cls, found: Mapping[str, Any] | None) -> Settings:
+        if found is None:
+            return cls()
+        try:
+            return cls.load(json.loads(found["data"][KEY]))
+        except (KeyError, TypeError, ValueError, RecursionError):
+            raise _damaged() from None
+
+    @classmethod
+    def load(cls, data: object) -> Settings:
+        if not isinstance(data, dict) or not isinstance(data.get("version"), int):
+            raise _damaged()
+        if data["version"] != FORMAT:
+            found = f"ConfigMap {CONFIG_MAP} has version {data['version']}, and this release reads version {FORMAT}"
+            raise BadConfig(f"{found}. Use the release of gpufleet that wrote it.")
+        usual = asdict(cls())
+        values = {key: data.get(key, value) for key, value in usual.items()}
+        if values["mig_strategy"] not in STRATEGIES or any(type(values[key]) is not type(usual[key]) for key in usual):
+            raise _damaged()
+        return cls(**values)
+
+    def dump(self) -> dict[str, Any]:
+        return {"version": FORMAT, **asdict(self)}
+
+    def to_object(self) -> Object:
+        data = {KEY: json.dumps(self.dump(), sort_keys=True)}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": dict(_METADATA), "data": data}
+
+    def slicing(self, label: str | None) -> Slicing:
+        name = label or self.default_slicing
+        if name in self.slicing_configs:
+            try:
+                return Slicing.parse(name, self.slicing_configs[name])
+            except BadConfig as error:
+                raise BadConfig(f"The time-slicing configuration {name} cannot be used: {error}") from None
+        if found := Slicing.built_in(name) if name else WHOLE_CARDS:
+            return found
+        raise _unknown("time-slicing", name, [f"{BUILT_IN_PREFIX}N for N slices a card", *self.slicing_configs])
+
+    def mig(self, label: str | None) -> MigConfig | None:
+        if not (name := label or self.default_mig):
+            return None
+        found = MigConfig.parse(name, self.mig_configs[name]) if name in self.mig_configs else MigConfig.built_in(name)
+        if not found:
+            raise _unknown("MIG", name, [layouts.DISABLED, layouts.BALANCED, "all-PROFILE", *self.mig_configs])
+        return replace(found, is_default=not label)
+
+    def slicing_names(self) -> list[str]:
+        return list(dict.fromkeys([*(f"{BUILT_IN_PREFIX}{n}" for n in USUAL_REPLICAS), *sorted(self.slicing_configs)]))
+
+    def mig_names(self, gpus: Sequence[Gpu]) -> list[str]:
+        """Those that these cards can have."""
+        derived = [name for gpu in gpus for name in layouts.built_in_names(profiles_of(gpu))]
+        fitting = []
+        for name in dict.fromkeys([layouts.DISABLED, layouts.ENABLED, *derived, *sorted(self.mig_configs)]):
+            with suppress(BadConfig):
+                if (config := self.mig(name)) and config.layouts(gpus):
+                    fitting.append(name)
+        return fitting
+
+    def operator_slicing(self, extra_names: Iterable[str] = ()) -> dict[str, Any]:
+        """For NVIDIA's plugin, which refuses one replica. It would slice all cards where a document names some."""
+        documents = {}
+        for name in filter(None, [*self.slicing_names(), self.default_slicing, *extra_names]):
+            config = self.slicing(name)
+            if all(each.devices is None for each in config.rules):
+                rules = tuple(each for each in config.rules if each.replicas > 1)
+                documents[name] = replace(config, rules=rules).document()
+            elif name in (self.default_slicing, *extra_names):
+                fix = "Choose a configuration without `devices` for the GPU Operator's nodes."
+                raise Impossible(f"{name} gives cards different counts, which NVIDIA's plugin cannot do. {fix}")
+        return documents
+
+    def operator_mig(self) -> dict[str, Any]:
+        """For mig-parted, which has no built-in names."""
+        configs = {name: [Entry(name == layouts.ENABLED).document()] for name in (layouts.DISABLED, layouts.ENABLED)}
+        for profiles, devices in TABLES:
+            filters = tuple(layouts.as_filter(f"{VENDOR}:{device}") for device in devices)
+            for name in layouts.built_in_names(profiles):
+                configs.setdefault(name, []).append(
+                    Entry(True, layouts.derived(name, profiles), None, filters).document()
+                )
+        return {"version": "v1", "mig-configs": configs | self.mig_configs}
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES_SHOWN
+    return ", ".join(names[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _unknown(kind: str, name: str, names: Sequence[str]) -> BadConfig:
+    return BadConfig(f"There is no {kind} configuration named {name[:80]!r}. Use one of: {listed(names)}.")
+
+
+def _damaged() -> BadConfig:
+    fix = "Delete it, and run the sharing playbook or `gpufleet sharing load` again."
+    return BadConfig(f"ConfigMap {CONFIG_MAP} in {NAMESPACE} has no readable {KEY}. {fix}")
