@@ -1,0 +1,1 @@
+"""The switch of cards between the NVIDIA driver and vfio-pci."""
