@@ -18,7 +18,10 @@ from .rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
 
 PREFIX = "hold.gpufleet.io/"
 FORMAT = 1
-OWNER, ADMIN, UPGRADE, MODE_SWITCH = HOLDERS = ("owner", "admin", "upgrade", "mode-switch")
+OWNER, ADMIN, UPGRADE, MODE_SWITCH = "owner", "admin", "upgrade", "mode-switch"
+# The first stands while the worker is at it. The second keeps work off a machine that it has left half done.
+REPROVISION, REPROVISION_FAILED = "reprovision", "reprovision-failed"
+HOLDERS = (OWNER, ADMIN, UPGRADE, MODE_SWITCH, REPROVISION, REPROVISION_FAILED)
 # Annotated only while other holds stand, since the Node alone would then no longer show whose cordon it has.
 CORDON = "cordon"
 LONGEST_REASON = 200
