@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ...errors import FleetError, Refused
 from ..distribution import read_distribution
-from ..download import fetch, published_digest
+from ..download import fetch, published_digest, shown
 from ..plan import Plan
 from ..systemd import UNIT_DIR, unit_state
 from . import certificates, cluster, files, footprint, isolation, ownership, tokens
@@ -80,7 +80,7 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
     if settings.first:
         _plan_addons(plan, settings, running, new=not recorded)
     _plan_renewal(plan)
-    plan.settings("k3s", _record(settings, version, url))
+    plan.settings("k3s", {**_record(settings, version, url), "options": _replayable(settings, url)})
     plan.verify(lambda: await_ready(host, settings, min(settings.timeout, GLANCE_SECONDS)))
     if settings.first:
         plan.result["cluster"] = _forecast(plan, url, version)
@@ -207,6 +207,28 @@ def _record(settings: Settings, version: Version, url: str) -> dict[str, Any]:
             disable=list(settings.disable),
         )
     return record
+
+
+def _replayable(settings: Settings, url: str) -> dict[str, Any]:
+    """Options that give these settings again, but for secrets. An agent's are alike whichever way it was installed."""
+    server = settings.role == "server"
+    hub = settings.hub.url if settings.hub else None
+    return {
+        "role": settings.role,
+        "first": settings.first,
+        "lone": settings.lone or not settings.first,
+        "node_name": settings.node_name,
+        "version": str(settings.version or ""),
+        "mirror": shown(settings.mirror),
+        "sha256": settings.sha256,
+        "selinux_mirror": shown(settings.selinux_mirror),
+        "hub_address": hub if server else url,
+        "flannel_backend": settings.flannel_backend,
+        "cluster_cidr": files.ranges(settings.cluster_cidr),
+        "service_cidr": files.ranges(settings.service_cidr),
+        "disable": list(settings.disable) if server else [],
+        "config": settings.config,
+    }
 
 
 def _forecast(plan: Plan, url: str, version: Version) -> dict[str, Any]:
