@@ -1,0 +1,118 @@
+"""Re-provisioning a node: hold, drain, restore, verify."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import NoSuchNode
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import NODE, REPROVISION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+
+from .claim import Claim
+from .cluster import Cluster
+
+READY_SECONDS = 120
+# Each is an Ansible of its own, on a server that has other things to do.
+_TURNS = threading.Semaphore(4)
+
+
+def run(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
+    """Every step can be repeated, so one that was cut short starts again from the top."""
+    while not _TURNS.acquire(timeout=1):
+        claim.check()
+    try:
+        _reprovision(api, claim, name, parameters)
+    finally:
+        _TURNS.release()
+    return f"{name} is re-provisioned. {status.summary(status.of_node(api, name))}."
+
+
+def _reprovision(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
+    from .machine import Machine
+
+    claim.step("Reaching the machine")
+    machine = Machine(api, claim, name)
+    machine.look()
+
+    claim.step("Draining")
+    holds.place(api, name, holds.REPROVISION, claim.spec.get("by", ""), f"operation {claim.id}")
+    try:
+        _drain(api, claim, name, parameters)
+    except FleetError:
+        if claim.attempt == 1 and not claim.taken_over:
+            holds.lift(api, name, holds.REPROVISION)
+            claim.say("Lifted the hold, since the machine has not been changed.")
+        raise
+
+    claim.step("Applying the recorded settings")
+    machine.restore(_is_ready(api, name), parameters["allow_reboot"])
+
+    claim.step("Verifying")
+    if not wait_until(lambda: _is_ready(api, name), READY_SECONDS, interval=1):
+        raise FleetError(f"{name} says that k3s runs, but its Node is not Ready.")
+    claim.check()
+    for holder in (holds.REPROVISION_FAILED, holds.REPROVISION):
+        holds.lift(api, name, holder)
+
+
+def _drain(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
+    def evict() -> list[Work]:
+        claim.check()
+        left = drain.evict(api, name, holds.REPROVISION, lambda _, __, pod: claim.say(f"  Evicted {pod}."))
+        if left and not _is_ready(api, name):
+            claim.say(f"  {name} is not Ready, so its {status.count_work(left)} cannot end before the repair.")
+            return []
+        return left
+
+    def progress(left: list[Work]) -> None:
+        claim.say(f"  Waiting for {status.count_work(left)}.")
+
+    try:
+        drain.wait_until_empty(evict, parameters["timeout"], progress)
+    except drain.NotHeld:
+        raise FleetError("Its hold was lifted during the drain, which calls it off.") from None
+    except drain.NotEmpty as error:
+        lines = "".join(f"\n- {drain.describe(work)}" for work in error.left)
+        fix = "Allow more time, or ask whoever runs this work to end it."
+        raise FleetError(f"Work is left after {parameters['timeout']} seconds:{lines}\n{fix}") from None
+
+
+def after_failure(api: Cluster, claim: Claim) -> None:
+    if claim.spec["kind"] == REPROVISION and claim.id.rpartition(".")[0] == f"{NODE}.{claim.spec['subject']}":
+        with suppress(NoSuchNode):
+            if _mark_failed(api, name := claim.spec["subject"], claim.id):
+                lift = f"gpufleet node resume {name} --hold {holds.REPROVISION_FAILED}"
+                claim.say(f"{name} takes no work until it is re-provisioned, or an admin runs `{lift}`.")
+
+
+def settle_orphans(api: Api, nodes: list[Json]) -> list[str]:
+    """A hold whose operation was deleted while no worker ran would show its node as provisioning for ever."""
+    settled = []
+    for name, hold in ((node["metadata"]["name"], _hold(node)) for node in nodes):
+        if hold and not any(ops.subject_of(op) == (NODE, name) and not ops.is_finished(op) for op in ops.stored(api)):
+            with suppress(NoSuchNode):
+                if _hold(holds.get_node(api, name)) == hold and _mark_failed(api, name, "that is gone"):
+                    settled.append(f"The re-provisioning of {name} has no operation, and counts as failed.")
+    return settled
+
+
+def _mark_failed(api: Api, name: str, operation: str) -> bool:
+    if hold := _hold(holds.get_node(api, name)):
+        holds.place(api, name, holds.REPROVISION_FAILED, hold["by"], f"operation {operation}")
+        holds.lift(api, name, holds.REPROVISION)
+    return hold is not None
+
+
+def _hold(node: Json) -> holds.Hold | None:
+    return next((hold for hold in holds.read(node) if hold["holder"] == holds.REPROVISION), None)
+
+
+def _is_ready(api: Api, name: str) -> bool:
+    conditions = holds.get_node(api, name).get("status", {}).get("conditions") or []
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)

@@ -1,0 +1,81 @@
+"""The worker's loops. Each sleeps until a watch wakes it."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import REPROVISION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from . import reprovision, upkeep
+from .cluster import Cluster
+from .dispatch import Dispatcher, Handler
+
+log = logging.getLogger(__name__)
+HANDLERS: dict[str, Handler] = {REPROVISION: reprovision.run}
+_BUSY, _IDLE, _AFTER_FAILURE, _BETWEEN_ROUNDS = 5, 300, 3, 1  # seconds
+
+
+def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
+    """Never returns. `on_ready` is called once the operations have been read."""
+    requested, nodes_changed = threading.Event(), threading.Event()
+    dispatcher = Dispatcher(cluster, name, HANDLERS, reprovision.after_failure)
+    ready = False
+
+    def dispatch() -> float:
+        nonlocal ready
+        busy = dispatcher.look()
+        if not ready:
+            ready = True
+            on_ready()
+        return _BUSY if busy else _IDLE
+
+    def keep_up() -> float:
+        failed = not upkeep.run(cluster)
+        time.sleep(_BETWEEN_ROUNDS)
+        return upkeep.RETRY_SECONDS if failed else _IDLE
+
+    for target, *arguments in (
+        (_watch, cluster, ops.PATH, ops.is_finished, requested),
+        (_watch, cluster, "/api/v1/nodes", upkeep.essence, nodes_changed),
+        (_repeat, keep_up, nodes_changed),
+    ):
+        threading.Thread(target=target, args=arguments, daemon=True).start()
+    _repeat(dispatch, requested)
+
+
+def _repeat(work: Callable[[], float], wake: threading.Event) -> None:
+    """`work` says how long it may rest."""
+    while True:
+        wake.clear()
+        pause: float = _AFTER_FAILURE
+        try:
+            pause = work()
+        except (FleetError, OSError) as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("A round failed.")
+        wake.wait(pause)
+
+
+def _watch(cluster: Cluster, path: str, essence: Callable[[Json], object], wake: threading.Event) -> None:
+    """Set `wake` when an object comes or goes, or its essence changes."""
+
+    def watch() -> float:
+        known: dict[str, int] = {}
+        for line in cluster.rest.watch(path, 3600):
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                break
+            uid, mark = event["object"]["metadata"]["uid"], hash(repr(essence(event["object"])))
+            if known.pop(uid, None) != mark or event["type"] == "DELETED":
+                wake.set()
+            if event["type"] != "DELETED":
+                known[uid] = mark
+        return _BETWEEN_ROUNDS
+
+    _repeat(watch, threading.Event())
