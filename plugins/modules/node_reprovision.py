@@ -1,0 +1,90 @@
+DOCUMENTATION = r"""
+module: node_reprovision
+short_description: Have the worker re-provision a node
+description:
+  - The worker drains the node, brings it back to its recorded settings through its tunnel, and verifies it.
+  - This waits for the end. Each run is a change.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  name:
+    description: The node. It must allow remote administration.
+    type: raw
+    required: true
+  timeout:
+    description: Seconds that the drain may take.
+    type: int
+    default: 300
+  stop_vms:
+    description: Whether to shut down VMs that cannot migrate.
+    type: bool
+    default: false
+  allow_reboot:
+    description: Whether to reboot if the driver needs it. It is refused for a lent machine.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Repair a node
+  gpufleet.core.node_reprovision:
+    name: gpu-1
+    timeout: 600
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: unless it was refused
+operation:
+  description: As C(gpufleet operation show -o json) prints it, with the C(log).
+  type: dict
+  returned: unless it was refused, or in check mode
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster import drain, holds, long_operations
+from ..module_utils.cluster.operation_kinds import REPROVISION
+from ..module_utils.cluster.rest import Api
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "name": {"type": "raw", "required": True},
+            "timeout": {"type": "int", "default": 300},
+            "stop_vms": {"type": "bool", "default": False},
+            "allow_reboot": {"type": "bool", "default": False},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+
+    def act(api: Api, log: Callable[..., None]) -> dict[str, Any]:
+        name = holds.as_node_name(module.params["name"])
+        parameters = {key: module.params[key] for key in ("timeout", "stop_vms", "allow_reboot")}
+        long_operations.check(api, REPROVISION, name, parameters)
+        changes = [f"evict {drain.title(work)} from {name}" for work in drain.list_work(api, name)]
+        changes.append(f"re-provision {name}")
+        result = {"changed": True, "changes": changes, "diff": {"prepared": "".join(f"* {c}\n" for c in changes)}}
+        if module.check_mode:
+            return result
+        begun = long_operations.submit(api, REPROVISION, name, parameters, "admin:(ansible)")
+        log("operation.submit", begun["id"], kind=REPROVISION)
+        ended = long_operations.follow(lambda: long_operations.get(api, begun["id"]))
+        if ended["state"] == long_operations.FAILED:
+            return {"changed": True, "changes": [], "failed": True, "msg": ended["message"], "operation": ended}
+        return {**result, "msg": ended["message"], "operation": ended}
+
+    with_rest(module, act)
+
+
+if __name__ == "__main__":
+    main()
