@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..host.tunnel.layout import REPORTS
-from . import admission, hold_policy
+from . import admission, hold_policy, long_operations
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
@@ -29,6 +29,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
         rule("", ["configmaps"], ["get"], [HUB, REPORTS]),
         rule("", ["configmaps"], ["get", "update"], [ROSTER]),
         rule("", ["secrets"], ["get"], [TLS_SECRET]),
+        *long_operations.HUB_RULES,
     ],
     "kube-system": [rule("", ["secrets"], ["create", "delete"])],
 }
@@ -40,6 +41,7 @@ def objects() -> list[Object]:
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": restricted}},
         *(record.definition() for record in RECORDS),
+        long_operations.definition(),
         # Its data is the hub's to write.
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROSTER, "namespace": NAMESPACE}},
         *POLICIES,

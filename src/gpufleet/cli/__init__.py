@@ -9,7 +9,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .. import __version__
-from . import login, node, node_delete, node_state, node_token, user
+from . import login, node, node_delete, node_state, node_token, operation, user
 from .output import say
 
 app = typer.Typer(
@@ -26,6 +26,8 @@ app.add_typer(node.app, name="node")
 app.add_typer(user.app, name="user")
 node.app.add_typer(node_token.app, name="token")
 node.app.command()(node_delete.delete)
+node.app.command()(operation.reprovision)
+app.add_typer(operation.app, name="operation")
 
 
 def _show_version(wanted: bool) -> None:

@@ -6,11 +6,13 @@ import hashlib
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
 from ...errors import Refused
 from ...version import VERSION
+from ..download import shown
 from ..plan import Plan
 from ..systemd import HEADER
 from . import bundle
@@ -40,6 +42,8 @@ def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
         plan.file(COMMAND, _LAUNCHER, 0o755)
         _plan_sudo_link(plan)
     plan.file(RELEASE, f"{digest}\n")
+    # For a re-provisioning. A mirror's login is a secret, and is left out.
+    plan.settings("runtime", {name: shown(text) if "@" in text else text for name, text in asdict(settings).items()})
     plan.result["ansible_facts"] = {"gpufleet_runtime": {"python": PYTHON, "version": VERSION, "digest": digest}}
 
 

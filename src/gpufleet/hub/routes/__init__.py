@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from . import installer, nodes, registrations, tokens, tunnels, users
+from . import installer, nodes, operations, registrations, tokens, tunnels, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
@@ -10,6 +10,7 @@ API: list[APIRouter] = [
     tokens.router,
     registrations.router,
     nodes.router,
+    operations.router,
     tunnels.router,
 ]
 # Served at the root.
