@@ -118,15 +118,23 @@ class Fleet:
     ) -> Result:
         """Keep new work off the GPU nodes. `wait` and `evict` also empty them, within `deadline` seconds."""
         given = {"reason": reason, "wait": wait, "evict": evict, "timeout": deadline}
-        wanted = {f"node_drain_{name}": value for name, value in given.items() if value is not None}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
-        return self.run("pause", **options)
+        return self._run_with("pause", "node_drain", given, options)
 
     def resume(self, *, hold: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Lift the admin's hold on the GPU nodes, or the one that `hold` names. Other holds stay."""
-        wanted = {} if hold is None else {"node_drain_holder": hold}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
-        return self.run("resume", **options)
+        return self._run_with("resume", "node_drain", {"holder": hold}, options)
+
+    def reprovision(
+        self,
+        *,
+        deadline: int | None = None,
+        stop_vms: bool | None = None,
+        allow_reboot: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Drain the GPU nodes within `deadline` seconds, apply their recorded settings again, and verify them."""
+        given = {"timeout": deadline, "stop_vms": stop_vms, "allow_reboot": allow_reboot}
+        return self._run_with("reprovision", "reprovision", given, options)
 
     def status(self, **options: Unpack[RunOptions]) -> Result:
         """Read the status of the servers and GPU nodes into each host's `node`."""
@@ -168,3 +176,9 @@ class Fleet:
             isolated=self._isolated,
         )
         return Run(job, timeout, on_event, self._artifacts)
+
+    def _run_with(self, playbook: str, role: str, given: Mapping[str, object], options: RunOptions) -> Result:
+        """`given` has the role's variables without their prefix. None leaves one to the inventory."""
+        wanted = {f"{role}_{name}": value for name, value in given.items() if value is not None}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run(playbook, **options)
