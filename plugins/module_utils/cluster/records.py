@@ -83,7 +83,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class User(Record):
-    """`keys` holds, by id, each access key's `hash` and when it was `created`."""
+    """`keys` holds, by id, each access key's `hash`, when it was `created`, and its `sessions` and `links`."""
 
     KIND = "User"
     IN_NAMESPACE = NAMESPACE
@@ -91,7 +91,7 @@ class User(Record):
 
     role: str = OWNER
     created_by: str = ""
-    keys: dict[str, dict[str, str]] = field(default_factory=dict)
+    keys: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def public(self) -> dict[str, Any]:
         keys = sorted((key["created"], id_) for id_, key in self.keys.items())

@@ -1,0 +1,59 @@
+import json
+from datetime import timedelta
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sessions import LINK, SESSION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+
+
+@pytest.fixture
+def issue(store, admin):
+    key = users.add_key(store, admin, "ann")
+    return lambda kind=SESSION: sessions.issue(store, admin, kind, "ann", key.id)
+
+
+def test_only_a_hash_is_stored_and_no_listing_shows_it(store, admin, issue):
+    ticket = issue()
+    assert sessions.authenticate(store, sessions.parse(ticket.text, SESSION)).name == "ann"
+    assert ticket.secret not in f"{store.api.objects} {store.log} {ticket!r}"
+    assert "sha256" not in json.dumps(users.find(store, admin, "ann").public())
+
+
+def test_a_session_ends_with_its_own_key_alone(store, admin, issue):
+    ticket = issue()
+    other = sessions.issue(store, admin, SESSION, "ann", users.add_key(store, admin, "ann").id)
+    users.revoke_key(store, admin, "ann", ticket.key_id)
+    assert sessions.authenticate(store, other)
+    with pytest.raises(Denied, match="has ended"):
+        sessions.authenticate(store, ticket)
+
+
+def test_a_link_works_once_and_is_no_session(store, issue):
+    link = issue(LINK)
+    with pytest.raises(Denied):
+        sessions.authenticate(store, link._replace(kind=SESSION))
+    assert sessions.spend(store, link).name == "ann"
+    with pytest.raises(Denied, match="used already"):
+        sessions.spend(store, link)
+
+
+@pytest.mark.parametrize("kind", [SESSION, LINK])
+def test_each_runs_out(store, issue, monkeypatch, kind):
+    monkeypatch.setitem(sessions.LIVES, kind, timedelta(seconds=-1))
+    with pytest.raises(Denied):
+        sessions.authenticate(store, issue(kind))
+
+
+def test_one_too_many_ends_the_oldest(store, admin, issue, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setitem(sessions.LIVES, SESSION, timedelta(days=1))
+        oldest = issue()
+    assert all(sessions.authenticate(store, each) for each in [issue() for _ in range(sessions.MOST)])
+    with pytest.raises(Denied):
+        sessions.authenticate(store, oldest)
+
+
+def test_a_user_without_a_key_gets_no_link(store, admin):
+    with pytest.raises(Denied, match="user invite bob"):
+        sessions.link_for(store, admin, users.find(store, admin, "bob"))
