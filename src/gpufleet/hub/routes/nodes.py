@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, registrations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import NODE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
 from fastapi import APIRouter, Depends, Request
 
 from ..callers import TheCaller, TheNode, TheStore
@@ -25,10 +26,14 @@ class Resume(Asked):
     dry_run: bool = False
 
 
-async def _nodes(request: Request, store: TheStore, caller: TheCaller) -> Direct:
+def acting_for(request: Request, store: Store, caller: Caller) -> Direct:
     holder = holds.ADMIN if caller.is_admin else holds.OWNER
     by = "" if caller.role == NODE else caller.name
     return Direct(request.app.state.rest, (holder, by), log=partial(store.audit, caller))
+
+
+async def _nodes(request: Request, store: TheStore, caller: TheCaller) -> Direct:
+    return acting_for(request, store, caller)
 
 
 TheNodes = Annotated[Direct, Depends(_nodes)]
