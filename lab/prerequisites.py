@@ -33,7 +33,17 @@ def install() -> None:
         raise LabError("The lab needs apt to install its parts. Run it on Debian 12+ or Ubuntu 24.04+.")
     if not Path("/dev/fuse").exists():
         raise LabError("The lab's stand-in cards need /dev/fuse, which this machine lacks. Try `modprobe fuse`.")
-    missing = sorted({package for need, package in PACKAGES.items() if not _present(need)})
+    _install(PACKAGES)
+
+
+def browser() -> str:
+    """The path of Chromium, which only the tests of the web pages need."""
+    _install({"chromium": "chromium"})
+    return str(shutil.which("chromium"))
+
+
+def _install(packages: dict[str, str]) -> None:
+    missing = sorted({package for need, package in packages.items() if not _present(need)})
     if not missing:
         return
     say(f"installing {', '.join(missing)}")
