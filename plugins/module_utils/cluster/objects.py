@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..host.tunnel.layout import REPORTS
-from . import admission, hold_policy, long_operations
+from . import admission, hold_policy, long_operations, node_events
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
@@ -31,6 +31,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
         rule("", ["secrets"], ["get"], [TLS_SECRET]),
         *long_operations.HUB_RULES,
     ],
+    node_events.NAMESPACE: node_events.HUB_RULES,
     "kube-system": [rule("", ["secrets"], ["create", "delete"])],
 }
 

@@ -2,11 +2,12 @@
 
 from fastapi import APIRouter
 
-from . import installer, nodes, operations, registrations, tokens, tunnels, users
+from . import installer, links, nodes, operations, registrations, tokens, tunnels, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
     users.router,
+    links.router,
     tokens.router,
     registrations.router,
     nodes.router,
