@@ -27,6 +27,7 @@ from .names import node_name
 from .plan import Plan
 from .system import Host, wait_until
 from .systemd import HEADER, UNIT_DIR, journal, quote
+from .vfio.layout import resting
 
 UNIT = "gpufleet-guardian.service"
 PYTHON = "/opt/gpufleet/venv/bin/python"
@@ -50,11 +51,16 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     plan.state(STATE_DIR, RUN_DIR, POLICY, f"{settings.cdi_dir}/{CDI_FILE}")
     plan.file(CONFIG, settings.text(), triggers=[UNIT])
     plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
-    plan.service(UNIT, inputs=digest)
+    # A switch to vfio has stopped it, and starts it again when a card returns.
+    runs = not resting(host)
+    plan.service(UNIT, inputs=digest, now=runs)
     _remove_former_spec(plan, settings)
     # Last, so that a run which is killed still knows the former folder.
     plan.settings(ROLE, json.loads(settings.text()))
-    plan.verify(lambda: _observe(plan, timeout))
+    if runs:
+        plan.verify(lambda: observe(plan, timeout))
+    else:
+        plan.result.update(cards=[], allocatable={})
 
 
 def unit(settings: Settings) -> str:
@@ -157,7 +163,8 @@ def _remove_former_spec(plan: Plan, settings: Settings) -> None:
         plan.add(f"remove {folder}/{CDI_FILE}", lambda: former.unlink(missing_ok=True))
 
 
-def _observe(plan: Plan, timeout: int) -> None:
+def observe(plan: Plan, timeout: int) -> None:
+    """Wait until the Node lists what the running guardian offers."""
     host = plan.host
     since, started = time.monotonic(), time.time()
     status: dict[str, Any] = {}

@@ -8,15 +8,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ansible_collections.gpufleet.core.plugins.module_utils.host.cgroups import pod_of as pod_of
+
 PF_EXITING = 0x4
 CPUCLOCK_SCHED = 2
-# Anchored at the root: the pods of a cluster that runs in one of the owner's containers are the owner's.
-# The second form is containerd's when kubelet names slices and containerd itself does not use systemd.
-_POD = re.compile(
-    r"^\d+:[^:\n]*:/(?:system\.slice/(?:containerd|k3s|k3s-agent)\.service/)?kubepods\b.*?"
-    r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})\b",
-    re.MULTILINE,
-)
 _MAPPED_NODE = re.compile(rb" (/\S*/nvidia(\d+))(?: \(deleted\))?$", re.MULTILINE)
 
 
@@ -33,12 +28,6 @@ class Process:
     parent: int = 0
     started: int = 0
     """Tells it from a later process with the same pid."""
-
-
-def pod_of(cgroups: str) -> str:
-    """The pod's UID in the text of /proc/PID/cgroup, or nothing."""
-    match = _POD.search(cgroups)
-    return match[1].replace("_", "-") if match else ""
 
 
 def cpu_time(pid: int) -> int | None:
