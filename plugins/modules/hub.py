@@ -3,6 +3,7 @@ module: hub
 short_description: Run the hub service on a k3s server
 description:
   - Runs C(gpufleet-hub.service) as a user of its own, and waits until it is healthy and admission is in force.
+  - Runs C(gpufleet-worker.service), which carries out what needs wider rights than the hub has.
   - On the first server it also keeps the hub's objects in the cluster, its TLS key among them.
 author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]

@@ -17,6 +17,7 @@ from ..system import wait_until
 from ..systemd import HEADER, UNIT_DIR, journal
 from .layout import KUBECONFIG, UNIT, USER
 from .settings import NETWORK, ROLE, Settings, is_private, read_settings
+from .worker import plan_worker
 
 _OBJECTS = "bring the hub's objects in the cluster up to date"
 
@@ -74,6 +75,7 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
     code = options["runtime_digest"] or plan.host.read(RELEASE) or ""
     inputs = hashlib.sha256(f"{code} {setup.fingerprint}".encode()).hexdigest() if setup else None
     plan.service(UNIT, inputs or plan.manifest.section("inputs").get(UNIT, ""))
+    plan_worker(plan, k3s.get("node_name", ""), code)
 
     hub = {"addresses": setup.addresses, "pin": setup.pin} if setup else {"addresses": settings.addresses, "pin": ""}
     plan.result.update(hub=hub, needs_admin_key=settings.first and (setup.lacks_admin_key if setup else not recorded))
