@@ -10,10 +10,11 @@ from typing import Any
 import yaml
 
 from lab.guest.cards.machine import CONTROL_NODES, Refused
-from lab.guest.cards.state import STATE_FOLDER
+from lab.guest.cards.state import STATE_FOLDER, capability
 
 Edits = dict[str, list[Any]]
 SPEC_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+MOST_INSTANCES = 7
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,23 @@ class Gpu:
         return {"deviceNodes": _nodes([f"nvidia{self.minor}"])}
 
 
+@dataclass(frozen=True)
+class Instance:
+    parent: Gpu
+    index: int
+    uuid: str
+    gpu_instance: int
+    compute_instance: int
+
+    def name(self, strategy: str) -> str:
+        index = f"{self.parent.index}:{self.index}"
+        return {"index": index, "type-index": f"mig{index}", "uuid": self.uuid}[strategy]
+
+    def edits(self) -> Edits:
+        minors = [capability(self.parent.minor, self.gpu_instance, ci) for ci in (-1, self.compute_instance)]
+        return {"deviceNodes": _nodes([f"nvidia{self.parent.minor}", *(f"nvidia-caps/nvidia-cap{n}" for n in minors)])}
+
+
 class Nvml:
     def __init__(self) -> None:
         try:
@@ -38,14 +56,38 @@ class Nvml:
         self._library.nvmlErrorString.restype = ctypes.c_char_p
         self._call("failed to initialize NVML", "nvmlInit_v2")
 
-    def gpus(self, ids: Sequence[str]) -> list[Gpu]:
+    def gpus(self, ids: Sequence[str]) -> list[Gpu | Instance]:
         if "none" in ids:
             return []
         if "all" in ids:
             count = ctypes.c_uint()
             self._call("error getting device count", "nvmlDeviceGetCount_v2", ctypes.byref(count))
-            ids = [str(index) for index in range(count.value)]
-        return [self._gpu(identifier) for identifier in ids]
+            return [device for index in range(count.value) for device in self._devices(self._gpu(str(index)))]
+        return [self._instance(each) if ":" in each or each.startswith("MIG-") else self._gpu(each) for each in ids]
+
+    def _instance(self, identifier: str) -> Gpu | Instance:
+        for device in self.gpus(["all"]):
+            if identifier in (device.uuid, device.name("index")):
+                return device
+        raise Refused("failed to get device handle from UUID: Not Found")
+
+    def _devices(self, gpu: Gpu) -> Iterator[Gpu | Instance]:
+        """A card in MIG mode is left out, and its instances take its place."""
+        card, device = ctypes.c_void_p(), ctypes.c_void_p()
+        current, pending, gi, ci = (ctypes.c_uint() for _ in range(4))
+        self._call("error getting device handle", "nvmlDeviceGetHandleByIndex_v2", gpu.index, ctypes.byref(card))
+        if self._library.nvmlDeviceGetMigMode(card, ctypes.byref(current), ctypes.byref(pending)) or not current.value:
+            yield gpu
+            return
+        for index in range(MOST_INSTANCES):
+            if self._library.nvmlDeviceGetMigDeviceHandleByIndex(card, index, ctypes.byref(device)) == 0:
+                uuid = ctypes.create_string_buffer(96)
+                self._call("failed to get MIG UUID", "nvmlDeviceGetUUID", device, uuid, len(uuid))
+                self._call("error getting GPU Instance ID", "nvmlDeviceGetGpuInstanceId", device, ctypes.byref(gi))
+                self._call(
+                    "error getting Compute Instance ID", "nvmlDeviceGetComputeInstanceId", device, ctypes.byref(ci)
+                )
+                yield Instance(gpu, index, uuid.value.decode(), gi.value, ci.value)
 
     def _gpu(self, identifier: str) -> Gpu:
         handle, index, minor = ctypes.c_void_p(), ctypes.c_uint(), ctypes.c_uint()

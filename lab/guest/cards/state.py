@@ -11,6 +11,33 @@ XID_OFF_THE_BUS = 79
 NVML_ARCHITECTURES = {"maxwell": 3, "pascal": 4, "volta": 5, "turing": 6, "ampere": 7, "ada": 8, "hopper": 9,
                       "blackwell": 10}  # fmt: skip
 
+# Name, NVML's enumerator, id, compute slices, most per card, multiprocessors, copy, decoder, JPEG and optical flow
+# engines, MiB, memory slices, and a bit for each memory slice at which it may start.
+A100_PROFILES = (
+    ("1g.5gb", 0, 19, 1, 7, 14, 1, 0, 0, 0, 4864, 1, 0b1111111),
+    ("1g.5gb+me", 7, 20, 1, 1, 14, 1, 1, 1, 1, 4864, 1, 0b1111111),
+    ("1g.10gb", 9, 15, 1, 4, 14, 1, 1, 0, 0, 9856, 2, 0b1010101),
+    ("2g.10gb", 1, 14, 2, 3, 28, 2, 1, 0, 0, 9856, 2, 0b10101),
+    ("3g.20gb", 2, 9, 3, 2, 42, 3, 2, 0, 0, 19968, 4, 0b10001),
+    ("4g.20gb", 3, 5, 4, 1, 56, 4, 2, 0, 0, 19968, 4, 0b1),
+    ("7g.40gb", 4, 0, 7, 1, 98, 7, 5, 1, 1, 40192, 8, 0b1),
+)
+
+
+def capability(minor: int, gpu_instance: int, compute_instance: int = -1) -> int:
+    """The minor of an instance's node under /dev/nvidia-caps, as the driver numbers them."""
+    return 4 + (minor * 15 + gpu_instance) * 9 + compute_instance
+
+
+def mig_minors() -> str:
+    """/proc/driver/nvidia-caps/mig-minors, which lists every instance that there could be."""
+    lines = ["config 1", "monitor 2"]
+    for minor in range(32):
+        for gi in range(15):
+            lines.append(f"gpu{minor}/gi{gi}/access {capability(minor, gi)}")
+            lines += [f"gpu{minor}/gi{gi}/ci{ci}/access {capability(minor, gi, ci)}" for ci in range(8)]
+    return "\n".join(lines)
+
 
 @dataclass(frozen=True)
 class DriverState:
@@ -31,10 +58,11 @@ class DriverState:
                 "subsystem_id": f"0x{function.subsystem_device}{function.subsystem_vendor}",
                 "temperature": 34 + card.minor,
                 "persistence": 0,
-                **({"mig_mode": 0} if card.model.mig else {}),
+                **(self._reset_mig(function.address) if card.model.mig else {}),
                 "node": card.node,
                 "minor": card.minor,
             }
+            self._file(function.address, "clients").touch()
             for name, value in values.items():
                 draft = self._file(function.address, "draft")  # The library may be reading meanwhile.
                 draft.write_text(f"{value}\n")
@@ -75,6 +103,29 @@ class DriverState:
     def xid(self, address: str, number: int) -> None:
         with self._file(address, "xids").open("a") as log:
             log.write(f"{number}\n")
+
+    def mig_ignore(self, address: str) -> None:
+        self._file(address, "mig_ignore").touch()
+
+    def mig_fail(self, address: str, profile: str) -> None:
+        self._file(address, "mig_fail").write_text(f"{profile}\n")
+
+    def mig_mend(self, address: str) -> None:
+        for name in ("mig_ignore", "mig_fail"):
+            self._file(address, name).unlink(missing_ok=True)
+
+    def _reset_mig(self, address: str) -> dict[str, object]:
+        """No instance outlives a reset. The mode does on a card that has stored one, which only Ampere does."""
+        stored = self._file(address, "mig_stored")
+        for instance in stored.parent.glob("gi[0-9]*"):
+            instance.unlink()
+        if not stored.is_symlink():
+            lasting = Path("/var/lib/lab-cards") if self.folder == STATE_FOLDER else self.folder
+            stored.symlink_to(lasting / f"mig-mode-{address}")
+        return {
+            "mig_mode": stored.read_text().strip() if stored.exists() else 0,
+            "mig_profiles": "\n".join(" ".join(map(str, profile)) for profile in A100_PROFILES),
+        }
 
     def _file(self, address: str, name: str) -> Path:
         card = self.folder / "cards" / address

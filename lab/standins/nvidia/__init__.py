@@ -25,7 +25,8 @@ def prepare_root(root: Path) -> None:
     for files in (*debian.BASE_TOOLS.values(), {"usr/local/bin/lab-card": launch.script("lab_card")}):
         for name, text in files.items():
             write(root / name, text, 0o755)
-    built = cached("program", (nvml.SOURCES / "program.c").read_bytes(), nvml.build_program)
+    sources = [(nvml.SOURCES / name).read_bytes() for name in ("program.c", "contexts.h")]
+    built = cached("program", sources, nvml.build_program)
     write(root / "usr/local/bin/lab-program", (built / "lab-program").read_bytes(), 0o755)
 
 

@@ -11,10 +11,17 @@ With that variable set they need no root and touch no device node. ``lab.guest.c
         uuid, name, memory_mib, compute_capability, architecture, pci_id, subsystem_id, temperature
         persistence           0 or 1
         mig_mode              0 or 1; absent: error 3
+        mig_stored            a link to the mode that an Ampere card takes up at its next reset, which outlives a reboot
+        mig_profiles          one profile a line, as in ``lab.guest.cards.state.A100_PROFILES``
+        gi<N>, gi<N>-ci<M>    a GPU instance (profile id, start) and a compute instance (profile id, UUID)
+        mig_ignore            present: making an instance succeeds, and leaves none
+        mig_fail              a profile's name: making it gives error 999
+        clients               empty; each process that has NVML open holds a POSIX lock on it
         lost                  present: error 15 for this card, for any search by UUID and for any wait for events
         hang                  present: calls for this card, and any search by UUID, block
         xids                  one Xid a line, only ever appended to
-        compute, graphics, mps   empty; a process that has such a context holds a POSIX lock on one byte
+        compute, graphics, mps   empty; a process that has such a context holds a POSIX lock on one byte,
+                              whose place says which instance it is on (c/contexts.h)
 
 The list of cards is read at the first ``nvmlInit``, and everything else at each call. In a test::
 
@@ -35,6 +42,7 @@ from lab.guest.cards.state import STATE_FOLDER
 DEFAULT_VERSION = "550.163.01"
 LIBRARY = "libnvidia-ml.so.1"
 SOURCES = Path(__file__).with_name("c")
+_LIBRARY_SOURCES = ["nvml.c", "mig.c"]
 
 # The CUDA version that each branch reports, as NVML encodes it. That of 620 is a guess.
 CUDA_VERSIONS = {535: 12020, 550: 12040, 570: 12080, 580: 13000, 595: 13020, 620: 13050}
@@ -42,12 +50,12 @@ CUDA_VERSIONS = {535: 12020, 550: 12040, 570: 12080, 580: 13000, 595: 13020, 620
 
 def build(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
     """Compile the library of one driver version, and return its path."""
-    return _compile(out_dir / LIBRARY, version, ["nvml.c"], ["-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}"])
+    return _compile(out_dir / LIBRARY, version, _LIBRARY_SOURCES, ["-shared", "-fPIC", f"-Wl,-soname,{LIBRARY}"])
 
 
 def build_smi(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
     """Compile the static ``nvidia-smi`` of one driver version, and return its path."""
-    return _compile(out_dir / "nvidia-smi", version, ["smi.c", "nvml.c"], ["-static"])
+    return _compile(out_dir / "nvidia-smi", version, ["smi.c", *_LIBRARY_SOURCES], ["-static"])
 
 
 def build_program(out_dir: Path) -> Path:

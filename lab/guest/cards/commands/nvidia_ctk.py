@@ -84,7 +84,8 @@ def _generate(options: argparse.Namespace) -> None:
     elif not devices:
         raise Refused("failed to write spec: invalid CDI Spec: invalid spec, no devices")
     elif not options.no_all_device:
-        devices["all"] = {"deviceNodes": [node for gpu in gpus for node in gpu.edits()["deviceNodes"]]}
+        nodes = {node["path"]: node for gpu in gpus for node in gpu.edits()["deviceNodes"]}
+        devices["all"] = {"deviceNodes": list(nodes.values())}
     spec = {
         "cdiVersion": CDI_VERSION,
         "kind": f"{options.vendor}/{options.kind}",

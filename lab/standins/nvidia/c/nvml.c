@@ -1,7 +1,5 @@
 /* A stand-in for libnvidia-ml.so.1. lab/standins/nvidia/nvml.py describes the files that it reads. */
 #define _GNU_SOURCE
-#include "nvml.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,22 +13,13 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define MAX_CARDS 64
+#include "card.h"
+#include "contexts.h"
+
 #define POLL_MS 10
 #define EVENT_XID 0x8ULL
 #define CONTEXT_BYTES (300ULL << 20)
 #define NO_INSTANCE 0xFFFFFFFFu
-#define TRY(call)                                \
-    do {                                         \
-        int code_ = (call);                      \
-        if (code_ != NVML_SUCCESS) return code_; \
-    } while (0)
-
-struct card {
-    char address[32];
-    unsigned domain, bus, device;
-    int descriptor;
-};
 
 static struct card cards[MAX_CARDS];
 static unsigned card_count, users;
@@ -40,15 +29,24 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *state_override(void) { return getenv("LAB_NVIDIA_STATE"); }
 
-static FILE *open_state(const struct card *card, const char *name, const char *mode) {
+static const char *state_path(const struct card *card, const char *name, char path[static PATH_MAX]) {
     const char *folder = state_override() ? state_override() : STATE_FOLDER;
-    char path[PATH_MAX];
-    if (card) snprintf(path, sizeof path, "%s/cards/%s/%s", folder, card->address, name);
-    else snprintf(path, sizeof path, "%s/%s", folder, name);
-    return fopen(path, mode);
+    if (card) snprintf(path, PATH_MAX, "%s/cards/%s/%s", folder, card->address, name);
+    else snprintf(path, PATH_MAX, "%s/%s", folder, name);
+    return path;
 }
 
-static bool read_text(const struct card *card, const char *name, char text[static 128]) {
+FILE *open_state(const struct card *card, const char *name, const char *mode) {
+    char path[PATH_MAX];
+    return fopen(state_path(card, name, path), mode);
+}
+
+int remove_state(const struct card *card, const char *name) {
+    char path[PATH_MAX];
+    return unlink(state_path(card, name, path)) ? NVML_NO_PERMISSION : NVML_SUCCESS;
+}
+
+bool read_text(const struct card *card, const char *name, char text[static 128]) {
     FILE *file = open_state(card, name, "re");
     text[0] = '\0';
     if (!file) return false;
@@ -57,12 +55,12 @@ static bool read_text(const struct card *card, const char *name, char text[stati
     return true;
 }
 
-static bool has(const struct card *card, const char *name) {
+bool has(const struct card *card, const char *name) {
     char text[128];
     return read_text(card, name, text);
 }
 
-static int copy_out(const char *value, char *text, unsigned size) {
+int copy_out(const char *value, char *text, unsigned size) {
     if (!text) return NVML_INVALID_ARGUMENT;
     if (strlen(value) >= size) return NVML_INSUFFICIENT_SIZE;
     strcpy(text, value);
@@ -70,7 +68,7 @@ static int copy_out(const char *value, char *text, unsigned size) {
 }
 
 /* What every call about one card goes through. */
-static int reach(const struct card *card) {
+int reach(const struct card *card) {
     if (!users) return NVML_UNINITIALIZED;
     if (card < cards || card >= cards + card_count) return NVML_INVALID_ARGUMENT;
     while (has(card, "hang")) usleep(POLL_MS * 1000);
@@ -83,7 +81,7 @@ static int get_text(const struct card *card, const char *name, char *text, unsig
     return read_text(card, name, value) ? copy_out(value, text, size) : NVML_NOT_SUPPORTED;
 }
 
-static int get_number(const struct card *card, const char *name, unsigned *number) {
+int get_number(const struct card *card, const char *name, unsigned *number) {
     char value[128];
     TRY(get_text(card, name, value, sizeof value));
     if (!number) return NVML_INVALID_ARGUMENT;
@@ -91,19 +89,20 @@ static int get_number(const struct card *card, const char *name, unsigned *numbe
     return NVML_SUCCESS;
 }
 
+unsigned position_of(const struct card *card) { return card - cards; }
+
 /* Start-up. */
 
 static bool on_lab_host(void) { return !state_override() && access("/etc/lab/shape.json", F_OK) == 0; }
 
 /* Makes the node on demand, as the real library does on a host, and says whether this process may use it. */
-static bool open_node(const char *path, const struct card *card, int *descriptor) {
-    char numbers[128];
+bool open_node(const char *path, const char *numbers, int *descriptor) {
     unsigned major, minor;
     *descriptor = -1;
     if (state_override()) return true;
     if (on_lab_host() && access(path, F_OK) != 0) {
         if (geteuid() != 0) return true; /* The real library has a setuid helper for this. */
-        read_text(card, "node", numbers);
+        if (strstr(path, "-caps/")) mkdir("/dev/nvidia-caps", 0755);
         if (sscanf(numbers, "%u:%u", &major, &minor) == 2 && mknod(path, S_IFCHR, makedev(major, minor)) == 0)
             chmod(path, 0666);
     }
@@ -125,7 +124,7 @@ static int by_address(const void *left, const void *right) {
 }
 
 static void find_cards(void) {
-    char path[PATH_MAX], minor[128];
+    char path[PATH_MAX], minor[128], numbers[128];
     snprintf(path, sizeof path, "%s/cards", state_override() ? state_override() : STATE_FOLDER);
     DIR *folder = opendir(path);
     card_count = 0;
@@ -135,19 +134,24 @@ static void find_cards(void) {
         if (!parse_address(entry->d_name, card) || copy_out(entry->d_name, card->address, sizeof card->address)) continue;
         if (!read_text(card, "minor", minor)) continue;
         snprintf(path, sizeof path, "/dev/nvidia%s", minor);
-        if (open_node(path, card, &card->descriptor)) card_count++;
+        read_text(card, "node", numbers);
+        if (!open_node(path, numbers, &card->descriptor)) continue;
+        if ((card->clients = open_state(card, "clients", "re")))
+            fcntl(fileno(card->clients), F_SETLK, &(struct flock){.l_type = F_RDLCK, .l_len = 1});
+        card_count++;
     }
     closedir(folder);
     qsort(cards, card_count, sizeof *cards, by_address);
 }
 
 static int attach(void) {
-    char loaded[128];
+    char loaded[128], numbers[128];
     int control;
     if (!has(NULL, "version") && on_lab_host() && geteuid() == 0 && system("/usr/sbin/modprobe nvidia >/dev/null 2>&1"))
         return NVML_DRIVER_NOT_LOADED;
     if (!read_text(NULL, "version", loaded)) return NVML_DRIVER_NOT_LOADED;
-    if (!open_node("/dev/nvidiactl", NULL, &control)) return errno == ENOENT ? NVML_DRIVER_NOT_LOADED : NVML_UNKNOWN;
+    read_text(NULL, "node", numbers);
+    if (!open_node("/dev/nvidiactl", numbers, &control)) return errno == ENOENT ? NVML_DRIVER_NOT_LOADED : NVML_UNKNOWN;
     if (control >= 0) close(control);
     if (strcmp(loaded, DRIVER_VERSION) != 0) return NVML_VERSION_MISMATCH;
     find_cards();
@@ -169,8 +173,10 @@ int nvmlShutdown(void) {
     pthread_mutex_lock(&lock);
     int code = users ? NVML_SUCCESS : NVML_UNINITIALIZED;
     if (users && --users == 0)
-        for (unsigned i = 0; i < card_count; i++)
+        for (unsigned i = 0; i < card_count; i++) {
             if (cards[i].descriptor >= 0) close(cards[i].descriptor);
+            if (cards[i].clients) fclose(cards[i].clients);
+        }
     pthread_mutex_unlock(&lock);
     return code;
 }
@@ -188,6 +194,8 @@ const char *nvmlErrorString(int code) {
     case NVML_TIMEOUT: return "Timeout";
     case NVML_GPU_IS_LOST: return "GPU is lost";
     case NVML_VERSION_MISMATCH: return "Driver/library version mismatch";
+    case NVML_IN_USE: return "In use by another client";
+    case NVML_INSUFFICIENT_RESOURCES: return "Insufficient Resources";
     default: return "Unknown Error";
     }
 }
@@ -240,6 +248,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *card) {
     for (unsigned i = 0; i < card_count; i++) {
         TRY(get_text(&cards[i], "uuid", found, sizeof found));
         if (strcmp(found, uuid) == 0) *card = &cards[i], code = NVML_SUCCESS;
+        else if (code && !strncmp(uuid, "MIG-", 4)) code = find_mig(&cards[i], uuid, card);
     }
     return code;
 }
@@ -255,8 +264,14 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *card) {
 
 /* One card. */
 
-int nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned size) { return get_text(card, "name", text, size); }
-int nvmlDeviceGetUUID(nvmlDevice_t card, char *text, unsigned size) { return get_text(card, "uuid", text, size); }
+int nvmlDeviceGetName(nvmlDevice_t card, char *text, unsigned size) {
+    return card && card->parent ? mig_name(card, text, size) : get_text(card, "name", text, size);
+}
+
+int nvmlDeviceGetUUID(nvmlDevice_t card, char *text, unsigned size) {
+    return card && card->parent ? mig_uuid(card, text, size) : get_text(card, "uuid", text, size);
+}
+
 int nvmlDeviceGetMinorNumber(nvmlDevice_t card, unsigned *minor) { return get_number(card, "minor", minor); }
 int nvmlDeviceGetArchitecture(nvmlDevice_t card, unsigned *kind) { return get_number(card, "architecture", kind); }
 int nvmlDeviceGetPersistenceMode(nvmlDevice_t card, unsigned *mode) { return get_number(card, "persistence", mode); }
@@ -310,11 +325,6 @@ int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t card, int *major, int *minor
     return sscanf(text, "%d.%d", major, minor) == 2 ? NVML_SUCCESS : NVML_UNKNOWN;
 }
 
-int nvmlDeviceGetMigMode(nvmlDevice_t card, unsigned *current, unsigned *pending) {
-    TRY(get_number(card, "mig_mode", current));
-    return get_number(card, "mig_mode", pending);
-}
-
 int nvmlDeviceGetTemperature(nvmlDevice_t card, int sensor, unsigned *celsius) {
     return sensor == 0 ? get_number(card, "temperature", celsius) : NVML_INVALID_ARGUMENT;
 }
@@ -343,18 +353,33 @@ struct process {
 static unsigned find_locks(int file, off_t from, off_t to, struct process *processes, unsigned room, unsigned found) {
     struct flock held = {.l_type = F_WRLCK, .l_start = from, .l_len = to - from};
     if (from >= to || fcntl(file, F_GETLK, &held) || held.l_type == F_UNLCK) return found;
-    if (found < room) processes[found] = (struct process){held.l_pid, CONTEXT_BYTES, NO_INSTANCE, NO_INSTANCE};
+    unsigned span = held.l_start / CONTEXT_SPAN;
+    unsigned gi = span ? (span - 1) / COMPUTE_INSTANCES : NO_INSTANCE;
+    unsigned ci = span ? (span - 1) % COMPUTE_INSTANCES : NO_INSTANCE;
+    if (found < room) processes[found] = (struct process){held.l_pid, CONTEXT_BYTES, gi, ci};
     found = find_locks(file, from, held.l_start, processes, room, found + 1);
     return held.l_len ? find_locks(file, held.l_start + held.l_len, to, processes, room, found) : found;
 }
 
+static unsigned find_contexts(const struct card *card, const char *kind, struct process *processes, unsigned room) {
+    off_t from = card->parent ? (off_t)SPAN_OF(card->gpu_instance, card->compute_instance) * CONTEXT_SPAN : 0;
+    off_t to = card->parent ? from + CONTEXT_SPAN : (off_t)INT_MAX + 1;
+    FILE *file = open_state(card->parent ? card->parent : card, kind, "re");
+    unsigned count = file ? find_locks(fileno(file), from, to, processes, room, 0) : 0;
+    if (file) fclose(file);
+    return count;
+}
+
+unsigned contexts(const struct card *card) {
+    return find_contexts(card, "compute", NULL, 0) + find_contexts(card, "graphics", NULL, 0) +
+           find_contexts(card, "mps", NULL, 0);
+}
+
 static int list_processes(nvmlDevice_t card, const char *kind, unsigned *count, struct process *processes) {
-    TRY(reach(card));
+    TRY(card && card->parent ? reach_mig(card) : reach(card));
     if (!count || (*count && !processes)) return NVML_INVALID_ARGUMENT;
     unsigned room = *count;
-    FILE *file = open_state(card, kind, "re");
-    *count = file ? find_locks(fileno(file), 0, (off_t)INT_MAX + 1, processes, room, 0) : 0;
-    if (file) fclose(file);
+    *count = find_contexts(card, kind, processes, room);
     return *count > room ? NVML_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 

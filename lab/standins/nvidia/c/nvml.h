@@ -13,6 +13,8 @@ enum {
     NVML_TIMEOUT = 10,
     NVML_GPU_IS_LOST = 15,
     NVML_VERSION_MISMATCH = 18,
+    NVML_IN_USE = 19,
+    NVML_INSUFFICIENT_RESOURCES = 23,
     NVML_UNKNOWN = 999,
 };
 
@@ -43,6 +45,8 @@ int nvmlDeviceGetCudaComputeCapability(nvmlDevice_t card, int *major, int *minor
 int nvmlDeviceGetTemperature(nvmlDevice_t card, int sensor, unsigned *celsius);
 int nvmlDeviceGetPersistenceMode(nvmlDevice_t card, unsigned *mode);
 int nvmlDeviceSetPersistenceMode(nvmlDevice_t card, unsigned mode);
+int nvmlDeviceGetMigMode(nvmlDevice_t card, unsigned *current, unsigned *pending);
+int nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t card, unsigned index, nvmlDevice_t *device);
 
 /* Not NVML: lets nvidia-smi name a card that gives no handle. */
 __attribute__((visibility("hidden"))) const char *card_address(unsigned index);

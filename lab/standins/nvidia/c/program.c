@@ -15,6 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "contexts.h"
+
 #define MAX_CARDS 64
 
 static const char USAGE[] =
@@ -25,6 +27,7 @@ static const char USAGE[] =
     "  --map-and-close  keep only a mapping of the node (needs a card that borrows 1:5)\n"
     "  --own-node       open an inode of its own, as in a container (needs root)\n"
     "  --seconds N      end after that time, not only when killed\n"
+    "In MIG mode it runs on the first instance whose capability nodes it has.\n"
     "It prints its pid, and the monotonic time just before its first open.";
 
 static char *node_path(int minor) {
@@ -51,6 +54,24 @@ static int open_own_node(int minor) {
     return descriptor;
 }
 
+/* The span of the whole card, or in MIG mode that of an instance. */
+static unsigned span_on(const char *card, int minor) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/mig_mode", card);
+    FILE *file = fopen(path, "re");
+    int mode = file ? fgetc(file) : '0';
+    if (file) fclose(file);
+    if (mode != '1') return 0;
+    for (unsigned gi = 0; gi < GPU_INSTANCES; gi++)
+        for (unsigned ci = 0; ci < COMPUTE_INSTANCES; ci++) {
+            snprintf(path, sizeof path, "%s/gi%u-ci%u", card, gi, ci);
+            if (access(path, F_OK)) continue;
+            snprintf(path, sizeof path, CAPABILITY_NODE, CI_CAPABILITY(minor, gi, ci));
+            if (!access(path, F_OK)) return SPAN_OF(gi, ci);
+        }
+    errx(1, "no CUDA-capable device is detected");
+}
+
 static void make_context(int minor, const char *kind) {
     glob_t found;
     char path[PATH_MAX];
@@ -63,7 +84,8 @@ static void make_context(int minor, const char *kind) {
         *strrchr(found.gl_pathv[i], '/') = '\0';
         snprintf(path, sizeof path, "%s/%s", found.gl_pathv[i], kind);
         if (getrandom(&offset, sizeof offset, 0) < 0) err(1, "getrandom");
-        struct flock byte = {.l_type = F_RDLCK, .l_start = offset >> 1, .l_len = 1};
+        off_t span = span_on(found.gl_pathv[i], minor);
+        struct flock byte = {.l_type = F_RDLCK, .l_start = span * CONTEXT_SPAN + offset % CONTEXT_SPAN, .l_len = 1};
         if (fcntl(open(path, O_RDONLY | O_CLOEXEC), F_SETLK, &byte)) err(1, "%s", path);
         return;
     }

@@ -12,7 +12,10 @@
 
 enum action { SUMMARY, LIST, QUERY, PERSISTENCE };
 
-enum field { INDEX, UUID, NAME, BUS_ID, DRIVER, PERSISTENCE_MODE, MEMORY, CAPABILITY, TEMPERATURE, FIELD_COUNT };
+enum field {
+    INDEX, UUID, NAME, BUS_ID, DRIVER, PERSISTENCE_MODE, MEMORY, CAPABILITY, TEMPERATURE, MIG_MODE, MIG_PENDING,
+    FIELD_COUNT
+};
 
 static const struct {
     const char *name, *alias, *unit;
@@ -26,6 +29,8 @@ static const struct {
     [MEMORY] = {"memory.total", "memory.total", "MiB"},
     [CAPABILITY] = {"compute_cap", "compute_cap", NULL},
     [TEMPERATURE] = {"temperature.gpu", "temperature.gpu", NULL},
+    [MIG_MODE] = {"mig.mode.current", "mig.mode.current", NULL},
+    [MIG_PENDING] = {"mig.mode.pending", "mig.mode.pending", NULL},
 };
 
 static enum action action = SUMMARY;
@@ -103,7 +108,7 @@ static void start(void) {
 
 static void print_field(nvmlDevice_t card, enum field field) {
     char text[96] = "";
-    unsigned number = 0;
+    unsigned number = 0, pending = 0;
     int major = 0, minor = 0;
     nvmlPciInfo_t pci = {0};
     nvmlMemory_t memory = {0};
@@ -117,6 +122,11 @@ static void print_field(nvmlDevice_t card, enum field field) {
     case MEMORY: nvmlDeviceGetMemoryInfo(card, &memory), printf("%llu", memory.total >> 20); break;
     case CAPABILITY: nvmlDeviceGetCudaComputeCapability(card, &major, &minor), printf("%d.%d", major, minor); break;
     case TEMPERATURE: nvmlDeviceGetTemperature(card, 0, &number), printf("%u", number); break;
+    case MIG_MODE:
+    case MIG_PENDING:
+        if (nvmlDeviceGetMigMode(card, &number, &pending)) printf("[N/A]");
+        else printf((field == MIG_MODE ? number : pending) ? "Enabled" : "Disabled");
+        break;
     case FIELD_COUNT: break;
     }
     if (units && FIELDS[field].unit) printf(" %s", FIELDS[field].unit);
@@ -142,6 +152,14 @@ static int set_persistence(nvmlDevice_t card) {
     return code;
 }
 
+static void list_instances(nvmlDevice_t card) {
+    nvmlDevice_t device;
+    char name[96], uuid[96];
+    for (unsigned i = 0; !nvmlDeviceGetMigDeviceHandleByIndex(card, i, &device); i++)
+        if (!nvmlDeviceGetName(device, name, sizeof name) && !nvmlDeviceGetUUID(device, uuid, sizeof uuid))
+            printf("  %-15s Device %2u: (UUID: %s)\n", strstr(name, "MIG "), i, uuid);
+}
+
 static int act_on(nvmlDevice_t card) {
     if (action == PERSISTENCE) return set_persistence(card);
     if (action == QUERY) {
@@ -150,6 +168,7 @@ static int act_on(nvmlDevice_t card) {
     } else {
         printf("GPU "), print_field(card, INDEX), printf(": "), print_field(card, NAME);
         printf(" (UUID: "), print_field(card, UUID), puts(")");
+        list_instances(card);
     }
     return NVML_SUCCESS;
 }
