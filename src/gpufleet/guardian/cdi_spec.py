@@ -1,4 +1,4 @@
-"""Makes a CDI spec that names whole cards by UUID, and nothing else.
+"""Makes a CDI spec that names whole cards and MIG instances by UUID, and nothing else.
 
 nvidia-ctk visits every card and fails as a whole if one is sick. The spec is then assembled from the part that all
 cards share, which depends on the driver alone, and from each card's own device nodes.
@@ -6,7 +6,7 @@ cards share, which depends on the driver alone, and from each card's own device 
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,15 +23,21 @@ TOOL_SECONDS = 60
 DRAFT = f"{RUN_DIR}/cdi-draft.json"
 SHARED_PART = f"{STATE_DIR}/cdi-shared.json"
 NO_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES=void"
+CAPABILITIES = "/dev/nvidia-caps/"
+CAPABILITY_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 Spec = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A card, or an instance with its card's address and minor."""
+
     uuid: str
     address: str
     minor: int
+    instance: tuple[int, int] | None = None
+    """The ids of its GPU instance and its compute instance."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) ->
     memory = Store(host.path(SHARED_PART), 1)
     # Loading the driver does not make its control nodes. If this fails and they are missing, the checks below say so.
     host.run(TOOL, "system", "create-device-nodes", "--control-devices", "--load-kernel-modules", timeout=TOOL_SECONDS)
+    minors = _capability_minors(host) if any(entry.instance for entry in entries) else {}
     try:
         if not all_answer:
             raise FleetError(f"{TOOL} cannot list the cards while one does not answer")
@@ -57,13 +64,13 @@ def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) ->
             shared = _remembered(host, memory, driver) or _shared(_generate(host, "--device-id", "none"))
         except FleetError as second:
             return Made(None, str(error if all_answer else second))
-        devices, problem = [_assemble(host, entry) for entry in entries], str(error)
+        devices, problem = [_assemble(host, entry, minors) for entry in entries], str(error)
     else:
         shared, devices, problem = _shared(generated), generated["devices"], ""
     memory.save({"driver": driver, "spec": shared})
 
     named = {device["name"]: device for device in devices}
-    sound = [named[entry.uuid] for entry in entries if entry.uuid in named and _fits(host, named[entry.uuid], entry)]
+    sound = [named[e.uuid] for e in entries if e.uuid in named and _fits(host, named[e.uuid], e, minors)]
     if len(sound) < len(entries):
         problem = problem or f"{TOOL} left it out, or gave it a device node that is missing or another card's"
     return Made({**shared, "devices": sound} if sound else None, problem)
@@ -103,7 +110,7 @@ def _shared(spec: Spec) -> Spec:
 def _check_shared(host: Host, shared: Spec) -> None:
     if shared["kind"] != KIND:
         raise FleetError(f"{TOOL} wrote a spec of kind {shared['kind']}, not {KIND}")
-    for node in _card_nodes(shared["containerEdits"]):
+    for node in _card_nodes(shared["containerEdits"]) + _capability_nodes(shared["containerEdits"]):
         raise FleetError(f"{TOOL} would give {node} to every container")
     if not any(node["path"] == "/dev/nvidiactl" for node in shared["containerEdits"].get("deviceNodes", [])):
         raise FleetError(f"{TOOL} found no /dev/nvidiactl")
@@ -134,19 +141,42 @@ def _remembered(host: Host, memory: Store, driver: str) -> Spec | None:
     return shared
 
 
-def _assemble(host: Host, entry: Entry) -> Spec:
+def _capability_minors(host: Host) -> dict[str, str]:
+    return dict(re.findall(r"(\S+) (\d+)", (host.read_bytes(CAPABILITY_MINORS) or b"").decode(errors="replace")))
+
+
+def _capabilities(entry: Entry, minors: Mapping[str, str]) -> list[str]:
+    """The nodes that admit a process to one instance and no other, as far as the driver lists them."""
+    if not entry.instance:
+        return []
+    whole = f"gpu{entry.minor}/gi{entry.instance[0]}"
+    keys = (f"{whole}/access", f"{whole}/ci{entry.instance[1]}/access")
+    return sorted(f"{CAPABILITIES}nvidia-cap{minors[key]}" for key in keys if key in minors)
+
+
+def _assemble(host: Host, entry: Entry, minors: Mapping[str, str]) -> Spec:
     drm = [f"/dev/dri/{name}" for name in host.names(f"/sys/bus/pci/devices/{entry.address}/drm")]
-    nodes = [f"/dev/nvidia{entry.minor}", *filter(host.exists, drm)]
+    nodes = [
+        f"/dev/nvidia{entry.minor}",
+        *(_capabilities(entry, minors) if entry.instance else filter(host.exists, drm)),
+    ]
     return {"name": entry.uuid, "containerEdits": {"deviceNodes": [{"path": node} for node in nodes]}}
 
 
-def _fits(host: Host, device: Spec, entry: Entry) -> bool:
+def _fits(host: Host, device: Spec, entry: Entry, minors: Mapping[str, str]) -> bool:
     edits = device["containerEdits"]
+    granted = _capability_nodes(edits)
+    if len(granted) != (2 if entry.instance else 0) or (minors and granted != _capabilities(entry, minors)):
+        return False
     return _card_nodes(edits) == [f"/dev/nvidia{entry.minor}"] and all(map(host.exists, _paths(edits)))
 
 
 def _card_nodes(edits: Spec) -> list[str]:
     return [node["path"] for node in edits.get("deviceNodes", []) if re.fullmatch(r"/dev/nvidia\d+", node["path"])]
+
+
+def _capability_nodes(edits: Spec) -> list[str]:
+    return sorted(node["path"] for node in edits.get("deviceNodes", []) if node["path"].startswith(CAPABILITIES))
 
 
 def _paths(edits: Spec) -> list[str]:

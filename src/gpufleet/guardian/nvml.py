@@ -5,10 +5,12 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, Placed, Profile
 
 # Without persistence mode, starting NVML brings up every card in turn.
 START_SECONDS = 60
@@ -32,6 +34,18 @@ class Driver:
 
 
 @dataclass(frozen=True)
+class Instance:
+    """A MIG device. A GPU instance whose compute was split by hand has several, with profiles such as 1c.3g.20gb."""
+
+    uuid: str
+    profile: str
+    start: int
+    size: int
+    gpu_instance: int
+    compute_instance: int
+
+
+@dataclass(frozen=True)
 class Facts:
     uuid: str
     name: str
@@ -41,6 +55,24 @@ class Facts:
     compute_minor: int
     mig_capable: bool
     mig_enabled: bool
+    mig_pending: bool = False
+    """The mode that the card will have after its next reset."""
+    profiles: tuple[Profile, ...] = ()
+    instances: tuple[Instance, ...] = ()
+    """In the order of their places on the card."""
+
+    @classmethod
+    def from_json(cls, found: Mapping[str, Any]) -> Self:
+        profiles = tuple(
+            Profile(**{**each, "starts": tuple(each["starts"]), "engines": tuple(map(tuple, each["engines"]))})
+            for each in found.get("profiles", ())
+        )
+        instances = tuple(Instance(**each) for each in found.get("instances", ()))
+        return cls(**{**found, "profiles": profiles, "instances": instances})
+
+    @property
+    def layout(self) -> Layout | None:
+        return tuple(Placed(i.start, i.size, i.profile) for i in self.instances) if self.mig_enabled else None
 
 
 @dataclass(frozen=True)
@@ -55,6 +87,8 @@ class Reading:
     """The processes with a compute or graphics context. None if NVML does not say."""
     asked: float = 0
     """The answer is no older than this."""
+    instance_pids: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Those of `pids` on each instance, by its UUID."""
 
 
 class _Child:
@@ -62,6 +96,7 @@ class _Child:
         self.started = now
         self.ready = False
         self.asked: dict[str, float] = {}
+        self.facts: dict[str, Facts] = {}
         self.messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         argv = [sys.executable, "-I", "-m", f"{__package__}.nvml_child"]
         self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
@@ -103,9 +138,12 @@ class Nvml:
         self._problem = ""
         self._pause: float = FIRST_RETRY_SECONDS
         self._next_start = 0.0
+        self._suspended = False
 
     def ask(self, addresses: Iterable[str], now: float) -> None:
         """A card that still owes an answer is not asked again."""
+        if self._suspended:
+            return
         self._killed = [child for child in self._killed if child.process.poll() is None]
         if not self._child and now >= self._next_start and len(self._killed) < MOST_STUCK_CHILDREN:
             self._child = _Child(now, self._wake)
@@ -124,7 +162,7 @@ class Nvml:
             elif "driver" in message:
                 self._started(self._child, Driver(message["driver"], message["cuda"]), now)
             else:
-                self._failed(_explain(message), now)
+                self._failed(explain(message), now)
         if self._child and not self._child.ready and now > self._child.started + START_SECONDS:
             self._failed(f"NVML did not start within {START_SECONDS} seconds", now)
         late = self._problem or f"it has not answered within {self._timeout:g} seconds"
@@ -137,17 +175,38 @@ class Nvml:
             self._killed.append(self._child)
         self._child, self._next_start = None, 0.0
 
+    def suspend(self) -> None:
+        """Close every card, and keep them closed: a change of MIG mode resets the card. Nothing falls overdue."""
+        self.release()
+        self._suspended, self._deadlines = True, {}
+
+    def resume(self) -> None:
+        self._suspended = False
+
+    @property
+    def closed(self) -> bool:
+        """Whether every child has ended, and so let go of the cards."""
+        return not self._child and all(child.process.returncode is not None for child in self._killed)
+
     def _answer(self, child: _Child, message: dict[str, Any], now: float) -> Reading:
         address, xids = message["address"], tuple(message["xids"])
         asked = child.asked.pop(address, child.started)
         self._deadlines.pop(address, None)
         if "facts" in message:
-            pids = None if message["pids"] is None else tuple(message["pids"])
-            return Reading(address, Facts(**message["facts"]), xids=xids, pids=pids, asked=asked)
+            child.facts[address] = Facts.from_json(message["facts"])
+        if "processes" in message:
+            facts, processes = child.facts[address], message["processes"]
+            if processes is None:
+                return Reading(address, facts, xids=xids, asked=asked)
+            on_instances = {
+                each.uuid: _pids(p for p in processes if p[1:] == [each.gpu_instance, each.compute_instance])
+                for each in facts.instances
+            }
+            return Reading(address, facts, xids=xids, pids=_pids(processes), asked=asked, instance_pids=on_instances)
         # NVML lists the cards when it starts, so only a new child can find one that came up later.
         if message["code"] == NOT_FOUND and now > child.started + LAST_RETRY_SECONDS and not child.asked:
             self.release()
-        return Reading(address, error=_explain(message), xids=xids)
+        return Reading(address, error=explain(message), xids=xids)
 
     def _started(self, child: _Child, driver: Driver, now: float) -> None:
         if not self.tried:
@@ -165,5 +224,9 @@ class Nvml:
         self._next_start, self._pause = now + self._pause, min(self._pause * 2, LAST_RETRY_SECONDS)
 
 
-def _explain(message: dict[str, Any]) -> str:
+def _pids(processes: Iterable[list[int]]) -> tuple[int, ...]:
+    return tuple(sorted({pid for pid, _, _ in processes}))
+
+
+def explain(message: dict[str, Any]) -> str:
     return ADVICE.get(message.get("code", 0), f"NVML failed: {message['error']}")

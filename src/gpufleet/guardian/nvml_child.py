@@ -15,6 +15,8 @@ from typing import Any
 
 import pynvml
 
+from . import nvml_instances
+
 MOST_XIDS = 256
 # The guardian knows this process by its name, and does not take it for the owner's.
 NAME = "gpufleet-nvml"
@@ -28,14 +30,21 @@ class Probe:
         self._handle: Any = None
         self._events: Any = None
         self._known: dict[str, Any] = {}
+        self._profiles: list[Any] = []
+        self._told: dict[str, Any] = {}
 
     def read(self) -> dict[str, Any]:
+        """The facts are left out while they are those of the last answer."""
         xids: list[int] = []
         try:
             if self._handle is None:
                 self._attach()
             self._drain(xids)
-            return {"address": self._address, "xids": xids, "facts": self._facts(), "pids": self._pids()}
+            facts = self._facts()
+            answer = {"address": self._address, "xids": xids, "processes": self._processes()}
+            if facts != self._told:
+                answer["facts"] = self._told = facts
+            return answer
         except pynvml.NVMLError as error:
             self._known = {}
             return {"address": self._address, "xids": xids, "code": error.value, "error": str(error)}
@@ -67,10 +76,13 @@ class Probe:
         partitioned = bool(mig and mig[0])
         # The rest cannot change while the handle is open and the card answers.
         if self._known.get("mig_enabled") != partitioned:
+            self._profiles = nvml_instances.profiles(self._handle) if mig else []
             self._known = self._describe(mig is not None, partitioned)
-        return self._known
+        instances = nvml_instances.instances(self._handle, self._profiles) if partitioned else []
+        return {**self._known, "mig_pending": bool(mig and mig[1]), "instances": instances}
 
-    def _pids(self) -> list[int] | None:
+    def _processes(self) -> list[tuple[int, int, int]] | None:
+        """Each one's id, and the ids of its GPU instance and its compute instance."""
         try:
             compute = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
             graphics = pynvml.nvmlDeviceGetGraphicsRunningProcesses(self._handle)
@@ -78,7 +90,7 @@ class Probe:
         except pynvml.NVMLError:
             pynvml.nvmlDeviceGetUUID(self._handle)  # Raises if it is the card that has failed, and not only the list.
             return None
-        return sorted({process.pid for process in (*compute, *graphics, *clients)})
+        return [(each.pid, each.gpuInstanceId, each.computeInstanceId) for each in (*compute, *graphics, *clients)]
 
     def _describe(self, mig_capable: bool, partitioned: bool) -> dict[str, Any]:
         # The memory of a partitioned card is shown only to a privileged caller.
@@ -116,9 +128,13 @@ def _serve(probe: Probe, questions: queue.SimpleQueue[None]) -> None:
         _say(probe.read())
 
 
-def main() -> None:
+def take_name() -> None:
     with suppress(OSError):
         Path("/proc/self/comm").write_text(NAME)
+
+
+def main() -> None:
+    take_name()
     try:
         pynvml.nvmlInit()
         _say({"driver": pynvml.nvmlSystemGetDriverVersion(), "cuda": pynvml.nvmlSystemGetCudaDriverVersion()})
