@@ -11,6 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu,
 from .health import APPLICATION_XIDS, XID_OFF_THE_BUS, Health
 from .nvml import Facts, Reading
 
+READ_AFRESH = ("profiles", "instances")
+
 
 @dataclass
 class Card:
@@ -40,7 +42,7 @@ class Card:
         return f"{self.address} ({self.facts.uuid})" if self.facts else self.address
 
     def record(self) -> dict[str, Any]:
-        facts = self.facts and dict(vars(self.facts))
+        facts = self.facts and {key: value for key, value in vars(self.facts).items() if key not in READ_AFRESH}
         return {"address": self.address, "facts": facts, "health": dict(vars(self.health))}
 
     @classmethod
