@@ -15,12 +15,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from ..errors import FleetError
 
 Json = dict[str, Any]
-FORBIDDEN, NOT_FOUND, CONFLICT, TOO_MANY = 403, 404, 409, 429
+FORBIDDEN, NOT_FOUND, CONFLICT, GONE, TOO_MANY = 403, 404, 409, 410, 429
 
 
 class Api(Protocol):
@@ -86,23 +86,29 @@ class Rest:
             code, answer = self._exchange(method, self._server.path.rstrip("/") + path, data, headers)
         except (OSError, http.client.HTTPException) as error:
             raise ApiUnreachable(f"The Kubernetes API at {self._server.netloc} cannot be reached: {error}") from None
-        try:
-            document = json.loads(answer)
-        except ValueError:
-            document = None
-        if code >= 300 or not isinstance(document, dict):
-            raise ApiRefused(code, document if isinstance(document, dict) else {})
+        document = _decoded(answer)
+        if code >= 300 or document is None:
+            raise ApiRefused(code, document or {})
         return document
 
-    def watch(self, path: str, seconds: int = 300) -> Iterator[bytes]:
-        """Each event of a collection, undecoded and starting with what exists, until the server ends the watch."""
-        connection = http.client.HTTPSConnection(*self._address, timeout=seconds + self._timeout, context=self._tls)
+    @property
+    def server(self) -> str:
+        return self._server.netloc
+
+    def watch(self, path: str, seconds: int = 300, **query: str) -> Iterator[bytes]:
+        """Each event of a collection, undecoded, until the server ends the watch.
+
+        Without a `resourceVersion` in the query, it starts with what exists.
+        """
+        connection = _Connection(self._address, self._timeout, self._tls, self._name)
         try:
-            url = f"{self._server.path.rstrip('/')}{path}?watch=true&timeoutSeconds={seconds}"
-            connection.request("GET", url, headers=self._login)
+            parameters = urlencode({"watch": "true", "timeoutSeconds": seconds, **query})
+            headers = {"User-Agent": "gpufleet", **self._login}
+            connection.request("GET", f"{self._server.path.rstrip('/')}{path}?{parameters}", headers=headers)
+            connection.sock.settimeout(seconds + self._timeout)
             response = connection.getresponse()
             if response.status != 200:
-                raise ApiRefused(response.status, {})
+                raise ApiRefused(response.status, _decoded(response.read()) or {})
             yield from response
         except (OSError, http.client.HTTPException) as error:
             raise ApiUnreachable(f"The Kubernetes API at {self._server.netloc} cannot be reached: {error}") from None
@@ -126,6 +132,25 @@ class Rest:
             with suppress(ConnectionError, ssl.SSLEOFError):  # The server may have closed it while it was idle.
                 return send(kept)
         return send(_Connection(self._address, self._timeout, self._tls, self._name))
+
+
+def pages(api: Api, path: str, size: int = 500, **query: str) -> Iterator[Json]:
+    """A listing in parts, all of one moment, so that a large one is never in memory at once."""
+    position: dict[str, str] = {}
+    while True:
+        page = api.request("GET", f"{path}?{urlencode({'limit': size, **query, **position})}")
+        position = {"continue": page["metadata"].get("continue")}
+        yield page
+        if not position["continue"]:
+            return
+
+
+def _decoded(answer: bytes) -> Json | None:
+    try:
+        document = json.loads(answer)
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) else None
 
 
 def _parse(kubeconfig: Path) -> Any:
