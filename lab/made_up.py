@@ -1,0 +1,94 @@
+"""Nodes, pods and quotas that no kubelet stands behind, for tests and benchmarks of the capacity numbers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Object = dict[str, Any]
+GPU = "nvidia.com/gpu"
+A100 = "NVIDIA-A100-SXM4-40GB"
+
+
+def node(
+    name: str,
+    capacity: Mapping[str, object] | None = None,
+    *,
+    healthy: Mapping[str, object] | None = None,
+    labels: Mapping[str, object] | None = None,
+    cards: Sequence[Mapping[str, Any]] | None = None,
+    ready: str = "True",
+    ip: str = "192.0.2.11",
+    **spec: object,
+) -> Object:
+    """`labels` are NVIDIA's, without their prefix. Each of `cards` has what differs from a free whole card."""
+    listed = {key: str(value) for key, value in {"cpu": 64, "memory": "512Gi", "pods": 110, **(capacity or {})}.items()}
+    annotations = {}
+    if cards is not None:
+        document = {"version": 1, "cards": [{**_card(name, index), **card} for index, card in enumerate(cards)]}
+        annotations["gpufleet.io/cards"] = json.dumps(document)
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "creationTimestamp": "2020-01-01T00:00:00Z",
+            "labels": {f"nvidia.com/{key}": str(value) for key, value in (labels or {}).items()},
+            "annotations": annotations,
+        },
+        "spec": spec,
+        "status": {
+            "capacity": listed,
+            "allocatable": {**listed, **{key: str(value) for key, value in (healthy or {}).items()}},
+            "addresses": [{"type": "Hostname", "address": name}, {"type": "InternalIP", "address": ip}],
+            # Long after any real creation, or a node that is not ready would be one that has just joined.
+            "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": "2100-01-01T00:00:00Z"}],
+        },
+    }
+
+
+def container(name: str = "main", asks: Mapping[str, object] | None = None, **more: object) -> Object:
+    limits = {key: str(value) for key, value in (asks or {}).items()}
+    return {"name": name, "image": "example.invalid/job", "resources": {"limits": limits}, **more}
+
+
+def pod(
+    name: str,
+    on: str = "",
+    asks: Mapping[str, object] | None = None,
+    *,
+    phase: str = "Running",
+    namespace: str = "default",
+    **spec: object,
+) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"containers": [container(asks=asks)], **({"nodeName": on} if on else {}), **spec},
+        "status": {"phase": phase},
+    }
+
+
+def quota(namespace: str, hard: Mapping[str, object], name: str = "gpus", **spec: object) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"hard": {key: str(value) for key, value in hard.items()}, **spec},
+    }
+
+
+def _card(node_name: str, index: int) -> Object:
+    return {
+        "address": f"0000:{index + 1:02x}:00.0",
+        "uuid": f"GPU-{node_name}-{index}",
+        "name": "NVIDIA A100-SXM4-40GB",
+        "state": "free",
+        "reason": "",
+        "pods": [],
+        "index": index,
+        "pci_id": "10de:20b0",
+        "memory_mib": 40960,
+        "resource": GPU,
+        "replicas": 1,
+    }

@@ -1,0 +1,46 @@
+"""Which resources are GPUs, and what people call them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from ..resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE
+
+MIG, FULL, SLICE, VM = KINDS = ("mig", "full", "slice", "vm")
+SLICES = WHOLE + SHARED_SUFFIX
+# NVIDIA's plugins for VMs name a resource after its card, in capitals, or `pgpu`. Its network adapters share the
+# prefix, under names such as nvidia.com/hostdev.
+_NVIDIA_VM = re.compile(r"nvidia\.com/(pgpu|[A-Z].*)")
+
+
+@lru_cache(maxsize=1024)
+def kind_of(resource: str) -> str | None:
+    """What the name alone says. `nvidia.com/gpu` may also stand for slices or instances, which only its node knows."""
+    if resource.startswith(MIG_PREFIX):
+        return MIG
+    if resource.startswith(VM_PREFIX) or _NVIDIA_VM.fullmatch(resource):
+        return VM
+    return {WHOLE: FULL, SLICES: SLICE}.get(resource)
+
+
+def is_counted(resource: str) -> bool:
+    return kind_of(resource) is not None or resource.startswith(RESERVED_PREFIX)
+
+
+def title(resource: str, kinds: Mapping[str, int]) -> str:
+    if kind_of(resource) == VM:
+        return f"VM cards {resource.partition('/')[2]}"
+    if kind_of(resource) == MIG:
+        profile = resource.removeprefix(MIG_PREFIX).removesuffix(SHARED_SUFFIX)
+        return f"{'Slices of ' * resource.endswith(SHARED_SUFFIX)}MIG {profile}"
+    words = {FULL: "whole cards", SLICE: "slices", MIG: "MIG instances"}
+    text = " and ".join(word for kind, word in words.items() if kind in (kinds or [kind_of(resource)]))
+    return text[:1].upper() + text[1:]
+
+
+def describe(kinds: Mapping[str, int]) -> str:
+    """Such as `20 MIG, 1 Full`."""
+    words = {MIG: "MIG", FULL: "Full", SLICE: "Slice" if kinds.get(SLICE) == 1 else "Slices", VM: "VM"}
+    return ", ".join(f"{kinds[kind]} {word}" for kind, word in words.items() if kinds.get(kind)) or "0"

@@ -1,0 +1,65 @@
+"""The numbers as the API servers have them now, for a command or a module that asks once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ...errors import FleetError
+from ...values import printable
+from ..rest import FORBIDDEN, ApiRefused, Rest, pages
+from . import clusters, ledger, report
+from .ledger import Ledger, Source
+from .report import MAIN, STALE, Report
+
+PAGE = 2000
+
+
+def read(rest: Rest, cluster: str = "") -> Report:
+    """Of one cluster, or of all. A further one that cannot be read is stale and has no rows, unless it was named."""
+    further = {} if cluster == MAIN else _further(rest, named=bool(cluster))
+    if cluster in further:
+        return _read(cluster, clusters.connect(cluster, further[cluster]), ledger.OF_ANY_CLUSTER)
+    if cluster not in ("", MAIN):
+        raise FleetError(report.no_such_cluster(cluster))
+    with ThreadPoolExecutor(len(further) + 1) as pool:
+        others = pool.map(_read_further, further, further.values())
+        return report.joined([_read(MAIN, rest, ledger.SOURCES), *others])
+
+
+def _further(rest: Rest, named: bool) -> dict[str, str]:
+    """Whoever may read nodes and pods gets this cluster's numbers, even if Secrets are closed to them."""
+    try:
+        return clusters.stored(rest)
+    except ApiRefused as error:
+        if named or error.code != FORBIDDEN:
+            raise
+        return {}
+
+
+def _read_further(name: str, entry: str) -> Report:
+    server = ""
+    try:
+        rest = clusters.connect(name, entry)
+        server = rest.server
+        return _read(name, rest, ledger.OF_ANY_CLUSTER)
+    except FleetError as error:
+        return report.of(Ledger(name), server, STALE, printable(str(error)[:400]))
+
+
+def _read(name: str, rest: Rest, sources: Sequence[Source]) -> Report:
+    def listing(source: Source) -> dict[str, Any]:
+        try:
+            listed = pages(rest, source.path, PAGE, **dict(source.query))
+            return ledger.digests(source, (found for page in listed for found in page["items"] or ()))
+        except ApiRefused as error:
+            if source.is_absent(error):
+                return {}
+            raise
+        except (AttributeError, KeyError, TypeError):
+            raise FleetError(f"{rest.server} does not answer as a Kubernetes API does. Check its address.") from None
+
+    with ThreadPoolExecutor(len(sources)) as pool:
+        found = dict(zip(sources, pool.map(listing, sources), strict=True))
+    return report.of(Ledger.of(name, found), rest.server)

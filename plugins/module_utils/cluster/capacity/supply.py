@@ -1,0 +1,129 @@
+"""What a node offers. Its kubelet wrote most of the Node, so nothing in it is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...values import printable
+from .. import status
+from ..names import SERVER_LABEL
+from ..resources import WHOLE
+from ..rest import Json
+from .hardware import Hardware, Unit
+from .kinds import is_counted, kind_of
+from .quantities import LARGEST, count
+
+MOST_RESOURCES = 64
+_OURS = ("nvidia.com", "gpufleet.io")
+_BLOCKS = {status.OFFLINE: "offline", status.PROVISIONING: "provisioning", status.DRAINING: "paused"}
+
+
+class Offer(NamedTuple):
+    total: int
+    allocatable: int
+    kinds: Mapping[str, int]
+
+
+class Machine(NamedTuple):
+    node: Json
+    """The Node, without what neither the numbers nor a page needs."""
+    ip: str
+    product: str
+    has_gpus: bool
+    physical_gpus: int
+    places: int
+    """How many pods it may hold."""
+    offers: Mapping[str, Offer]
+    units: list[Unit]
+    usual_cause: str
+    status: str
+    status_reason: str
+    block: str
+    """Why it takes no new pod, if it does not."""
+    taints: list[Json]
+    """Those that keep pods off."""
+    oddities: list[str]
+
+    @property
+    def is_server(self) -> bool:
+        return SERVER_LABEL in self.node["metadata"]["labels"]
+
+    def block_for(self, resource: str) -> str:
+        """A pod is taken to tolerate the GPU taint, and the one that is named after what it asks for."""
+        return self.block or "tainted" * any(taint["key"] not in (WHOLE, resource) for taint in self.taints)
+
+
+def machine(found: Mapping[str, Any]) -> Machine:
+    node, oddities = trimmed(found), []
+
+    def amount(part: str, resource: str, otherwise: int = 0) -> int:
+        try:
+            return count(node["status"][part].get(resource, otherwise))
+        except ValueError as error:
+            oddities.append(f"its {part} of {resource} is left out, as {error}")
+            return otherwise
+
+    names = sorted(filter(kind_of, node["status"]["capacity"].keys() | node["status"]["allocatable"].keys()))
+    # The API server fills in a Node's `allocatable` from its `capacity` in the same way.
+    usable = "allocatable" if (found.get("status") or {}).get("allocatable") else "capacity"
+    allocatable = {name: amount(usable, name) for name in names}
+    hardware = Hardware(node, {name: amount("capacity", name) for name in names}, allocatable)
+    state, reason = status.derive(node)
+    addresses = {entry.get("type"): entry.get("address") for entry in reversed(node["status"]["addresses"])}
+    return Machine(
+        node=node,
+        ip=printable(str(addresses.get("InternalIP") or addresses.get("ExternalIP") or "")[:64]),
+        product=printable(hardware.product[:400]),
+        has_gpus=hardware.present,
+        physical_gpus=hardware.physical,
+        places=amount(usable, "pods", LARGEST),
+        offers={name: Offer(hardware.totals[name], allocatable[name], hardware.kinds(name)) for name in names},
+        units=hardware.units,
+        usual_cause=hardware.usual_cause,
+        status=state,
+        # The pods that `derive` would count are not kept.
+        status_reason=reason.removesuffix("; empty"),
+        block=_BLOCKS.get(state, ""),
+        taints=[taint for taint in node["spec"]["taints"] if taint["effect"] in ("NoSchedule", "NoExecute")],
+        oddities=oddities,
+    )
+
+
+def trimmed(node: Mapping[str, Any]) -> Json:
+    metadata, spec, state = node["metadata"], node.get("spec") or {}, node.get("status") or {}
+    ready = [condition for condition in state.get("conditions") or () if condition["type"] == "Ready"][:1]
+    if ready and ready[0]["status"] == "True":
+        ready = [{"type": "Ready", "status": "True"}]  # A heartbeat is no change.
+    return {
+        "metadata": {
+            **{key: metadata[key] for key in ("name", "uid", "creationTimestamp") if key in metadata},
+            "labels": _ours(metadata.get("labels") or {}),
+            "annotations": _ours(metadata.get("annotations") or {}),
+        },
+        "spec": {
+            "unschedulable": bool(spec.get("unschedulable")),
+            "taints": [{"key": taint["key"], "effect": taint["effect"]} for taint in spec.get("taints") or ()],
+        },
+        "status": {
+            "conditions": ready,
+            "addresses": (state.get("addresses") or [])[:8],
+            "nodeInfo": state.get("nodeInfo") or {},
+            "capacity": _amounts(state.get("capacity") or {}),
+            "allocatable": _amounts(state.get("allocatable") or {}),
+        },
+    }
+
+
+def _ours(entries: Mapping[str, object]) -> dict[str, str]:
+    return {
+        key: str(value)
+        for key, value in entries.items()
+        if key.partition("/")[0].endswith(_OURS) or key == SERVER_LABEL
+    }
+
+
+def _amounts(listed: Mapping[str, object]) -> dict[str, object]:
+    """Kubelet keeps listing, at zero, each resource that it ever had. Those give way first."""
+    names = sorted(filter(is_counted, listed), key=lambda name: (listed[name] == "0", name))[:MOST_RESOURCES]
+    return {name: listed[name] for name in (*names, "pods") if name in listed}
