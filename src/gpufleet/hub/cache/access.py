@@ -1,0 +1,19 @@
+"""How routes get the cache. It says nothing of who may see it."""
+
+from typing import Annotated
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from fastapi import Depends, Request
+
+from .fleet import Cache
+
+
+async def _cache(request: Request) -> Cache:
+    cache: Cache | None = getattr(request.app.state, "cache", None)
+    if cache is None:
+        raise Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
+    cache.start()
+    return cache
+
+
+TheCache = Annotated[Cache, Depends(_cache)]
