@@ -1,0 +1,97 @@
+DOCUMENTATION = r"""
+module: capacity_info
+short_description: Read what GPUs there are, what is in use and what is available
+description:
+  - Returns what C(gpufleet capacity -o json) prints. It works on any Kubernetes cluster with NVIDIA's labels.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
+options:
+  cluster:
+    description: Only this cluster. The one that O(kubeconfig) leads to is V(main). Without it, all.
+    type: raw
+  search:
+    description: Only nodes with all these words in their name, IP address, product or status.
+    type: raw
+  status:
+    description: Only nodes that are V(Ready), V(Maintenance), V(Provisioning) or V(Not Ready).
+    type: raw
+  type:
+    description: Only this resource, such as V(nvidia.com/gpu), and the nodes that have it.
+    type: raw
+  available:
+    description: Only rows with something available.
+    type: bool
+    default: false
+  sort:
+    description: A field of the rows. A leading V(-) puts the greatest first.
+    type: raw
+"""
+
+EXAMPLES = r"""
+- name: Find the nodes with free cards, the emptiest first
+  gpufleet.core.capacity_info:
+    type: nvidia.com/gpu
+    available: true
+    sort: -available
+  register: capacity
+"""
+
+RETURN = r"""
+resources:
+  description: For each cluster and resource, C(total), C(pool_allocated), C(in_use), C(available) and the rest.
+  type: list
+  elements: dict
+  returned: success
+nodes:
+  description: For each GPU node, C(physical_gpus), C(total_instances), C(allocated), C(available) and the rest.
+  type: list
+  elements: dict
+  returned: success
+clusters:
+  description: Each cluster's C(name) and C(state). A further one that cannot be read is C(stale), and has no rows.
+  type: list
+  elements: dict
+  returned: success
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.values import as_text
+
+TEXTS = ("cluster", "search", "status", "type", "sort")
+PATIENCE = 60
+
+
+def read(module: AnsibleModule) -> dict[str, Any]:
+    from ..module_utils.cluster.capacity import live, tables
+    from ..module_utils.cluster.rest import Rest
+
+    options = module.params
+    cluster, search, status, resource, sort = (as_text(options[name], name) for name in TEXTS)
+    narrowed = tables.selection("", search, sort, status=status, type=resource, available=options["available"])
+    report = narrowed(live.read(Rest(Path(options["kubeconfig"] or ADMIN_KUBECONFIG), PATIENCE), cluster.lower()))
+    stale = [f"Cluster {each['name']} is left out. {each['problem']}" for each in report["clusters"] if each["stale"]]
+    for warning in (*report["warnings"], *stale):
+        module.warn(warning)
+    return {"resources": report["resources"], "nodes": report["nodes"], "clusters": report["clusters"]}
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **{name: {"type": "raw"} for name in TEXTS},
+            "available": {"type": "bool", "default": False},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+    with_store(module, lambda store, caller: read(module))
+
+
+if __name__ == "__main__":
+    main()
