@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..host.tunnel.layout import REPORTS
 from . import admission, hold_policy, long_operations, node_events
+from .capacity import clusters
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
@@ -22,6 +23,7 @@ CLUSTER_RULES: list[Object] = [
     rule(GROUP, ["noderegistrations", "namereservations"], _KEEP),
     rule("", ["nodes"], ["get", "list", "delete"]),
     *hold_policy.HUB_RULES,
+    *clusters.HUB_RULES,
 ]
 NAMESPACE_RULES: dict[str, list[Object]] = {
     NAMESPACE: [
@@ -29,6 +31,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
         rule("", ["configmaps"], ["get"], [HUB, REPORTS]),
         rule("", ["configmaps"], ["get", "update"], [ROSTER]),
         rule("", ["secrets"], ["get"], [TLS_SECRET]),
+        *clusters.HUB_NAMESPACE_RULES,
         *long_operations.HUB_RULES,
     ],
     node_events.NAMESPACE: node_events.HUB_RULES,

@@ -9,7 +9,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .. import __version__
-from . import login, node, node_delete, node_state, node_token, open_pages, operation, user
+from . import capacity, cluster, login, node, node_delete, node_state, node_token, open_pages, operation, user
 from .output import say
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(login.login)
 app.command()(login.logout)
+app.command()(capacity.capacity)
+app.add_typer(cluster.app, name="cluster")
 app.command("open")(open_pages.open_pages)
 app.add_typer(node.app, name="node")
 app.add_typer(user.app, name="user")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from . import installer, links, nodes, operations, registrations, tokens, tunnels, users
+from . import capacity, installer, links, nodes, operations, registrations, tokens, tunnels, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
@@ -13,6 +13,7 @@ API: list[APIRouter] = [
     nodes.router,
     operations.router,
     tunnels.router,
+    capacity.router,
 ]
 # Served at the root.
 PAGES: list[APIRouter] = [installer.router]
