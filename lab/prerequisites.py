@@ -42,6 +42,11 @@ def browser() -> str:
     return str(shutil.which("chromium"))
 
 
+def emulator() -> None:
+    """What only the QEMU guest needs."""
+    _install({"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "mke2fs": "e2fsprogs"})
+
+
 def _install(packages: dict[str, str]) -> None:
     missing = sorted({package for need, package in packages.items() if not _present(need)})
     if not missing:
