@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from urllib.parse import quote
 import httpx2
 from lightkube import ApiError, Client
 from lightkube.generic_resource import GenericGlobalResource, GenericNamespacedResource, create_api_info
+from lightkube.types import PatchType
 
 from ..errors import FleetError
 from .policy import Object
@@ -68,6 +70,14 @@ class Api:
     def replace(self, wanted: Object) -> Object:
         with _explained(conflicts=(404, 409)):
             return dict(self._client.replace(_resource(Place.of(wanted))(wanted)))
+
+    def touch_status(self, place: Place, name: str) -> Object:
+        """An empty write to the status, which admission may fill in."""
+        status = type(
+            "Status", (_resource(place),), {"_api_info": replace(_resource(place)._api_info, action="status")}
+        )
+        with _explained(conflicts=(404, 409)):
+            return dict(self._client.patch(status, name, {}, namespace=place.namespace, patch_type=PatchType.MERGE))
 
     def apply(self, wanted: Object) -> None:
         with _explained():

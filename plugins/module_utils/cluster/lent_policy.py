@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .api import Api, ClusterError, Place
 from .names import LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
-from .policy import Object
+from .policy import Object, add, mutating_policy
 
 GROUP = "admissionregistration.k8s.io"
 # Best first. Kubernetes 1.36 has v1; 1.34 and 1.35 have v1beta1, behind a feature gate.
@@ -50,15 +50,15 @@ def _mark(version: str) -> list[Object]:
     path = f"'/metadata/labels/{LENT_LABEL.replace('/', '~1')}'"
     value = f"object.metadata.?labels.orValue({{}})[?'{LENT_LABEL}']"
     patches = (
-        f"({lent}) ? (has(object.metadata.labels) ? [{_add(path, repr('true'))}]"
-        f" : [{_add(repr('/metadata/labels'), repr({LENT_LABEL: 'true'}))}])"
+        f"({lent}) ? (has(object.metadata.labels) ? [{add(path, repr('true'))}]"
+        f" : [{add(repr('/metadata/labels'), repr({LENT_LABEL: 'true'}))}])"
         f" : {value}.hasValue() ? [JSONPatch{{op: 'remove', path: {path}}}] : []"
     )
     spec = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}}
     # Without the roster no Node can be made, and those that exist must still be able to report.
     binding = {"paramRef": {"name": ROSTER, "namespace": NAMESPACE, "parameterNotFoundAction": "Allow"}}
     rule = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
-    return _policy(version, "gpufleet-lent-label", rule, spec, [patches], binding)
+    return mutating_policy(version, "gpufleet-lent-label", rule, spec, [patches], binding)
 
 
 def _keep_away(version: str) -> list[Object]:
@@ -67,13 +67,13 @@ def _keep_away(version: str) -> list[Object]:
     field, path = "object." + ".".join(steps), "/" + "/".join(steps)
     # Each mutation sees what the one before it made.
     parents = [
-        f"has(object.{'.'.join(steps[:depth])}) ? [] : [{_add(repr('/' + '/'.join(steps[:depth])), '{}')}]"
+        f"has(object.{'.'.join(steps[:depth])}) ? [] : [{add(repr('/' + '/'.join(steps[:depth])), '{}')}]"
         for depth in (2, 3)
     ]
     away = f"{{'key': '{LENT_LABEL}', 'operator': 'DoesNotExist'}}"
-    fresh = _add(repr(path.rpartition("/")[0]), f"{{'nodeSelectorTerms': [{{'matchExpressions': [{away}]}}]}}")
+    fresh = add(repr(path.rpartition("/")[0]), f"{{'nodeSelectorTerms': [{{'matchExpressions': [{away}]}}]}}")
     term = f"'{path}/' + string(index) + '/matchExpressions"
-    appended, first = _add(f"{term}/-'", away), _add(f"{term}'", f"[{away}]")
+    appended, first = add(f"{term}/-'", away), add(f"{term}'", f"[{away}]")
     # An empty term matches no node, and must not come to match most.
     terms = (
         f"!has({field.rpartition('.')[0]}) ? [{fresh}] : {field}.transformList(index, term,"
@@ -82,23 +82,4 @@ def _keep_away(version: str) -> list[Object]:
     )
     spec = {"matchConditions": [{"name": "critical-or-host-port", "expression": f"({_CRITICAL}) || ({_HOST_PORT})"}]}
     rule = {"resources": ["pods"], "operations": ["CREATE"]}
-    return _policy(version, "gpufleet-lent-pods", rule, spec, [*parents, terms], {})
-
-
-def _add(path: str, value: str) -> str:
-    return f"JSONPatch{{op: 'add', path: {path}, value: {value}}}"
-
-
-def _policy(version: str, name: str, rule: Object, spec: Object, patches: list[str], binding: Object) -> list[Object]:
-    head = {"apiVersion": f"{GROUP}/{version}", "metadata": {"name": name}}
-    policy = {
-        "failurePolicy": "Fail",
-        "reinvocationPolicy": "Never",
-        "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], **rule}]},
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}} for patch in patches],
-        **spec,
-    }
-    return [
-        {**head, "kind": "MutatingAdmissionPolicy", "spec": policy},
-        {**head, "kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": name, **binding}},
-    ]
+    return mutating_policy(version, "gpufleet-lent-pods", rule, spec, [*parents, terms], {})

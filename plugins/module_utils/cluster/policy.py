@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 Object = dict[str, Any]
-_ADMISSION = "admissionregistration.k8s.io/v1"
+RBAC = "rbac.authorization.k8s.io"
+_ADMISSION_GROUP = "admissionregistration.k8s.io"
+_ADMISSION = f"{_ADMISSION_GROUP}/v1"
 
 
 def rule(group: str, resources: Sequence[str], verbs: Sequence[str], names: Sequence[str] = ()) -> Object:
@@ -16,10 +18,20 @@ def rule(group: str, resources: Sequence[str], verbs: Sequence[str], names: Sequ
 
 
 def admission_policy(
-    name: str, resources: Sequence[str], operations: Sequence[str], spec: Object, binding: Object | None = None
+    name: str,
+    resources: Sequence[str],
+    operations: Sequence[str],
+    spec: Object,
+    binding: Object | None = None,
+    group: str = "",
 ) -> list[Object]:
-    """A ValidatingAdmissionPolicy that denies, for resources of the core group, and its binding."""
-    matched = {"apiGroups": [""], "apiVersions": ["v1"], "resources": list(resources), "operations": list(operations)}
+    """A ValidatingAdmissionPolicy that denies, and its binding."""
+    matched = {
+        "apiGroups": [group],
+        "apiVersions": ["v1"],
+        "resources": list(resources),
+        "operations": list(operations),
+    }
     return [
         {
             "apiVersion": _ADMISSION,
@@ -34,3 +46,26 @@ def admission_policy(
             "spec": {"policyName": name, "validationActions": ["Deny"], **(binding or {})},
         },
     ]
+
+
+def mutating_policy(
+    version: str, name: str, matched: Object, spec: Object, patches: list[str], binding: Object
+) -> list[Object]:
+    """A MutatingAdmissionPolicy for resources of the core group, and its binding."""
+    head = {"apiVersion": f"{_ADMISSION_GROUP}/{version}", "metadata": {"name": name}}
+    policy = {
+        "failurePolicy": "Fail",
+        "reinvocationPolicy": "Never",
+        "matchConstraints": {"resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], **matched}]},
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}} for patch in patches],
+        **spec,
+    }
+    return [
+        {**head, "kind": "MutatingAdmissionPolicy", "spec": policy},
+        {**head, "kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": name, **binding}},
+    ]
+
+
+def add(path: str, value: str) -> str:
+    """One step of a mutation. Both arguments are expressions."""
+    return f"JSONPatch{{op: 'add', path: {path}, value: {value}}}"
