@@ -24,10 +24,13 @@ PATH = f"{COLLECTION}/{CONFIG_MAP}"
 MOST_NAMES_SHOWN = 12
 _RBAC = "rbac.authorization.k8s.io"
 _METADATA = {"name": CONFIG_MAP, "namespace": NAMESPACE}
+_READ = rule("", ["configmaps"], ["get", "list", "watch"], [CONFIG_MAP])
 
-HUB_RULES = [rule("", ["configmaps"], ["get", "list", "watch"], [CONFIG_MAP])]
+HUB_RULES = [_READ, rule("", ["configmaps"], ["update"], [CONFIG_MAP])]
 OBJECTS: list[Object] = [
-    {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": _METADATA, "rules": HUB_RULES},
+    # Made empty, since a right to create it could not be limited to its name.
+    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": _METADATA},
+    {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": _METADATA, "rules": [_READ]},
     {
         "apiVersion": f"{_RBAC}/v1",
         "kind": "RoleBinding",
@@ -51,7 +54,7 @@ class Settings:
 
     @classmethod
     def from_object(cls, found: Mapping[str, Any] | None) -> Settings:
-        if found is None:
+        if not found or not found.get("data"):
             return cls()
         try:
             return cls.load(json.loads(found["data"][KEY]))
@@ -145,5 +148,5 @@ def _unknown(kind: str, name: str, names: Sequence[str]) -> BadConfig:
 
 
 def _damaged() -> BadConfig:
-    fix = "Delete it, and run the sharing playbook or `gpufleet sharing load` again."
+    fix = "Remove its data with `kubectl edit`, and run the sharing playbook or `gpufleet sharing load` again."
     return BadConfig(f"ConfigMap {CONFIG_MAP} in {NAMESPACE} has no readable {KEY}. {fix}")

@@ -1,0 +1,201 @@
+"""Changing the fleet's settings and its nodes' choices. Everything is checked before the first write."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import FleetError
+from ..holds import NoSuchNode
+from ..rest import CONFLICT, Api, ApiRefused, Json
+from . import nodes
+from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig
+from .nodes import Choice, Node
+from .settings import COLLECTION, KEY, PATH, Settings, listed
+from .wishes import FleetWish, NodeWish
+
+# Every guardian holds them in memory, and a ConfigMap takes 1 MiB.
+MOST_STORED_BYTES = 512 * 1024
+_ATTEMPTS = 10
+_TOPICS = {SLICING_LABEL: "time-slicing", MIG_LABEL: "MIG layout"}
+
+
+@dataclass
+class Plan:
+    wish: FleetWish
+    before: Settings
+    after: Settings
+    choices: dict[str, Choice] = field(default_factory=dict)
+    affected: list[str] = field(default_factory=list)
+    """Nodes that were not named, and that will be cut otherwise all the same."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def fleet_changes(self) -> list[str]:
+        found = []
+        for kind, old, new in (
+            ("time-slicing", self.before.slicing_configs, self.after.slicing_configs),
+            ("MIG", self.before.mig_configs, self.after.mig_configs),
+        ):
+            for name in sorted(name for name in old | new if old.get(name) != new.get(name)):
+                verb = "add" if name not in old else "change" if name in new else "remove"
+                found.append(f"{verb} the {kind} configuration {name}")
+        for what, was, now in (
+            ("the default time-slicing", self.before.default_slicing, self.after.default_slicing),
+            ("the default MIG layout", self.before.default_mig, self.after.default_mig),
+            ("the MIG strategy", self.before.mig_strategy, self.after.mig_strategy),
+            ("eviction for MIG changes", *("on" if each.mig_evict else "off" for each in (self.before, self.after))),
+        ):
+            if was != now:
+                found.append(f"set {what} to {now or 'none'}")
+        return found
+
+    @property
+    def changes(self) -> list[str]:
+        return [*self.fleet_changes, *(line for choice in self.choices.values() for line in lines(choice))]
+
+    def diff(self) -> list[Json]:
+        parts = [(CONFIG_MAP, self.before.dump(), self.after.dump())]
+        parts += [
+            (f"labels of {c.name}", c.before, c.before | {k: v or "" for k, v in c.labels.items()})
+            for c in self.choices.values()
+        ]
+        return [
+            {"before_header": title, "after_header": title, "before": _text(before), "after": _text(after)}
+            for title, before, after in parts
+            if before != after
+        ]
+
+
+def lines(choice: Choice) -> list[str]:
+    return [
+        f"set the {_TOPICS[key]} of {choice.name} to {name or 'the default'}" for key, name in choice.labels.items()
+    ]
+
+
+def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
+    """A named node that cannot have its setting stops everything. Any other only warns: it may claim any cards."""
+    before = nodes.read_settings(api)
+    made = Plan(wish, before, _sized(wish.onto(before)), warnings=list(wish.notes))
+    everyone = {node["metadata"]["name"]: node for node in api.request("GET", "/api/v1/nodes")["items"]}
+    refusals = []
+    for name, own in asked.items():
+        try:
+            if name not in everyone:
+                raise NoSuchNode(name)
+            made.choices[name] = nodes.consider(everyone[name], made.after, own.slicing, own.mig)
+        except FleetError as error:
+            refusals.append(str(error))
+    others = [node for name, node in everyone.items() if name not in asked and nodes.is_concerned(node)]
+    refusals += _still_chosen(made, others)
+    if refusals:
+        raise BadConfig("\n".join(refusals) + " Nothing was changed.")
+    for node in others if made.after != before else ():
+        if _outcome(node, before) != _outcome(node, made.after):
+            made.affected.append(node["metadata"]["name"])
+            try:
+                nodes.consider(node, made.after)
+            except BadConfig as error:
+                made.warnings.append(f"{error} It keeps the setting that it has.")
+    return made
+
+
+def apply(api: Api, made: Plan, log: Callable[..., None]) -> None:
+    """A node gets its own choice before a new default, and loses it after, so that it never starts on a third."""
+
+    def relabel(removing: bool) -> None:
+        for choice in made.choices.values():
+            if labels := {key: name for key, name in choice.labels.items() if (name is None) == removing}:
+                nodes.relabel(api, choice.name, labels)
+                log("sharing.choose", choice.name, labels=labels)
+
+    relabel(removing=False)
+    if made.after != made.before:
+        _store(api, made.wish)
+        log("sharing.settings", CONFIG_MAP, changes=made.fleet_changes)
+    relabel(removing=True)
+
+
+def change_fleet(api: Api, options: Mapping[str, Any], dry_run: bool, log: Callable[..., None]) -> Json:
+    made = plan(api, FleetWish.of(options), {})
+    if not dry_run:
+        apply(api, made, log)
+    return {
+        "changed": bool(made.changes),
+        "changes": made.changes,
+        "warnings": made.warnings,
+        "affected": made.affected,
+    }
+
+
+def overview(api: Api, name: str | None = None) -> Json:
+    stored = nodes.read_settings(api)
+    settings = {
+        "time_slicing_configs": stored.slicing_configs,
+        "mig_configs": stored.mig_configs,
+        "default_time_slicing": stored.default_slicing,
+        "default_mig": stored.default_mig,
+        "mig_strategy": stored.mig_strategy,
+        "mig_evict": stored.mig_evict,
+    }
+    return {"settings": settings, "nodes": nodes.views(api, None if name is None else [name])}
+
+
+def describe(choice: Choice) -> Json:
+    return {"changed": choice.changed, "changes": lines(choice), "resources": choice.resources, "notes": choice.notes}
+
+
+def _store(api: Api, wish: FleetWish) -> None:
+    """Compare and swap, so that another admin's change stays."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        stored = nodes.read_stored(api)
+        wanted = _sized(wish.onto(Settings.from_object(stored))).to_object()
+        try:
+            if stored:
+                api.request("PUT", PATH, {**stored, "data": {**stored.get("data", {}), **wanted["data"]}})
+            else:
+                api.request("POST", COLLECTION, wanted)
+        except ApiRefused as error:
+            if error.code != CONFLICT or not attempts_left:
+                raise
+        else:
+            return
+
+
+def _sized(settings: Settings) -> Settings:
+    if len(settings.to_object()["data"][KEY]) > MOST_STORED_BYTES:
+        fix = "Remove some with `gpufleet sharing unload`. Nothing was changed."
+        raise BadConfig(f"The named configurations would take more than {MOST_STORED_BYTES >> 10} KiB. {fix}")
+    return settings
+
+
+def _still_chosen(made: Plan, others: list[Node]) -> list[str]:
+    refusals = []
+    for label, old, new, find in (
+        (SLICING_LABEL, made.before.slicing_configs, made.after.slicing_configs, made.after.slicing),
+        (MIG_LABEL, made.before.mig_configs, made.after.mig_configs, made.after.mig),
+    ):
+        for name in sorted(old.keys() - new.keys()):
+            with suppress(BadConfig):
+                find(name)
+                continue  # A built-in one takes its place.
+            if users := [node["metadata"]["name"] for node in others if nodes.labels_of(node)[label] == name]:
+                refusals.append(
+                    f"{name} is still chosen by {listed(users)}. Choose another with `gpufleet sharing set`."
+                )
+    return refusals
+
+
+def _outcome(node: Node, settings: Settings) -> object:
+    try:
+        slicing = settings.slicing(nodes.labels_of(node)[SLICING_LABEL])
+        return nodes.preview_node(node, settings).offers, slicing.fail_requests_greater_than_one
+    except BadConfig as error:
+        return str(error)
+
+
+def _text(data: object) -> str:
+    return json.dumps(data, indent=2, sort_keys=True) + "\n"

@@ -1,0 +1,303 @@
+"""How one node's cards are cut: what its labels ask for, and whether it is seen to advertise that."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from ...errors import FleetError
+from ...values import printable
+from .. import card_states
+from ..card_states import CardState, MigProfile, SharingState
+from ..holds import get_node
+from ..resources import MIG_PREFIX, WHOLE
+from ..rest import NOT_FOUND, Api, ApiRefused, Json
+from .geometry import Gpu, Placed, Profile
+from .layouts import PROFILE
+from .names import MIG_LABEL, SLICING_LABEL, BadConfig, UnknownProfiles
+from .offers import Preview, preview, totals
+from .settings import PATH, Settings
+
+READY, PENDING, FAILED, UNWATCHED = "ready", "pending", "failed", "unwatched"
+# Far beyond any card. They bound the placement search, whatever a node claims to have.
+MOST_PROFILES, MOST_STARTS, MOST_MEMORY_SLICES = 32, 8, 16
+_FEW_NODES = 8
+
+Node = Mapping[str, Any]
+
+
+class CardView(TypedDict):
+    index: int | None
+    uuid: str | None
+    name: str | None
+    state: str
+    offers: dict[str, int]
+
+
+class View(TypedDict):
+    name: str
+    time_slicing: str
+    """The Node's own label, or empty where the fleet's default counts. `mig` likewise."""
+    mig: str
+    state: str
+    """ready, pending, failed, or unwatched for a node with no guardian to say."""
+    message: str
+    resources: dict[str, int]
+    """What it advertises now."""
+    cards: list[CardView]
+
+
+class Choice(NamedTuple):
+    name: str
+    labels: dict[str, str | None]
+    """Those that must change."""
+    before: dict[str, str]
+    resources: dict[str, int] | None
+    """What it will advertise. None if only the node can tell."""
+    notes: list[str]
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.labels)
+
+
+def read_stored(api: Api) -> Json | None:
+    try:
+        return dict(api.request("GET", PATH))
+    except ApiRefused as error:
+        if error.code != NOT_FOUND:
+            raise
+    return None
+
+
+def read_settings(api: Api) -> Settings:
+    return Settings.from_object(read_stored(api))
+
+
+def gpus_of(node: Node) -> list[Gpu]:
+    """The cards that the NVIDIA driver has."""
+    return [
+        _gpu(card["index"], card)
+        for card in card_states.read(node) or ()
+        if _is_known(card) and card["index"] is not None
+    ]
+
+
+def labels_of(node: Node) -> dict[str, str]:
+    found = node["metadata"].get("labels") or {}
+    return {key: found.get(key, "") for key in (SLICING_LABEL, MIG_LABEL)}
+
+
+def preview_node(node: Node, settings: Settings, slicing: str | None = None, mig: str | None = None) -> Preview:
+    """None stands for the Node's label, and an empty name for the fleet's default."""
+    labels = labels_of(node)
+    return preview(
+        gpus_of(node),
+        settings.slicing(labels[SLICING_LABEL] if slicing is None else slicing),
+        settings.mig(labels[MIG_LABEL] if mig is None else mig),
+        settings.mig_strategy,
+    )
+
+
+def consider(node: Node, settings: Settings, slicing: str | None = None, mig: str | None = None) -> Choice:
+    """Raises BadConfig if the node's cards cannot have it."""
+    before = labels_of(node)
+    asked = {SLICING_LABEL: slicing, MIG_LABEL: mig}
+    labels = {key: name or None for key, name in asked.items() if name is not None and name != before[key]}
+    name = node["metadata"]["name"]
+    try:
+        found = preview_node(node, settings, slicing, mig)
+    except UnknownProfiles as error:
+        return Choice(name, labels, before, None, [str(error)])
+    except BadConfig as error:
+        raise type(error)(printable(f"{name}: {error}")) from None
+    if card_states.sharing(node) is None:
+        return Choice(name, labels, before, None, [_unwatched(name)])
+    return Choice(name, labels, before, found.resources, list(map(printable, found.notes)))
+
+
+def relabel(api: Api, name: str, labels: Mapping[str, str | None]) -> None:
+    if labels:
+        api.request("PATCH", f"/api/v1/nodes/{name}", {"metadata": {"labels": labels}})
+
+
+def choose(api: Api, name: str, slicing: str | None = None, mig: str | None = None, dry_run: bool = False) -> Choice:
+    choice = consider(get_node(api, name), read_settings(api), slicing, mig)
+    if not dry_run:
+        relabel(api, choice.name, choice.labels)
+    return choice
+
+
+def await_choice(api: Api, name: str, seconds: float, progress: Callable[[str], None] | None = None) -> View:
+    """Returns once the Node advertises what its labels ask for, or at once if it has no guardian to say."""
+    (found,) = settle(lambda: views(api, [name]), seconds, progress)
+    if found["state"] in (PENDING, FAILED):
+        raise FleetError(summary(found))
+    return found
+
+
+def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[str], None] | None = None) -> list[View]:
+    """Read until none is pending, or the time is up."""
+    deadline, told = time.monotonic() + seconds, set()
+    while True:
+        found = read()
+        waiting = [f"{each['name']}: {each['message']}" for each in found if each["state"] == PENDING]
+        if not waiting or time.monotonic() >= deadline:
+            return found
+        for line in waiting:
+            if progress and line not in told:
+                progress(line)
+        told = set(waiting)
+        time.sleep(0.25 if len(found) <= _FEW_NODES else 2)
+
+
+def views(api: Api, names: Sequence[str] | None = None) -> list[View]:
+    """By default, of every node that has cards or a choice."""
+    stored = read_stored(api)
+    if names is not None and len(names) <= _FEW_NODES:
+        found = [get_node(api, name) for name in names]
+    else:
+        everyone = api.request("GET", "/api/v1/nodes")["items"]
+        found = [n for n in everyone if (is_concerned(n) if names is None else n["metadata"]["name"] in names)]
+    settings, revision = Settings.from_object(stored), stored["metadata"]["resourceVersion"] if stored else ""
+    return [view(node, settings, revision) for node in found]
+
+
+def is_concerned(node: Node) -> bool:
+    return bool(card_states.read(node) or any(labels_of(node).values()) or advertised(node))
+
+
+def view(node: Node, settings: Settings, revision: str) -> View:
+    labels, (state, message) = labels_of(node), _judge(node, settings, revision)
+    if state == PENDING and not _is_ready(node):
+        state, message = FAILED, "It is offline, and will take the setting up when it is back."
+    return View(
+        name=node["metadata"]["name"],
+        time_slicing=labels[SLICING_LABEL],
+        mig=labels[MIG_LABEL],
+        state=state,
+        message=printable(message),
+        resources=advertised(node),
+        cards=[
+            CardView(index=c["index"], uuid=c["uuid"], name=c["name"], state=c["state"], offers=_published(c))
+            for c in card_states.read(node) or ()
+        ],
+    )
+
+
+def advertised(node: Node, field: str = "capacity") -> dict[str, int]:
+    found = {}
+    for name, amount in sorted(((node.get("status") or {}).get(field) or {}).items()):
+        # The API server writes 1000 as 1k.
+        if name.startswith((WHOLE, MIG_PREFIX)) and (count := re.fullmatch(r"([1-9][0-9]{0,8})(k?)", amount)):
+            found[name] = int(count[1]) * (1000 if count[2] else 1)
+    return found
+
+
+def counted(resources: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in resources.items()) or "no GPU"
+
+
+def summary(found: View) -> str:
+    name, message = found["name"], found["message"]
+    if found["state"] == PENDING:
+        return (
+            f"{name} has not changed yet. {message} The setting stands: follow it with `gpufleet sharing show {name}`."
+        )
+    if found["state"] == FAILED:
+        return f"{name} does not have the setting. {message}"
+    return f"{name} advertises {counted(found['resources'])}. {message}".strip()
+
+
+def _judge(node: Node, settings: Settings, revision: str) -> tuple[str, str]:
+    said, labels = card_states.sharing(node), labels_of(node)
+    if said is None:
+        return UNWATCHED, _unwatched(node["metadata"]["name"])
+    heard = (said["revision"], said["time_slicing_label"] or "", said["mig_label"] or "")
+    if heard != (revision, labels[SLICING_LABEL], labels[MIG_LABEL]):
+        return PENDING, "Its guardian has not read the setting."
+    refusals = _problems(said, "config", "time-slicing")
+    if refusals or said["mig_state"] == "failed":
+        return FAILED, f"{refusals} {_problems(said, 'mig')}".strip() or "Its guardian could not apply the MIG layout."
+    if said["mig_state"] == "pending":
+        return PENDING, _problems(said, "mig") or "Its guardian is changing the MIG layout."
+    try:
+        wanted = preview_node(node, settings)
+    except BadConfig as error:
+        # A guardian that has just started judges a setting only once all its cards have answered.
+        return PENDING, str(error)
+    return _compare(node, wanted)
+
+
+def _compare(node: Node, wanted: Preview) -> tuple[str, str]:
+    cards = [card for card in card_states.read(node) or () if card["state"] != "vfio"]
+    for card in cards:
+        planned = totals(offer for offer in wanted.offers if offer.index == card["index"])
+        if card["state"] in ("starting", "reshaping") or (card["state"] != "failed" and _published(card) != planned):
+            return PENDING, f"Card {card['address']} is not ready: {card['reason'] or card['state']}."
+    capacity, allocatable = advertised(node), advertised(node, "allocatable")
+    sound = {card["index"] for card in cards if card["state"] != "failed"}
+    idle = {card["index"] for card in cards if card["state"] == "free" and not card["reservation"]}
+    short = any(
+        found.get(name, 0) < count
+        for found, indices in ((capacity, sound), (allocatable, idle))
+        for name, count in totals(offer for offer in wanted.offers if offer.index in indices).items()
+    )
+    over = any(count > wanted.resources.get(name, 0) for name, count in capacity.items())
+    if short or (over and not any(card["pods"] for card in cards)):
+        return PENDING, f"Kubelet has yet to report {counted(wanted.resources)}."
+    return READY, f"It will be {counted(wanted.resources)} once the pods from before have ended." if over else ""
+
+
+def _problems(said: SharingState, *topics: str) -> str:
+    return " ".join(problem["message"] for problem in said["problems"] if problem["topic"] in topics)
+
+
+def _unwatched(name: str) -> str:
+    return f"No guardian reports on the cards of {name}, so the setting was not checked against them."
+
+
+def _is_ready(node: Node) -> bool:
+    conditions = (node.get("status") or {}).get("conditions") or ()
+    return any(each.get("type") == "Ready" and each.get("status") == "True" for each in conditions)
+
+
+def _is_known(card: CardState) -> bool:
+    return bool(card["uuid"]) and card["state"] != "vfio"
+
+
+def _published(card: CardState) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for device in (card, *card["instances"]):
+        if device["resource"]:
+            found[device["resource"]] = found.get(device["resource"], 0) + device["replicas"]
+    return found
+
+
+def _gpu(index: int, card: CardState) -> Gpu:
+    instances = card["instances"] if card["mig_enabled"] else []
+    layout = tuple(Placed(each["start"] or 0, each["size"] or 0, each["profile"]) for each in instances)
+    return Gpu(
+        index=index,
+        name=card["name"] or card["address"],
+        uuid=card["uuid"] or "",
+        pci_id=card["pci_id"] or "",
+        subsystem_id=card["subsystem_id"] or "",
+        mig_capable=card["mig_capable"],
+        profiles=tuple(_profile(each) for each in card["profiles"][:MOST_PROFILES] if _is_plausible(each)),
+        layout=layout if card["mig_enabled"] else None,
+        instance_uuids=tuple(each["uuid"] for each in instances),
+    )
+
+
+def _is_plausible(profile: MigProfile) -> bool:
+    starts, size = profile["starts"], profile["size"]
+    fits = 0 < len(starts) <= MOST_STARTS and 0 < size <= MOST_MEMORY_SLICES - max(starts)
+    return fits and profile["most"] <= MOST_STARTS and bool(PROFILE.fullmatch(profile["name"]))
+
+
+def _profile(found: MigProfile) -> Profile:
+    starts, memory = tuple(found["starts"]), found["memory_mib"] or 0
+    return Profile(found["name"], found["slices"], found["most"], starts, found["size"], memory)
