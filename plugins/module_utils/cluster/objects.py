@@ -8,6 +8,7 @@ from .capacity import clusters
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
+from .tenancy import objects as tenancy
 
 _RBAC = "rbac.authorization.k8s.io"
 _KEEP = ("get", "list", "create", "update", "delete")
@@ -16,6 +17,7 @@ _KEEP = ("get", "list", "create", "update", "delete")
 POLICIES: list[Object] = [
     *admission.OBJECTS,
     *hold_policy.OBJECTS,
+    *tenancy.OBJECTS,
 ]
 
 # What the hub's ServiceAccount may do, in the whole cluster and by namespace.
@@ -24,6 +26,7 @@ CLUSTER_RULES: list[Object] = [
     rule("", ["nodes"], ["get", "list", "delete"]),
     *hold_policy.HUB_RULES,
     *clusters.HUB_RULES,
+    *tenancy.HUB_RULES,
 ]
 NAMESPACE_RULES: dict[str, list[Object]] = {
     NAMESPACE: [
@@ -32,6 +35,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
         rule("", ["configmaps"], ["get", "update"], [ROSTER]),
         rule("", ["secrets"], ["get"], [TLS_SECRET]),
         *clusters.HUB_NAMESPACE_RULES,
+        *tenancy.HUB_NAMESPACE_RULES,
         *long_operations.HUB_RULES,
     ],
     node_events.NAMESPACE: node_events.HUB_RULES,

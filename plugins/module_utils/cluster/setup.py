@@ -22,6 +22,7 @@ from .objects import objects
 from .policy import Object
 from .records import ADMIN, RECORDS, User
 from .store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
+from .tenancy import objects as tenancy
 
 # An object that has lost a field since is otherwise as wanted.
 _DIGEST = f"{GROUP}/digest"
@@ -66,7 +67,7 @@ class Setup:
         described = HubSettings(self.addresses, self.pin, cluster, variables, settings.join_minutes)
         version = lent_policy.served_version(self._store.api)
         self.warnings += [] if version else [lent_policy.NOT_SERVED]
-        policies = lent_policy.objects(version) if version else []
+        policies = [*lent_policy.objects(version), *tenancy.mutations(version)] if version else []
         wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
         self.outdated = [
             each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
