@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from lab import aptrepo, paths, rootfs, wheelhouse
-from lab.standins import k3s, nvidia
+from lab.standins import k3s, kubevirt, nvidia
 from lab.system import digest, symlink
 
 COMPONENTS = ("main", "contrib", "non-free", "non-free-firmware")
@@ -16,6 +16,7 @@ def publish(state: Path, base: rootfs.Rootfs) -> None:
     symlink(www / "wheels", wheelhouse.ensure())
     _publish_packages(state, base)
     k3s.publish(www)
+    kubevirt.publish(www)
 
 
 def _publish_packages(state: Path, base: rootfs.Rootfs) -> None:

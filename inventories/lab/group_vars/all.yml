@@ -12,7 +12,12 @@ gpufleet_k3s_mirror: http://10.77.0.1/k3s
 runtime_wheelhouse: http://10.77.0.1/wheels/
 nvidia_driver_cuda_mirror: http://10.77.0.1/cuda
 nvidia_driver_toolkit_mirror: http://10.77.0.1/toolkit
+kubevirt_mirror: http://10.77.0.1/kubevirt
+# The stand-in's manifest is not the one whose digest the role knows.
+kubevirt_sha256: 9cf518da3d7ed706b1cde90a1facfec2c78fa734947d0da974913260c1ec99f5
 
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
 gpufleet_allow_reboot: true
+# Five more pods slow a small machine down. Pass `-e gpufleet_kubevirt=true` to have them.
+gpufleet_kubevirt: false

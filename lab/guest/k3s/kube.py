@@ -55,9 +55,10 @@ def kubeconfig(port: int, ca: Path, stem: Path, embed: bool = False) -> str:
 
 
 class Client:
-    def __init__(self, port: int, ca: Path, stem: Path) -> None:
-        self._port = port
+    def __init__(self, port: int, ca: Path, stem: Path | None, host: str = "127.0.0.1", token: str = "") -> None:
+        self._address = (host, port)
         self._context = tls_context(ca.read_bytes(), stem)
+        self._login = {"Authorization": f"Bearer {token}"} if token else {}
 
     def call(self, method: str, path: str, body: Object | None = None) -> Object:
         content = b"".join(self._lines(method, path, body))
@@ -107,10 +108,11 @@ class Client:
 
     def _lines(self, method: str, path: str, body: Object | None = None) -> Iterator[bytes]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=self._context, timeout=75)
+        connection = http.client.HTTPSConnection(*self._address, context=self._context, timeout=75)
         try:
             with closing(connection):
-                connection.request(method, path, None if body is None else json.dumps(body), {"Content-Type": kind})
+                headers = {"Content-Type": kind, **self._login}
+                connection.request(method, path, None if body is None else json.dumps(body), headers)
                 response = connection.getresponse()
                 if response.status >= 300:
                     raise ApiError(response.status, response.read().decode(errors="replace"))

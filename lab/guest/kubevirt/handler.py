@@ -1,0 +1,69 @@
+"""virt-handler's stand-in: a device plugin for the permitted PCI devices that vfio-pci has.
+
+Like the real one it scans when it starts and when the KubeVirt resource changes, never on a rebind, and a plugin that
+runs keeps the list that it started with.
+"""
+
+import os
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+from lab.guest.k3s.kube import NODES, Object
+from lab.guest.kubevirt import pods
+
+DEVICES = Path("/sys/bus/pci/devices")
+# The real one makes these, and nothing of KubeVirt's removes them.
+MOUNT = "/var/run/kubevirt/container-disks"
+FOLDERS = (
+    *(MOUNT, "/var/run/kubevirt-private", "/var/run/kubevirt-libvirt-runtimes"),
+    *("/var/lib/kubevirt-node-labeller", "/var/lib/kubelet/seccomp/kubevirt"),
+)
+
+
+def leave_traces() -> None:
+    for folder in FOLDERS:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    if not os.path.ismount(MOUNT):
+        subprocess.run(["/usr/bin/mount", "-t", "tmpfs", "-o", "size=1m", "kubevirt", MOUNT], check=True)
+    Path("/var/lib/kubevirt-node-labeller/capabilities.xml").write_text("<capabilities/>\n")
+    Path("/var/lib/kubelet/seccomp/kubevirt/kubevirt.json").write_text("{}\n")
+
+
+def scan(resource: Object, devices: Path = DEVICES) -> dict[str, dict[str, str]]:
+    """By resource name, the address of a device in each IOMMU group."""
+    permitted = resource["spec"].get("configuration", {}).get("permittedHostDevices", {}).get("pciHostDevices", [])
+    ours = (each for each in permitted if not each.get("externalResourceProvider"))
+    names = {each["pciVendorSelector"].lower(): each["resourceName"] for each in ours}
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for device in sorted(devices.iterdir()):
+        pci_id = ":".join((device / part).read_text().strip().removeprefix("0x") for part in ("vendor", "device"))
+        if pci_id in names and (device / "driver").resolve().name == "vfio-pci" and (device / "iommu_group").exists():
+            found[names[pci_id]][(device / "iommu_group").resolve().name] = device.name
+    return found
+
+
+def main() -> None:
+    from lab.guest.kubevirt.plugin import Plugin
+
+    api = pods.connect()
+    leave_traces()
+    plugins: dict[str, Plugin] = {}
+    seen = None
+    for resources in api.snapshots(pods.RESOURCES):
+        versions = [each["metadata"]["resourceVersion"] for each in resources.values()]
+        if seen is None:
+            schedulable = {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
+            api.call("PATCH", f"{NODES}/{os.environ['NODE_NAME']}", schedulable)
+        if versions == seen:
+            continue
+        seen = versions
+        found = {name: groups for each in resources.values() for name, groups in scan(each).items()}
+        for name in set(plugins) - set(found):
+            plugins.pop(name).stop()
+        for name in set(found) - set(plugins):
+            plugins[name] = Plugin(name, found[name])
+
+
+if __name__ == "__main__":
+    main()

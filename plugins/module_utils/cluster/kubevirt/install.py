@@ -1,0 +1,141 @@
+"""Installing and upgrading KubeVirt."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+from ...errors import FleetError, Problem, Refused
+from ...host.system import wait_until
+from ..api import ClusterError
+from ..rest import ApiRefused, Json
+from . import cards, readiness, release, resource
+from .names import DEFINITION_PATH, NAMESPACE, NAMESPACE_PATH, OPERATOR, RESOURCE_PATH, RESOURCES_PATH
+from .reading import dig, find, holds, listed
+from .release import Record, Release
+from .settings import Settings, first_changes, numbers
+from .work import FOREIGN, POLL_SECONDS, Work
+
+_INVALID = (400, 422)
+_CHECK = "Check kubevirt_spec."
+
+
+def converge(work: Work, settings: Settings) -> None:
+    namespace, found = find(work.api, NAMESPACE_PATH), find(work.api, RESOURCE_PATH)
+    record = release.recorded(namespace)
+    if not record and find(work.api, DEFINITION_PATH):
+        work.warnings.append(f"{FOREIGN} It is left alone: list your cards in its permittedHostDevices yourself.")
+        return
+    if any(dig(each, "metadata", "deletionTimestamp") for each in (namespace, found)):
+        fix = "Finish that with kubevirt_state: absent, then install it again."
+        raise Refused([Problem("kubevirt_leaving", "KubeVirt is being removed from this cluster.", fix)])
+    if record:
+        _check_step(dig(found, "status", "observedKubeVirtVersion") or record.release, settings.version)
+    wanted = resource.wanted(settings.spec)
+    new_operator = not (record and _is_installed(work, record, settings))
+    new_resource = not resource.is_stored(found, wanted)
+    fetched = release.fetch(settings) if new_operator else None
+    if new_resource and found:
+        _try(work, wanted)
+
+    install, create = first_changes(settings)
+    if fetched:
+        upgrade = record and record.release != settings.version and f"upgrade KubeVirt to {settings.version}"
+        if work.step(upgrade or install):
+            record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
+    if new_resource and work.step("update the KubeVirt resource" if found else create, _diff(found, wanted)):
+        _store(work, wanted, settings.timeout)
+    followed = cards.follow_cards(work.api, check_mode=work.check_mode)
+    work.changes += followed if found else []
+    if record and not (work.check_mode and work.changes):
+        _await(work, record, settings.timeout, thorough=new_operator or new_resource)
+
+
+def _check_step(running: str, wanted: str) -> None:
+    old, new = numbers(running), numbers(wanted)
+    if old and new < old:
+        message = f"The cluster runs KubeVirt {running}, which cannot go back to {wanted}."
+        raise Refused([Problem("kubevirt_downgrade", message, f"Set kubevirt_version to {running} or later.")])
+    if old and new[:2] > (old[0], old[1] + 1) and new[:2] != (old[0] + 1, 0):
+        message = f"KubeVirt upgrades by one minor version at a time, so {running} cannot become {wanted}."
+        fix = f"First set kubevirt_version to the last v{old[0]}.{old[1] + 1} release."
+        raise Refused([Problem("kubevirt_skips_a_minor", message, fix)])
+
+
+def _is_installed(work: Work, record: Record, settings: Settings) -> bool:
+    if (record.release, record.sha256, record.registry) != (settings.version, settings.sha256, settings.registry):
+        return False
+    found = {(each[1], each[3]): work.get(each) for each in record.objects}
+    operator = found.get(("Deployment", OPERATOR))
+    return all(found.values()) and operator is not None and release.operator_image(operator) == record.image
+
+
+def _install(work: Work, fetched: Release, settings: Settings, before: Record) -> Record:
+    def note(record: Record) -> Record:
+        metadata = fetched.namespace["metadata"]
+        annotations = {**metadata.get("annotations", {}), release.RECORD: record.to_text()}
+        work.objects.apply({**fetched.namespace, "metadata": {**metadata, "annotations": annotations}})
+        return record
+
+    new = list(map(release.reference, fetched.objects))
+    # By kind and name: a release may store the same object under a newer apiVersion.
+    obsolete = [each for each in before.objects if each[1:] not in [other[1:] for other in new]]
+    # On record before it is stored, so that a removal finds all that a killed run left.
+    note(replace(before, sha256="", objects=[*obsolete, *new]))
+    for each in fetched.objects:
+        work.objects.apply(each)
+    for stale in obsolete:
+        work.delete(stale)
+    return note(Record(settings.version, settings.sha256, settings.registry, fetched.image, before.made_namespace, new))
+
+
+def _try(work: Work, wanted: Json) -> None:
+    """Have the API server judge kubevirt_spec before anything changes, where it already knows the kind."""
+    try:
+        work.api.request("PATCH", f"{RESOURCE_PATH}?dryRun=All&fieldValidation=Strict", {"spec": wanted["spec"]})
+    except ApiRefused as error:
+        if error.code not in _INVALID:
+            raise
+        raise Refused([Problem("bad_setting", f"KubeVirt refuses its resource: {error.message}.", _CHECK)]) from None
+
+
+def _store(work: Work, wanted: Json, seconds: int) -> None:
+    def served() -> bool:
+        return holds(find(work.api, DEFINITION_PATH), "Established") and bool(find(work.api, RESOURCES_PATH))
+
+    if not wait_until(served, seconds):
+        raise FleetError("Kubernetes does not serve the kind KubeVirt. See `journalctl -u k3s`, then run again.")
+    try:
+        work.objects.apply(wanted)
+    except ClusterError as error:
+        raise FleetError(f"The KubeVirt resource was not stored. {error}. {_CHECK}") from None
+
+
+def _diff(found: Json | None, wanted: Json) -> dict[str, str]:
+    def text(spec: Json) -> str:
+        return json.dumps(spec, indent=2, sort_keys=True) + "\n"
+
+    before = {key: value for key, value in (dig(found, "spec") or {}).items() if key in wanted["spec"]}
+    return {"before": text(before) if found else "", "after": text(wanted["spec"])}
+
+
+def _await(work: Work, record: Record, seconds: int, thorough: bool) -> None:
+    """Only a run that changed KubeVirt waits for the nodes' handlers, so that no node can hold up the others."""
+    state = readiness.Readiness()
+
+    def done() -> bool:
+        nonlocal state
+        state = readiness.look(work.api, record)
+        if work.check_mode or state.deployed or not (thorough or state.missing):
+            return True
+        if pods := readiness.stranded(work.api):
+            work.step(f"remove the handlers of nodes that are down: {listed(sorted(pods.values()))}")
+            readiness.drop(work.api, pods)
+            return False
+        return state.settled
+
+    if not wait_until(done, seconds, POLL_SECONDS) and (state.missing or not state.lagging):
+        look = f"See `kubectl get pods -n {NAMESPACE}`. A rerun goes on waiting."
+        raise FleetError(f"KubeVirt was not deployed within {seconds} s. {' '.join(state.notes())} {look}")
+    work.deployed = state.deployed
+    work.warnings += state.notes()

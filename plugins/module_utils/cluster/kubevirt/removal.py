@@ -1,0 +1,92 @@
+"""Removing KubeVirt. The operator goes last, since only it can clear the resource's finalizer."""
+
+from __future__ import annotations
+
+from ...errors import FleetError, Problem, Refused
+from ...host.system import wait_until
+from ..rest import Api, Json
+from . import readiness, release
+from .names import APPS_PATH, DEFINITION_PATH, NAME, NAMESPACE, NAMESPACE_PATH, NODES_PATH, OPERATOR, RESOURCE_PATH
+from .reading import dig, find, items, listed
+from .work import FOREIGN, POLL_SECONDS, Work
+
+WORKLOADS = ("virtualmachines", "virtualmachineinstances", "virtualmachineinstancereplicasets")
+_ADMISSION = "admissionregistration.k8s.io/v1"
+# The operator can leave these. With nothing behind them they fail evictions, and keep namespaces from being deleted.
+LEFTOVERS = (
+    ("apiregistration.k8s.io/v1", "APIService", "", "v1.subresources.kubevirt.io"),
+    ("apiregistration.k8s.io/v1", "APIService", "", "v1alpha3.subresources.kubevirt.io"),
+    (_ADMISSION, "MutatingWebhookConfiguration", "", "virt-api-mutator"),
+    (_ADMISSION, "ValidatingWebhookConfiguration", "", "virt-api-validator"),
+    (_ADMISSION, "ValidatingWebhookConfiguration", "", "virt-operator-validator"),
+)
+
+
+def remove(work: Work, seconds: int) -> None:
+    api = work.api
+    record = release.recorded(find(api, NAMESPACE_PATH))
+    if not record:
+        if find(api, DEFINITION_PATH):
+            raise Refused([Problem("kubevirt_foreign", FOREIGN, "Remove it the way that it was installed.")])
+        return
+    _refuse_workloads(api)
+    if found := find(api, RESOURCE_PATH):
+        if found["metadata"].get("finalizers") and not find(api, f"{APPS_PATH}/deployments/{OPERATOR}"):
+            fix = f"Bring it back by applying {record.release}'s {release.ASSET}, then run again."
+            raise Refused(
+                [Problem("kubevirt_no_operator", f"Only {OPERATOR} can remove KubeVirt, and it is gone.", fix)]
+            )
+        if work.step("delete the KubeVirt resource"):
+            work.delete(("kubevirt.io/v1", "KubeVirt", NAMESPACE, NAME))
+            _await_end(api, RESOURCE_PATH, "The KubeVirt resource", seconds)
+    keep = not record.made_namespace or bool(items(api, f"{NAMESPACE_PATH}/persistentvolumeclaims"))
+    if keep:
+        why = "holds volume claims" if record.made_namespace else "was there before"
+        work.warnings.append(f"The namespace {NAMESPACE} stays, since it {why}.")
+    if not work.step(f"remove KubeVirt's operator {record.release}"):
+        return
+    for each in (*LEFTOVERS, *reversed(record.objects)):
+        work.delete(each)
+    _await_end(api, DEFINITION_PATH, "The kind KubeVirt", seconds)
+    for node in items(api, NODES_PATH):
+        _unmark(api, node)
+    if keep:
+        api.request("PATCH", NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: None}}})
+    else:
+        if not dig(find(api, NAMESPACE_PATH), "metadata", "deletionTimestamp"):
+            work.delete(("v1", "Namespace", "", NAMESPACE))
+        _await_end(api, NAMESPACE_PATH, f"The namespace {NAMESPACE}", seconds)
+
+
+def _refuse_workloads(api: Api) -> None:
+    """KubeVirt's own guard holds only in the phase Deployed, which a node that is off can keep it from reaching."""
+    found = (each["metadata"] for kind in WORKLOADS for each in items(api, f"/apis/kubevirt.io/v1/{kind}"))
+    if names := sorted({f"{each['namespace']}/{each['name']}" for each in found}):
+        message = f"Removing KubeVirt would delete these virtual machines, stopped ones included: {listed(names)}."
+        raise Refused([Problem("kubevirt_has_vms", message, "Save what you need of them, and delete them first.")])
+
+
+def _await_end(api: Api, path: str, what: str, seconds: int) -> None:
+    def gone() -> bool:
+        readiness.drop(api, readiness.stranded(api, None))
+        return not find(api, path)
+
+    if not wait_until(gone, seconds, POLL_SECONDS):
+        conditions = dig(find(api, path), "status", "conditions") or []
+        says = "".join(
+            f" {text.rstrip('.')}." for text in dict.fromkeys(each.get("message") for each in conditions) if text
+        )
+        raise FleetError(f"{what} is still there after {seconds} s.{says} A rerun continues from here.")
+
+
+def _unmark(api: Api, node: Json) -> None:
+    """A handler leaves its labels, among them the one that says that VMs may be scheduled there."""
+
+    def handlers(key: str) -> bool:
+        domain = key.partition("/")[0]
+        return "/" in key and (domain == "kubevirt.io" or f".{domain}".endswith(".node.kubevirt.io"))
+
+    parts = ("labels", "annotations")
+    patch = {part: dict.fromkeys(filter(handlers, node["metadata"].get(part) or {})) for part in parts}
+    if any(patch.values()):
+        api.request("PATCH", f"{NODES_PATH}/{node['metadata']['name']}", {"metadata": patch})

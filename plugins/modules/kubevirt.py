@@ -1,0 +1,113 @@
+DOCUMENTATION = r"""
+module: kubevirt
+short_description: Install, upgrade or remove KubeVirt
+description:
+  - Stores the operator of one checksummed release and a KubeVirt resource, permits the card models that the nodes
+    report, and waits until KubeVirt is deployed. A node that is down neither fails nor stalls it.
+  - A KubeVirt that gpufleet did not install is left alone.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  state:
+    description: V(present) or V(absent). Removal is refused while any virtual machine is defined.
+    type: raw
+    default: present
+  version:
+    description: The release. It can rise by one minor version at a time, and never fall.
+    type: raw
+    default: v1.9.0
+  mirror:
+    description: Where C(VERSION/kubevirt-operator.yaml) is.
+    type: raw
+    default: https://github.com/kubevirt/kubevirt/releases/download
+  sha256:
+    description: That file's digest. Needed for any version but the default.
+    type: raw
+  registry:
+    description: What takes the place of C(quay.io/kubevirt) in the images' names.
+    type: raw
+  spec:
+    description: Further fields for the C(spec) of the KubeVirt resource.
+    type: raw
+  timeout:
+    description: How many seconds each wait may take.
+    type: raw
+    default: 900
+"""
+
+EXAMPLES = r"""
+- name: Install KubeVirt, and let VMs have other host devices than cards
+  gpufleet.core.kubevirt:
+    spec:
+      configuration:
+        developerConfiguration:
+          featureGates: [HostDevices]
+"""
+
+RETURN = r"""
+changes:
+  description: What was done, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+deployed:
+  description: Whether KubeVirt itself says that all its components are ready. If not, a warning says what is lacking.
+  type: bool
+  returned: success
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster.kubevirt import settings
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.module import report
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.store import Caller, Store
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "state": {"type": "raw", "default": "present"},
+            "version": {"type": "raw", "default": "v1.9.0"},
+            "mirror": {"type": "raw", "default": "https://github.com/kubevirt/kubevirt/releases/download"},
+            "sha256": {"type": "raw"},
+            "registry": {"type": "raw"},
+            "spec": {"type": "raw"},
+            "timeout": {"type": "raw", "default": 900},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+
+    def foresee(_: object) -> dict[str, Any]:
+        chosen = settings.read(module.params)
+        changes = settings.first_changes(chosen) if chosen.state == "present" else []
+        return {"changed": bool(changes), "changes": changes, "deployed": False}
+
+    def act(store: "Store", caller: "Caller") -> dict[str, Any]:
+        from ..module_utils.cluster.kubevirt.run import run
+        from ..module_utils.cluster.kubevirt.work import Work
+        from ..module_utils.cluster.rest import Rest
+
+        work = Work(Rest(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG), 60), store.api, module.check_mode)
+        result = run(work, settings.read(module.params), partial(store.audit, caller))
+        for warning in work.warnings:
+            module.warn(warning)
+        return result
+
+    if module.check_mode and not module.params["kubeconfig"] and not os.path.lexists(ADMIN_KUBECONFIG):
+        report(module, foresee)
+    else:
+        with_store(module, act)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+DOCUMENTATION = r"""
+module: kubevirt_node
+short_description: Keep KubeVirt off this node, or let it back
+description:
+  - Runs on the node, with its kubelet's credential, and sets or clears the label that keeps C(virt-handler) away.
+  - It refuses to leave a running virtual machine without its handler.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  enabled:
+    description: Whether KubeVirt may run here.
+    type: raw
+    required: true
+  by:
+    description: Whose choice it is. Neither can undo the other's.
+    type: str
+    choices: [owner, operator]
+    default: operator
+"""
+
+EXAMPLES = r"""
+- name: Lend this machine to containers only
+  gpufleet.core.kubevirt_node:
+    enabled: false
+    by: owner
+"""
+
+RETURN = r"""
+changes:
+  description: What was done, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster.kubevirt import nodes
+from ..module_utils.cluster.rest import Rest
+from ..module_utils.cluster_module import enter_runtime
+from ..module_utils.errors import FleetError
+from ..module_utils.host.k3s.layout import KUBELET_KUBECONFIG
+from ..module_utils.host.manifest import Manifest
+from ..module_utils.host.system import Host
+from ..module_utils.module import report
+from ..module_utils.values import as_bool
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "enabled": {"type": "raw", "required": True},
+            "by": {"choices": ["owner", "operator"], "default": "operator"},
+        },
+        supports_check_mode=True,
+    )
+    usable = enter_runtime(module)
+
+    def choose(host: Host) -> dict[str, Any]:
+        enabled = as_bool(module.params["enabled"], "gpufleet_kubevirt")
+        name = Manifest(host).section("settings").get("k3s", {}).get("node_name")
+        warnings: list[str] = []
+        if usable and name and host.exists(KUBELET_KUBECONFIG):
+            api = Rest(host.path(KUBELET_KUBECONFIG))
+            changes, warnings = nodes.choose(api, name, enabled, module.params["by"], module.check_mode)
+        elif module.check_mode:
+            changes = [] if enabled else [nodes.summary(enabled)]
+        else:
+            raise FleetError("This machine has not joined a cluster through gpufleet. Run the install playbook first.")
+        for warning in warnings:
+            module.warn(warning)
+        return {"changed": bool(changes), "changes": changes, "diff": {"prepared": "\n".join(changes)}}
+
+    report(module, choose)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,321 @@
+"""The kubevirt module on a real control plane. A thread plays the kubelets, and runs the stand-in operator."""
+
+import json
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import (
+    install,
+    names,
+    nodes,
+    release,
+    removal,
+    resource,
+    settings,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import dig, find, holds, items
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
+
+from lab.control_plane import USUAL_CONTROLLERS
+from lab.guest.k3s import kube
+from lab.guest.kubevirt import components
+from lab.guest.kubevirt.operator import Operator
+from lab.standins import kubevirt as standin
+from lab.system import wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+OLD, NEW = standin.VERSIONS
+PATIENCE = 240
+UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+GPU_TAINT = {"key": "nvidia.com/gpu", "value": "Present", "effect": "NoSchedule"}
+THEIRS = {"pciVendorSelector": "8086:6F54", "resourceName": "example.org/qat"}
+
+
+@pytest.fixture(scope="module")
+def plane_options():
+    return {"controllers": (*USUAL_CONTROLLERS, "deployment", "replicaset", "daemonset"), "scheduler": True}
+
+
+def real_definition():
+    folder = os.environ.get("GPUFLEET_UPSTREAM")
+    return folder and yaml.load(Path(folder, "kubevirt-crd.yaml").read_bytes(), yaml.CSafeLoader)
+
+
+class Fleet:
+    def __init__(self, plane, www):
+        self.plane, self.www = plane, www
+        self.api, self.objects = Rest(plane.kubeconfig, 60), Api(connect(plane.kubeconfig))
+        self.digests = standin.publish(www, real_definition())
+        self.off, self.crashing = set(), set()
+        self.add_node("hub", {components.CONTROL_PLANE: "true"})
+        self.add_node("ws")
+        self.report("ws", "10de:2684")
+
+    def add_node(self, name, labels=None):
+        self.api.request("POST", names.NODES_PATH, {"metadata": {"name": name, "labels": labels}})
+        self.power(name, True)
+
+    def power(self, name, on, tainted=True):
+        """As the node lifecycle controller would write it."""
+        (self.off.discard if on else self.off.add)(name)
+        ready = {"type": "Ready", "status": "True" if on else "Unknown"}
+        status = {"conditions": [ready], "allocatable": {"pods": "50"}, "capacity": {"pods": "50"}}
+        self.api.request("PATCH", f"{names.NODES_PATH}/{name}/status", {"status": status})
+        taints = [GPU_TAINT] * (name != "hub") + [UNREACHABLE] * (tainted and not on)
+        self.api.request("PATCH", f"{names.NODES_PATH}/{name}", {"spec": {"taints": taints}})
+
+    def report(self, name, *pci_ids):
+        cards = [{"address": f"0000:4{n}:00.0", "pci_id": each, "mode": "nvidia"} for n, each in enumerate(pci_ids)]
+        text = passthrough_states.text({"iommu": True, "kvm": True, "cards": cards})
+        patch = {"metadata": {"annotations": {passthrough_states.ANNOTATION: text}}}
+        self.api.request("PATCH", f"{names.NODES_PATH}/{name}", patch)
+
+    def converge(self, version=NEW, check_mode=False, **values):
+        usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
+        values = {**usual, "version": version, "registry": "", "spec": {}, "timeout": PATIENCE, **values}
+        work = Work(self.api, self.objects, check_mode)
+        return run(work, settings.read(values), lambda *_, **__: None) | {"warnings": work.warnings}
+
+    @property
+    def resource(self):
+        return find(self.api, names.RESOURCE_PATH)
+
+    @property
+    def permitted(self):
+        return dig(self.resource, "spec", "configuration", "permittedHostDevices", "pciHostDevices")
+
+    def placed(self, component):
+        pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io={component}")
+        return sorted(pod["spec"].get("nodeName", "") for pod in pods)
+
+    def serve(self, stop):
+        stem = self.plane.kubeconfig.with_suffix("")
+        client = kube.Client(int(self.plane.url.rpartition(":")[2]), self.plane.folder / "ca.crt", stem)
+        while not stop.wait(0.1):
+            with suppress(ApiRefused, kube.ApiError):
+                pods = items(self.api, names.PODS_PATH)
+                for pod in pods:
+                    self._run(pod)
+                leaders = [pod for pod in pods if names.OPERATOR in pod["metadata"]["name"] and holds(pod, "Ready")]
+                if len(leaders) == 1:
+                    Operator(client, leaders[0]["spec"]["containers"][0]["env"][0]["value"]).sync()
+
+    def _run(self, pod):
+        node, path = pod["spec"].get("nodeName"), f"{names.PODS_PATH}/{pod['metadata']['name']}"
+        ready = (pod["metadata"]["labels"]["kubevirt.io"], node) not in self.crashing
+        if not node or node in self.off:
+            return
+        if "deletionTimestamp" in pod["metadata"]:
+            self.api.request("DELETE", path, {"gracePeriodSeconds": 0})
+        elif pod["status"]["phase"] != "Running" or holds(pod, "Ready") != ready:
+            state = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
+            container = {"name": pod["spec"]["containers"][0]["name"], "ready": ready, "state": state}
+            conditions = [{"type": "Ready", "status": str(ready)}]
+            status = {"phase": "Running", "conditions": conditions, "containerStatuses": [container]}
+            self.api.request("PATCH", f"{path}/status", {"status": status})
+
+
+@pytest.fixture(scope="module")
+def fleet(plane, tmp_path_factory):
+    made, stop = Fleet(plane, tmp_path_factory.mktemp("www")), threading.Event()
+    thread = threading.Thread(target=made.serve, args=(stop,))
+    thread.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(install, "POLL_SECONDS", 0.2)
+        patch.setattr(removal, "POLL_SECONDS", 0.2)
+        yield made
+    stop.set()
+    thread.join()
+
+
+def until(condition, what):
+    wait_until(lambda: bool(condition()), PATIENCE, what)
+
+
+def refused(fleet, **values):
+    with pytest.raises(Refused) as caught:
+        fleet.converge(**values)
+    return caught.value
+
+
+# These follow one KubeVirt from before its install to after its removal, so they run in order.
+
+
+def test_someone_elses_kubevirt_is_left_alone(fleet, plane):
+    plane.apply(components.definition("KubeVirt"))
+    try:
+        result = fleet.converge()
+        assert not result["changed"] and "did not install" in result["warnings"][0]
+        assert refused(fleet, state="absent").problems[0].code == "kubevirt_foreign"
+        assert not find(fleet.api, names.NAMESPACE_PATH)
+    finally:
+        plane.kubectl("delete", "crd", "kubevirts.kubevirt.io")
+
+
+def test_a_manifest_with_another_digest_changes_nothing(fleet):
+    with pytest.raises(FleetError, match="was not used"):
+        fleet.converge(sha256="0" * 64)
+    assert not find(fleet.api, names.NAMESPACE_PATH)
+
+
+def test_check_install_check_install(fleet):
+    foreseen = fleet.converge(OLD, check_mode=True)
+    assert not find(fleet.api, names.NAMESPACE_PATH)
+    done = fleet.converge(OLD)
+    assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
+    assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
+    assert fleet.placed("virt-api") == fleet.placed("virt-controller") == ["hub"]
+    assert fleet.placed("virt-handler") == ["hub", "ws"]
+    for check_mode in (True, False):
+        again = fleet.converge(OLD, check_mode, mirror="file:///nothing-is-downloaded")
+        assert (again["changed"], again["deployed"]) == (False, True)
+
+
+def test_our_resource_passes_the_real_schema_strictly(fleet, plane, upstream):
+    def judged(found):
+        command = ("apply", "--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "-f-")
+        return plane.kubectl(*command, input=json.dumps(found), check=False)
+
+    ours = resource.wanted({"configuration": {"permittedHostDevices": {"pciHostDevices": fleet.permitted}}})
+    assert judged(ours).returncode == 0
+    assert "permitted" in judged(resource.wanted({"configuration": {"permitted": {}}})).stderr
+    assert "featureGate" in str(refused(fleet, version=OLD, spec={"configuration": {"featureGate": ["Snapshot"]}}))
+
+
+def test_the_example_job_is_valid(plane):
+    plane.kubectl("create", "--dry-run=server", "--validate=strict", "-f", str(EXAMPLES / "gpu-job.yaml"))
+
+
+def test_cards_follow_the_nodes_and_others_entries_stay(fleet):
+    devices = {"permittedHostDevices": {"pciHostDevices": [THEIRS, *fleet.permitted]}}
+    fleet.api.request("PATCH", names.RESOURCE_PATH, {"spec": {"configuration": devices}})
+    fleet.report("ws", "10de:20b0", "8086:1234")
+    expected = ["stop permitting vm.gpufleet.io/10de-2684", "permit vm.gpufleet.io/10de-20b0 for VMs"]
+    assert follow_cards(fleet.api) == expected
+    assert follow_cards(fleet.api) == []
+    assert [each["pciVendorSelector"] for each in fleet.permitted] == ["8086:6F54", "10de:20b0"]
+
+
+def test_a_setting_comes_and_goes_without_touching_the_cards(fleet):
+    before = fleet.permitted
+    spec = {"configuration": {"developerConfiguration": {"featureGates": ["HostDevices"]}}}
+    assert fleet.converge(OLD, spec=spec)["changes"] == ["update the KubeVirt resource"]
+    assert "HostDevices" in json.dumps(fleet.resource["spec"])
+    assert fleet.converge(OLD)["deployed"]
+    assert "featureGates" not in json.dumps(fleet.resource["spec"]) and fleet.permitted == before
+
+
+def test_a_deleted_part_of_the_operator_comes_back(fleet):
+    path = "/apis/scheduling.k8s.io/v1/priorityclasses/kubevirt-cluster-critical"
+    fleet.api.request("DELETE", path)
+    assert fleet.converge(OLD)["changed"] and find(fleet.api, path)
+
+
+def test_an_owner_keeps_the_handler_away_with_the_nodes_own_credential(fleet, plane):
+    own = Rest(plane.kubeconfig_for("system:node:ws", "system:nodes"))
+    metadata = {"name": "vm", "labels": {"kubevirt.io": "virt-launcher"}, "annotations": {"kubevirt.io/domain": "win"}}
+    launcher = {"metadata": metadata, "spec": {"nodeName": "ws", "containers": [{"name": "c", "image": "i"}]}}
+    fleet.api.request("POST", "/api/v1/namespaces/default/pods", launcher)
+    with pytest.raises(Refused, match="default/win"):
+        nodes.choose(own, "ws", False, "owner")
+    fleet.api.request("DELETE", "/api/v1/namespaces/default/pods/vm", {"gracePeriodSeconds": 0})
+
+    assert nodes.choose(own, "ws", False, "owner")[0]
+    until(lambda: fleet.placed("virt-handler") == ["hub"], "the handler to leave")
+    assert nodes.choose(own, "ws", False, "owner") == nodes.choose(own, "ws", False, "operator") == ([], [])
+    changes, warnings = nodes.choose(own, "ws", True, "operator")
+    assert not changes and "its owner has left KubeVirt out" in warnings[0]
+    assert nodes.choose(own, "ws", True, "owner")[0]
+    until(lambda: fleet.placed("virt-handler") == ["hub", "ws"], "the handler to return")
+
+
+def test_a_handler_that_crashes_is_named_and_holds_up_no_run(fleet):
+    fleet.crashing.add(("virt-handler", "ws"))
+    until(lambda: "CrashLoopBackOff" in str(items(fleet.api, names.PODS_PATH)), "the crash")
+    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    result = fleet.converge(OLD)
+    fleet.crashing.clear()
+    assert not result["deployed"] and "ws (CrashLoopBackOff)" in result["warnings"][0]
+
+
+def test_a_control_component_that_crashes_fails_the_run(fleet):
+    fleet.crashing.add(("virt-controller", "hub"))
+    until(
+        lambda: not dig(find(fleet.api, f"{names.APPS_PATH}/deployments/virt-controller"), "status", "readyReplicas"),
+        "it",
+    )
+    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    with pytest.raises(FleetError, match=r"virt-controller is not ready \(CrashLoopBackOff\)"):
+        fleet.converge(OLD, timeout=1)
+    fleet.crashing.clear()
+    until(lambda: holds(fleet.resource, "Available"), "KubeVirt to recover")
+
+
+def test_a_workstation_that_is_off_neither_fails_nor_stalls_a_run(fleet):
+    fleet.power("ws", False, tainted=False)
+    (handler,) = items(fleet.api, f"{names.PODS_PATH}?fieldSelector=spec.nodeName=ws")
+    lost = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    fleet.api.request("PATCH", f"{names.PODS_PATH}/{handler['metadata']['name']}/status", lost)
+    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    result = fleet.converge(OLD, spec={"imagePullPolicy": "IfNotPresent"})
+    assert not result["deployed"] and result["warnings"] == ["KubeVirt waits for nodes that are down: ws."]
+
+
+def test_an_upgrade_finishes_while_a_workstation_is_off(fleet):
+    fleet.power("ws", False)
+    result = fleet.converge(NEW)
+    assert result["changes"][0] == f"upgrade KubeVirt to {NEW}" and result["deployed"]
+    assert "remove the handlers of nodes that are down: ws" in result["changes"]
+    assert fleet.resource["status"]["observedKubeVirtVersion"] == NEW
+    fleet.power("ws", True)
+    until(lambda: fleet.placed("virt-handler") == ["hub", "ws"], "the handler to return")
+
+
+def test_going_back_and_skipping_a_minor_are_refused(fleet):
+    assert refused(fleet, version=OLD).problems[0].code == "kubevirt_downgrade"
+    assert "last v1.10 release" in str(refused(fleet, version="1.11.0", sha256="0" * 64))
+
+
+def test_images_can_come_from_another_registry(fleet):
+    assert fleet.converge(registry="registry.example.org:5000/kv/")["deployed"]
+    assert fleet.resource["status"]["observedKubeVirtRegistry"] == "registry.example.org:5000/kv"
+
+
+def test_a_newer_record_is_refused_and_left_alone(fleet):
+    def note(text):
+        fleet.api.request("PATCH", names.NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: text}}})
+
+    before = find(fleet.api, names.NAMESPACE_PATH)["metadata"]["annotations"][release.RECORD]
+    note('{"version": 2}')
+    for state in ("present", "absent"):
+        with pytest.raises(FleetError, match="newer gpufleet"):
+            fleet.converge(state=state)
+    note(before)
+
+
+def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, plane):
+    plane.kubectl("create", "-f", str(EXAMPLES / "gpu-vm.yaml"))
+    assert "default/gpu-vm" in str(refused(fleet, state="absent"))
+    assert "deletionTimestamp" not in fleet.resource["metadata"]
+    plane.kubectl("delete", "-f", str(EXAMPLES / "gpu-vm.yaml"))
+    labels = {"kubevirt.io/schedulable": "true", "cpu-model.node.kubevirt.io/Nehalem": "true", "example.org/a": "b"}
+    fleet.api.request("PATCH", f"{names.NODES_PATH}/ws", {"metadata": {"labels": labels}})
+    fleet.power("ws", False)
+
+    foreseen = fleet.converge(state="absent", check_mode=True)
+    assert fleet.resource
+    assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
+    assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
+    assert find(fleet.api, f"{names.NODES_PATH}/ws")["metadata"]["labels"] == {"example.org/a": "b"}
+    assert not fleet.converge(state="absent")["changed"] and follow_cards(fleet.api) == []
