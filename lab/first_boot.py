@@ -62,7 +62,8 @@ Description=Stand-in PCI devices
 DefaultDependencies=no
 Requires=lab-prep.service
 After=lab-prep.service systemd-journald.socket
-Before=sysinit.target
+# Real hardware is there before any unit starts.
+Before=sysinit.target gpufleet-vfio.service
 ConditionPathExists=/opt/lab/lab/guest/cards/__main__.py
 
 [Service]

@@ -3,7 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from lab.guest.cards import kernel, modules
+from lab.guest.cards import controls, kernel, modules
+from lab.guest.cards.driver import KVM_MAJOR
 from lab.guest.cards.machine import Machine
 from lab.guest.cards.modules import Config, Module
 from lab.guest.cards.mok import Keys
@@ -27,6 +28,9 @@ def boot() -> None:
             subprocess.run(["mount", "--bind", "-o", "ro", machine.memory / name, f"/{name}"], check=True)
     for name in _wanted_modules(machine):
         subprocess.run(["/usr/sbin/modprobe", "-b", name], check=False)
+    if machine.shape.cards:
+        machine.make_node("kvm", f"{KVM_MAJOR}:0", 0o660)
+        controls.serve(machine)
 
 
 def power_on(machine: Machine) -> None:
@@ -52,6 +56,8 @@ def _install_kernel(machine: Machine) -> None:
     if machine.shape.nouveau:
         path = machine.modules_folder / "kernel/drivers/gpu/drm/nouveau/nouveau.ko"
         Module("nouveau", signer=kernel.DISTRIBUTION).write(path)
+    vfio = machine.modules_folder / "kernel/drivers/vfio/pci/vfio-pci.ko"
+    Module("vfio_pci", signer=kernel.DISTRIBUTION).write(vfio)
     modules.depmod(machine)
 
 

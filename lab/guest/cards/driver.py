@@ -8,6 +8,8 @@ from lab.guest.cards.shape import Function, Model, Shape
 # Reserved for local use, so no kernel driver answers them. NVIDIA's own 195 would reach a real card.
 CARD_MAJOR = 120
 UVM_MAJOR = 121
+VFIO_MAJOR = 124
+KVM_MAJOR = 125
 
 WITHOUT_GSP = {"maxwell", "pascal", "volta"}
 LAST_BRANCH_WITHOUT_GSP = 580
@@ -18,6 +20,8 @@ FIRST_BLACKWELL_BRANCH = 570
 class Driver:
     version: str
     open_modules: bool = False
+    given: tuple[tuple[str, int], ...] | None = None
+    """The addresses of the cards that it is given, each with its minor. By default it finds them all."""
 
     @property
     def branch(self) -> int:
@@ -48,8 +52,8 @@ class Card:
 def probe(shape: Shape, driver: Driver, host: str) -> list[Card]:
     cards: list[Card] = []
     for function in shape.cards:
-        if function.model and driver.binds(function.model):
-            minor = len(cards)
+        minor = len(cards) if driver.given is None else dict(driver.given).get(function.address)
+        if function.model and driver.binds(function.model) and minor is not None:
             node = shape.borrowed_nodes[minor] if minor < len(shape.borrowed_nodes) else f"{CARD_MAJOR}:{minor}"
             identity = card_uuid(host, function.address)
             cards.append(Card(function, function.model, minor, node, identity, driver.starts(function.model)))

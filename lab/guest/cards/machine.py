@@ -66,18 +66,19 @@ class Machine:
         module, numbers = CONTROL_NODES[name]
         if module not in self.tree.modules():
             raise Refused(f"failed to create device node {name}: failed to determine major: invalid device node")
-        self._make_node(name, numbers)
+        self.make_node(name, numbers)
 
     def make_card_nodes(self) -> list[Path]:
         return [
-            self._make_node(f"nvidia{(card / 'minor').read_text().strip()}", (card / "node").read_text())
+            self.make_node(f"nvidia{(card / 'minor').read_text().strip()}", (card / "node").read_text())
             for card in self.state.offered()
         ]
 
-    def _make_node(self, name: str, numbers: str) -> Path:
+    def make_node(self, name: str, numbers: str, mode: int = 0o666) -> Path:
         path = self.root / "dev" / name
         if not path.exists():
             major, minor = numbers.split(":")
+            path.parent.mkdir(parents=True, exist_ok=True)
             os.mknod(path, stat.S_IFCHR, os.makedev(int(major), int(minor)))
-            path.chmod(0o666)
+            path.chmod(mode)
         return path

@@ -12,11 +12,14 @@ from pathlib import Path
 
 from lab.guest.cards.driver import Card, Driver, probe
 from lab.guest.cards.shape import Function, Shape
+from lab.guest.cards.state import mig_minors
 
 KERNEL_RELEASE = "6.12.117+deb13-amd64"
 EFI_GLOBAL_VARIABLE = "8be4df61-93ca-11d2-aa0d-00e098032b8c"
 BRIDGE_CLASS = "060400"
 VGA_CLASS = "030000"
+VFIO = "vfio-pci"
+CONTROLS = "controls"
 OS_RELEASE = """\
 PRETTY_NAME="Debian GNU/Linux 13 (trixie)"
 NAME="Debian GNU/Linux"
@@ -55,6 +58,7 @@ class Tree:
         (self.root / "proc/modules").write_text("")
         for function in self.shape.functions:
             self._write_function(function)
+        self._control("sys/bus/pci", "drivers_probe")
         if any(function.iommu_group is not None for function in self.shape.functions):
             intel = self.shape.functions[0].vendor == "8086"
             unit, table = ("dmar0", "DMAR") if intel else ("ivhd0", "IVRS")
@@ -83,10 +87,11 @@ class Tree:
         self._write_modules(modules)
 
     def remove_module(self, name: str) -> None:
+        driver = name.replace("_", "-")
         for function in self.shape.functions:
-            if self.driver_of(function) in (name, f"{name}-nvswitch"):
-                self._unbind(function)
-        for pattern in (f"sys/module/{name}", f"sys/bus/pci/drivers/{name}*", f"proc/driver/{name}*"):
+            if self.driver_of(function) in (driver, f"{driver}-nvswitch"):
+                self.unbind(function)
+        for pattern in (f"sys/module/{name}", f"sys/bus/pci/drivers/{driver}*", f"proc/driver/{name}*"):
             for path in list(self.root.glob(pattern)):
                 shutil.rmtree(path)
         others = {module: users for module, users in self.modules().items() if module != name}
@@ -95,7 +100,7 @@ class Tree:
     def load_nouveau(self) -> None:
         self.add_module("nouveau")
         for function in self.shape.cards:
-            if not self.driver_of(function):
+            if self.is_free(function):
                 self.bind(function, "nouveau")
 
     def load_nvidia(self, driver: Driver, host: str) -> None:
@@ -103,9 +108,9 @@ class Tree:
         flavour = "Open Kernel Module for x86_64" if driver.open_modules else "x86_64 Kernel Module"
         banner = f"NVRM version: NVIDIA UNIX {flavour}  {driver.version}  Release Build  (lab stand-in)\nGCC version:  "
         self.put("proc/driver/nvidia", {"version": banner, "params": "ModifyDeviceFiles: 1\nDeviceFileMode: 438"})
+        self.put("proc/driver/nvidia-caps", {"mig-minors": mig_minors()})
         for card in probe(self.shape, driver, host):
-            self.bind(card.function, "nvidia")
-            self.put(f"proc/driver/nvidia/gpus/{card.function.address}", {"information": _information(card)})
+            self.bind_card(card)
         for switch in self.shape.nvswitches:
             self.bind(switch, "nvidia-nvswitch")
             self.put(f"proc/driver/nvidia-nvswitch/devices/{switch.address}", {})
@@ -114,15 +119,51 @@ class Tree:
         link = self._folder(function) / "driver"
         return link.readlink().name if link.is_symlink() else None
 
-    def bind(self, function: Function, driver: str) -> None:
+    def drivers(self) -> list[str]:
+        return sorted(folder.name for folder in (self.root / "sys/bus/pci/drivers").iterdir())
+
+    def override_of(self, function: Function) -> str | None:
+        path = self.root / "overrides" / function.address
+        return (path.read_text().removesuffix("\n") or None) if path.exists() else None
+
+    def set_override(self, function: Function, driver: str) -> None:
+        self.put("overrides", {function.address: driver})
+
+    def is_free(self, function: Function) -> bool:
+        return not (self.driver_of(function) or self.override_of(function))
+
+    def add_driver(self, driver: str) -> Path:
         folder = self.put(f"sys/bus/pci/drivers/{driver}", {})
+        for name in ("bind", "unbind"):
+            self._control(folder, f"drivers/{driver}/{name}")
+        return folder
+
+    def bind(self, function: Function, driver: str) -> None:
+        folder = self.add_driver(driver)
         self._link(folder / function.address, self._folder(function))
         self._link(self._folder(function) / "driver", folder)
 
-    def _unbind(self, function: Function) -> None:
+    def bind_card(self, card: Card) -> None:
+        self.bind(card.function, "nvidia")
+        self.put(f"proc/driver/nvidia/gpus/{card.function.address}", {"information": _information(card)})
+
+    def minors(self) -> dict[str, int]:
+        """Of the cards that NVIDIA's module has, by address."""
+        texts = {path.parent.name: path.read_text() for path in self.root.glob("proc/driver/nvidia/gpus/*/information")}
+        return {address: int(text.partition("Device Minor:")[2].split()[0]) for address, text in texts.items()}
+
+    def unbind(self, function: Function) -> None:
         link = self._folder(function) / "driver"
         (link / function.address).unlink()
         link.unlink()
+
+    def _control(self, folder: str | Path, name: str, text: str = "") -> None:
+        """A file that acts when it is written. Only a running host has the server behind it."""
+        path = self.root / folder / Path(name).name
+        if not self.absolute_links:
+            self.put(folder, {path.name: text})
+        elif not path.is_symlink():
+            self._link(path, self.root / CONTROLS / name)
 
     def _write_modules(self, modules: dict[str, list[str]]) -> None:
         lines = []
@@ -142,10 +183,11 @@ class Tree:
             "revision": "a1",
         }
         files: dict[str, object] = {name: f"0x{value}" for name, value in ids.items()}
-        files |= {"numa_node": function.numa_node, "driver_override": "(null)", "enable": 1}
+        files |= {"numa_node": function.numa_node, "enable": 1}
         if function.pci_class == VGA_CLASS:
             files["boot_vga"] = int(function.boot_vga)
         folder = self.put(self._folder(function).relative_to(self.root), files)
+        self._control(folder, f"devices/{function.address}/driver_override", "(null)")
         self._link(f"sys/bus/pci/devices/{function.address}", folder)
         if function.iommu_group is not None:
             group = self.put(f"sys/kernel/iommu_groups/{function.iommu_group}", {"type": "DMA-FQ"})
