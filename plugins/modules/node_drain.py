@@ -33,6 +33,10 @@ options:
     description: After pausing, evict all work and wait. Disruption budgets are honoured, and nothing is deleted.
     type: bool
     default: false
+  stop_vms:
+    description: With O(evict), shut down the VMs that insist on a migration and cannot have one. Otherwise it refuses.
+    type: bool
+    default: false
   timeout:
     description: Seconds after which O(wait) and O(evict) fail, naming what is left. The holds stay.
     type: int
@@ -76,6 +80,7 @@ def main() -> None:
             "reason": {"type": "raw"},
             "wait": {"type": "bool", "default": False},
             "evict": {"type": "bool", "default": False},
+            "stop_vms": {"type": "bool", "default": False},
             "timeout": {"type": "int", "default": 300},
             **KUBECONFIG_OPTION,
         },

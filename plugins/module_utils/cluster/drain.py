@@ -1,4 +1,7 @@
-"""The work that runs on a node, and emptying the node of it. Pods are only ever evicted, never deleted."""
+"""The work that runs on a node, and emptying the node of it.
+
+Pods are evicted, never deleted. The one exception needs consent: the pod of a VM that insists on migrating and cannot.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,13 @@ from urllib.parse import quote
 
 from ..errors import FleetError
 from ..values import printable
-from . import holds
+from . import holds, resources
 from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused, ApiUnreachable
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-GPU_RESOURCES = ("nvidia.com/", "reserved.gpufleet.io/")
+VM_LABEL, LAUNCHER = "kubevirt.io", "virt-launcher"
+# In what KubeVirt's webhook answers for a VM with a card and `evictionStrategy: LiveMigrate`. It never relents.
+IMMOVABLE = "not live-migratable"
 SERVER_ERROR = 500
 # A wait may last for hours, and should outlive a server's restart.
 LONGEST_OUTAGE = 120
@@ -48,6 +53,15 @@ class NotHeld(FleetError):
         super().__init__(f"Node {node} has no {holder} hold, so evicted work could come back. Pause it first.")
 
 
+class Immovable(FleetError):
+    def __init__(self, vms: Sequence[Work]) -> None:
+        lines = "".join(f"\n- {vm['node']}: {title(vm)}" for vm in vms)
+        super().__init__(
+            f"A drain would never end, since these VMs may only leave by live migration, and cannot:{lines}\n"
+            "Have them shut down with --stop-vms or node_drain_stop_vms=true, or ask whoever runs them to stop them."
+        )
+
+
 def list_work(api: Api, node: str | None = None) -> list[Work]:
     """On one node, or on all. A pod that is terminating still counts: it may still hold its card."""
     selector = f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!="
@@ -55,18 +69,41 @@ def list_work(api: Api, node: str | None = None) -> list[Work]:
     return [_work(pod) for pod in pods if _is_work(pod)]
 
 
-def evict(api: Api, node: str, holder: str | None = None, log: Callable[..., None] | None = None) -> list[Work]:
-    """Ask once for each pod's eviction, and return what was there. One refusal does not hold up the others.
+def evict(
+    api: Api, node: str, holder: str | None = None, log: Callable[..., None] | None = None, *, stop_vms: bool = False
+) -> list[Work]:
+    """`evict_each` for all work on a node.
 
     With `holder`, it evicts only while that hold stands, so that a resume ends a drain that is under way.
     """
     if holder and holder not in [hold["holder"] for hold in holds.read(holds.get_node(api, node))]:
         raise NotHeld(node, holder)
-    found = list_work(api, node)
-    for work in found:
-        if work["state"] != "terminating" and _evict(api, work) and log:
-            log("pod.evict", node, pod=f"{work['namespace']}/{work['pod']}")
+    return evict_each(api, list_work(api, node), log, stop_vms=stop_vms)
+
+
+def evict_each(
+    api: Api, found: list[Work], log: Callable[..., None] | None = None, *, stop_vms: bool = False
+) -> list[Work]:
+    """Ask once for each pod's eviction, and return them all. One refusal does not hold up the others.
+
+    A VM that can never migrate is shut down with `stop_vms`. Without, it raises Immovable before any eviction.
+    """
+    if not stop_vms:
+        check_movable(api, found)
+    for work in (work for work in found if work["state"] != "terminating"):
+        action = "pod.evict" if _evict(api, work) else ""
+        if stop_vms and _is_immovable(work) and _shut_down(api, work):
+            action = "vm.stop"
+        if action and log:
+            log(action, work["node"], pod=f"{work['namespace']}/{work['pod']}")
     return found
+
+
+def check_movable(api: Api, found: Sequence[Work]) -> None:
+    """It asks by a dry run, since neither a node nor the hub may read a VM's own object."""
+    vms = [work.copy() for work in found if work["kind"] == "vm" and work["state"] != "terminating"]
+    if stuck := [vm for vm in vms if not _evict(api, vm, dry_run=True) and _is_immovable(vm)]:
+        raise Immovable(stuck)
 
 
 def wait_until_empty(
@@ -106,7 +143,27 @@ def describe(work: Work) -> str:
     return f"{text}: {work['obstacle']}" if work["obstacle"] else text
 
 
-def _evict(api: Api, work: Work) -> bool:
+def _is_immovable(work: Work) -> bool:
+    return work["kind"] == "vm" and IMMOVABLE in work["obstacle"]
+
+
+def _shut_down(api: Api, vm: Work) -> bool:
+    """When its pod is deleted, KubeVirt asks the guest to power off, and gives it the VM's grace period."""
+    try:
+        api.request("DELETE", _path(vm), {"preconditions": {"uid": vm["uid"]}})
+    except ApiRefused as error:
+        if error.code not in (NOT_FOUND, CONFLICT):
+            raise
+        return False
+    vm["state"], vm["obstacle"] = "terminating", ""
+    return True
+
+
+def _path(work: Work) -> str:
+    return f"/api/v1/namespaces/{work['namespace']}/pods/{work['pod']}"
+
+
+def _evict(api: Api, work: Work, dry_run: bool = False) -> bool:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -115,7 +172,7 @@ def _evict(api: Api, work: Work) -> bool:
         "deleteOptions": {"preconditions": {"uid": work["uid"]}},
     }
     try:
-        api.request("POST", f"/api/v1/namespaces/{work['namespace']}/pods/{work['pod']}/eviction", eviction)
+        api.request("POST", f"{_path(work)}/eviction{'?dryRun=All' if dry_run else ''}", eviction)
     except ApiRefused as error:
         # The server answers 500 for a pod with two budgets, and for a webhook that is down.
         if error.code == TOO_MANY or error.code >= SERVER_ERROR or "being terminated" in error.message:
@@ -138,7 +195,7 @@ def _is_work(pod: Mapping[str, Any]) -> bool:
 
 def _work(pod: Mapping[str, Any]) -> Work:
     metadata = pod["metadata"]
-    is_vm = (metadata.get("labels") or {}).get("kubevirt.io") == "virt-launcher"
+    is_vm = (metadata.get("labels") or {}).get(VM_LABEL) == LAUNCHER
     vm_name = (metadata.get("annotations") or {}).get("kubevirt.io/domain") if is_vm else None
     running = "running" if pod.get("status", {}).get("phase") == "Running" else "starting"
     return Work(
@@ -156,4 +213,4 @@ def _work(pod: Mapping[str, Any]) -> Work:
 
 def _gpus(container: Mapping[str, Any]) -> int:
     limits = container.get("resources", {}).get("limits") or {}
-    return sum(int(count) for name, count in limits.items() if name.startswith(GPU_RESOURCES) and count.isdigit())
+    return sum(int(count) for name, count in limits.items() if resources.is_gpu(name) and count.isdigit())

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from .holds import CORDON, OWNER, PREFIX
+from .drain import LAUNCHER, VM_LABEL
+from .holds import CORDON, MODE_SWITCH, OWNER, PREFIX
 from .names import GROUP, HUB_USER
 from .policy import admission_policy, rule
 
 NAME = "gpufleet-holds"
 # Besides its kubelet's certificate, every k3s agent holds these two, and they are the same on all agents.
 SHARED_USERS = ["system:k3s-controller", "system:kube-proxy"]
-OWNER_KEY, CORDON_KEY = repr(PREFIX + OWNER), repr(PREFIX + CORDON)
+OWNER_KEY, SWITCH_KEY, CORDON_KEY = (repr(PREFIX + holder) for holder in (OWNER, MODE_SWITCH, CORDON))
 
 HUB_RULES = [
     rule("", ["nodes"], ["patch"]),
-    rule("", ["pods"], ["list"]),
+    # Admission narrows the deletion to the pods of VMs.
+    rule("", ["pods"], ["list", "delete"]),
     rule("", ["pods/eviction"], ["create"]),
     rule(GROUP, ["nodeholdsets"], ["get", "list", "create", "update", "delete"]),
 ]
@@ -52,8 +54,8 @@ def _rules() -> list[tuple[str, str]]:
             "a credential that all nodes share may not change holds or cordons",
         ),
         (
-            f"{by_kubelet} || variables.touched.all(key, key in [{OWNER_KEY}, {CORDON_KEY}])",
-            "a node may change only its owner's hold",
+            f"{by_kubelet} || variables.touched.all(key, key in [{OWNER_KEY}, {SWITCH_KEY}, {CORDON_KEY}])",
+            "a node may change only its owner's hold, and that of a mode switch",
         ),
         (
             f"{by_kubelet} || (variables.foreign == variables.wasForeign && variables.held != [{CORDON_KEY}])",
@@ -85,5 +87,20 @@ OBJECTS = admission_policy(
     {
         "variables": [{"name": name, "expression": expression} for name, expression in _variables().items()],
         "validations": [{"expression": check, "message": text, "reason": "Forbidden"} for check, text in _rules()],
+    },
+)
+OBJECTS += admission_policy(
+    "gpufleet-vm-shutdown",
+    ["pods"],
+    ["DELETE"],
+    {
+        "matchConditions": [{"name": "by-the-hub", "expression": f"request.userInfo.username == {HUB_USER!r}"}],
+        "validations": [
+            {
+                "expression": f"oldObject.metadata.?labels.orValue({{}})[?{VM_LABEL!r}].orValue('') == {LAUNCHER!r}",
+                "message": "the hub may delete only the pod of a VM",
+                "reason": "Forbidden",
+            }
+        ],
     },
 )

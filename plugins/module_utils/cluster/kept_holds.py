@@ -9,6 +9,8 @@ from .records import KeptHolds, Registration, Reservation
 from .rest import Api
 from .store import Caller, Store
 
+OF_THE_NODE = (holds.OWNER, holds.MODE_SWITCH)
+
 
 def keep(store: Store, caller: Caller, name: str, node: Object | None) -> None:
     """Call it before the Node goes. A removal by an admin ends all holds."""
@@ -16,7 +18,7 @@ def keep(store: Store, caller: Caller, name: str, node: Object | None) -> None:
     if caller.is_admin:
         if earlier:
             store.delete(earlier)
-    elif node and (held := {hold["holder"]: hold for hold in holds.read(node) if hold["holder"] != holds.OWNER}):
+    elif node and (held := {hold["holder"]: hold for hold in holds.read(node) if hold["holder"] not in OF_THE_NODE}):
         stored, waiting = (earlier.stored, earlier.holds) if earlier else ({}, {})
         store.save(KeptHolds(name=name, stored=stored, holds=waiting | held, node_uid=node["metadata"]["uid"]))
 

@@ -21,6 +21,7 @@ def run(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..
     timeout = as_count(options["timeout"], "timeout", 1, LONGEST_TIMEOUT)
     holder, pausing = as_text(options["holder"], "holder").lower(), options["state"] == "paused"
     evicting = pausing and options["evict"]
+    stop_vms = bool(options.get("stop_vms"))
     reason = holds.as_reason(options["reason"])
     holds.check_holder(holder)
 
@@ -34,10 +35,16 @@ def run(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..
         return made
 
     def look() -> list[Work]:
-        rounds = (drain.evict(api, name, holder, log) if evicting else drain.list_work(api, name) for name in names)
-        return [work for found in rounds for work in found]
+        if evicting:
+            return [work for name in names for work in drain.evict(api, name, holder, log, stop_vms=stop_vms)]
+        return running()
+
+    def running() -> list[Work]:
+        return [work for name in names for work in drain.list_work(api, name)]
 
     _refuse_unknown(api, names)
+    if evicting and not stop_vms:
+        drain.check_movable(api, running())
     nodes: dict[str, Json] = {name: {"changes": [], "diff": []} for name in names}
     failure: FleetError | None = None
     try:

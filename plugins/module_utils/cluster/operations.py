@@ -30,7 +30,7 @@ class Nodes(Protocol):
     def all(self) -> list[Status]: ...
     def pause(self, name: str, reason: str, dry_run: bool) -> Outcome: ...
     def resume(self, name: str, holder: str | None, dry_run: bool) -> Outcome: ...
-    def evict(self, name: str) -> list[Work]: ...
+    def evict(self, name: str, stop_vms: bool = False) -> list[Work]: ...
 
 
 class Direct:
@@ -68,8 +68,8 @@ class Direct:
             self._log("hold.lift", name, holder=holder)
         return Outcome(changed=change.changed, holder=holder, node=self.status(name))
 
-    def evict(self, name: str) -> list[Work]:
-        return drain.evict(self._api, name, self._who()[0], self._log)
+    def evict(self, name: str, stop_vms: bool = False) -> list[Work]:
+        return drain.evict(self._api, name, self._who()[0], self._log, stop_vms=stop_vms)
 
     def _who(self) -> tuple[str, str]:
         """A node's credential speaks for its owner. Any other that may change Nodes is an admin's."""

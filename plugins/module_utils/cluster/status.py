@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ..values import printable
-from . import card_states, drain, holds
+from . import card_states, drain, holds, passthrough_states, resources
 from .drain import Work
 from .holds import Hold, NoSuchNode
 from .rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
@@ -16,6 +16,8 @@ from .tunnels import Reports
 
 PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
 REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"
+# Not a reservation's name, which is a second one for the same card.
+OFFERED = ("nvidia.com/", resources.VM_PREFIX)
 # kubelet stamps its first conditions by its own clock, just before the server stamps the Node.
 FIRST_REPORT = timedelta(seconds=5)
 
@@ -26,6 +28,8 @@ class Cards(TypedDict):
     allocatable: int
     in_use: int
     each: list[card_states.CardState] | None
+    vfio: list[str]
+    """The addresses of the cards that are set aside for VMs."""
 
 
 class Status(TypedDict):
@@ -44,6 +48,8 @@ def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[s
     """The status and its reason. `node` is None for a machine that is registered and has no Node."""
     if node is None:
         return PROVISIONING, "it is registered and has not joined yet"
+    if any(hold["holder"] == holds.REPROVISION for hold in holds.read(node)):
+        return PROVISIONING, "it is being re-provisioned"
     conditions = node.get("status", {}).get("conditions") or []
     ready = next((condition for condition in conditions if condition["type"] == "Ready"), None)
     if ready is None:
@@ -105,9 +111,10 @@ def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
     return Cards(
         product=labels.get("nvidia.com/gpu.product"),
         count=_number(labels.get("nvidia.com/gpu.count", "")),
-        allocatable=sum(_number(count) for name, count in allocatable.items() if name.startswith("nvidia.com/")),
+        allocatable=sum(_number(count) for name, count in allocatable.items() if name.startswith(OFFERED)),
         in_use=sum(item["gpus"] for item in work),
         each=card_states.read(node),
+        vfio=[card["address"] for card in passthrough_states.in_vfio(node)],
     )
 
 

@@ -36,6 +36,10 @@ argument_specs:
         type: bool
         default: false
         description: After pausing, evict all work, honouring disruption budgets, and wait.
+      node_drain_stop_vms:
+        type: bool
+        default: false
+        description: In an eviction, shut down the VMs that insist on a migration and cannot have one.
       node_drain_timeout:
         type: int
         default: 300

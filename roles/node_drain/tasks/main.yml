@@ -11,6 +11,7 @@
     reason: "{{ node_drain_reason }}"
     wait: "{{ node_drain_wait }}"
     evict: "{{ node_drain_evict }}"
+    stop_vms: "{{ node_drain_stop_vms }}"
     timeout: "{{ node_drain_timeout }}"
   delegate_to: "{{ node_drain_server }}"
   run_once: true # noqa: run-once[task]

@@ -21,6 +21,7 @@ def pause(
     reason: str,
     wait: bool,
     evict: bool,
+    stop_vms: bool,
     seconds: int | None,
     dry_run: bool,
 ) -> None:
@@ -32,11 +33,13 @@ def pause(
         say(f"The {outcome['holder']} hold on {name} already stands.")
     else:
         say(f"{'Would place' if dry_run else 'Placed'} the {outcome['holder']} hold on {name}.")
+    if evict and not dry_run and (vms := [work for work in outcome["node"]["work"] if work["kind"] == "vm"]):
+        say(printable(f"It runs {', '.join(map(drain.describe, vms))}."))
     if dry_run:
         for work in outcome["node"]["work"] if evict else ():
             say(printable(f"Would evict {drain.title(work)}."))
     elif wait or evict:
-        _empty(nodes, name, evict, seconds)
+        _empty(nodes, name, evict, stop_vms, seconds)
         outcome["node"] = nodes.status(name)
     _report(outcome, output, dry_run)
 
@@ -57,14 +60,17 @@ def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder:
     _report(outcome, output, dry_run)
 
 
-def _empty(nodes: Nodes, name: str, evict: bool, seconds: int | None) -> None:
+def _empty(nodes: Nodes, name: str, evict: bool, stop_vms: bool, seconds: int | None) -> None:
     def progress(left: list[Work]) -> None:
         say(f"Waiting for {count_work(left)}:")
         for work in left:
             say(printable(f"  {drain.describe(work)}"))
 
+    def look() -> list[Work]:
+        return nodes.evict(name, stop_vms) if evict else nodes.status(name)["work"]
+
     try:
-        drain.wait_until_empty(lambda: nodes.evict(name) if evict else nodes.status(name)["work"], seconds, progress)
+        drain.wait_until_empty(look, seconds, progress)
     except KeyboardInterrupt:
         raise FleetError(f"Interrupted. {name} stays paused, and `gpufleet node resume` undoes that.") from None
 

@@ -43,12 +43,15 @@ def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("--reason", metavar="TEXT", default="", help="Why. Every node of the cluster can read it.")
     parser.add_argument("--wait", action="store_true", help="Show what is left until the node is empty.")
     parser.add_argument("--evict", action="store_true", help="Evict the work, honouring disruption budgets.")
+    parser.add_argument("--stop-vms", action="store_true", help="With --evict, shut down VMs that cannot migrate.")
     explained = "Give up after 90s, 10m, 2h... Default: 5m for --evict, never for --wait."
     parser.add_argument("--timeout", metavar="TIME", type=_seconds, help=explained)
     _add_dry_run(parser)
     given = _parse(parser, arguments)
     if given.timeout and not (given.wait or given.evict):
         parser.error("--timeout needs --wait or --evict.")
+    if given.stop_vms and not given.evict:
+        parser.error("--stop-vms needs --evict.")
     from . import node_holds
 
     node_holds.pause(
@@ -58,6 +61,7 @@ def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
         reason=given.reason,
         wait=given.wait,
         evict=given.evict,
+        stop_vms=given.stop_vms,
         seconds=given.timeout or (EVICTION_SECONDS if given.evict else None),
         dry_run=given.dry_run,
     )

@@ -163,13 +163,17 @@ def card_lines(report: Report) -> list[str]:
     each = [describe(card) for card in (local.get("cards") if local else cards and cards.get("each")) or []]
     if cards is None:
         return each or [UNKNOWN]
+    # The guardian does not run when every card is for VMs.
+    each = each or [f"{address}  vfio" for address in cards.get("vfio", [])]
     if not (cards["count"] or cards["allocatable"]):
         return each or ["none"]
     return [f"{_product(cards)}: {cards['allocatable']} allocatable, {cards['in_use']} in use", *each]
 
 
 def _product(cards: Report) -> str:
-    return f"{cards['count']} x {cards['product'] or 'GPU'}" if cards["count"] else "-"
+    for_pods = [f"{cards['count']} x {cards['product'] or 'GPU'}"] if cards["count"] else []
+    for_vms = [f"{len(cards['vfio'])} for VMs"] if cards.get("vfio") else []
+    return " and ".join([*for_pods, *for_vms]) or "-"
 
 
 def _hold_line(hold: holds.Hold) -> str:

@@ -43,8 +43,9 @@ class ThroughHub:
         body = {"holder": holder, "dry_run": dry_run}
         return self._ask("POST", f"/nodes/{name}/resume", body, lambda nodes: nodes.resume(name, holder, dry_run))
 
-    def evict(self, name: str) -> list[Work]:
-        return self._ask("POST", f"/nodes/{name}/evict", None, lambda nodes: nodes.evict(name))
+    def evict(self, name: str, stop_vms: bool = False) -> list[Work]:
+        body = {"stop_vms": True} if stop_vms else None
+        return self._ask("POST", f"/nodes/{name}/evict", body, lambda nodes: nodes.evict(name, stop_vms))
 
     def _ask(self, method: str, path: str, body: Any, otherwise: Callable[[Nodes], T] | None) -> T:
         try:
