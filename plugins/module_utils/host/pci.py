@@ -50,10 +50,10 @@ class Function:
 
     @property
     def mode(self) -> str:
-        """`nvidia`, `vfio` or `none`. Grace systems have a vfio driver of their own, nvgrace_gpu_vfio_pci."""
+        """`nvidia`, `vfio` or `none`."""
         if self.driver == "nvidia":
             return "nvidia"
-        return "vfio" if (self.driver or "").replace("_", "-").endswith("vfio-pci") else "none"
+        return "vfio" if is_vfio(self.driver) else "none"
 
     def __str__(self) -> str:
         return f"{self.address} ({self.vendor}:{self.device_id})" if self.vendor and self.device_id else self.address
@@ -64,6 +64,11 @@ class Gpu(Function):
     """A card. `functions` holds its own address and those of its audio and USB parts."""
 
     functions: tuple[str, ...] = ()
+
+
+def is_vfio(driver: str | None) -> bool:
+    """Grace systems have a vfio driver of their own, nvgrace_gpu_vfio_pci."""
+    return (driver or "").replace("_", "-").endswith("vfio-pci")
 
 
 def canonical(text: str) -> str | None:

@@ -8,6 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import
 from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
+from . import prompts
 from .output import say
 
 Build = Callable[[Plan], None]
@@ -31,14 +32,24 @@ def apply(build: Build, role: str = "") -> Plan:
         return preview(build)
     os.umask(0o022)
     with host_lock(host):
-        plan = Plan(host, Manifest(host, role))
-        build(plan)
-        try:
-            plan.apply(lambda step: say(f"  {step.summary}"))
-        except (FleetError, OSError) as error:
-            warn(plan)
-            raise FleetError(str(error)) from None
+        return carry_out(Plan(host, Manifest(host, role)), build)
+
+
+def carry_out(plan: Plan, build: Build) -> Plan:
+    """For a caller that holds the lock."""
+    build(plan)
+    try:
+        plan.apply(lambda step: say(f"  {step.summary}"))
+    except (FleetError, OSError) as error:
+        warn(plan)
+        raise FleetError(str(error)) from None
     return plan
+
+
+def ask(plan: Plan) -> None:
+    say("The plan:\n" + "".join(f"- {step.summary}\n" for step in plan.steps))
+    warn(plan)
+    prompts.confirm()
 
 
 def warn(plan: Plan) -> None:

@@ -27,9 +27,7 @@ def run(options: Options, *, dry_run: bool, yes: bool, output: Format) -> None:
     plan = local_plan.preview(build) if dry_run or not yes else None
     if not dry_run and (plan is None or plan.steps):
         if plan:
-            say("The plan:\n" + "".join(f"- {step.summary}\n" for step in plan.steps))
-            local_plan.warn(plan)
-            prompts.confirm()
+            local_plan.ask(plan)
         try:
             plan = local_plan.apply(build)
         except KeyboardInterrupt:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from ...errors import FleetError, Problem, Refused
 from ..plan import Plan
+from ..vfio.layout import JOURNAL
 from . import cards, install, kernel, nouveau, probe, reboot, secure_boot, services, state
 from .checks import ROLE, RUN_FILE_FIX, Survey
 from .offers import Offer
@@ -25,6 +26,9 @@ def provision(plan: Plan, options: Mapping[str, object]) -> None:
     plan.result.update(reboot_required=False, gpus=[], driver=_describe(survey))
     if not survey.gpus:
         plan.warnings.append("Every card is set aside for virtual machines, so the driver was left as it is.")
+        return
+    if plan.host.exists(JOURNAL):
+        plan.warnings.append("A switch between nvidia and vfio is unfinished, so the driver was left as it is.")
         return
     _warn(plan, survey)
     cards_now = [gpu.address for gpu in survey.all_gpus]

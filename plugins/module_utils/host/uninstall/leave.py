@@ -72,7 +72,7 @@ def plan_emptying(plan: Plan, name: str, server: bool, force: bool, seconds: int
         return
 
     def look() -> list[Work]:
-        return real(drain.evict(api, name, holds.OWNER) if force else drain.list_work(api, name))
+        return real(drain.evict(api, name, holds.OWNER, stop_vms=True) if force else drain.list_work(api, name))
 
     def empty() -> None:
         held = holds.OWNER in [hold["holder"] for hold in holds.read(holds.get_node(api, name))]

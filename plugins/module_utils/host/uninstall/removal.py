@@ -20,7 +20,7 @@ from ..runtime.layout import HOME, RELEASE
 from ..system import Host
 from ..systemd import HEADER, UNIT_DIR, unit_state
 from ..tunnel.layout import LOGIN_UNIT
-from . import containers, hub, leave, mounts, network, packages, restore, sysctls
+from . import cards, containers, hub, leave, mounts, network, packages, restore, sysctls
 
 RUNTIME = "runtime"
 BEGUN = "uninstall"
@@ -73,6 +73,7 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
 
     if LOGIN_UNIT in restore.own_units(paths):
         leave.check_connection(host)
+    cards.check(host)
     if has_k3s:
         _plan_leaving(plan, options, name, server, say)
     restore.plan_units(plan, going["services"], paths)
@@ -80,6 +81,7 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
         hub.plan_notice(plan, name)
     if has_k3s:
         _plan_cluster_remains(plan, going)
+    cards.plan_return(plan, [*going["services"], *restore.own_units(paths)])
     if PROTECTION in manifest.section("settings"):
         plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
     restore.plan_state(plan, going["state"])
@@ -144,7 +146,9 @@ def _plan_cluster_remains(plan: Plan, going: Entries) -> None:
 
     def unmount() -> None:
         namespaces = containers.network_namespaces(host)
-        mounts.unmount(host, [*mounts.below(host, _MOUNTED), *namespaces])
+        # KubeVirt's folders are the cluster's only if they were not there before it.
+        ours = [folder for folder in footprint.KUBEVIRT if going["state"].get(folder, True) is None]
+        mounts.unmount(host, [*mounts.below(host, [*_MOUNTED, *ours]), *namespaces])
         restore.delete(plan, *namespaces, *containers.leftovers(host))
 
     # Nothing is on record if k3s never came to start.

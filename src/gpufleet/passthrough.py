@@ -1,0 +1,29 @@
+"""Run at each boot by gpufleet-passthrough.service, which tries again until the cluster has answered."""
+
+import sys
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import node
+from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL
+from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.switch import plan_report
+
+
+def main(host: Host) -> None:
+    if settings := node.membership(host):
+        found = node.connect(host, settings)
+        with host_lock(host):
+            # The hold of an interrupted switch must stand until that is finished.
+            if not host.exists(JOURNAL):
+                plan = Plan(host, Manifest(host))
+                plan_report(plan, found)
+                plan.apply(lambda step: print(step.summary))
+
+
+if __name__ == "__main__":
+    try:
+        main(Host())
+    except FleetError as error:
+        sys.exit(str(error))
