@@ -37,5 +37,7 @@
     - role: gpufleet.core.k3s
     - role: gpufleet.core.gpu_guardian
       when: "'gpufleet_nodes' in group_names"
+    - role: gpufleet.core.vfio_mode
+      when: "'gpufleet_nodes' in group_names"
     # Last: a changed setting restarts it, and the run may have come through it.
     - role: gpufleet.core.tunnel

@@ -113,12 +113,31 @@ class Fleet:
         reason: str | None = None,
         wait: bool | None = None,
         evict: bool | None = None,
+        stop_vms: bool | None = None,
         deadline: int | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
         """Keep new work off the GPU nodes. `wait` and `evict` also empty them, within `deadline` seconds."""
-        given = {"reason": reason, "wait": wait, "evict": evict, "timeout": deadline}
+        given = {"reason": reason, "wait": wait, "evict": evict, "stop_vms": stop_vms, "timeout": deadline}
         return self._run_with("pause", "node_drain", given, options)
+
+    def gpu_mode(
+        self,
+        mode: str,
+        gpus: Sequence[str | int] | None = None,
+        *,
+        wait: bool | None = None,
+        evict: bool | None = None,
+        deadline: int | None = None,
+        allow_display: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Give the GPU nodes' cards to VMs with `vfio`, or back to containers with `nvidia`."""
+        given = {"state": mode, "gpus": gpus, "wait": wait, "evict": evict, "timeout": deadline}
+        given["allow_display"] = allow_display
+        wanted = {f"vfio_mode_{name}": value for name, value in given.items() if value is not None}
+        options["variables"] = {**(options.get("variables") or {}), **wanted}
+        return self.run("gpu_mode", **options)
 
     def resume(self, *, hold: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Lift the admin's hold on the GPU nodes, or the one that `hold` names. Other holds stay."""

@@ -9,7 +9,19 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .. import __version__
-from . import capacity, cluster, login, node, node_delete, node_state, node_token, open_pages, operation, user
+from . import (
+    capacity,
+    cluster,
+    login,
+    node,
+    node_delete,
+    node_gpu_mode,
+    node_state,
+    node_token,
+    open_pages,
+    operation,
+    user,
+)
 from .output import say
 
 app = typer.Typer(
@@ -28,6 +40,7 @@ app.command("open")(open_pages.open_pages)
 app.add_typer(node.app, name="node")
 app.add_typer(user.app, name="user")
 node.app.add_typer(node_token.app, name="token")
+node.app.add_typer(node_gpu_mode.app, name="gpu-mode")
 node.app.command()(node_delete.delete)
 node.app.command()(operation.reprovision)
 app.add_typer(operation.app, name="operation")
