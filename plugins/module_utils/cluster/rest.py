@@ -134,6 +134,16 @@ class Rest:
         return send(_Connection(self._address, self._timeout, self._tls, self._name))
 
 
+def find(api: Api, path: str) -> Json | None:
+    """None if the object, or its kind, is not there."""
+    try:
+        return dict(api.request("GET", path))
+    except ApiRefused as error:
+        if error.code != NOT_FOUND:
+            raise
+    return None
+
+
 def pages(api: Api, path: str, size: int = 500, **query: str) -> Iterator[Json]:
     """A listing in parts, all of one moment, so that a large one is never in memory at once."""
     position: dict[str, str] = {}
