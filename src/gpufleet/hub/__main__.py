@@ -21,18 +21,20 @@ from .app import create_app
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m gpufleet.hub", description="Serve the hub's REST API.")
+    parser = argparse.ArgumentParser(prog="python -m gpufleet.hub", description="Serve the hub's REST API and pages.")
     parser.add_argument("--kubeconfig", type=Path, required=True, help="of the hub's ServiceAccount")
     parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--address", default="", help="to listen on; default: all")
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(message)s")
     try:
-        serve(Store(connect(options.kubeconfig, "gpufleet-hub")), Rest(options.kubeconfig), options.port)
+        store = Store(connect(options.kubeconfig, "gpufleet-hub"))
+        serve(store, Rest(options.kubeconfig), options.port, options.address)
     except (FleetError, OSError) as error:
         sys.exit(f"The hub cannot start: {error}")
 
 
-def serve(store: Store, rest: Rest, port: int) -> None:
+def serve(store: Store, rest: Rest, port: int, address: str = "") -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     load_certificate(store, context)
@@ -51,13 +53,14 @@ def serve(store: Store, rest: Rest, port: int) -> None:
     )
     config.load()
     config.ssl = context
-    both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    listener = socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=config.backlog)
+    both = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+    listener = socket.create_server((address, port), family=family, dualstack_ipv6=both, backlog=config.backlog)
     # asyncio leaves Nagle's algorithm on for such a socket, and a body then waits for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     work = (store, rest, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
+    app.state.cache.start()
     uvicorn.Server(config).run([listener])
 
 

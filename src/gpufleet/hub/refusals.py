@@ -1,0 +1,38 @@
+"""What a caller is told about each kind of failure."""
+
+import logging
+from http import HTTPStatus
+
+import httpx2
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import NotYourHold
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+log = logging.getLogger(__name__)
+
+
+def as_refusal(error: Exception) -> Denied:
+    match error:
+        case Denied():
+            return error
+        case ClusterError() | ApiRefused() | ApiUnreachable() | httpx2.HTTPError():
+            log.warning("%s", error)
+            return Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
+        case NotYourHold():
+            return Denied(403, "forbidden", str(error))
+        case BadSetting():
+            return Denied(422, "bad_request", str(error))
+        case FleetError():
+            return Denied(409, "refused", str(error))
+        case RequestValidationError():
+            # Without the values, one of which may be a secret.
+            faults = [f"{'.'.join(map(str, fault['loc']))[:80]}: {fault['msg']}" for fault in error.errors()[:5]]
+            return Denied(422, "bad_request", f"The request is not valid ({'; '.join(faults)}).")
+        case HTTPException():
+            return Denied(error.status_code, HTTPStatus(error.status_code).name.lower(), f"{error.detail}.")
+    return Denied(500, "internal", "The hub failed. Its operator finds the reason with `journalctl -u gpufleet-hub`.")

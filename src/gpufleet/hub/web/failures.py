@@ -1,0 +1,39 @@
+"""Refusals, as a browser gets them."""
+
+from http import HTTPStatus
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import API
+from fastapi import Request, Response
+
+from ..refusals import as_refusal
+from .rendering import go, here, page, with_query
+
+_TITLES = {
+    403: "Not allowed",
+    404: "Not found",
+    409: "Refused",
+    422: "Not understood",
+    503: "The cluster does not answer",
+}
+
+
+def wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(f"{API}/")
+
+
+def failure(request: Request, refusal: Denied) -> Response:
+    if refusal.status == HTTPStatus.UNAUTHORIZED:
+        wanted = here(request) if request.method == "GET" and request.url.path != "/" else ""
+        return go(request, with_query("/sign-in", next=wanted), "" if refusal.code == "no_credential" else str(refusal))
+    title = _TITLES.get(refusal.status) or HTTPStatus(refusal.status).phrase
+    again = refusal.status == HTTPStatus.SERVICE_UNAVAILABLE and request.method == "GET"
+    return page(request, "failure", refusal.status, title=title, message=str(refusal), again=again)
+
+
+def refused(error: FleetError) -> dict[str, Any]:
+    """What `page` needs to show a form again, with the reason above it."""
+    refusal = as_refusal(error)
+    return {"status": refusal.status, "error": str(refusal)}

@@ -1,0 +1,62 @@
+"""My nodes: the machines that the visitor owns, with pause and resume."""
+
+from functools import partial
+
+from ansible_collections.gpufleet.core.plugins.module_utils import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, registrations, status, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from fastapi import APIRouter, Request, Response
+
+from ...cli import invitation
+from ..callers import TheStore
+from ..routes.nodes import acting_for
+from .paging import Pager
+from .rendering import go, local, page, with_query
+from .visitors import TheFields, TheVisitor
+
+router = APIRouter()
+# Each node on a page costs four requests to the API server.
+_PAGE = 10
+_ENDED_TOKENS = 10
+
+
+@router.get("/my-nodes")
+def my_nodes(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
+    names = [each.name for each in registrations.listing(store, visitor) if each.owner == visitor.name]
+    pager = Pager.of(request.query_params.get("page"), _PAGE, len(names))
+    nodes = acting_for(request, store, visitor)
+    own = [token for token in reversed(tokens.listing(store, visitor)) if token.owner == visitor.name]
+    ended = [token for token in own if token.state != "active"]
+    return page(
+        request,
+        "my_nodes",
+        nodes=[nodes.status(name) for name in pager.cut(names)],
+        pager=pager,
+        opened=request.query_params.get("open"),
+        link=partial(with_query, "/my-nodes"),
+        holder=holds.ADMIN if visitor.is_admin else holds.OWNER,
+        tokens=[token for token in own if token.state == "active"] + ended[:_ENDED_TOKENS],
+        older_tokens=len(ended[_ENDED_TOKENS:]),
+        install_command=_install_command(store),
+    )
+
+
+@router.post("/nodes/{name}/pause")
+def pause(name: str, request: Request, store: TheStore, visitor: TheVisitor, fields: TheFields) -> Response:
+    name = registrations.find(store, visitor, name).name
+    work = acting_for(request, store, visitor).pause(name, fields.one("reason"), dry_run=False)["node"]["work"]
+    left = f" It takes no new work, and {status.count_work(work)} may finish." if work else ""
+    return go(request, local(fields.one("back"), "/my-nodes"), f"{name} is paused.{left}")
+
+
+@router.post("/nodes/{name}/resume")
+def resume(name: str, request: Request, store: TheStore, visitor: TheVisitor, fields: TheFields) -> Response:
+    name = registrations.find(store, visitor, name).name
+    node = acting_for(request, store, visitor).resume(name, fields.one("holder") or None, dry_run=False)["node"]
+    return go(request, local(fields.one("back"), "/my-nodes"), f"The pause is lifted. {status.summary(node)}.")
+
+
+def _install_command(store: Store) -> str:
+    settings = store.settings()
+    hub = credentials.Credential(credentials.KEY, "", "", settings.pin, tuple(settings.addresses))
+    return invitation.install_command(hub)

@@ -1,0 +1,88 @@
+"""A node's details, and what its menu offers."""
+
+from typing import Any
+from urllib.parse import quote
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
+    card_states,
+    holds,
+    long_operations,
+    node_events,
+    passthrough_states,
+    reprovision,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tunnels import Reports
+from fastapi import APIRouter, Request, Response
+
+from ..cache import Cache
+from ..cache.access import TheCache
+from .rendering import page, with_query
+
+router = APIRouter()
+_RECENT = 10
+
+
+def address(row: NodeRow) -> str:
+    return with_query(f"/nodes/{quote(row['name'], safe='')}", cluster=row["cluster"] != MAIN and row["cluster"])
+
+
+def find(cache: Cache, name: str, cluster: str = MAIN) -> Detail:
+    if not (detail := cache.node(cluster, name)):
+        raise Denied(404, "not_found", f"Cluster {cluster[:80]} has no GPU node {name[:80]}. It may have been deleted.")
+    return detail
+
+
+def obstacles(cache: Cache, row: NodeRow) -> dict[str, str]:
+    """For each action, why it cannot be done, or an empty text."""
+    detail = cache.node(MAIN, row["name"]) if row["cluster"] == MAIN else None
+    if not detail:
+        return dict.fromkeys(("config", "reprovision", "delete"), "This hub only reads that cluster.")
+    node = detail["node"]
+    is_server = node and SERVER_LABEL in node["metadata"]["labels"]
+    return {
+        "config": "" if row["physical_gpus"] else "It has reported no cards.",
+        "reprovision": reprovision.obstacle(detail["registration"], node),
+        "delete": "It is a server. Deleting one needs the admin kubeconfig." if is_server else "",
+    }
+
+
+@router.get("/nodes/{name}")
+def details(name: str, request: Request, cache: TheCache, cluster: str = MAIN) -> Response:
+    detail = find(cache, name, cluster)
+    node = detail["node"] or {"metadata": {}}
+    state = next(each for each in cache.clusters() if each["name"] == cluster)
+    # While the cluster does not answer, what the cache has is still worth showing.
+    asked = _asked(request.app.state.rest, name, detail) if cluster == MAIN and not state["stale"] else None
+    return page(
+        request,
+        "node",
+        row=detail["row"],
+        cluster=state,
+        asked=asked,
+        labels=node["metadata"].get("labels") or {},
+        system=node.get("status", {}).get("nodeInfo") or {},
+        registration=(detail["registration"] or {}).get("spec"),
+        joined=bool(detail["node"]),
+        cards=card_states.read(node),
+        sharing=card_states.sharing(node),
+        passthrough=passthrough_states.read(node),
+        holds=holds.read(node),
+        work=[
+            {**pod, "name": pod["vm"] or pod["name"], "gpus": sum(pod["requests"].values())} for pod in detail["pods"]
+        ],
+        obstacles=obstacles(cache, detail["row"]),
+    )
+
+
+def _asked(api: Api, name: str, detail: Detail) -> dict[str, Any]:
+    return {
+        "tunnel": Reports.read(api).state(detail["registration"]),
+        "events": node_events.recent(api, name)[:_RECENT],
+        "operations": long_operations.listing(api, node=name)[:_RECENT],
+    }

@@ -1,0 +1,81 @@
+"""Who is at the browser, and whether a form really came from one of our pages."""
+
+import hmac
+from typing import Annotated, NamedTuple
+from urllib.parse import parse_qs
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sessions import Ticket
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
+from fastapi import Depends, Request, Response
+
+from ..callers import TheStore, limited, source
+
+# With this prefix, a browser takes the cookie only over HTTPS and only from this very host.
+COOKIE = "__Host-gpufleet"
+_MOST_FIELDS = 2000
+
+
+class Fields(NamedTuple):
+    """What a form sent. A missing field is empty."""
+
+    values: dict[str, list[str]]
+
+    def one(self, name: str) -> str:
+        return self.values.get(name, [""])[-1].strip()
+
+    def confirm(self, name: str) -> None:
+        if self.one("confirm").lower() != name.lower():
+            raise Denied(422, "not_confirmed", f"That is not the name. Type {name} to delete it. Nothing was changed.")
+
+    def all(self, name: str) -> list[str]:
+        return [value.strip() for value in self.values.get(name, [])]
+
+
+async def _fields(request: Request) -> Fields:
+    if request.method != "POST":
+        return Fields({})
+    # The sign-in form has no session to tie a token to, so this is its only guard against forgery.
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    if site not in ("same-origin", "none") if site else origin not in (None, f"https://{request.headers.get('host')}"):
+        raise Denied(403, "cross_site", "This form was sent from another site. Nothing was changed.")
+    try:
+        text = (await request.body()).decode()
+        return Fields(parse_qs(text, keep_blank_values=True, max_num_fields=_MOST_FIELDS))
+    except ValueError:
+        raise Denied(422, "bad_request", "This form cannot be read. Load its page again.") from None
+
+
+TheFields = Annotated[Fields, Depends(_fields)]
+
+
+def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
+    # Before anything is read, so that a change during this request is not missed by the page that it makes.
+    request.state.version = cache.version if (cache := request.app.state.cache) else 0
+    if not (text := request.cookies.get(COOKIE)):
+        raise Denied(401, "no_credential", "Sign in first.")
+    ticket = sessions.parse(text, sessions.SESSION)
+    user = limited(request, f"session {ticket.key_id}", text, lambda: sessions.authenticate(store, ticket))
+    request.state.caller = caller = Caller(user.role, user.name, source(request))
+    request.state.ticket = ticket
+    if request.method == "POST" and not hmac.compare_digest(fields.one("csrf").encode(), form_token(ticket).encode()):
+        raise Denied(403, "stale_form", "This form is not from your present session. Load its page again.")
+    return caller
+
+
+TheVisitor = Annotated[Caller, Depends(_visitor)]
+
+
+async def admin(visitor: TheVisitor) -> Caller:
+    visitor.require(ADMIN)
+    return visitor
+
+
+def form_token(ticket: Ticket) -> str:
+    return hmac.new(ticket.secret.encode(), b"form", "sha256").hexdigest()
+
+
+def set_cookie(response: Response, name: str, value: str, seconds: int) -> None:
+    """Lax, so that a link from a chat or a mail finds its reader signed in. No GET changes anything."""
+    response.set_cookie(name, value, max_age=seconds, secure=True, httponly=True, samesite="lax")

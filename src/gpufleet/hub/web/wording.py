@@ -1,0 +1,44 @@
+"""Numbers and times as the pages say them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+_OPERATIONS = {
+    "reprovision": "Re-provision",
+    "configure": "Configure",
+    "pool-set": "Set pool",
+    "pool-delete": "Delete pool",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def relative(stamp: str | None, now: datetime | None = None) -> str:
+    """Such as `3 hours ago` or `in 2 days`. A node may have written the stamp, so any text is taken."""
+    try:
+        seconds = (datetime.fromisoformat(stamp or "") - (now or datetime.now(UTC))).total_seconds()
+    except (ValueError, TypeError, OverflowError):
+        return "at an unknown time"
+    for unit, length in _UNITS:
+        if abs(seconds) >= length:
+            span = count(round(abs(seconds) / length), unit)
+            return f"in {span}" if seconds > 0 else f"{span} ago"
+    return "in under a minute" if seconds > 5 else "just now"
+
+
+def product(label: str | None) -> str:
+    """NVIDIA's labels have hyphens for the spaces of a card's name."""
+    return (label or "").replace("-", " ").removeprefix("NVIDIA ")
+
+
+def sentence(text: str) -> str:
+    """Jinja's `capitalize` would also put the rest in lower case."""
+    return text[:1].upper() + text[1:]
+
+
+def operation_title(operation: Mapping[str, Any]) -> str:
+    return f"{_OPERATIONS.get(operation['kind'], operation['kind'])} {operation['subject']}"
