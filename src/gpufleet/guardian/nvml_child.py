@@ -105,6 +105,7 @@ class Probe:
             "compute_minor": minor,
             "mig_capable": mig_capable,
             "mig_enabled": partitioned,
+            "profiles": [nvml_instances.describe(self._handle, profile) for profile in self._profiles],
         }
 
     def _if_supported(self, query: Callable[[Any], Any]) -> Any:
