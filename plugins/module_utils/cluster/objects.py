@@ -8,6 +8,7 @@ from .capacity import clusters
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
 from .records import RECORDS
+from .sharing import settings as sharing
 from .tenancy import objects as tenancy
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -37,6 +38,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
         *clusters.HUB_NAMESPACE_RULES,
         *tenancy.HUB_NAMESPACE_RULES,
         *long_operations.HUB_RULES,
+        *sharing.HUB_RULES,
     ],
     node_events.NAMESPACE: node_events.HUB_RULES,
     "kube-system": [rule("", ["secrets"], ["create", "delete"])],
@@ -52,6 +54,7 @@ def objects() -> list[Object]:
         long_operations.definition(),
         # Its data is the hub's to write.
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROSTER, "namespace": NAMESPACE}},
+        *sharing.OBJECTS,
         *POLICIES,
         {
             "apiVersion": "v1",
