@@ -38,6 +38,12 @@ class Contents:
             raise error
         return self
 
+    def as_options(self, bare_name: str) -> dict[str, dict[str, Any]]:
+        """As the module `gpu_sharing` takes them."""
+        slicing = {name or config_name(bare_name): config.document() for name, config in self.sound().slicing.items()}
+        mig = {name: config.document() for name, config in self.mig.items()}
+        return {"time_slicing_configs": slicing, "mig_configs": mig}
+
 
 def read(path: Path) -> Contents:
     try:

@@ -17,7 +17,7 @@ from ..rest import NOT_FOUND, Api, ApiRefused, Json
 from .geometry import Gpu, Placed, Profile
 from .layouts import PROFILE
 from .names import MIG_LABEL, SLICING_LABEL, BadConfig, UnknownProfiles
-from .offers import Preview, preview, totals
+from .offers import Preview, counted, preview, totals
 from .settings import PATH, Settings
 
 READY, PENDING, FAILED, UNWATCHED = "ready", "pending", "failed", "unwatched"
@@ -188,16 +188,16 @@ def view(node: Node, settings: Settings, revision: str) -> View:
 
 
 def advertised(node: Node, field: str = "capacity") -> dict[str, int]:
+    return gpu_counts((node.get("status") or {}).get(field) or {})
+
+
+def gpu_counts(amounts: Mapping[str, str]) -> dict[str, int]:
     found = {}
-    for name, amount in sorted(((node.get("status") or {}).get(field) or {}).items()):
+    for name, amount in sorted(amounts.items()):
         # The API server writes 1000 as 1k.
         if name.startswith((WHOLE, MIG_PREFIX)) and (count := re.fullmatch(r"([1-9][0-9]{0,8})(k?)", amount)):
             found[name] = int(count[1]) * (1000 if count[2] else 1)
     return found
-
-
-def counted(resources: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in resources.items()) or "no GPU"
 
 
 def summary(found: View) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..resources import SHARED_SUFFIX, WHOLE
@@ -65,6 +65,10 @@ def totals(found: Iterable[Offer]) -> dict[str, int]:
     for offer in found:
         counts[offer.resource] += offer.replicas
     return dict(sorted(counts.items()))
+
+
+def counted(resources: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in resources.items()) or "no GPU"
 
 
 def preview(gpus: Sequence[Gpu], slicing: Slicing, mig: MigConfig | None, strategy: str) -> Preview:

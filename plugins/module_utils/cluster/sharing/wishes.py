@@ -15,14 +15,6 @@ from .settings import Settings
 from .slicing import BUILT_IN_PREFIX, MOST_REPLICAS, Slicing
 
 ABSENT = "absent"
-FLEET_OPTIONS = (
-    "time_slicing_configs",
-    "mig_configs",
-    "default_time_slicing",
-    "default_mig",
-    "mig_strategy",
-    "mig_evict",
-)
 
 
 @dataclass(frozen=True)

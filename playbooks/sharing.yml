@@ -1,0 +1,17 @@
+---
+- name: Slice, partition, reserve and pool the cards
+  hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_servers:gpufleet_nodes' }}"
+  gather_facts: false
+  become: true
+  vars:
+    __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
+    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+    gpu_sharing_server: "{{ groups['gpufleet_servers'][0] }}"
+    gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
+  pre_tasks:
+    - name: Check the inventory
+      gpufleet.core.refuse:
+        problems: "{{ __inventory_problems }}"
+      run_once: true # noqa: run-once[task]
+  roles:
+    - role: gpufleet.core.gpu_sharing

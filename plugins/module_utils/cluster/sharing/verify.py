@@ -1,0 +1,166 @@
+"""Runs a few pods on a node, to see which card or instance each is given."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypedDict
+
+from ...errors import FleetError
+from ...host.system import wait_until
+from .. import card_states
+from ..holds import get_node
+from ..resources import WHOLE
+from ..rest import Api, Json
+from . import nodes
+from .offers import counted
+
+LABEL = "gpufleet.io/verify"
+USUAL_PODS = 4
+# Should this process die, the pods end by themselves that long after its own time was up.
+SPARE_SECONDS = 60
+_END = "end of list"
+_STUCK = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+
+
+class Seen(TypedDict):
+    pod: str
+    resource: str
+    uuids: list[str]
+    problem: str
+
+
+class Trial:
+    """The pods run side by side, so that they show how the slices are spread."""
+
+    def __init__(self, api: Api, read_log: Callable[[str], str], namespace: str, node: str) -> None:
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+            raise FleetError(f"{namespace[:80]!r} is not a namespace's name. `kubectl get namespaces` lists them.")
+        self._api, self._read_log, self._node = api, read_log, get_node(api, node)
+        self._name, self._id = self._node["metadata"]["name"], secrets.token_hex(3)
+        self._path = f"/api/v1/namespaces/{namespace}/pods"
+        self._ours = f"{self._path}?labelSelector={LABEL}%3D{self._id}"
+
+    def counts(self, each: int | None = None) -> dict[str, int]:
+        """How many pods for each resource. They take only what is free, and so displace nobody."""
+        if self._node["spec"].get("unschedulable"):
+            raise FleetError(f"{self._name} is paused, so no pod can start there. Resume it first.")
+        free = Counter(nodes.advertised(self._node, "allocatable"))
+        live = f"spec.nodeName%3D{self._name},status.phase!%3DSucceeded,status.phase!%3DFailed"
+        for pod in self._api.request("GET", f"/api/v1/pods?fieldSelector={live}")["items"]:
+            free -= sum((_asked(container) for container in pod["spec"]["containers"]), Counter())
+        if not free:
+            raise FleetError(f"{self._name} has no free GPU to try. See `gpufleet node status {self._name}`.")
+        if each and each > max(free.values()):
+            raise FleetError(f"{self._name} has only {counted(free)} free. Ask for fewer pods.")
+        return {resource: min(count, each or USUAL_PODS) for resource, count in free.items()}
+
+    def run(self, counts: Mapping[str, int], image: str, seconds: int) -> list[Seen]:
+        seen: dict[str, Seen] = {}
+        finished: set[str] = set()
+
+        def look() -> bool:
+            pods = {pod["metadata"]["name"]: pod for pod in self._api.request("GET", self._ours)["items"]}
+            for name in seen.keys() - finished:
+                if name not in pods:
+                    seen[name]["problem"] = "It was deleted or evicted."
+                if name not in pods or self._examine(pods[name], seen[name]):
+                    finished.add(name)
+            return len(finished) == len(seen)
+
+        # A refusal, by a quota say, then leaves nothing to clean up.
+        self._api.request(
+            "POST", f"{self._path}?dryRun=All", self._pod(f"gpufleet-verify-{self._id}", min(counts), image, seconds)
+        )
+        try:
+            for number, resource in enumerate(Counter(counts).elements()):
+                name = f"gpufleet-verify-{self._id}-{number}"
+                seen[name] = Seen(pod=name, resource=resource, uuids=[], problem="")
+                self._api.request("POST", self._path, self._pod(name, resource, image, seconds + SPARE_SECONDS))
+            wait_until(look, seconds, 0.5)
+        finally:
+            self._clean_up()
+        self._judge(list(seen.values()))
+        return list(seen.values())
+
+    def _examine(self, pod: Json, seen: Seen) -> bool:
+        """Whether there is no more to wait for."""
+        status = pod["status"]
+        state = next((each["state"] for each in status.get("containerStatuses") or ()), {})
+        ended = status.get("phase") in ("Succeeded", "Failed")
+        if "running" in state or "terminated" in state:
+            try:
+                printed = self._read_log(seen["pod"])
+            except FleetError as error:
+                seen["problem"] = f"Its log cannot be read. {error}"
+                return False
+            found = re.findall(r"\(UUID: ((?:GPU|MIG)-[0-9a-f-]{36})\)", printed)
+            # An instance is listed under its card.
+            seen["uuids"] = [uuid for uuid in found if uuid.startswith("MIG-")] or found
+            last = "".join(printed.strip().splitlines()[-1:])[:200] or state.get("terminated", {}).get("message", "")
+            seen["problem"] = "" if _END in printed else f"nvidia-smi did not succeed: {last[:300] or 'no output'}"
+            return ended or _END in printed
+        waiting = state.get("waiting") or next((c for c in status.get("conditions") or () if c.get("message")), {})
+        why = status if ended else waiting
+        seen["problem"] = f"It has not started: {why.get('message') or why.get('reason') or 'no reason is given'}"
+        return ended or waiting.get("reason") in _STUCK
+
+    def _judge(self, seen: list[Seen]) -> None:
+        cards = card_states.read(self._node) or ()
+        offered = {device["uuid"]: device for card in cards for device in (card, *card["instances"])}
+        uses = Counter(uuid for each in seen for uuid in each["uuids"])
+        for each in seen:
+            if each["problem"]:
+                continue
+            if len(each["uuids"]) != 1:
+                each["problem"] = f"It asked for one device, and sees {len(each['uuids'])}."
+            elif offered and (device := offered.get(uuid := each["uuids"][0])) is not None:
+                if device["resource"] != each["resource"]:
+                    each["problem"] = f"That device is not offered as {each['resource']}."
+                elif uses[uuid] > device["replicas"]:
+                    each["problem"] = f"{uses[uuid]} pods have that device, which has room for {device['replicas']}."
+            elif offered:
+                each["problem"] = "The node does not list that device."
+
+    def _clean_up(self) -> None:
+        with suppress(FleetError):
+            self._api.request("DELETE", self._ours)
+            if wait_until(lambda: not self._api.request("GET", self._ours)["items"], SPARE_SECONDS):
+                return
+        fix = f"`kubectl delete pods -A -l {LABEL}={self._id}` removes them."
+        raise FleetError(f"The trial's pods could not be removed. Check your rights and the node. {fix}")
+
+    def _pod(self, name: str, resource: str, image: str, seconds: int) -> Json:
+        here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self._name]}]}
+        container = {
+            "name": "main",
+            "image": image,
+            "command": ["sh", "-c", f"trap exit TERM; nvidia-smi -L || exit; echo {_END}; sleep {seconds} & wait"],
+            "resources": {"limits": {resource: 1}},
+            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        }
+        spec = {
+            "containers": [container],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": seconds,
+            "terminationGracePeriodSeconds": 2,
+            "automountServiceAccountToken": False,
+            "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
+            },
+            "tolerations": [{"key": WHOLE, "operator": "Exists", "effect": "NoSchedule"}],
+        }
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "labels": {LABEL: self._id}},
+            "spec": spec,
+        }
+
+
+def _asked(container: Json) -> Counter[str]:
+    return Counter(nodes.gpu_counts((container.get("resources") or {}).get("limits") or {}))

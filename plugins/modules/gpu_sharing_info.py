@@ -1,0 +1,52 @@
+DOCUMENTATION = r"""
+module: gpu_sharing_info
+short_description: Read how cards are sliced and partitioned
+description:
+  - Returns what C(gpufleet sharing show -o json) prints.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
+options:
+  name:
+    description: A node's name. Without it, every node that has cards.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Read what each node advertises
+  gpufleet.core.gpu_sharing_info:
+  register: sharing
+"""
+
+RETURN = r"""
+settings:
+  description: The named configurations and the defaults, named as the options of M(gpufleet.core.gpu_sharing).
+  type: dict
+  returned: success
+nodes:
+  description: Each node's C(name), C(time_slicing), C(mig), C(state), C(message), C(resources) and C(cards).
+  type: list
+  elements: dict
+  returned: success
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster.rest import Api
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+
+
+def read(api: Api, name: Any) -> dict[str, Any]:
+    from ..module_utils.cluster.sharing import changes
+
+    return changes.overview(api, name)
+
+
+def main() -> None:
+    module = AnsibleModule(argument_spec={"name": {}, **KUBECONFIG_OPTION}, supports_check_mode=True)
+    with_rest(module, lambda api, log: read(api, module.params["name"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Makes one request of what a play's hosts say about sharing. A fleet-wide setting may stand in any of their groups."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..module_utils.cluster.sharing import fields, files
+from ..module_utils.cluster.sharing.wishes import FleetWish, NodeWish
+from ..module_utils.errors import FleetError, Problem
+
+_BY_NAME = ("time_slicing_configs", "mig_configs")
+_LISTS = ("pools", "reservations")
+_UNSET: tuple[object, ...] = (None, [], {})
+
+
+def is_asking(host: Mapping[str, Any]) -> bool:
+    return any(value not in _UNSET for value in (*host["fleet"].values(), *host["own"].values()))
+
+
+def merge(hosts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[Problem]]:
+    """The options of the module `gpu_sharing`, without `nodes`. Empty if no host asks for anything."""
+    if not any(map(is_asking, hosts)):
+        return {}, []
+    merged = _Merged()
+    problems = []
+    for host in hosts:
+        try:
+            NodeWish.of(host["host"], **host["own"])
+            merged.take(host)
+        except FleetError as error:
+            problems.append(str(error))
+    try:
+        FleetWish.of(merged.options)
+    except FleetError as error:
+        problems.append(str(error))
+    fix = "See the variables of the role gpu_sharing."
+    return merged.options, [Problem("bad_setting", message, fix) for message in dict.fromkeys(problems)]
+
+
+class _Merged:
+    def __init__(self) -> None:
+        self.options: dict[str, Any] = {key: {} for key in _BY_NAME} | {key: [] for key in _LISTS}
+        self._sources: dict[str, str] = {}
+        self._read: set[Path] = set()
+
+    def take(self, host: Mapping[str, Any]) -> None:
+        for key, value in host["fleet"].items():
+            if value in _UNSET:
+                continue
+            if key == "files":
+                for name in [value] if isinstance(value, str) else value:
+                    self._take_file(Path(host["folder"]) / Path(str(name)).expanduser())
+            elif key in _BY_NAME:
+                self._take_named(key, value, host["host"])
+            elif key in _LISTS:
+                for entry in fields.entries(value, f"gpu_sharing_{key}"):
+                    self.options[key] += [] if entry in self.options[key] else [entry]
+            else:
+                self._put(self.options, key, value, f"gpu_sharing_{key}", host["host"])
+
+    def _take_file(self, path: Path) -> None:
+        if path not in self._read:
+            self._read.add(path)
+            for key, named in files.read(path).as_options(path.stem).items():
+                self._take_named(key, named, str(path))
+
+    def _take_named(self, key: str, named: object, source: str) -> None:
+        for name, config in fields.mapping(named, f"gpu_sharing_{key}").items():
+            self._put(self.options[key], str(name), config, f"{name} of gpu_sharing_{key}", source)
+
+    def _put(self, target: dict[str, Any], key: str, value: object, what: str, source: str) -> None:
+        first = self._sources.setdefault(what, source)
+        if target.setdefault(key, value) != value:
+            raise FleetError(f"{what} holds for the whole fleet, but {first} and {source} give it different values.")

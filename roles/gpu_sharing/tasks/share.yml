@@ -1,0 +1,63 @@
+---
+- name: Check the sharing settings
+  gpufleet.core.refuse:
+    problems: "{{ __gpu_sharing_request['problems'] }}"
+  run_once: true # noqa: run-once[task]
+
+- name: Ask the host for its node name
+  gpufleet.core.node_name_info:
+  when: gpu_sharing_gpu_node | bool and not gpu_sharing_node_name
+  ignore_unreachable: true
+  register: __gpu_sharing_named
+
+# A host that is down, or has not joined, goes by the inventory.
+- name: Say what this node chooses
+  ansible.builtin.set_fact:
+    __gpu_sharing_node: "{{ __gpu_sharing_asked['own'] | combine({'name': known | trim | lower}) }}"
+  vars:
+    known: >-
+      {{ gpu_sharing_node_name or __gpu_sharing_named['node_name'] | default('')
+      or gpufleet_node_name | default(inventory_hostname, true) }}
+  when: gpu_sharing_gpu_node | bool
+
+# A failure here would end every host, so the tasks below give each its own.
+- name: Change how the cards are shared
+  gpufleet.core.gpu_sharing:
+    default_time_slicing: "{{ asked['default_time_slicing'] | default(omit) }}"
+    default_mig: "{{ asked['default_mig'] | default(omit) }}"
+    time_slicing_configs: "{{ asked['time_slicing_configs'] }}"
+    mig_configs: "{{ asked['mig_configs'] }}"
+    mig_strategy: "{{ asked['mig_strategy'] | default(omit) }}"
+    mig_evict: "{{ asked['mig_evict'] | default(omit) }}"
+    taint: "{{ asked['taint'] | default(omit) }}"
+    pools: "{{ asked['pools'] }}"
+    reservations: "{{ asked['reservations'] }}"
+    nodes: "{{ ansible_play_batch | map('extract', hostvars, '__gpu_sharing_node') | select('defined') | list }}"
+    wait: "{{ gpu_sharing_wait }}"
+    timeout: "{{ gpu_sharing_timeout }}"
+  vars:
+    asked: "{{ __gpu_sharing_request['options'] }}"
+  delegate_to: "{{ gpu_sharing_server }}"
+  run_once: true # noqa: run-once[task]
+  changed_when: __gpu_sharing_result['fleet_changes'] | default([]) | length > 0
+  failed_when: false
+  ignore_unreachable: true
+  ignore_errors: true # Or run_once ends every host when the server does not answer.
+  register: __gpu_sharing_result
+
+- name: Check that the request was met
+  ansible.builtin.fail:
+    msg: "{{ __gpu_sharing_result['error'] | default(__gpu_sharing_result['msg'] | default('No answer came.')) }}"
+  when: "'nodes' not in __gpu_sharing_result or 'error' in __gpu_sharing_result"
+
+- name: Check the node
+  gpufleet.core.node_outcome:
+    name: "{{ __gpu_sharing_node['name'] }}"
+    result: "{{ __gpu_sharing_result }}"
+  when: gpu_sharing_gpu_node | bool
+  register: __gpu_sharing_outcome
+
+- name: Show what the node advertises
+  ansible.builtin.debug:
+    msg: "{{ __gpu_sharing_outcome['msg'] }}"
+  when: gpu_sharing_gpu_node | bool

@@ -1,0 +1,25 @@
+"""`gpufleet sharing plan`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files, offline
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
+
+from .output import Format, emit, say, show, table
+
+
+def run(file: Path | None, names: Sequence[str], products: Sequence[str], strategy: str, output: Format) -> None:
+    found = offline.plan(files.read(file) if file else files.Contents(), names, products, strategy)
+
+    def for_people() -> None:
+        rows = [
+            [str(gpu["index"]), gpu["product"], "on" if gpu["mig_enabled"] else "off", counted(gpu["resources"])]
+            for gpu in found["gpus"]
+        ]
+        table(["CARD", "PRODUCT", "MIG", "OFFERS"], rows)
+        show(f"\nThe node would advertise {counted(found['resources'])}.")
+
+    for note in found["notes"]:
+        say(f"Note: {note}")
+    emit(found, output, for_people)

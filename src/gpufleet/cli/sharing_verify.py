@@ -1,0 +1,40 @@
+"""`gpufleet sharing verify`."""
+
+from pathlib import Path
+
+import httpx2
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import as_node_name
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.verify import Trial
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from . import access
+from .output import Format, emit, say, table
+
+
+def run(
+    kubeconfig: Path | None, node: str, pods: int | None, image: str, namespace: str, seconds: int, output: Format
+) -> None:
+    node, way = as_node_name(node), access.resolve(kubeconfig)
+    if way.hub or not way.kubeconfig:
+        raise FleetError("The hub runs no pods for you. Pass --kubeconfig, or run this as root on a server.")
+    client = connect(way.kubeconfig)
+
+    def read_log(pod: str) -> str:
+        try:
+            return "".join(client.log(pod, namespace=namespace, tail_lines=200))
+        except httpx2.HTTPError as error:
+            raise FleetError(str(error)) from None
+
+    trial = Trial(Rest(way.kubeconfig), read_log, namespace, node)
+    counts = trial.counts(pods)
+    say(f"Running pods on {node} for {counted(counts)}.")
+    seen = trial.run(counts, image, seconds)
+    failed = sum(bool(each["problem"]) for each in seen)
+    rows = [[each["pod"], each["resource"], ",".join(each["uuids"]) or "-", each["problem"] or "ok"] for each in seen]
+    emit({"node": node, "ok": not failed, "pods": seen}, output, lambda: table(["POD", "ASKED", "GOT", "RESULT"], rows))
+    if failed:
+        raise FleetError(f"{failed} of {len(seen)} pods did not get their device. All have been removed.")
+    say("The pods have been removed.")
