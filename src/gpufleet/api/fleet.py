@@ -155,6 +155,10 @@ class Fleet:
         given = {"timeout": deadline, "stop_vms": stop_vms, "allow_reboot": allow_reboot}
         return self._run_with("reprovision", "reprovision", given, options)
 
+    def sharing(self, **options: Unpack[RunOptions]) -> Result:
+        """Slice, partition, reserve and pool the cards, as the `gpu_sharing_` variables say."""
+        return self.run("sharing", **options)
+
     def status(self, **options: Unpack[RunOptions]) -> Result:
         """Read the status of the servers and GPU nodes into each host's `node`."""
         return self.run("status", **options)

@@ -20,6 +20,7 @@ from . import (
     node_token,
     open_pages,
     operation,
+    sharing,
     user,
 )
 from .output import say
@@ -38,6 +39,7 @@ app.command()(capacity.capacity)
 app.add_typer(cluster.app, name="cluster")
 app.command("open")(open_pages.open_pages)
 app.add_typer(node.app, name="node")
+app.add_typer(sharing.app, name="sharing")
 app.add_typer(user.app, name="user")
 node.app.add_typer(node_token.app, name="token")
 node.app.add_typer(node_gpu_mode.app, name="gpu-mode")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from . import capacity, installer, links, nodes, operations, registrations, tokens, tunnels, users
+from . import capacity, installer, links, nodes, operations, registrations, sharing, tokens, tunnels, users
 
 # Served below /api/v1.
 API: list[APIRouter] = [
@@ -14,6 +14,7 @@ API: list[APIRouter] = [
     operations.router,
     tunnels.router,
     capacity.router,
+    sharing.router,
 ]
 # Served at the root.
 PAGES: list[APIRouter] = [installer.router]
