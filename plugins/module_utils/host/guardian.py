@@ -35,7 +35,7 @@ RELEASE = "/opt/gpufleet/release"
 NVIDIA_PLUGIN_SOCKET = "nvidia-gpu.sock"
 ROLE = "gpu_guardian"
 PREFIX = f"{ROLE}_"
-WORKING = ("free", "lent", "busy", "kept")
+WORKING = ("free", "lent", "busy", "kept", "reshaping")
 
 
 def build(plan: Plan, options: Mapping[str, object]) -> None:

@@ -17,6 +17,7 @@ from .link import Link
 IDLE_SECONDS = 30
 # Kubelet may write a count that it took just before the change.
 ALERT_SECONDS, ALERT_INTERVAL = 12, 1
+WRITE_SECONDS = 1
 
 
 class Count(NamedTuple):
@@ -30,6 +31,8 @@ class Allocatable:
         self._path = f"/api/v1/nodes/{name}"
         self._link = Link(kubeconfig)
         self._counts: Mapping[str, Count] = {}
+        self._tried: Mapping[str, Count] = {}
+        self._progress = threading.Condition()
         self._bell = threading.Event()
         self._stopping = False
 
@@ -49,6 +52,11 @@ class Allocatable:
     def look(self) -> None:
         self._bell.set()
 
+    def wait(self) -> None:
+        """Until the counts that are wanted now have been written, or that has failed."""
+        with self._progress:
+            self._progress.wait_for(lambda: self._tried == self._counts, WRITE_SECONDS)
+
     def _run(self) -> None:
         sent: Mapping[str, Count] | None = {}
         alert_until = 0.0
@@ -65,6 +73,9 @@ class Allocatable:
             except FleetError:  # The Node's keeper meets the same trouble, and reports it.
                 self.failures += 1
                 sent, alert_until = None, time.monotonic() + ALERT_SECONDS
+            with self._progress:
+                self._tried = counts
+                self._progress.notify_all()
             self._bell.wait(ALERT_INTERVAL if time.monotonic() < alert_until else IDLE_SECONDS)
 
     def _differs(self, counts: Mapping[str, Count]) -> bool:

@@ -9,10 +9,19 @@ class Bus:
         self._host = host
         self._names: list[str] | None = None
         self._gpus: list[Gpu] = []
+        self._subsystems: dict[str, str | None] = {}
 
     def gpus(self) -> list[Gpu]:
         names = self._host.names(DEVICES)
         rebound = any(self._host.link_name(f"{DEVICES}/{gpu.address}/driver") != gpu.driver for gpu in self._gpus)
         if rebound or names != self._names:
             self._names, self._gpus = names, find_gpus(self._host)
+            self._subsystems = {gpu.address: self._subsystem(gpu.address) for gpu in self._gpus}
         return self._gpus
+
+    def subsystem_id(self, address: str) -> str | None:
+        return self._subsystems.get(address)
+
+    def _subsystem(self, address: str) -> str | None:
+        parts = [self._host.read(f"{DEVICES}/{address}/subsystem_{part}") for part in ("vendor", "device")]
+        return ":".join(part.strip().removeprefix("0x") for part in parts if part) if all(parts) else None

@@ -24,6 +24,9 @@ class Card:
     confirmed: bool = False
     """Whether `facts` were read since the card was last bound. Older ones may name another card's minor."""
     answering: bool = False
+    index: int = 0
+    """Its place on the bus. Unlike NVML's index, it stays when another card fails or goes to a VM."""
+    subsystem_id: str | None = None
 
     @property
     def on_nvidia(self) -> bool:
@@ -36,6 +39,15 @@ class Card:
     @property
     def numa_node(self) -> int | None:
         return self.gpu.numa_node if self.gpu else None
+
+    @property
+    def pci_id(self) -> str | None:
+        return f"{self.gpu.vendor}:{self.gpu.device_id}" if self.gpu and self.gpu.device_id else None
+
+    @property
+    def units(self) -> set[str]:
+        """The UUIDs under which pods can have it."""
+        return {self.facts.uuid, *(one.uuid for one in self.facts.instances)} if self.facts else set()
 
     @property
     def name(self) -> str:
@@ -74,6 +86,8 @@ class Cards:
                 self._fail(card, "it is no longer on the PCI bus", now)
             elif not card.on_vfio and (gpu.driver or driver_had_its_chance):
                 self._fail(card, f"it is bound to {gpu.driver or 'no driver'}, not to the NVIDIA driver", now)
+        for index, card in enumerate(self.all()):
+            card.index = index
 
     def see_reading(self, reading: Reading, now: float) -> None:
         card = self._cards.get(reading.address)

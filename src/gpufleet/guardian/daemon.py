@@ -15,6 +15,8 @@ from datetime import datetime
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
     RUN_DIR,
+    SHARING,
+    SHARING_FORMAT,
     STATUS,
     STATUS_FORMAT,
     USERS,
@@ -22,25 +24,29 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-from . import labels, metrics, offers, reports
-from .allocatable import Allocatable, Count
+from . import metrics, reports
+from .allocatable import Allocatable
 from .bus import Bus
 from .cdi import SpecFile
 from .cdi_spec import Entry
+from .demands import Demands, Follower
+from .desk import Desk, Key
 from .evictions import Evictions
 from .holders import Holders
 from .jobs import Jobs
 from .ledger import Ledger
 from .metrics import Metric
 from .node import NodeKeeper, Wish
-from .nvml import Nvml
-from .offers import Clock, State, Verdict
-from .plugin import Plugin
+from .nvml import Facts, Nvml
+from .offers import Clock, State
+from .outlets import Outlets
 from .policy import Policy
 from .processes import Proc, Roll
+from .reshaper import Reshaper
 from .service import WATCHDOG_SECONDS, Notifier
 from .store import Store
 from .usage import Holder
+from .views import View
 from .wishes import Wishes
 
 log = logging.getLogger(__name__)
@@ -65,7 +71,12 @@ class Guardian:
         self._status = Store(host.path(STATUS), STATUS_FORMAT)
         self._users = Store(host.path(USERS), STATUS_FORMAT, private=True)
         self._memory = Store(host.path(f"{RUN_DIR}/cards.json"), 1)
-        self._ledger = Ledger(settings, self._memory.load())
+        self._lasting = Store(host.path(SHARING), SHARING_FORMAT, lasting=True)
+        lasting = self._lasting.load()
+        self._ledger = Ledger(settings, self._memory.load(), lasting.get("cuts", {}))
+        self._follower = Follower(
+            settings.node_name, kubeconfig, Demands.from_record(lasting.get("asked")), self._hurry
+        )
         self._cards = self._ledger.cards
         self._nvml = Nvml(settings.nvml_timeout_seconds, self._bell.set)
         self._bus = Bus(host)
@@ -75,14 +86,26 @@ class Guardian:
         self._holders = Holders(host.path("/dev"), proc, self._hurry)
         self._allocatable = Allocatable(settings.node_name, kubeconfig)
         self._node = NodeKeeper(settings.node_name, kubeconfig, self._bell.set)
-        self._evictions = Evictions(settings.node_name, kubeconfig, self._node.announce)
-        self._jobs = Jobs(host.path(settings.plugin_dir), proc, self._evictions, self._hurry)
+        self._evictions = Evictions(settings.node_name, kubeconfig, self._node.announce, self._allocatable.wait)
+        self._desk: Desk = Desk(self._hurry, lambda: self._jobs.expect())
+        self._jobs: Jobs = Jobs(host.path(settings.plugin_dir), proc, self._desk, self._evictions, self._hurry)
+        self._outlets = Outlets(host.path(settings.plugin_dir), self._desk, self._allocatable, self._registered)
+        self._plugins = self._outlets.plugins
+        self._reshaper = Reshaper(self._nvml, self._holders.programs, self._hurry)
         self._metrics = metrics.Server(settings.metrics_address, self._measure)
-        self._workers = (self._wishes, self._holders, self._allocatable, self._evictions, self._jobs, self._metrics)
+        self._workers = (
+            self._wishes,
+            self._follower,
+            self._holders,
+            self._allocatable,
+            self._evictions,
+            self._jobs,
+            self._metrics,
+        )
         self._changes = reports.Changes(self._cards.all(), self._node.announce)
-        self._plugins: dict[str, Plugin] = {}
         self._machine = host.read("/sys/class/dmi/id/product_name") or ""
-        self._verdicts: Sequence[Verdict] = ()
+        self._view: View | None = None
+        self._recorded: object = None
         self._held: Sequence[Holder] = ()
         self._bound: list[str] = []
         self._watching: object = None
@@ -111,6 +134,7 @@ class Guardian:
         """Read the Node now, and not at the next interval."""
         self._allocatable.look()
         self._node.look()
+        self._follower.look()
 
     def _hurry(self) -> None:
         self._urgent.set()
@@ -126,12 +150,17 @@ class Guardian:
             self._urgent.clear()
             now = time.monotonic()
             self._hear_nvml(now)
-            verdicts = self._decide(now)
-            settled = bool(self._next_check) and all(verdict.state is not State.STARTING for verdict in verdicts)
-            self._serving = self._serving or settled or now > started + LONGEST_START_SECONDS
+            serial, promises = self._desk.promises()
+            view = self._decide(promises, now)
+            settled = bool(self._next_check) and all(verdict.state is not State.STARTING for verdict in view.verdicts)
+            if not self._serving:
+                # Kubelet rejects a pod whose MIG instance is not back yet.
+                restored = settled and not self._ledger.reshapes.is_near(view.verdicts)
+                self._serving = restored or now > started + LONGEST_START_SECONDS
             if self._serving:
-                self._offer(verdicts)
-            self._follow_up(verdicts, settled)
+                self._outlets.offer(view.devices, serial, now)
+            self._reshape(view, now)
+            self._follow_up(view, settled)
             if self._serving:
                 self._notifier.alive()
             self._check(now)
@@ -148,6 +177,8 @@ class Guardian:
 
     def _hear_nvml(self, now: float) -> None:
         tried = self._nvml.tried
+        if (outcomes := self._reshaper.collect()) is not None:
+            self._ledger.reshapes.end(outcomes, now)
         for reading in self._nvml.collect(now):
             processes = None if reading.pids is None else self._roll.call(reading.address, reading.pids)
             self._ledger.see_reading(reading, processes, now)
@@ -175,66 +206,75 @@ class Guardian:
     def _scan_bus(self, now: float) -> None:
         self._next_scan = now + self._settings.check_seconds * CHECKS_PER_SCAN
         self._cards.see_bus(self._bus.gpus(), now, driver_had_its_chance=self._nvml.tried)
+        for card in self._cards.all():
+            card.subsystem_id = self._bus.subsystem_id(card.address)
         self._spec.inspect()
         self._watching = None
         time.tzset()  # The machine's time zone may have been changed.
 
-    def _decide(self, now: float) -> list[Verdict]:
+    def _decide(self, promises: frozenset[Key], now: float) -> View:
         cards, terms = self._cards.all(), self._wishes.terms
         # Wait for every card's first answer or deadline: it decides whether nvidia-ctk can be used.
         heard = self._next_check and all(card.confirmed or card.health.fault for card in cards if card.on_nvidia)
-        entries = [
-            Entry(card.facts.uuid, card.address, card.facts.minor)
-            for card in cards
-            if card.facts and card.confirmed and not card.facts.mig_enabled
-        ]
-        if heard or self._spec.coverage.minors:
+        known = [(card.address, card.facts) for card in cards if card.facts and card.confirmed]
+        # nvidia-ctk would see a card halfway, and hold it against a change of mode.
+        if (heard or self._spec.coverage.minors) and not self._ledger.reshapes.tasks:
+            entries = [entry for address, facts in known for entry in _entries(address, facts)]
             driver = self._nvml.driver.version if self._nvml.driver else ""
             self._spec.update(driver, entries, all(card.answering for card in cards if card.on_nvidia), now)
         # The spec is part of it because making one may create the device nodes.
-        ignored = (terms.policy or Policy()).ignored
-        if heard and self._watching != (watching := (entries, ignored, self._spec.coverage)):
+        ignored, minors = (terms.policy or Policy()).ignored, [facts.minor for _, facts in known]
+        if heard and self._watching != (watching := (minors, ignored, self._spec.coverage)):
             self._watching = watching
-            self._holders.watch([entry.minor for entry in entries], ignored)
+            self._holders.watch(minors, ignored)
         held, surveyed = self._holders.snapshot()
         if held != self._held:
             self._held, self._next_check = held, min(self._next_check, now + RECHECK_SECONDS)
         clock = Clock(now, datetime.now().astimezone())
-        return self._ledger.decide(held, surveyed, self._jobs.tenancy, self._spec.coverage, terms, clock)
+        demands, ledger = self._follower.demands, self._ledger
+        verdicts = ledger.decide(
+            held, surveyed, self._jobs.tenancy, self._spec.coverage, terms, clock, demands, promises
+        )
+        looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
+        progress = ledger.reshapes.progress(verdicts, ledger.cut)
+        view = View(verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine)
+        self._view = self._view if self._view is not None and view == self._view else view
+        return self._view
 
-    def _offer(self, verdicts: Sequence[Verdict]) -> None:
-        for resource, devices in offers.devices(verdicts).items():
-            if resource not in self._plugins:
-                folder = self._host.path(self._settings.plugin_dir)
-                self._plugins[resource] = Plugin(resource, folder, self._registered, self._jobs.expect)
-            self._plugins[resource].offer(devices)
-        self._allocatable.want({name: Count(p.listed, p.healthy) for name, p in self._plugins.items() if p.registered})
+    def _reshape(self, view: View, now: float) -> None:
+        reshapes = self._ledger.reshapes
+        new = self._ledger.begin_reshapes(view.verdicts, now)
+        # Before any card is touched, so that a boot or an uninstall finds what it was and what it is to be.
+        if new or self._recorded != (view.demands, view.cut):
+            self._recorded = (view.demands, view.cut)
+            self._lasting.save({"asked": view.demands.record(), "cuts": self._ledger.cutter.record()})
+        self._reshaper.tend(new, reshapes.allowed(view.verdicts, view.cut), now)
+        if not reshapes.tasks and reshapes.is_near(view.verdicts):
+            self._next_check = min(self._next_check, now + RECHECK_SECONDS)
 
     def _registered(self) -> None:
         self._jobs.expect()
         self._bell.set()
 
-    def _follow_up(self, verdicts: Sequence[Verdict], settled: bool) -> None:
+    def _follow_up(self, view: View, settled: bool) -> None:
         """All that can wait until the scheduler has been told."""
-        deadlines = self._ledger.deadlines
-        withheld = [verdict for verdict in verdicts if verdict.state in offers.WITHHELD or verdict.end_jobs]
-        self._jobs.order({job: deadlines.get(job) for verdict in withheld for job in verdict.situation.jobs})
-        self._changes.note(verdicts)
-        self._verdicts = verdicts
+        self._jobs.order(self._ledger.orders(view.verdicts, view.spent, view.demands.sharing.mig_evict))
+        self._changes.note(view.verdicts)
         self._memory.save(self._ledger.record())
         # Labels made from some of the cards would be rewritten a moment later.
         if settled:
+            self._changes.note_sharing(view.sharing)
             wish = Wish(
-                labels.describe(self._cards.all(), self._nvml.driver, self._machine),
+                view.labels,
                 {resource: plugin.healthy for resource, plugin in self._plugins.items()},
                 all(plugin.registered for plugin in self._plugins.values()),
-                reports.node_labels(verdicts),
-                reports.node_annotations(verdicts),
+                reports.node_labels(view.verdicts, view.progress),
+                view.annotations,
             )
             self._node.want(wish)
-        self._write_status(verdicts)
+        self._write_status(view)
 
-    def _write_status(self, verdicts: Sequence[Verdict]) -> None:
+    def _write_status(self, view: View) -> None:
         terms, tenancy = self._wishes.terms, self._jobs.tenancy
         resources = {
             resource: {"registered": plugin.registered, "problem": plugin.problem, "healthy": plugin.healthy}
@@ -244,13 +284,16 @@ class Guardian:
         absent = [name for name in (terms.policy or Policy()).keep if name not in names] if self._serving else []
         problems = [*self._wishes.problems.values(), *filter(None, [self._metrics.problem])]
         problems += [f"The policy keeps {name}, and this machine has no such card now." for name in absent]
-        self._users.save({"cards": reports.users(verdicts)})
+        problems += [problem["message"] for problem in view.sharing["problems"]] if self._serving else []
+        problems += [f"{SHARING} is a later release's, so sharing does not outlast a restart."] * self._lasting.is_newer
+        self._users.save({"cards": reports.users(view.verdicts)})
         self._status.save(
             {
                 "pid": os.getpid(),
                 "driver_version": self._nvml.driver.version if self._nvml.driver else None,
                 "detection": self._holders.source,
-                "cards": [reports.local(verdict) for verdict in verdicts],
+                "cards": view.local,
+                "sharing": view.sharing,
                 "stopped_pods": sorted(map(str, tenancy.stopped)) if tenancy else [],
                 "policy": terms.policy and terms.policy.written(),
                 "reclaims": terms.reclaims,
@@ -264,7 +307,7 @@ class Guardian:
         plugins = list(self._plugins.items())
         states = (
             ({"address": v.card.address, "uuid": v.card.facts.uuid if v.card.facts else "", "state": s}, v.state is s)
-            for v in self._verdicts
+            for v in (self._view.verdicts if self._view else ())
             for s in State
         )
         entered = (({"state": state}, self._changes.counts.get(state, 0)) for state in State)
@@ -283,7 +326,7 @@ class Guardian:
             ("allocatable_patches_total", "Writes of the Node's allocatable count.", self._allocatable.patches),
             ("allocatable_failures_total", "Failed reads and writes of that count.", self._allocatable.failures),
             ("refused_allocations_total", "Cards refused to kubelet.", sum(plugin.refused for _, plugin in plugins)),
-            ("evictions_total", "Pods ended for the owner through the API server.", self._evictions.count),
+            ("evictions_total", "Pods ended through the API server.", self._evictions.count),
             ("event_overflows_total", "Times that lost events were made up for by a scan.", self._holders.overflows),
         ):
             yield Metric(name, text, [({}, value)])
@@ -292,8 +335,13 @@ class Guardian:
         """The CDI spec stays: a container that restarts meanwhile needs it."""
         self._status.remove()
         self._users.remove()
-        for plugin in self._plugins.values():
-            plugin.stop()
+        self._outlets.stop()
         for worker in (*self._workers, self._node):
             worker.stop()
         self._nvml.release()
+
+
+def _entries(address: str, facts: Facts) -> list[Entry]:
+    if not facts.mig_enabled:
+        return [Entry(facts.uuid, address, facts.minor)]
+    return [Entry(one.uuid, address, facts.minor, (one.gpu_instance, one.compute_instance)) for one in facts.instances]

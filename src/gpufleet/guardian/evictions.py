@@ -1,4 +1,4 @@
-"""Asks the API server to end the jobs on cards that the owner wants back."""
+"""Asks the API server to end the jobs on cards that the owner, a claimant or a new MIG layout needs."""
 
 import logging
 import math
@@ -6,16 +6,26 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import CONFLICT, NOT_FOUND, Api, ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
+    CONFLICT,
+    NOT_FOUND,
+    Api,
+    ApiRefused,
+    Json,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
+from .ledger import Order
 from .link import Link
-from .offers import Job
+from .tenancy import Job
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 1
+# The second is for a job that only its disruption budget may let go.
+RETRY_SECONDS, BUDGET_SECONDS = 1, 5
 
 
 def evict(api: Api, namespace: str, name: str, options: Mapping[str, object]) -> None:
@@ -24,11 +34,17 @@ def evict(api: Api, namespace: str, name: str, options: Mapping[str, object]) ->
     api.request("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
 
 
+class Announce(Protocol):
+    def __call__(self, kind: str, reason: str, message: str, *, pod: Json | None = None) -> None: ...
+
+
 class Evictions:
-    def __init__(self, node: str, kubeconfig: Path, announce: Callable[[str, str, str], None]) -> None:
+    def __init__(self, node: str, kubeconfig: Path, announce: Announce, scheduler_told: Callable[[], None]) -> None:
+        """`scheduler_told` returns once the Node no longer counts what has been withdrawn."""
         self.count = 0
         self._node, self._link, self._announce = node, Link(kubeconfig), announce
-        self._deadlines: Mapping[Job, float] = {}
+        self._scheduler_told = scheduler_told
+        self._orders: Mapping[Job, Order] = {}
         self._taken: set[Job] = set()
         self._bell = threading.Event()
         self._stopping = False
@@ -40,8 +56,8 @@ class Evictions:
         self._stopping = True
         self._bell.set()
 
-    def want(self, deadlines: Mapping[Job, float]) -> None:
-        self._deadlines = deadlines
+    def want(self, orders: Mapping[Job, Order]) -> None:
+        self._orders = orders
         self._bell.set()
 
     def taken(self, job: Job) -> bool:
@@ -50,35 +66,48 @@ class Evictions:
     def _run(self) -> None:
         while not self._stopping:
             self._bell.clear()
-            deadlines = self._deadlines
-            self._taken &= deadlines.keys()
-            owed = [job for job in deadlines if job.name and job not in self._taken]
-            for job in owed:
+            orders = self._orders
+            self._taken &= orders.keys()
+            owed = {job: order for job, order in orders.items() if job not in self._taken}
+            if owed:
+                self._scheduler_told()
+            for job, order in owed.items():
                 try:
-                    self._end(job, deadlines[job])
+                    if job in self._orders:
+                        self._end(job, order)
                 except FleetError as error:
                     if not (isinstance(error, ApiRefused) and error.code in (NOT_FOUND, CONFLICT)):
-                        continue  # Meanwhile the job is ended on this machine.
+                        continue  # Meanwhile a job with a deadline is ended on this machine.
                 self._taken.add(job)
-            self._bell.wait(None if self._taken.issuperset(owed) else RETRY_SECONDS)
+            left = [order for job, order in owed.items() if job not in self._taken]
+            self._bell.wait(min((BUDGET_SECONDS if o.deadline is None else RETRY_SECONDS for o in left), default=None))
 
-    def _end(self, job: Job, deadline: float) -> None:
-        path = f"/api/v1/namespaces/{job.namespace}/pods/{job.name}"
-        pod = self._link.request("GET", path)
-        uid = pod["metadata"]["uid"]
-        if pod["spec"].get("nodeName") != self._node or job.uid not in ("", uid):
+    def _end(self, job: Job, order: Order) -> None:
+        pod = self._find(job)
+        if pod is None or pod["spec"].get("nodeName") != self._node or job.uid not in ("", pod["metadata"]["uid"]):
             return
+        namespace, name, uid = (pod["metadata"][key] for key in ("namespace", "name", "uid"))
+        grace = pod["spec"].get("terminationGracePeriodSeconds", 30)
+        if order.deadline is not None:
+            grace = min(grace, math.ceil(order.deadline - time.monotonic()))
         # Never 0, which would drop the pod from the API while it still runs.
-        grace = max(
-            1, min(math.ceil(deadline - time.monotonic()), pod["spec"].get("terminationGracePeriodSeconds", 30))
-        )
-        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}
+        options = {"gracePeriodSeconds": max(grace, 1), "preconditions": {"uid": uid}}
         try:
             # An eviction marks the pod as disrupted, which a Job can be told not to count as a failure.
-            evict(self._link, job.namespace, job.name, options)
+            evict(self._link, namespace, name, options)
         except ApiRefused:
-            self._link.request("DELETE", path, {"apiVersion": "v1", "kind": "DeleteOptions", **options})
+            if order.deadline is None:
+                raise
+            body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
+            self._link.request("DELETE", f"/api/v1/namespaces/{namespace}/pods/{name}", body)
         self.count += 1
-        message = f"pod {job} has {grace} s to end, because the machine's owner wants its GPU back"
+        message = f"pod {namespace}/{name} has {max(grace, 1)} s to end, because {order.reason}"
         log.info("%s", message)
         self._announce("Warning", "JobEvicted", message)
+        self._announce("Warning", "GpuTakenBack", message, pod={"namespace": namespace, "name": name, "uid": uid})
+
+    def _find(self, job: Job) -> Json | None:
+        if job.name:
+            return dict(self._link.request("GET", f"/api/v1/namespaces/{job.namespace}/pods/{job.name}"))
+        pods = self._link.request("GET", f"/api/v1/pods?fieldSelector={quote(f'spec.nodeName={self._node}')}")
+        return next((pod for pod in pods["items"] if pod["metadata"]["uid"] == job.uid), None)

@@ -65,6 +65,12 @@ class Holders:
         with self._lock:
             return tuple(self._holders.values()), self._surveyed
 
+    def programs(self, minor: int) -> list[str]:
+        """The name of everything that holds a card, monitors and daemons too. It reads all of /proc."""
+        nodes = {number: minor for number, found in self._nodes.items() if found == minor}
+        holding = [self._proc.identify(pid) for pid in self._proc.pids() if self._proc.held(pid, nodes)]
+        return [process.name for process in holding if process]
+
     def watch(self, minors: Iterable[int], ignored: Ignored) -> None:
         """Call it now and then: a driver that is loaded again has new nodes."""
         wanted = {minor: _identity(self._dev / f"nvidia{minor}") for minor in minors}

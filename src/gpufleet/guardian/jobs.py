@@ -1,6 +1,5 @@
-"""Which pod has which card, from kubelet on this machine, and ending the jobs that must go. It needs no API server."""
+"""Follows the jobs on this machine's cards, and ends those that must go. It needs no API server."""
 
-import json
 import logging
 import math
 import os
@@ -13,21 +12,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import grpc
-
-from . import protocol
+from .desk import Desk
 from .evictions import Evictions
-from .ledger import Tenancy
-from .offers import WHOLE_CARDS, Job
-from .plugin import CHANNEL_OPTIONS
+from .ledger import Order
 from .processes import Proc, Process
+from .tenancy import Job, Tenancy, Tenants
 
 log = logging.getLogger(__name__)
 
-CALL_SECONDS = 2
 # Kubelet has no watch for this. It is asked more often the more the answer matters.
-IDLE_SECONDS, LENT_SECONDS, ALERT_SECONDS = 30, 2, 0.25
-# After an allocation, or kubelet's start, how long it is asked at those two shorter intervals.
+IDLE_SECONDS, LENT_SECONDS, LINGER_SECONDS, ALERT_SECONDS = 30, 2, 0.5, 0.1
+# After an allocation, or kubelet's start, how long it is asked at the shortest interval, and at the second.
 ALERT_FOR, WARY_FOR = 2, 20
 # How long the API server has to take an eviction, before the job is told to end from here.
 API_PATIENCE_SECONDS = 2
@@ -47,13 +42,14 @@ class _Watched:
 
 
 class Jobs:
-    def __init__(self, plugin_dir: Path, proc: Proc, evictions: Evictions, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, plugin_dir: Path, proc: Proc, desk: Desk, evictions: Evictions, changed: Callable[[], None]
+    ) -> None:
         self.tenancy: Tenancy | None = None
-        self._socket = plugin_dir.parent / "pod-resources" / protocol.KUBELET_SOCKET
-        self._checkpoint = plugin_dir / "kubelet_internal_checkpoint"
+        self._tenants, self._desk = Tenants(plugin_dir, proc), desk
         self._proc, self._evictions, self._changed = proc, evictions, changed
-        self._channel: grpc.Channel | None = None
-        self._orders: Mapping[Job, float | None] = {}
+        self._pods: dict[int, str] | None = None
+        self._orders: Mapping[Job, Order] = {}
         self._watched: dict[Job, _Watched] = {}
         self._exits: dict[Job, float] = {}
         self._expected = -math.inf
@@ -72,35 +68,42 @@ class Jobs:
         self._expected = time.monotonic()
         os.eventfd_write(self._bell, 1)
 
-    def order(self, orders: Mapping[Job, float | None]) -> None:
-        """The jobs on withheld cards, each with the time by which it must end, if it must."""
+    def order(self, orders: Mapping[Job, Order]) -> None:
         if orders != self._orders:
             self._orders = orders
-            self._evictions.want({job: deadline for job, deadline in orders.items() if deadline is not None})
+            self._evictions.want({job: order for job, order in orders.items() if order.reason})
             os.eventfd_write(self._bell, 1)
 
     def _run(self) -> None:
-        jobs = self._ask()
-        jobs = self._survivors() if jobs is None else jobs
         while not self._stopping:
-            self._publish(jobs)
+            asked = time.monotonic()
+            answered = self._tenants.refresh(self._desk.promises()[1])
+            self._publish()
+            held = self._tenants.holdings
+            if answered:
+                self._desk.settle(asked, {holding.key for holding in held if not holding.lingers})
             self._tend(time.monotonic())
-            self._publish(jobs)
-            ending = any(watched.doomed and not watched.killed for watched in self._watched.values())
-            waited = time.monotonic() - self._expected
-            usual = LENT_SECONDS if jobs or waited < WARY_FOR else IDLE_SECONDS
-            self._sleep(ALERT_SECONDS if ending or waited < ALERT_FOR else usual)
-            self._publish(jobs)
-            found = self._ask()
-            jobs = jobs if found is None else found
-        if self._channel:
-            self._channel.close()
+            self._publish()
+            self._sleep(self._interval(answered))
+            self._publish()
+        self._tenants.close()
 
-    def _publish(self, jobs: Mapping[str, tuple[Job, ...]]) -> None:
+    def _interval(self, answered: bool) -> float:
+        now, held = time.monotonic(), self._tenants.holdings
+        # Kubelet takes a moment to let go of a job that was killed.
+        if any(one.doomed and now < (one.killed or now) + ALERT_FOR for one in self._watched.values()):
+            return ALERT_SECONDS
+        if now < self._expected + ALERT_FOR:
+            return ALERT_SECONDS
+        if answered and any(holding.lingers for holding in held):
+            return LINGER_SECONDS
+        return LENT_SECONDS if held or now < self._expected + WARY_FOR else IDLE_SECONDS
+
+    def _publish(self) -> None:
         stopped = frozenset(
             job for job, watched in self._watched.items() if job.uid and watched.killed and not watched.containers
         )
-        tenancy = Tenancy(jobs, dict(self._exits), stopped)
+        tenancy = Tenancy(self._tenants.holdings, dict(self._exits), stopped)
         if tenancy != self.tenancy:
             self.tenancy = tenancy
             self._changed()
@@ -120,13 +123,13 @@ class Jobs:
                 self._exits[job] = time.monotonic()
 
     def _tend(self, now: float) -> None:
-        orders = self._orders
+        orders, self._pods = self._orders, None
         for job in self._watched.keys() - orders.keys():
             self._exits.pop(job, None)
             for pidfd in self._watched.pop(job).containers:
                 os.close(pidfd)
-        for job, deadline in orders.items():
-            watched = self._watched.setdefault(job, _Watched())
+        for job, order in orders.items():
+            watched, deadline = self._watched.setdefault(job, _Watched()), order.deadline
             if deadline is None:
                 watched.doomed, watched.warned, watched.killed = None, False, None
             else:
@@ -152,8 +155,10 @@ class Jobs:
             self._signal(process, signal.SIGKILL)
 
     def _find(self, job: Job, watched: _Watched, now: float) -> list[Process]:
-        """Every process in the pod's cgroup."""
-        pids = [pid for pid in self._proc.pids() if self._proc.pod(pid) == job.uid] if job.uid else []
+        """Every process in the pod's cgroup. One look at /proc serves all the jobs of a round."""
+        if self._pods is None:
+            self._pods = {pid: self._proc.pod(pid) for pid in self._proc.pids()}
+        pids = [pid for pid, pod in self._pods.items() if pod == job.uid] if job.uid else []
         members = [process for process in map(self._proc.identify, pids) if process and process.pod == job.uid]
         for pidfd in watched.containers:
             if select.select([pidfd], [], [], 0)[0]:
@@ -178,42 +183,6 @@ class Jobs:
             pass
         except OSError as error:
             log.warning("process %d of pod %s cannot be signalled: %s", process.pid, process.pod, error.strerror)
-
-    def _ask(self) -> dict[str, tuple[Job, ...]] | None:
-        """None while kubelet does not answer. Its containers run on, so the last answer stands."""
-        self._channel = self._channel or grpc.insecure_channel(f"unix:{self._socket}", CHANNEL_OPTIONS)
-        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(protocol.LIST_PODS)
-        try:
-            answer = call(b"", timeout=CALL_SECONDS)
-        except grpc.RpcError:
-            self._channel.close()
-            self._channel = None
-            return None
-        pods = {
-            device: pod
-            for pod in protocol.PodList.FromString(answer).pods
-            for container in pod.containers
-            for held in container.devices
-            if held.resource == WHOLE_CARDS
-            for device in held.ids
-        }
-        uids = self._uids() if pods else {}
-        return {device: (Job(pod.namespace, pod.name, uids.get(device, "")),) for device, pod in pods.items()}
-
-    def _uids(self) -> dict[str, str]:
-        """The pod that last got each card. Kubelet's API leaves the UID out, and a cgroup has no other name."""
-        try:
-            entries = json.loads(self._checkpoint.read_bytes())["Data"]["PodDeviceEntries"] or []
-            ours = [entry for entry in entries if entry["ResourceName"] == WHOLE_CARDS]
-            return {device: entry["PodUID"] for entry in ours for ids in entry["DeviceIDs"].values() for device in ids}
-        except (OSError, AttributeError, KeyError, TypeError, ValueError):
-            return {}
-
-    def _survivors(self) -> dict[str, tuple[Job, ...]]:
-        """For a start while kubelet is down: the pods in its checkpoint that still have a process."""
-        uids = self._uids()
-        running = set(map(self._proc.pod, self._proc.pids())) if uids else set()
-        return {device: (Job("", "", uid),) for device, uid in uids.items() if uid and uid in running}
 
 
 def _first(members: list[Process]) -> list[Process]:

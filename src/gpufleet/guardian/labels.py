@@ -2,16 +2,24 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import SHARED_SUFFIX
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import mig_resource
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
+
 from .cards import Card
+from .cuts import Cut
 from .nvml import Driver, Facts
 
 PREFIX = "nvidia.com/"
 # Lists the labels that are ours to remove. Others under the prefix, such as an admin's choice of MIG layout, stay.
 RECORD = "gpufleet.io/guardian-labels"
 RECORD_FORMAT = 1
+LONGEST_VALUE = 63
+SHARED = "-SHARED"
 # The first compute capability of each family.
 FAMILIES = (
     ((3, 0), "kepler"), ((4, 0), "undefined"), ((5, 0), "maxwell"), ((6, 0), "pascal"), ((7, 0), "volta"),
@@ -20,14 +28,16 @@ FAMILIES = (
 )  # fmt: skip
 
 
-def describe(cards: Sequence[Card], driver: Driver | None, machine: str) -> dict[str, str]:
+def describe(cards: Sequence[Card], driver: Driver | None, machine: str, cut: Cut) -> dict[str, str]:
     """A failed card still counts, so that the labels do not follow its health."""
     labels: dict[str, object] = {"gpu.present": True} if any(card.gpu for card in cards) else {}
     known = [card.facts for card in cards if card.facts and not card.on_vfio]
     if known:
-        labels |= _product(known)
+        labels |= _product(known, cut) | _instances(known, cut)
         labels |= {"gpu.machine": machine or "unknown", "mps.capable": False}
         labels["mig.capable"] = any(facts.mig_capable for facts in known)
+        if labels["mig.capable"]:
+            labels["mig.strategy"] = cut.strategy
     if known and driver:
         major, minor, revision, *_ = (*driver.version.split("."), "", "")
         cuda_major, cuda_minor = driver.cuda // 1000, driver.cuda % 1000 // 10
@@ -61,16 +71,15 @@ def _recorded(annotations: Mapping[str, str]) -> list[str]:
         return []
 
 
-def _product(known: Sequence[Facts]) -> dict[str, object]:
+def _product(known: Sequence[Facts], cut: Cut) -> dict[str, object]:
     """Labels can describe one product only: the one with most whole cards, and among equals the first on the bus."""
     whole = [facts for facts in known if not facts.mig_enabled]
     chosen = max(whole or known, key=lambda facts: sum(other.name == facts.name for other in whole))
     capability = (chosen.compute_major, chosen.compute_minor)
     return {
-        "gpu.product": chosen.name,
+        **_shared("gpu", chosen.name, next(iter(cut.offers.get(chosen.uuid, ())), None) if whole else None),
         "gpu.count": sum(facts.name == chosen.name for facts in known),
-        "gpu.replicas": 1 if whole else 0,
-        "gpu.sharing-strategy": "none",
+        **({} if whole else {"gpu.replicas": 0}),
         "gpu.compute.major": chosen.compute_major,
         "gpu.compute.minor": chosen.compute_minor,
         "gpu.family": next((name for first, name in reversed(FAMILIES) if capability >= first), "undefined"),
@@ -78,7 +87,38 @@ def _product(known: Sequence[Facts]) -> dict[str, object]:
     }
 
 
+def _instances(known: Sequence[Facts], cut: Cut) -> dict[str, object]:
+    """With the `single` strategy they take the place of the cards' own labels."""
+    labels: dict[str, object] = {}
+    counts: Counter[str] = Counter()
+    for facts in known:
+        for offer in cut.offers.get(facts.uuid, ()):
+            if offer.placed is None:
+                continue
+            name = offer.placed.profile
+            kind = "gpu" if cut.strategy == "single" else mig_resource(name).removeprefix(PREFIX)
+            counts[kind] += 1
+            labels |= _shared(kind, f"{facts.name}-MIG-{name.replace('+', '.')}", offer)
+            labels[f"{kind}.count"] = counts[kind]
+            for profile in (profile for profile in facts.profiles if profile.name == name):
+                labels |= {f"{kind}.memory": profile.memory_mib, f"{kind}.multiprocessors": profile.multiprocessors}
+                labels |= {f"{kind}.slices.{part}": profile.slices for part in ("gi", "ci")}
+                labels |= {f"{kind}.engines.{engine}": number for engine, number in profile.engines}
+    return labels
+
+
+def _shared(kind: str, product: str, offer: Offer | None) -> dict[str, object]:
+    """A product is marked as shared unless its resource's name says so."""
+    replicas = offer.replicas if offer else 1
+    marked = offer and replicas > 1 and not offer.resource.endswith(SHARED_SUFFIX)
+    return {
+        f"{kind}.product": _value(product)[: LONGEST_VALUE - len(SHARED)] + SHARED if marked else product,
+        f"{kind}.replicas": replicas,
+        f"{kind}.sharing-strategy": "time-slicing" if replicas > 1 else "none",
+    }
+
+
 def _value(value: object) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
     # One value that the API server refuses would cost the node all its labels.
-    return "-".join(re.sub(r"[^A-Za-z0-9_. -]", "", text).split())[:63].strip("-_.")
+    return "-".join(re.sub(r"[^A-Za-z0-9_. -]", "", text).split())[:LONGEST_VALUE].strip("-_.")

@@ -1,8 +1,8 @@
 """All that the guardian knows, and what of it outlasts a restart. It does no input or output, and reads no clock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
@@ -10,30 +10,39 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 from . import offers, usage
 from .cards import Cards
 from .cdi import Coverage
+from .cuts import Cut, Cutter
+from .demands import Demands
+from .desk import Key, unit_of
 from .nvml import Reading
-from .offers import Clock, Job, Situation, Terms, Verdict
+from .offers import Clock, Situation, State, Terms, Verdict
 from .policy import Policy
 from .processes import Process
+from .reshapes import Reshapes, Task
+from .tenancy import Holding, Job, Tenancy
 from .usage import Holder, Listing
 
 # How long kubelet is given to report a job's end, after one of its containers has exited.
 FINISHING_SECONDS = 10
+# Short enough that kubelet's call for the claimant's start, which may take 30 seconds, sees the borrower go.
+BORROWER_GRACE_SECONDS = 20
+# If a waiting claimant and a waiting borrower were sent for one card at once, kubelet could reject the borrower.
+CLAIMANTS_FIRST_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Tenancy:
-    """Kubelet's account of its jobs."""
+class Order:
+    """For a job whose devices will not be given out again. Without a reason, it is only watched for its end."""
 
-    jobs: Mapping[str, tuple[Job, ...]] = field(default_factory=dict)
-    """By the card's UUID."""
-    exits: Mapping[Job, float] = field(default_factory=dict)
-    """When a container of a watched job last exited."""
-    stopped: frozenset[Job] = frozenset()
-    """Killed on this machine, whether or not the API server knows."""
+    reason: str = ""
+    deadline: float | None = None
+    """When it is killed. Without one, it is only asked to go, within its disruption budget."""
 
 
 class Ledger:
-    def __init__(self, settings: Settings, record: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Settings, record: Mapping[str, Any], lasting: Mapping[str, Any]) -> None:
+        """`record` is of this boot, and `lasting` is the cutter's."""
+        self.cutter, self.cut, self.reshapes = Cutter(lasting), Cut(), Reshapes()
+        self._claimable_since: dict[str, float | None] = {}
         self.cards = Cards(settings, record.get("cards", []))
         self.deadlines: dict[Job, float] = {}
         """The jobs that must end, and by when."""
@@ -55,6 +64,8 @@ class Ledger:
 
     def see_reading(self, reading: Reading, processes: tuple[Process, ...] | None, now: float) -> None:
         """A reading that failed leaves the last list standing: no answer never means idle."""
+        if self.reshapes.is_stale(reading.address, reading.asked if reading.facts else now) and not reading.xids:
+            return
         self.cards.see_reading(reading, now)
         if reading.facts:
             self._listings[reading.address] = Listing(reading.asked, processes)
@@ -67,6 +78,8 @@ class Ledger:
         spec: Coverage,
         terms: Terms,
         clock: Clock,
+        demands: Demands,
+        promises: Collection[Key],
     ) -> list[Verdict]:
         """`tenancy` is None until kubelet has first been asked."""
         now, policy, cards = clock.monotonic, terms.policy or Policy(), self.cards.all()
@@ -75,6 +88,14 @@ class Ledger:
             c.address: self._listings[c.address] for c in cards if c.confirmed and c.address in self._listings
         }
         listed = {process.pid for listing in self._listings.values() for process in listing.processes or ()}
+        self.reshapes.follow(demands)
+        working = {card.address for card in cards if self._is_in_work(card.address)}
+        self.cut = self.cutter.cut(cards, demands, bool(working))
+        held = tenancy.holdings if tenancy else ()
+        unlisted = set(promises) - {holding.key for holding in held if not holding.lingers}
+        held += tuple(Holding(*key) for key in sorted(unlisted))
+        exits = tenancy.exits if tenancy else {}
+        finishing = frozenset(job for job, exited in exits.items() if now - exited < FINISHING_SECONDS)
         situations = []
         for card in cards:
             facts, address = card.facts, card.address
@@ -88,23 +109,89 @@ class Ledger:
             elif looked and address in self._in_use:
                 self._in_use.remove(address)
                 self._unused_since[address] = now
-            jobs = tenancy.jobs.get(facts.uuid, ()) if tenancy and facts else ()
-            exits = [tenancy.exits[job] for job in jobs if tenancy and job in tenancy.exits]
-            finishing = any(now - exited < FINISHING_SECONDS for exited in exits)
-            situations.append(Situation(card, looked, uses, self._unused_since.get(address), jobs, finishing))
+            uuid, units = facts.uuid if facts else "", card.units if held else ()
+            holdings = tuple(holding for holding in held if unit_of(holding.device) in units)
+            since = self._claimable_since.get(address)
+            reserved = demands.reserved.get(uuid)
+            situation = Situation(
+                card,
+                looked,
+                uses,
+                self._unused_since.get(address),
+                holdings,
+                finishing,
+                self.cut.offers.get(uuid, ()),
+                reserved,
+                claimants_first=bool(reserved) and (since is None or now < since + CLAIMANTS_FIRST_SECONDS),
+                changing=uuid in self.cut.changes and not self.reshapes.given_up(address),
+                working=address in working,
+            )
+            situations.append(situation)
         verdicts = offers.decide(situations, spec, terms, clock)
-        self._set_deadlines(verdicts, now + policy.grace)
+        self._note_claimable(verdicts, now)
+        self._set_deadlines(verdicts, now, policy.grace)
         return verdicts
 
-    def next_change(self, terms: Terms, now: float) -> float | None:
-        """When a quiet time ends."""
-        quiet = (terms.policy or Policy()).quiet
-        return min((since + quiet for since in self._unused_since.values() if since + quiet > now), default=None)
+    def orders(self, verdicts: Sequence[Verdict], spent: Collection[Key], evict_for_mig: bool) -> dict[Job, Order]:
+        """`spent` holds the devices that will not be given out again."""
+        orders: dict[Job, Order] = {}
+        for verdict in verdicts:
+            situation, gpu = verdict.situation, f"GPU {verdict.card.name}"
+            displaced = situation.displaced if situation.claimants else ()
+            for holding in situation.holdings:
+                if (job := holding.job) is None:
+                    continue
+                if verdict.end_jobs:
+                    orders[job] = Order("the machine's owner wants its GPU back", self.deadlines[job])
+                elif holding in displaced:
+                    name = next(one.resource for one in situation.holdings if one.is_claim).partition("/")[2]
+                    reason = f"it has borrowed {gpu}, which a pod of the reservation {name} has claimed"
+                    orders[job] = Order(reason, self.deadlines[job])
+                elif evict_for_mig and verdict.state is State.RESHAPING and job not in self.deadlines:
+                    orders[job] = Order(f"{gpu} is to get another MIG layout")
+                elif holding.key in spent or verdict.state in offers.WITHHELD:
+                    orders.setdefault(job, Order())
+        return orders
 
-    def _set_deadlines(self, verdicts: Sequence[Verdict], latest: float) -> None:
+    def begin_reshapes(self, verdicts: Sequence[Verdict], now: float) -> tuple[Task, ...]:
+        """Call it once kubelet's requests are answered from these verdicts."""
+        asked = {address: listing.asked for address, listing in self._listings.items()}
+        tasks = self.reshapes.begin(verdicts, self.cut, asked, now)
+        for task in tasks:
+            self.cutter.remember(task.facts)
+        return tasks
+
+    def next_change(self, terms: Terms, now: float) -> float | None:
+        """When a quiet time ends, or the claimants' head start."""
+        quiet = (terms.policy or Policy()).quiet
+        ends = [since + quiet for since in self._unused_since.values()]
+        ends += [since + CLAIMANTS_FIRST_SECONDS for since in self._claimable_since.values() if since is not None]
+        return min((end for end in ends if end > now), default=None)
+
+    def _is_in_work(self, address: str) -> bool:
+        listing = self._listings.get(address)
+        return listing is not None and self.reshapes.is_stale(address, listing.asked)
+
+    def _note_claimable(self, verdicts: Sequence[Verdict], now: float) -> None:
+        for verdict in verdicts:
+            address = verdict.card.address
+            if verdict.reason or verdict.situation.claimed:
+                self._claimable_since[address] = None
+            elif self._claimable_since.get(address) is None:
+                self._claimable_since[address] = now
+
+    def _set_deadlines(self, verdicts: Sequence[Verdict], now: float, grace: float) -> None:
         """A deadline is never put off, not by a restart either."""
         known = self._former_deadlines | {job.uid: when for job, when in self.deadlines.items()}
-        doomed = [job for verdict in verdicts if verdict.end_jobs for job in verdict.situation.jobs]
-        self.deadlines = {job: min(known.get(job.uid, latest), latest) for job in doomed}
-        if verdicts and all(verdict.state is not offers.State.STARTING for verdict in verdicts):
+        doomed: list[tuple[Job, float]] = []
+        for verdict in verdicts:
+            situation = verdict.situation
+            if verdict.end_jobs:
+                doomed += [(job, now + grace) for job in situation.jobs]
+            if situation.claimed and situation.claimants:
+                doomed += [(one.job, now + BORROWER_GRACE_SECONDS) for one in situation.displaced if one.job]
+        self.deadlines = {}
+        for job, latest in doomed:
+            self.deadlines[job] = min(known.get(job.uid, latest), self.deadlines.get(job, latest), latest)
+        if verdicts and all(verdict.state is not State.STARTING for verdict in verdicts):
             self._former_deadlines = {}

@@ -1,23 +1,24 @@
 """One thread's connection to the API server, with the kubelet's credential."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 UNAUTHORIZED = 401
 TIMEOUT_SECONDS = 5
 
 
-def connect(kubeconfig: Path) -> Api:
+def connect(kubeconfig: Path) -> Rest:
     return Rest(kubeconfig, TIMEOUT_SECONDS)
 
 
 class Link:
     def __init__(self, kubeconfig: Path) -> None:
         self._kubeconfig = kubeconfig
-        self._api: Api | None = None
+        self._api: Rest | None = None
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """Raises FleetError. The next request then reads the certificate again: k3s replaces it at each start."""
@@ -28,3 +29,8 @@ class Link:
             if not isinstance(error, ApiRefused) or error.code == UNAUTHORIZED:
                 self._api = None
             raise
+
+    def watch(self, path: str, **query: Any) -> Iterator[bytes]:
+        """For use after a request has succeeded."""
+        assert self._api
+        return self._api.watch(path, **query)

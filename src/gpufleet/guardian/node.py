@@ -43,7 +43,8 @@ class Wish:
     healthy: Mapping[str, int]
     """By resource name."""
     registered: bool
-    own_labels: Mapping[str, str] = field(default_factory=dict)
+    own_labels: Mapping[str, str | None] = field(default_factory=dict)
+    """None removes one."""
     annotations: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -78,8 +79,8 @@ class NodeKeeper:
         if self._thread.ident is None:
             self._thread.start()
 
-    def announce(self, kind: str, reason: str, message: str, routine: bool = False) -> None:
-        """Post an event on the Node, now or when the API server is back."""
+    def announce(self, kind: str, reason: str, message: str, routine: bool = False, pod: Json | None = None) -> None:
+        """Post an event on the Node or on a pod, now or when the API server is back."""
         if routine:
             owed = max(self._routine_from, time.monotonic() - ROUTINE_BURST * ROUTINE_SECONDS) + ROUTINE_SECONDS
             if owed > time.monotonic():
@@ -88,7 +89,7 @@ class NodeKeeper:
         if len(self._events) >= MOST_EVENTS:
             return
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        event = {
+        event: Json = {
             # A fixed name, so that sending it twice makes one event.
             "metadata": {"name": f"{self._name}.{time.time_ns():x}", "namespace": "default"},
             # `kubectl describe node` finds events whose uid is the node's name, as kubelet writes them.
@@ -101,6 +102,9 @@ class NodeKeeper:
             "lastTimestamp": now,
             "count": 1,
         }
+        if pod:
+            event["metadata"]["namespace"] = pod["namespace"]
+            event["involvedObject"] = {"apiVersion": "v1", "kind": "Pod", **pod}
         self._events.append(event)
         self._bell.set()
 
@@ -179,7 +183,8 @@ class NodeKeeper:
     def _post_events(self) -> None:
         while self._events:
             try:
-                self._link.request("POST", "/api/v1/namespaces/default/events", self._events[0])
+                event = self._events[0]
+                self._link.request("POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
             except ApiRefused as error:
                 if error.code >= SERVER_ERROR or error.code in (UNAUTHORIZED, TOO_MANY):
                     raise

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
+
 from . import reclaims
 from .cards import Card
-from .cdi import Coverage, device_name
-from .plugin import Device
+from .cdi import Coverage
+from .demands import Reserved
 from .policy import Policy
 from .reclaims import Reclaims
+from .tenancy import Holding, Job
 from .usage import Use
-
-WHOLE_CARDS = "nvidia.com/gpu"
 
 
 class State(StrEnum):
@@ -28,9 +29,11 @@ class State(StrEnum):
     FAILED = "failed"
     VFIO = "vfio"
     MIG = "mig"
+    RESHAPING = "reshaping"
 
 
-WITHHELD = (State.BUSY, State.KEPT, State.FAILED)
+WITHHELD = (State.BUSY, State.KEPT, State.FAILED, State.RESHAPING)
+LISTED = (State.FREE, State.LENT, *WITHHELD)
 
 
 @dataclass(frozen=True)
@@ -48,18 +51,6 @@ class Terms:
     reclaims: Reclaims | None = field(default_factory=dict)
 
 
-@dataclass(frozen=True, order=True)
-class Job:
-    """A pod to which kubelet has given a card. While kubelet is down, only its UID may be known."""
-
-    namespace: str
-    name: str
-    uid: str
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.name else self.uid
-
-
 @dataclass(frozen=True)
 class Situation:
     card: Card
@@ -68,9 +59,36 @@ class Situation:
     uses: tuple[Use, ...] = ()
     unused_since: float | None = None
     """When the owner's last use ended."""
-    jobs: tuple[Job, ...] = ()
-    finishing: bool = False
-    """A container of its job has just exited, so the scheduler may be about to count the card as free."""
+    holdings: tuple[Holding, ...] = ()
+    finishing: frozenset[Job] = frozenset()
+    """A container of each has just exited, so the scheduler may be about to count its devices as free."""
+    offers: tuple[Offer, ...] = ()
+    reserved: Reserved | None = None
+    claimants_first: bool = False
+    """A reserved card has only just become free."""
+    changing: bool = False
+    """It is to get another MIG layout."""
+    working: bool = False
+    """That is under way, so `card.facts` may be out of date."""
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return tuple(sorted({holding.job for holding in self.holdings if holding.job}))
+
+    @property
+    def claimed(self) -> bool:
+        return any(holding.is_claim for holding in self.holdings)
+
+    @property
+    def claimants(self) -> tuple[Job, ...]:
+        return tuple(sorted({one.job for one in self.holdings if one.job and one.is_claim and not one.lingers}))
+
+    @property
+    def displaced(self) -> tuple[Holding, ...]:
+        """What borrowers hold of a card that has been claimed."""
+        if not self.claimed:
+            return ()
+        return tuple(one for one in self.holdings if not one.is_claim and one.job not in self.claimants)
 
 
 @dataclass(frozen=True)
@@ -81,16 +99,12 @@ class Verdict:
     """Anyone in the cluster may read it, so it never names the owner's process."""
     end_jobs: bool = False
     reclaimed: bool = False
+    obstacle: str = ""
+    """Why it may not be reshaped now."""
 
     @property
     def card(self) -> Card:
         return self.situation.card
-
-    @property
-    def healthy(self) -> bool:
-        """The scheduler takes what pods hold from the healthy count, so a held card must stay in it."""
-        held = bool(self.situation.jobs) and not self.situation.finishing
-        return self.state in (State.FREE, State.LENT) or (self.state in WITHHELD and held)
 
 
 def decide(situations: Sequence[Situation], spec: Coverage, terms: Terms, clock: Clock) -> list[Verdict]:
@@ -101,32 +115,22 @@ def decide(situations: Sequence[Situation], spec: Coverage, terms: Terms, clock:
         names = {situation.card.address, *([situation.card.facts.uuid] if situation.card.facts else [])}
         in_scope = situations if policy.scope == "node" else [situation]
         ends = [until for name, until in taken.items() if name in names]
-        reserved = _reserved(names, policy, clock)
+        kept = _kept(names, policy, clock)
         if ends:
             claim = Verdict(situation, State.KEPT, _reclaimed(ends, clock))
-        elif reserved or terms.policy is None or terms.reclaims is None:
-            claim = Verdict(situation, State.KEPT, reserved or "the owner's settings cannot be read")
+        elif kept or terms.policy is None or terms.reclaims is None:
+            claim = Verdict(situation, State.KEPT, kept or "the owner's settings cannot be read")
         elif busy := _busy(situation, in_scope, policy, clock):
             claim = Verdict(situation, State.BUSY, busy)
         else:
             claim = Verdict(situation, State.LENT if situation.jobs else State.FREE)
-        wanted = bool(reserved) or any(use.certain for other in in_scope for use in other.uses)
+        wanted = bool(kept) or any(use.certain for other in in_scope for use in other.uses)
         end_jobs = bool(ends) or (wanted and policy.on_conflict == "evict")
-        verdicts.append(replace(_unfit(situation, spec) or claim, end_jobs=end_jobs, reclaimed=bool(ends)))
+        verdicts.append(replace(_judge(claim, spec), end_jobs=end_jobs, reclaimed=bool(ends)))
     return verdicts
 
 
-def devices(verdicts: Sequence[Verdict]) -> dict[str, list[Device]]:
-    """A withheld card stays listed, so that the Node's capacity shows it."""
-    whole = [
-        Device(facts.uuid, device_name(facts.uuid), v.card.numa_node, v.reason, v.healthy, may_start=not v.end_jobs)
-        for v in verdicts
-        if (facts := v.card.facts) and not facts.mig_enabled and v.state in (State.FREE, State.LENT, *WITHHELD)
-    ]
-    return {WHOLE_CARDS: whole}
-
-
-def _unfit(situation: Situation, spec: Coverage) -> Verdict | None:
+def _unfit(situation: Situation) -> Verdict | None:
     """Why the card cannot be lent, whatever the owner does."""
     card = situation.card
     if card.on_vfio:
@@ -135,18 +139,39 @@ def _unfit(situation: Situation, spec: Coverage) -> Verdict | None:
         return Verdict(situation, State.FAILED, card.health.fault)
     if not (card.facts and card.confirmed):
         return Verdict(situation, State.STARTING, "NVML has not answered for it yet")
-    if card.facts.mig_enabled:
-        return Verdict(situation, State.MIG, "MIG mode is on, so it cannot be used whole")
-    if card.facts.uuid in spec.left_out:
-        return Verdict(situation, State.FAILED, f"the CDI spec cannot name it: {spec.problem}")
-    if spec.minors.get(card.facts.uuid) != card.facts.minor:
-        return Verdict(situation, State.STARTING, "the CDI spec does not name it yet")
     if not situation.surveyed:
         return Verdict(situation, State.STARTING, "the search for the owner's use of it has not ended yet")
     return None
 
 
-def _reserved(names: set[str], policy: Policy, clock: Clock) -> str:
+def _unnamed(situation: Situation, spec: Coverage) -> Verdict | None:
+    """Why no container could be given the card in its present shape."""
+    facts = situation.card.facts
+    assert facts
+    units = [one.uuid for one in facts.instances] if facts.mig_enabled else [facts.uuid]
+    if not units:
+        return Verdict(situation, State.MIG, "MIG mode is on, and it has no instance")
+    if not spec.left_out.isdisjoint(units):
+        return Verdict(situation, State.FAILED, f"the CDI spec cannot name it: {spec.problem}")
+    if any(spec.minors.get(unit) != facts.minor for unit in units):
+        return Verdict(situation, State.STARTING, "the CDI spec does not name it yet")
+    return None
+
+
+def _judge(claim: Verdict, spec: Coverage) -> Verdict:
+    """A fault outranks the owner's claim, and that outranks a new layout."""
+    situation, facts = claim.situation, claim.card.facts
+    if unfit := _unfit(situation):
+        return replace(unfit, obstacle=unfit.reason)
+    obstacle = claim.reason
+    if situation.changing and situation.reserved and facts and not facts.mig_enabled and not facts.mig_pending:
+        obstacle = obstacle or f"it is reserved for {situation.reserved.name}, whose claimants need it whole"
+    if (situation.working and not claim.reason) or (situation.changing and not obstacle):
+        return Verdict(situation, State.RESHAPING, "its MIG layout is being changed")
+    return replace(_unnamed(situation, spec) or claim, obstacle=obstacle)
+
+
+def _kept(names: set[str], policy: Policy, clock: Clock) -> str:
     if names.intersection(policy.keep):
         return "its owner does not lend it"
     return "" if policy.lends_at(clock.local) else "its owner does not lend it at this hour"

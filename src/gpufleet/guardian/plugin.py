@@ -1,17 +1,19 @@
 """Serves one resource name to kubelet, and keeps it registered."""
 
+import hashlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import grpc
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import WHOLE
 
 from . import protocol
+from .desk import Desk, Device, Refusal
 from .inotify import FolderWatch
 
 log = logging.getLogger(__name__)
@@ -19,32 +21,24 @@ log = logging.getLogger(__name__)
 CALL_SECONDS = 10
 FIRST_RETRY_SECONDS = 0.01
 IDLE_SECONDS = 5
+# Each claimant that waits for its card takes one.
+WORKERS = 32
 # A shared pool would remember that the last kubelet was down, and wait before it tried the new one.
 CHANNEL_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
 OPTIONS = protocol.Options(pre_start_required=True, preferred_allocation=True)
 
 
-@dataclass(frozen=True)
-class Device:
-    id: str
-    cdi_name: str
-    numa_node: int | None = None
-    refusal: str = ""
-    """Why it must not be given out. Empty if it may be."""
-    healthy: bool = True
-    may_start: bool = True
-    """Whether a container that already has it may start again."""
-
-
 class Plugin:
     """It counts as registered only while kubelet is reading the device list."""
 
-    def __init__(self, resource: str, folder: Path, changed: Callable[[], None], allocated: Callable[[], None]) -> None:
+    def __init__(self, resource: str, folder: Path, changed: Callable[[], None], desk: Desk) -> None:
         self.resource = resource
         self.refused = 0
-        self._allocated = allocated
+        self._desk = desk
         self.problem = "the guardian is still checking its cards"
-        self._socket = folder / f"gpufleet-{resource.rpartition('/')[2]}.sock"
+        # A resource's name can be too long for a socket's path.
+        name = "gpu" if resource == WHOLE else hashlib.sha256(resource.encode()).hexdigest()[:16]
+        self._socket = folder / f"gpufleet-{name}.sock"
         self._kubelet = folder / protocol.KUBELET_SOCKET
         self._changed = changed
         self._devices: tuple[Device, ...] = ()
@@ -52,7 +46,7 @@ class Plugin:
         self._state = threading.Condition()
         self._server: grpc.Server | None = None
         self._listening: tuple[int, int] | None = None
-        self._workers = ThreadPoolExecutor(8, "grpc")
+        self._workers = ThreadPoolExecutor(WORKERS, "grpc")
         self._watch = FolderWatch(folder)
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name=resource, daemon=True)
@@ -188,36 +182,30 @@ class Plugin:
             yield listing
 
     def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        devices = {device.id: device for device in self._devices}
         response = protocol.AllocateResponse()
         for container in protocol.AllocateRequest.FromString(request).containers:
             answer = response.containers.add()
-            for wanted in container.ids:
-                refusal = devices[wanted].refusal if wanted in devices else "this node has no such device"
-                if refusal:
-                    self.refused += 1
-                    log.warning("refused to allocate %r: %s", wanted, refusal)
-                    context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.resource} {wanted}: {refusal}")
-                answer.cdi_devices.add(name=devices[wanted].cdi_name)
-        self._allocated()
+            try:
+                for name in self._desk.allocate(self.resource, list(container.ids)):
+                    answer.cdi_devices.add(name=name)
+            except Refusal as refusal:
+                self.refused += 1
+                log.warning("refused to allocate %r", str(refusal))
+                context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
         return bytes(response.SerializeToString())
 
     def _prefer(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
-        """A withheld card is still healthy for a moment after its job has ended. Kubelet must not pick that one."""
-        usable = [device.id for device in self._devices if not device.refusal]
         response = protocol.PreferenceResponse()
-        for container in protocol.PreferenceRequest.FromString(request).containers:
-            chosen = dict.fromkeys([*container.required, *(name for name in usable if name in container.available)])
-            response.containers.add(ids=list(chosen)[: container.size])
+        for one in protocol.PreferenceRequest.FromString(request).containers:
+            response.containers.add(ids=self._desk.prefer(self.resource, one.available, list(one.required), one.size))
         return bytes(response.SerializeToString())
 
     def _pre_start(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         """Kubelet restarts a container with the card that it had, and does not call Allocate for that."""
-        wanted = protocol.PreStartRequest.FromString(request).ids
-        for device in self._devices:
-            if device.id in wanted and not device.may_start:
-                context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{self.resource} {device.id}: {device.refusal}")
-        self._allocated()  # After a reboot, this is the only call that a pod causes.
+        try:
+            self._desk.start(self.resource, list(protocol.PreStartRequest.FromString(request).ids))
+        except Refusal as refusal:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
         return b""
 
 

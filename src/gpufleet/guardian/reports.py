@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_STATE_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
     BUSY_LABEL,
     CARDS_ANNOTATION,
@@ -13,22 +14,76 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 )
 
 from .cards import Card
-from .offers import State, Verdict
+from .cuts import MIG, Cut
+from .demands import Demands
+from .desk import unit_of
+from .nvml import Instance
+from .offers import Situation, State, Verdict
+from .reshapes import PENDING, Progress
 
 log = logging.getLogger(__name__)
 
-EVENTS = {State.BUSY: "GpuBusy", State.KEPT: "GpuKept"}
+EVENTS = {State.BUSY: "GpuBusy", State.KEPT: "GpuKept", State.RESHAPING: "GpuReshaping"}
+PROFILE_KEYS = ("name", "slices", "most", "memory_mib", "size", "starts")
 
 
 def public(verdict: Verdict) -> dict[str, Any]:
-    facts = verdict.card.facts
+    card, situation = verdict.card, verdict.situation
+    facts, reserved = card.facts, situation.reserved
+    whole = next((offer for offer in situation.offers if offer.placed is None), None)
     return {
-        "address": verdict.card.address,
+        "address": card.address,
         "uuid": facts.uuid if facts else None,
         "name": facts.name if facts else None,
         "state": verdict.state.value,
         "reason": verdict.reason,
-        "pods": [str(job) for job in verdict.situation.jobs],
+        "pods": [str(job) for job in situation.jobs],
+        "index": card.index,
+        "pci_id": card.pci_id,
+        "subsystem_id": card.subsystem_id,
+        "memory_mib": facts.memory_mib if facts else None,
+        "resource": whole.resource if whole else None,
+        "replicas": whole.replicas if whole else 1,
+        "mig_capable": bool(facts and facts.mig_capable),
+        "mig_enabled": bool(facts and facts.mig_enabled),
+        "profiles": [{key: getattr(one, key) for key in PROFILE_KEYS} for one in facts.profiles] if facts else [],
+        "instances": [_instance(one, situation) for one in facts.instances] if facts else [],
+        "reservation": reserved.name if reserved else None,
+        "exclusive": bool(reserved and reserved.exclusive),
+        "claimants": [str(job) for job in situation.claimants],
+    }
+
+
+def _instance(instance: Instance, situation: Situation) -> dict[str, Any]:
+    offer = next((offer for offer in situation.offers if offer.uuid == instance.uuid), None)
+    jobs = {one.job for one in situation.holdings if one.job and unit_of(one.device) == instance.uuid}
+    return {
+        **{key: getattr(instance, key) for key in ("uuid", "profile", "start", "size")},
+        "resource": offer.resource if offer else None,
+        "replicas": offer.replicas if offer else 1,
+        "pods": [str(job) for job in sorted(jobs)],
+    }
+
+
+def sharing(verdicts: Sequence[Verdict], demands: Demands, cut: Cut, progress: Progress) -> dict[str, Any]:
+    problems = [("config", demands.problem)] if demands.problem else []
+    problems += [(topic, f"{text} The last good setting stays in force.") for topic, text in cut.problems.items()]
+    problems += [(MIG, note) for note in progress.notes]
+    known = {verdict.card.facts.uuid: verdict.card.facts for verdict in verdicts if verdict.card.facts}
+    for uuid, reserved in demands.reserved.items():
+        if uuid not in known:
+            problems.append(("reservation", f"{reserved.name} names {uuid}, and this node offers no such card now."))
+        elif known[uuid].mig_enabled:
+            problems.append(("reservation", f"{reserved.name} names {uuid}, which cannot be claimed in MIG mode."))
+    return {
+        "revision": demands.revision,
+        "time_slicing": cut.slicing.name or None,
+        "time_slicing_label": demands.slicing_label,
+        "mig": cut.mig,
+        "mig_label": demands.mig_label,
+        "mig_state": progress.state,
+        "mig_strategy": cut.strategy,
+        "problems": [{"topic": topic, "message": message} for topic, message in problems],
     }
 
 
@@ -48,12 +103,13 @@ def users(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     }
 
 
-def node_labels(verdicts: Sequence[Verdict]) -> dict[str, str]:
-    return {BUSY_LABEL: str(any(verdict.state is State.BUSY for verdict in verdicts)).lower()}
+def node_labels(verdicts: Sequence[Verdict], progress: Progress) -> dict[str, str | None]:
+    busy = any(verdict.state is State.BUSY for verdict in verdicts)
+    return {BUSY_LABEL: str(busy).lower(), MIG_STATE_LABEL: progress.state}
 
 
-def node_annotations(verdicts: Sequence[Verdict]) -> dict[str, str]:
-    document = {"version": CARDS_FORMAT, "cards": [public(verdict) for verdict in verdicts]}
+def node_annotations(verdicts: Sequence[Verdict], shared: Mapping[str, Any]) -> dict[str, str]:
+    document = {"version": CARDS_FORMAT, "cards": [public(verdict) for verdict in verdicts], "sharing": shared}
     return {CARDS_ANNOTATION: json.dumps(document, separators=(",", ":"))}
 
 
@@ -64,6 +120,8 @@ class Changes:
         self.counts: Mapping[str, int] = {}
         """How often a card has entered each state."""
         self._announce = announce
+        self._problems: list[Any] = []
+        self._in_force: object = None
         self._shown = {card.address: (State.FAILED, card.health.fault, "") for card in cards if card.health.fault}
 
     def note(self, verdicts: Sequence[Verdict]) -> None:
@@ -73,6 +131,18 @@ class Changes:
             if verdict.state is not State.STARTING and shown != before:
                 self._shown[verdict.card.address] = shown
                 self._tell(verdict, before[0], shown[2], news=shown[:2] != before[:2])
+
+    def note_sharing(self, shared: Mapping[str, Any]) -> None:
+        in_force = (shared["time_slicing"] or "none", shared["mig"] or "none", shared["mig_state"] or "as found")
+        if in_force != self._in_force:
+            log.info("time-slicing is %s, and the MIG layout is %s (%s)", *in_force)
+        for problem in shared["problems"]:
+            if problem not in self._problems:
+                log.warning("%s", problem["message"])
+                waits = problem["topic"] == MIG and shared["mig_state"] == PENDING
+                kind, reason = ("Normal", "MigPending") if waits else ("Warning", "SharingProblem")
+                self._announce(kind, reason, problem["message"], waits)
+        self._in_force, self._problems = in_force, shared["problems"]
 
     def _tell(self, verdict: Verdict, before: State, pods: str, news: bool) -> None:
         state, gpu = verdict.state, f"GPU {verdict.card.name}"

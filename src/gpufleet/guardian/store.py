@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    def __init__(self, path: Path, version: int, private: bool = False) -> None:
+    def __init__(self, path: Path, version: int, private: bool = False, lasting: bool = False) -> None:
+        """What is `lasting` cannot be learnt again: it outlasts a power cut, and a later release's file is left."""
+        self.is_newer = False
+        self._lasting = lasting
         self._mode = 0o600 if private else 0o644
         self._path = path
         self._version = version
@@ -18,22 +22,28 @@ class Store:
         self._failing = False
 
     def load(self) -> dict[str, Any]:
-        """Empty if the file is missing, damaged or of another version: all of it can be learnt again."""
+        """Empty if the file is missing, damaged or of another version."""
         try:
             data = json.loads(self._path.read_bytes())
         except (OSError, ValueError):
             return {}
-        return data if isinstance(data, dict) and data.pop("version", None) == self._version else {}
+        version = data.pop("version", None) if isinstance(data, dict) else None
+        self.is_newer = self._lasting and isinstance(version, int) and version > self._version
+        return data if version == self._version else {}
 
     def save(self, data: Mapping[str, Any]) -> None:
         """Writes only what is new. A full disk is reported, and does not take the cards away."""
-        if data == self._saved:
+        if data == self._saved or self.is_newer:
             return
         draft = self._path.with_suffix(".new")
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             draft.touch(self._mode)
-            draft.write_text(json.dumps({"version": self._version, **data}) + "\n")
+            with draft.open("w") as file:
+                file.write(json.dumps({"version": self._version, **data}) + "\n")
+                if self._lasting:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(self._path)
         except OSError as error:
             if not self._failing:

@@ -62,6 +62,11 @@ class Use:
     """False while only an open speaks for it. That withdraws a card, but ends no job."""
 
 
+def public_name(name: str) -> str:
+    """What others may read of a process's name: only those that say nothing about what the owner does."""
+    return next((known for known in (*MONITORS, *DAEMONS, *DESKTOP) if known[:COMM_LENGTH] == name), "a program")
+
+
 def uses(
     minor: int, listing: Listing | None, holders: Iterable[Holder], listed: set[int], ignored: Ignored
 ) -> tuple[Use, ...]:

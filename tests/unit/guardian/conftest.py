@@ -11,13 +11,13 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result, wait_until
 
-from gpufleet.guardian import holders, jobs, link, node, policy_file, usage, wishes
+from gpufleet.guardian import holders, jobs, ledger, link, node, policy_file, reshapes, usage, watches, wishes
 from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.service import Notifier
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver
 from lab.guest.cards.shape import Shape
-from lab.guest.cards.state import DriverState
+from lab.guest.cards.state import DriverState, capability
 from lab.standins.nvidia import nvml
 from tests.unit.guardian.standins import ApiServer, Kubelet
 
@@ -44,7 +44,8 @@ def api(monkeypatch):
     server = ApiServer()
     monkeypatch.setattr(link, "connect", server.connect)
     monkeypatch.setattr(node, "GATHER_SECONDS", 0)
-    return server
+    yield server
+    server.stop()
 
 
 class Toolkit:
@@ -52,6 +53,7 @@ class Toolkit:
 
     def __init__(self, host):
         self.minors = {}
+        self.instances = list
         self.fails = lambda: False
         self.knows_none = True
         self.edit = lambda spec: None
@@ -68,6 +70,11 @@ class Toolkit:
         if "none" not in argv and self.fails():
             return Result(1, err='time="2026-01-01T00:00:00Z" level=error msg="GPU is lost"')
         nodes = {uuid: [{"path": f"/dev/nvidia{minor}"}] for uuid, minor in self.minors.items()}
+        for uuid, minor, *ids in self.instances():
+            paths = [f"/dev/nvidia-caps/nvidia-cap{capability(minor, *some)}" for some in (ids[:1], ids)]
+            nodes[uuid] = [{"path": path} for path in (f"/dev/nvidia{minor}", *paths)]
+            for path in paths:
+                self._host.put(path)
         nodes["all"] = [entry for entries in nodes.values() for entry in entries]
         devices = [{"name": name, "containerEdits": {"deviceNodes": entries}} for name, entries in nodes.items()]
         spec = {
@@ -171,7 +178,13 @@ class Machine:
         host.put(guardian_settings.POLICY, "version: 1\nquiet: 0s\n")
         toolkit.minors = {card.uuid: card.minor for card in cards}
         toolkit.fails = lambda: any(state.folder.glob("cards/*/lost"))
+        toolkit.instances = self._instances
         self.guardian = None
+
+    def _instances(self):
+        """From the guardian's own reading, which saves a process for each card. The lab's nvidia-ctk asks NVML."""
+        known = [card.facts for card in self.guardian._cards.all() if card.facts]
+        return [(i.uuid, facts.minor, i.gpu_instance, i.compute_instance) for facts in known for i in facts.instances]
 
     def start(self, **changes):
         quick = {"check_seconds": 0.02, "recovery_seconds": 0.04, "plugin_dir": "/plugins", "metrics_address": ""}
@@ -219,6 +232,14 @@ def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monke
     for module, name in ((wishes, "STEADY_SECONDS"), (jobs, "LENT_SECONDS"), (jobs, "ALERT_SECONDS")):
         monkeypatch.setattr(module, name, 0.02)
     monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, guardian_settings.POLICY))
+    for module, name in (
+        (ledger, "CLAIMANTS_FIRST_SECONDS"),
+        (reshapes, "LAST_RETRY_SECONDS"),
+        (jobs, "LINGER_SECONDS"),
+    ):
+        monkeypatch.setattr(module, name, 0.02)
+    for name in ("UNREACHABLE_SECONDS", "ABSENT_SECONDS"):
+        monkeypatch.setattr(watches, name, 0.1)
     monkeypatch.setattr(holders, "SCAN_SECONDS", 0.1)
     monkeypatch.setattr(usage, "NARROWING_SECONDS", 0.1)
     kubelet.start()

@@ -2,12 +2,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
 
-from gpufleet.guardian import labels, offers
+from gpufleet.guardian import devices, labels, offers
 from gpufleet.guardian.cards import Card, Cards
 from gpufleet.guardian.cdi import Coverage
+from gpufleet.guardian.cuts import Cut
 from gpufleet.guardian.nvml import Driver, Facts, Reading
 
 A, B = "0000:07:00.0", "0000:47:00.0"
@@ -28,9 +30,8 @@ def cards():
 
 
 def judge(cards, spec):
-    return offers.decide([offers.Situation(cards.all()[0])], spec, offers.Terms(), offers.Clock(0, datetime.now(UTC)))[
-        0
-    ]
+    situation = offers.Situation(cards.all()[0], offers=(Offer(0, "GPU-a", "nvidia.com/gpu"),))
+    return offers.decide([situation], spec, offers.Terms(), offers.Clock(0, datetime.now(UTC)))[0]
 
 
 def fault_after(cards, now, **reading):
@@ -85,17 +86,19 @@ def test_g4_a_card_whose_minor_moved_waits_for_a_new_spec(cards):
     spec = Coverage({"GPU-a": 0})
     assert judge(cards, spec).state == "free"
     fault_after(cards, 1, facts=replace(A100, minor=1))
-    assert offers.devices([judge(cards, spec)]) == {"nvidia.com/gpu": []}
+    assert devices.lists([judge(cards, spec)]) == {"nvidia.com/gpu": []}
 
 
 def test_a_card_that_left_the_bus_stays_listed_as_failed(cards):
     cards.see_bus([], 1, True)
-    (device,) = offers.devices([judge(cards, Coverage({"GPU-a": 0}))])["nvidia.com/gpu"]
+    (device,) = devices.lists([judge(cards, Coverage({"GPU-a": 0}))])["nvidia.com/gpu"]
     assert (device.id, device.refusal) == ("GPU-a", "it is no longer on the PCI bus")
 
 
 def described(*facts, driver="550.163.01"):
-    found = labels.describe([Card(A, one, gpu=gpu(A)) for one in facts], Driver(driver, 12040), "ProLiant DL380 (x)")
+    found = labels.describe(
+        [Card(A, one, gpu=gpu(A)) for one in facts], Driver(driver, 12040), "ProLiant DL380 (x)", Cut()
+    )
     return {key.removeprefix("nvidia.com/"): value for key, value in found.items()}
 
 
@@ -108,7 +111,7 @@ def test_labels_are_nvidias():
         "cuda.driver-version.minor": "163", "cuda.driver-version.revision": "01", "cuda.driver.major": "550",
         "cuda.driver.minor": "163", "cuda.driver.rev": "01", "cuda.runtime-version.full": "12.4",
         "cuda.runtime-version.major": "12", "cuda.runtime-version.minor": "4", "cuda.runtime.major": "12",
-        "cuda.runtime.minor": "4",
+        "cuda.runtime.minor": "4", "mig.strategy": "mixed",
     }  # fmt: skip
 
 
@@ -121,4 +124,6 @@ def test_labels_of_a_mixed_node_describe_the_product_with_most_whole_cards():
 
 
 def test_a_node_whose_cards_are_all_on_vfio_only_says_that_it_has_some():
-    assert labels.describe([Card(A, A100, gpu=gpu(A, "vfio-pci"))], None, "") == {"nvidia.com/gpu.present": "true"}
+    assert labels.describe([Card(A, A100, gpu=gpu(A, "vfio-pci"))], None, "", Cut()) == {
+        "nvidia.com/gpu.present": "true"
+    }

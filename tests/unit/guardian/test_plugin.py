@@ -1,15 +1,24 @@
 import grpc
 import pytest
 
-from gpufleet.guardian.plugin import Device, Plugin
+from gpufleet.guardian.desk import Desk, Device
+from gpufleet.guardian.plugin import Plugin
 
 
 @pytest.fixture
 def plugin(kubelet):
-    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None, lambda: None)
-    plugin.offer(
-        [Device("GPU-a", "gpufleet.io/gpu=GPU-a"), Device("GPU-b", "gpufleet.io/gpu=GPU-b", 1, "it is hung", False)]
-    )
+    devices = [
+        Device("GPU-a", "gpufleet.io/gpu=GPU-a"),
+        Device("GPU-b", "gpufleet.io/gpu=GPU-b", 1, "it is hung", False),
+    ]
+
+    def decide():
+        desk.publish({"nvidia.com/gpu": devices}, desk.promises()[0])
+
+    desk = Desk(decide, lambda: None)
+    decide()
+    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None, desk)
+    plugin.offer(devices)
     yield plugin
     plugin.stop()
 

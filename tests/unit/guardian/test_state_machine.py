@@ -6,46 +6,76 @@ The world here knows the truth, and shares no code with them. A failure names it
 import json
 import random
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
 
-from gpufleet.guardian import offers
+from gpufleet.guardian import devices
 from gpufleet.guardian.cdi import Coverage
+from gpufleet.guardian.demands import Demands, Reserved
+from gpufleet.guardian.desk import Desk
 from gpufleet.guardian.hours import Window
-from gpufleet.guardian.ledger import Ledger, Tenancy
-from gpufleet.guardian.nvml import Facts, Reading
-from gpufleet.guardian.offers import Clock, Job, Terms
+from gpufleet.guardian.ledger import Ledger
+from gpufleet.guardian.nvml import Facts, Instance, Reading
+from gpufleet.guardian.offers import Clock, Terms
 from gpufleet.guardian.policy import Policy
 from gpufleet.guardian.processes import Process
+from gpufleet.guardian.reshapes import Outcome
+from gpufleet.guardian.tenancy import Holding, Job, Tenancy
 from gpufleet.guardian.usage import Holder
 
 CARDS = range(3)
 ADDRESS = [f"0000:{card + 1:02x}:00.0" for card in CARDS]
 UUID = [f"GPU-{card}" for card in CARDS]
-SPEC = Coverage({UUID[card]: card for card in CARDS})
 SETTINGS = Settings("gpu-1", recovery_seconds=4, xid_recovery_seconds=20)
+GPU, HALF, CLAIM = "nvidia.com/gpu", "nvidia.com/mig-3g.20gb", "reserved.gpufleet.io/"
+RENAMED = {"renameByDefault": True, "resources": [{"name": GPU, "replicas": 2}, {"name": HALF, "replicas": 2}]}
+SHARING = settings.Settings(
+    {"renamed": {"version": "v1", "sharing": {"timeSlicing": RENAMED}}},
+    {
+        "last": [
+            {"devices": [0, 1], "mig-enabled": False},
+            {"devices": [2], "mig-enabled": True, "mig-devices": {"3g.20gb": 2}},
+        ]
+    },
+)
+# The slices of a whole card and of an instance, and the cards that are in halves, by the names that are good.
+SLICES = {None: (1, 1), "time-slice-3": (3, 1), "renamed": (2, 2)}
+HALVED = {None: (), "all-disabled": (), "last": (2,), "all-3g.20gb": (0, 1, 2)}
+TROUBLES = (Outcome("broken"), Outcome("held", again=True))
 START = datetime(2026, 1, 5, tzinfo=UTC)
 EVEN_HOURS = tuple(Window.parse(f"{hour}:00-{hour + 1}:00") for hour in range(0, 24, 2))
+
+
+def card_of(device):
+    return int(device[4])
+
+
+def unit_of(device):
+    return device.split("::")[0]
 
 
 class World:
     def __init__(self, seed):
         self.random, self.seen = random.Random(seed), Counter()
         self.now, self.serial = 0.0, 0
-        self.policy, self.reclaims = Policy(), {}
-        self.holders, self.contexts, self.jobs = {}, {}, {}
+        self.policy, self.reclaims, self.demands = Policy(), {}, Demands(SHARING)
+        self.holders, self.contexts = {}, {}
+        # Pods by resource and device. Those that kubelet does not list yet, or no longer, and those that run.
+        self.jobs, self.promised, self.lingering, self.running = {}, set(), {}, set()
         self.lost, self.hung = set(), set()
+        self.instances = dict.fromkeys(CARDS)
         # What has been reported to the guardian, which no restart may excuse it from knowing.
-        self.failed_until, self.listed, self.last_use = {}, {}, {}
+        self.failed_until, self.listed, self.last_use, self.told = {}, {}, {}, {}
         self.deadlines = {}
-        self.ledger = Ledger(SETTINGS, {})
+        self.ledger, self.desk = Ledger(SETTINGS, {}, {}), Desk(None, None)
         self.restart()
 
     def some(self, items):
-        return {item for item in items if self.random.random() < 0.4}
+        return [item for item in items if self.random.random() < 0.4]
 
     def new_process(self, name, pod=""):
         self.serial += 1
@@ -62,23 +92,111 @@ class World:
         for process in self.some(list(self.holders)):
             del self.holders[process], self.contexts[process]
 
+    def on_card(self, card):
+        return {key: job for key, job in self.jobs.items() if card_of(key[1]) == card}
+
+    def claimants(self, card):
+        return {job for key, job in self.on_card(card).items() if key[0].startswith(CLAIM)}
+
     def pod_arrives(self):
         """As the scheduler and kubelet would have it."""
-        healthy = [device for device in self.devices if device.healthy]
-        unheld = [device for device in healthy if UUID.index(device.id) not in self.jobs]
-        if len(healthy) > len(self.jobs) and unheld:
-            device = self.random.choice(unheld)
-            assert not device.refusal, "a pod that the scheduler placed would be rejected"
-            card = UUID.index(device.id)
-            assert not self.must_be_withheld(card)
-            process = self.new_process("train", pod=f"uid-{self.serial}")
-            self.jobs[card], self.contexts[process] = Job("team", process.pod, process.pod), {card}
-            self.seen["given"] += 1
+        resource = self.random.choice(sorted(self.devices))
+        healthy = {device.id: device for device in self.devices[resource] if device.healthy}
+        held = {device for kind, device in self.jobs if kind == resource}
+        if len(healthy) <= len(held):
+            return
+        free = sorted(healthy.keys() - held)
+        (name,) = self.desk.prefer(resource, free, [], 1) or free[:1]
+        assert not any(healthy[other].refusal for other in free), "a pod that the scheduler placed could be rejected"
+        card, key = card_of(name), (resource, name)
+        reserved = self.demands.reserved.get(UUID[card])
+        assert not self.must_be_withheld(card) and not self.claimants(card)
+        assert card not in [ADDRESS.index(task.address) for task in self.ledger.reshapes.tasks]
+        assert unit_of(name) in self.units(card)
+        if resource.startswith(CLAIM):
+            assert (reserved.resource, name) == (resource, UUID[card])
+        else:
+            sharers = [other for _, other in self.jobs if unit_of(other) == unit_of(name)]
+            assert len(sharers) < SLICES[self.ledger.cut.slicing.name or None][name.startswith("MIG")]
+            assert not reserved or not reserved.exclusive
+            assert not reserved or all(UUID[card_of(other)] in self.demands.reserved for other in free)
+            self.seen.update(["shared"] * bool(sharers) + ["borrowed"] * bool(reserved))
+        self.serial += 1
+        self.jobs[key] = Job("team", f"pod-{self.serial}", f"uid-{self.serial}")
+        self.promised.add(key)
+        self.seen["instance" if name.startswith("MIG") else "given"] += 1
 
-    def pod_ends(self, cards=None):
-        for card in self.some(sorted(self.jobs)) if cards is None else cards:
-            job = self.jobs.pop(card)
+    def kubelet_lists(self):
+        self.promised = set()
+
+    def containers_start(self):
+        for (resource, name), job in self.jobs.items():
+            device = next((device for device in self.devices.get(resource, ()) if device.id == name), None)
+            if device and device.may_start and not device.wait and job not in self.running:
+                self.running.add(job)
+                self.contexts[self.new_process("train", pod=job.uid)] = {card_of(name)}
+                self.seen["claimed"] += resource.startswith(CLAIM)
+        for card in CARDS:
+            held = [*self.on_card(card).items(), *((key, job) for job, key in self.lingering.items())]
+            on_it = [key for key, job in held if job in self.running and card_of(key[1]) == card]
+            assert len(on_it) < 2 or not any(key[0].startswith(CLAIM) for key in on_it)
+
+    def pod_ends(self, jobs=None):
+        """Some are deleted by force, and run on for a while."""
+        for job in self.some(sorted(self.jobs.values())) if jobs is None else jobs:
+            key = next(key for key, other in self.jobs.items() if other == job)
+            del self.jobs[key]
+            if key not in self.promised and job in self.running and self.random.random() < 0.3:
+                self.lingering[job] = key
+            else:
+                self.processes_end([job])
+            self.promised.discard(key)
+
+    def processes_end(self, jobs=None):
+        for job in list(self.lingering) if jobs is None else jobs:
+            self.lingering.pop(job, None)
+            self.running.discard(job)
             self.contexts = {process: used for process, used in self.contexts.items() if process.pod != job.uid}
+
+    def evictions_work(self):
+        self.pod_ends([job for job in self.jobs.values() if job in self.orders and self.orders[job].reason])
+
+    def admin_slices(self):
+        self.demands = replace(self.demands, slicing_label=self.random.choice([*SLICES, "typo"]))
+
+    def admin_reshapes(self):
+        sharing = replace(SHARING, mig_evict=self.random.random() < 0.5)
+        self.demands = replace(self.demands, mig_label=self.random.choice([*HALVED, "all-9g.1gb"]), sharing=sharing)
+
+    def admin_reserves(self):
+        kinds = [Reserved(name, CLAIM + name, exclusive=name == "c") for name in "abbc"]
+        reserved = {UUID[card]: self.random.choice(kinds) for card in self.some(CARDS)}
+        self.demands = replace(self.demands, reserved=reserved)
+
+    def units(self, card):
+        return [UUID[card]] if self.instances[card] is None else [one.uuid for one in self.instances[card]]
+
+    def reshape_ends(self, troubles=TROUBLES):
+        outcomes = {}
+        for task in self.allowed:
+            card = ADDRESS.index(task.address)
+            self.assert_may_be_reshaped(card)
+            outcomes[task.address] = self.random.choice([*[Outcome()] * 6, *troubles])
+            if not outcomes[task.address].problem:
+                self.serial += 1
+                made = [
+                    Instance(f"MIG-{card}-{self.serial}-{p.start}", p.profile, p.start, p.size, 0, 0)
+                    for p in task.layout or ()
+                ]
+                self.instances[card] = None if task.layout is None else tuple(made)
+                self.seen["reshaped"] += 1
+        for task in self.ledger.reshapes.tasks:
+            self.blind[ADDRESS.index(task.address)] = self.now
+        self.ledger.reshapes.end(outcomes, self.now)
+
+    def assert_may_be_reshaped(self, card):
+        assert not self.on_card(card) and all(card_of(device) != card for _, device in self.lingering.values())
+        assert not self.must_be_withheld(card)
 
     def cards_fail(self):
         self.random.choice([self.lost, self.hung]).add(self.random.choice(CARDS))
@@ -108,9 +226,12 @@ class World:
 
     def restart(self):
         """As kill -9: only the saved record is left."""
-        self.ledger = Ledger(SETTINGS, json.loads(json.dumps(self.ledger.record())))
+        records = [self.ledger.record(), self.ledger.cutter.record(), self.demands.record()]
+        record, lasting, demands = json.loads(json.dumps(records))
+        self.ledger, self.demands = Ledger(SETTINGS, record, lasting), Demands.from_record(demands)
+        self.promised, self.blind = set(), {}
         self.ledger.cards.see_bus(
-            [Gpu(a, "10de", "2684", "030000", "nvidia", None, None, False) for a in ADDRESS], self.now, True
+            [Gpu(a, "10de", "20b0", "030000", "nvidia", None, None, False) for a in ADDRESS], self.now, True
         )
         self.scanned, self.heard, self.listed = False, set(), {}
 
@@ -121,11 +242,17 @@ class World:
 
     def nvml_answers(self, xid_on=None):
         for card in set(CARDS) - self.hung:
+            in_work = any(task.address == ADDRESS[card] for task in self.ledger.reshapes.tasks)
+            if in_work or self.blind.get(card) == self.now:
+                self.ledger.see_reading(Reading(ADDRESS[card], error="it is being reset"), None, self.now)
+                continue
             processes = tuple(process for process, used in self.contexts.items() if card in used)
             if card in self.lost:
                 self.ledger.see_reading(Reading(ADDRESS[card], error="lost"), None, self.now)
             else:
-                facts = Facts(UUID[card], "synthetic", card, 1, 8, 9, False, False)
+                mig = self.instances[card] is not None
+                facts = Facts(UUID[card], "synthetic", card, 1, 8, 0, True, mig, mig, (), self.instances[card] or ())
+                self.told[card] = self.units(card)
                 reading = Reading(ADDRESS[card], facts, xids=(48,) * (card == xid_on), asked=self.now)
                 self.ledger.see_reading(reading, processes, self.now)
                 self.listed[card] = (self.now, processes)
@@ -174,51 +301,111 @@ class World:
 
     def decide(self):
         holders = list(self.holders.values()) if self.scanned else []
-        tenancy = Tenancy({UUID[card]: (job,) for card, job in self.jobs.items()})
+        held = [Holding(*key, job) for key, job in self.jobs.items() if key not in self.promised]
+        held += [Holding(*key, job, lingers=True) for job, key in self.lingering.items()]
         terms, clock = Terms(self.policy, self.reclaims), Clock(self.now, START + timedelta(seconds=self.now))
-        verdicts = self.ledger.decide(holders, frozenset(CARDS if self.scanned else ()), tenancy, SPEC, terms, clock)
-        (self.devices,) = offers.devices(verdicts).values()
+        spec = Coverage({unit: card for card, units in self.told.items() for unit in units})
+        surveyed, ledger = frozenset(CARDS if self.scanned else ()), self.ledger
+        verdicts = ledger.decide(
+            holders, surveyed, Tenancy(tuple(held)), spec, terms, clock, self.demands, self.promised
+        )
+        self.devices = devices.lists(verdicts)
+        self.desk.publish(self.devices, 0)
+        self.orders = ledger.orders(verdicts, (), self.demands.sharing.mig_evict)
+        self.progress = ledger.reshapes.progress(verdicts, ledger.cut)
         self.seen.update(verdict.state.value for verdict in verdicts)
         self.last_use |= {card: self.now for card in CARDS if self.is_busy(card)}
-        for device in self.devices:
-            card = UUID.index(device.id)
-            assert device.refusal or not self.must_be_withheld(card)
-            # The scheduler counts healthy cards less held ones: exactly those that can be given must be left.
-            assert device.healthy == (card in self.jobs or not device.refusal)
-        for card, job in self.jobs.items():
+        for task in ledger.begin_reshapes(verdicts, self.now):
+            card = ADDRESS.index(task.address)
+            self.assert_may_be_reshaped(card)
+            assert UUID[card] not in self.demands.reserved or self.instances[card] is not None
+        self.allowed = ledger.reshapes.allowed(verdicts, ledger.cut)
+        self.check_devices()
+        self.check_orders({Holding(*one.key, one.job): card_of(one.device) for one in held})
+
+    def check_devices(self):
+        for resource, listed in self.devices.items():
+            assert len({device.id for device in listed}) == len(listed)
+            givable = any(not device.refusal and (resource, device.id) not in self.jobs for device in listed)
+            for device in listed:
+                card = card_of(device.id)
+                assert device.refusal or not self.must_be_withheld(card)
+                # The scheduler counts healthy devices less held ones: exactly those that can be given must be left.
+                if (resource, device.id) not in self.jobs:
+                    assert device.healthy == (not device.refusal)
+                elif givable and not any(card_of(one) == card and kind.startswith(CLAIM) for kind, one in self.held()):
+                    assert device.healthy
+
+    def held(self):
+        return [*self.jobs, *self.lingering.values()]
+
+    def check_orders(self, listed):
+        """Only the owner, a claimant and a layout that may evict ever end a pod. A change of slices never does."""
+        for holding, card in listed.items():
+            if card not in self.heard:
+                continue
             wanted = self.is_kept(card) or any(map(self.is_used, self.scope(card)))
             doomed = self.is_reclaimed(card) or (wanted and self.policy.on_conflict == "evict")
-            assert (job in self.ledger.deadlines) == bool(doomed)
+            claimed = any(one.job in self.claimants(card) for one in listed) and not holding.is_claim
+            assert (holding.job in self.ledger.deadlines) == bool(doomed or claimed)
+            if not doomed and not claimed and holding.job in self.orders and self.orders[holding.job].reason:
+                assert self.demands.sharing.mig_evict and UUID[card] in self.ledger.cut.changes
+            self.seen["displaced"] += claimed
         for job, deadline in self.ledger.deadlines.items():
-            assert deadline <= min(self.now + self.policy.grace, self.deadlines.get(job, deadline))
+            assert deadline <= min(self.now + max(self.policy.grace, 20), self.deadlines.get(job, deadline))
+            assert self.orders[job].deadline == deadline
             self.seen["ending"] += 1
         self.deadlines = dict(self.ledger.deadlines)
 
     def step(self):
         rare = [self.cards_fail, self.xid, self.owner_reclaims, self.restart, self.policy_changes, self.pod_ends]
+        rare += [self.admin_slices, self.admin_reshapes, self.admin_reserves, self.evictions_work, self.processes_end]
         usual = [self.owner_starts, self.owner_exits, self.owner_exits, self.cards_heal, self.scan_ends]
-        self.random.choice(rare + usual * 2 + [self.pod_arrives, self.nvml_answers, self.time_passes] * 5)()
+        usual += [self.kubelet_lists, self.containers_start, self.reshape_ends]
+        events = rare + usual * 2 + [self.pod_arrives, self.pod_arrives, self.nvml_answers, self.time_passes] * 4
+        if self.owner_is_away:
+            events = [event for event in events if not event.__name__.startswith(("owner", "policy", "xid", "cards"))]
+        self.random.choice(events)()
         self.decide()
 
     def calm_down(self):
-        """Every cause ends. Holders that use nothing stay, and so do the jobs."""
+        """Every cause ends. Holders that use nothing stay."""
         self.cards_heal()
         self.scan_ends()
+        self.pod_ends(list(self.jobs.values()))
+        self.processes_end()
         self.policy, self.reclaims, self.last_use = Policy(), {}, {}
-        self.contexts = {process: used if process.pod else set() for process, used in self.contexts.items()}
-        for _ in range(4):
+        self.contexts = {process: set() for process in self.contexts}
+        slicing, mig = self.random.choice(list(SLICES)), self.random.choice([*HALVED, None, None])
+        self.demands = Demands(SHARING, str(self.now), "", slicing, mig)
+        for _ in range(6):
             self.nvml_answers()
             self.decide()
+            self.reshape_ends(troubles=())
             self.now += SETTINGS.xid_recovery_seconds * 2**6
-        assert [(device.healthy, device.refusal) for device in self.devices] == [(True, "")] * len(CARDS)
+        halved, suffix = len(HALVED[mig]), ".shared" * (slicing == "renamed")
+        wanted = {GPU + suffix: (3 - halved) * SLICES[slicing][0], HALF + suffix: 2 * halved * SLICES[slicing][1]}
+        usable = Counter(kind for kind, some in self.devices.items() for one in some if one.healthy and not one.refusal)
+        assert (usable, self.progress.state) == (+Counter(wanted), "success" if mig else None)
+        self.decide()
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_no_withheld_card_is_given_out_and_every_free_card_comes_back(seed):
+def live(seed):
+    print(f"seed {seed}")
     world = World(seed)
     world.decide()
-    for _ in range(8):
+    for turn in range(8):
+        world.owner_is_away = turn % 2
+        world.admin_reserves()
+        world.decide()
         for _ in range(100):
             world.step()
         world.calm_down()
-    assert all(world.seen[what] for what in ("given", "ending", "free", "lent", "busy", "kept", "failed", "starting"))
+    return world.seen
+
+
+def test_no_card_is_wrongly_given_out_shared_or_reshaped_and_every_free_card_comes_back():
+    seen = sum(map(live, range(5)), Counter())
+    states = ("free", "lent", "busy", "kept", "failed", "starting", "reshaping")
+    events = ("given", "shared", "instance", "borrowed", "claimed", "displaced", "ending", "reshaped")
+    assert [what for what in (*states, *events) if seen[what] < 5] == []

@@ -1,0 +1,41 @@
+"""Gives each card the shape that it had before the guardian changed it: `python -m gpufleet.guardian.restore`.
+
+Uninstall runs it once the guardian has stopped, since MIG mode outlasts a reboot on some cards.
+"""
+
+import sys
+
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import SHARING, SHARING_FORMAT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+from . import nvml_mig
+from .cuts import found_layouts
+from .reshaper import describe, reshape
+from .reshapes import Task
+from .store import Store
+
+
+def restore(host: Host) -> list[str]:
+    """Returns what could not be put back."""
+    store = Store(host.path(SHARING), SHARING_FORMAT, lasting=True)
+    found = found_layouts(store.load().get("cuts", {}))
+    problems = [f"{SHARING} is a later release's, so MIG layouts stay as they are."] if store.is_newer else []
+    for gpu in [gpu for gpu in find_gpus(host) if gpu.mode == "nvidia"] if found else []:
+        try:
+            facts = nvml_mig.read(gpu.address)
+        except nvml_mig.MigError:
+            continue
+        if facts.uuid not in found:
+            continue
+        layout = found.pop(facts.uuid)
+        undone = (facts.layout, facts.mig_pending) == (layout, layout is not None)
+        if not undone and (problem := reshape(Task(gpu.address, facts, layout), lambda _: []).problem):
+            problems.append(f"GPU {gpu.address} {problem}")
+    return problems + [
+        f"{uuid} does not answer, and may not have {describe(one)} again." for uuid, one in found.items()
+    ]
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(restore(Host())) or 0)
