@@ -8,6 +8,7 @@ from datetime import timedelta
 from . import bootstrap, roster
 from .records import ADMIN, Registration, Reservation, Token, timestamp
 from .store import Caller, Store, retrying
+from .tenancy import index
 
 HUB_ITSELF = Caller(ADMIN, "(hub)")
 # How long after its end a token still shows in the list.
@@ -34,6 +35,7 @@ def tidy(store: Store) -> None:
     for reservation in store.list(Reservation):
         if reservation.expires < timestamp() and store.delete(reservation):
             store.audit(HUB_ITSELF, "name.release", reservation.name)
+    index.synchronise(store)
 
 
 def _mend_ports(store: Store) -> None:

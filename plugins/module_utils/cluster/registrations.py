@@ -16,6 +16,7 @@ from .api import NODES, SYSTEM_SECRETS
 from .names import SERVER_LABEL, password_secret
 from .records import ADMIN, NODE, OWNER, Registration, Reservation, Token, timestamp
 from .store import Caller, Denied, Store, retrying
+from .tenancy import reservations
 
 # k3s signs for 365 days, and its certificates cannot be revoked.
 CERTIFICATE_LIFE = timedelta(days=366)
@@ -102,11 +103,12 @@ def remove(store: Store, caller: Caller, name: str, release: bool = False, serve
         retrying(lambda: _close_tokens(store, name))
     retrying(lambda: kept_holds.keep(store, caller, name, store.api.get(NODES, name)))
     store.api.delete(NODES, name)
+    unreserved = reservations.forget_node(store, caller, name)
     password = store.api.delete(SYSTEM_SECRETS, password_secret(name))
     if found:
         store.delete(found)
     released = release and store.delete(Reservation(name=name))
-    changed = bool(found or node or password or released)
+    changed = bool(found or node or password or released or unreserved)
     if changed:
         store.audit(caller, "node.remove", name, released=released)
     return changed

@@ -50,7 +50,7 @@ def put(
     caller.require(ADMIN)
     pool, counts = checked(name, quota)
     require_mutation(store, pool_policy.PODS, "pools")
-    namespace = _find(store, pool)
+    namespace = find(store, pool)
     if namespace and _is_going(namespace):
         raise Denied(409, "deleting", f"The pool {pool} is being deleted. Set it again once it has gone.")
     found = store.api.get(_quotas(pool), QUOTA)
@@ -59,7 +59,7 @@ def put(
         changes += [f"Restore Pod Security in the pool {pool}"] if namespace else []
         if not dry_run:
             _write_namespace(store, pool, exists=bool(namespace))
-            namespace = _find(store, pool)
+            namespace = find(store, pool)
     if not found or not _has(found.get("spec", {}), counts):
         changes.append(f"Set the quota of {pool} to {', '.join(f'{k}={n}' for k, n in counts.items()) or 'no GPUs'}")
         if not dry_run:
@@ -89,12 +89,12 @@ def delete(
 ) -> Outcome:
     caller.require(ADMIN)
     pool = checked_name(name)
-    namespace = _find(store, pool)
+    namespace = find(store, pool)
     if not namespace:
         return outcome([], None, None, [])
     lost = _contents(store, pool)
     if lost and not allow_busy and not _is_going(namespace):
-        fix = "Pass --allow-busy, or set allow_busy: true, to delete them with it."
+        fix = "Pass --yes, or set allow_busy: true, to delete them with it."
         raise Busy(409, "pool_busy", f"The pool {pool} holds {lost}. Nothing was changed. {fix}")
     before = _summary(describe(store.api.get(_quotas(pool), QUOTA) or {"metadata": {"namespace": pool}}))
     warnings = [
@@ -118,7 +118,7 @@ def kubeconfig(store: Store, caller: Caller, name: object, *, server: str = "", 
     """A secret. With `rotate`, every earlier one stops working."""
     caller.require(ADMIN)
     pool, address = checked_name(name), tenants.checked_server(store, server)
-    namespace = _find(store, pool)
+    namespace = find(store, pool)
     if not namespace or _is_going(namespace):
         raise Denied(404, "not_found", f"There is no pool {pool}. See `gpufleet pool list`.")
     if rotate:
@@ -129,7 +129,9 @@ def kubeconfig(store: Store, caller: Caller, name: object, *, server: str = "", 
     return text
 
 
-def _find(store: Store, pool: str) -> Object | None:
+def find(store: Store, name: object) -> Object | None:
+    """The pool's namespace. One that is not ours to change is refused."""
+    pool = checked_name(name)
     found = store.api.get(NAMESPACES, pool)
     if found and not _is_pool(found):
         raise Denied(409, "not_a_pool", f"The namespace {pool} is not a pool, and is left alone. Use another name.")
@@ -159,7 +161,7 @@ def _write_namespace(store: Store, pool: str, exists: bool) -> None:
     if exists:
         store.api.apply(_namespace(pool))
     else:
-        retrying(lambda: _find(store, pool) or store.api.create(_namespace(pool)))
+        retrying(lambda: find(store, pool) or store.api.create(_namespace(pool)))
 
 
 def _quotas(pool: str) -> Place:

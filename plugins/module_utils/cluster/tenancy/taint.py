@@ -44,6 +44,11 @@ def is_on(store: Store) -> bool:
     return bool(data.get("enabled") == "true")
 
 
+def describe(store: Store) -> dict[str, Any]:
+    tainted = [node["metadata"]["name"] for node in store.api.list(NODES) if any(map(_has_key, _taints(node)))]
+    return {"enabled": is_on(store), "nodes": tainted}
+
+
 def switch(store: Store, caller: Caller, enabled: bool, *, dry_run: bool = False) -> Outcome:
     caller.require(ADMIN)
     before = is_on(store)
@@ -84,12 +89,11 @@ def _wanted(node: Object | None, enabled: bool) -> Object | None:
     """None if it is right. Someone else's taint of that key stays as it is, and a node cannot shed ours."""
     if not node or _labels(node).get(MARK, _FORMAT) != _FORMAT:
         return None
-    labels, taints = dict(_labels(node)), node["spec"].get("taints", [])
-    others = [each for each in taints if (each["key"], each["effect"]) != (TAINT["key"], TAINT["effect"])]
+    labels, taints = dict(_labels(node)), _taints(node)
     if enabled and SERVER_LABEL not in labels and (MARK in labels or _has_gpus(node)):
-        if others != taints:
+        if any(map(_has_key, taints)):
             return None
-        labels[MARK], taints = _FORMAT, [*others, TAINT]
+        labels[MARK], taints = _FORMAT, [*taints, TAINT]
     elif labels.pop(MARK, None):
         taints = [each for each in taints if each != TAINT]
     else:
@@ -101,6 +105,15 @@ def _has_gpus(node: Object) -> bool:
     capacity = node.get("status", {}).get("capacity", {})
     counted = any(is_gpu(name) and amount != "0" for name, amount in capacity.items())
     return counted or CARDS_ANNOTATION in node["metadata"].get("annotations", {})
+
+
+def _taints(node: Object) -> list[Object]:
+    return list(node["spec"].get("taints", []))
+
+
+def _has_key(taint: Object) -> bool:
+    """A Node holds one taint for each key and effect."""
+    return (taint["key"], taint["effect"]) == (TAINT["key"], TAINT["effect"])
 
 
 def _labels(node: Object) -> dict[str, Any]:
