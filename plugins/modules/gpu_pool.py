@@ -1,0 +1,104 @@
+DOCUMENTATION = r"""
+module: gpu_pool
+short_description: Keep a namespace with a GPU quota for a team
+description:
+  - The namespace gets Pod Security C(baseline), and an account that can run jobs and VMs there and nothing else.
+  - A namespace that was not made as a pool is neither adopted nor deleted.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  name:
+    description: The namespace.
+    type: str
+    required: true
+  quota:
+    description: The count for each GPU type, such as C(nvidia.com/gpu). A type that is not listed is zero.
+    type: dict
+  state:
+    description: V(present) needs O(quota). V(absent) deletes the namespace with all that is in it.
+    type: str
+    choices: [present, absent]
+    default: present
+  allow_busy:
+    description: Consent to delete a pool that holds pods, VMs or volumes.
+    type: bool
+    default: false
+  return_kubeconfig:
+    description: Whether to return the tenants' kubeconfig. It is a secret, so give the task C(no_log).
+    type: bool
+    default: false
+  server:
+    description: The Kubernetes API's URL for that kubeconfig. By default the one that nodes use.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Give team-a two cards
+  gpufleet.core.gpu_pool:
+    name: team-a
+    quota: {nvidia.com/gpu: 2}
+    return_kubeconfig: true
+  register: team_a
+  no_log: true
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+pool:
+  description: Its C(name) and C(quota).
+  type: dict
+  returned: when present
+tenant_kubeconfig:
+  description: The text of the kubeconfig.
+  type: str
+  returned: with O(return_kubeconfig), except in check mode
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.outcome_module import result
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.store import Caller, Store
+
+
+def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+    from ..module_utils.cluster.tenancy import pools, tenants
+
+    given, dry_run = module.params, module.check_mode
+    if given["state"] == "absent":
+        outcome = pools.delete(store, caller, given["name"], allow_busy=given["allow_busy"], dry_run=dry_run)
+        return result(module, outcome, "pool")
+    server = tenants.checked_server(store, given["server"] or "")
+    found = result(module, pools.put(store, caller, given["name"], given["quota"], dry_run=dry_run), "pool")
+    if given["return_kubeconfig"] and not dry_run:
+        found["tenant_kubeconfig"] = pools.kubeconfig(store, caller, given["name"], server=server)
+    return found
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "name": {"type": "str", "required": True},
+            "quota": {"type": "dict"},
+            "state": {"choices": ["present", "absent"], "default": "present"},
+            "allow_busy": {"type": "bool", "default": False},
+            "return_kubeconfig": {"type": "bool", "default": False},
+            "server": {"type": "str"},
+            **KUBECONFIG_OPTION,
+        },
+        required_if=[("state", "present", ("quota",))],
+        supports_check_mode=True,
+    )
+    with_store(module, lambda store, caller: run(store, caller, module))
+
+
+if __name__ == "__main__":
+    main()

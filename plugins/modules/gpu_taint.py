@@ -1,0 +1,63 @@
+DOCUMENTATION = r"""
+module: gpu_taint
+short_description: Keep pods that ask for no GPU off GPU nodes
+description:
+  - Puts C(nvidia.com/gpu=Present:NoSchedule) on the GPU nodes that are not servers, also on those that join later.
+  - Pods and VMs that ask for a GPU tolerate it without saying so. Nothing that runs is evicted.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+options:
+  enabled:
+    description: V(false) takes off only the taints that gpufleet has set.
+    type: bool
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Keep GPU nodes for GPU work
+  gpufleet.core.gpu_taint:
+    enabled: true
+"""
+
+RETURN = r"""
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+taint:
+  description: Whether it is C(enabled).
+  type: dict
+  returned: success
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.outcome_module import result
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.store import Caller, Store
+
+
+def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+    from ..module_utils.cluster.tenancy import taint
+
+    return result(module, taint.switch(store, caller, module.params["enabled"], dry_run=module.check_mode), "taint")
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "enabled": {"type": "bool", "required": True},
+            **KUBECONFIG_OPTION,
+        },
+        supports_check_mode=True,
+    )
+    with_store(module, lambda store, caller: run(store, caller, module))
+
+
+if __name__ == "__main__":
+    main()
