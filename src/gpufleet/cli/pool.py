@@ -1,0 +1,140 @@
+"""`gpufleet pool`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
+from .access import KubeconfigOption
+from .outcomes import DryRun, admin_access, split, tell, wide_access
+from .output import Format, FormatOption, emit, say, show, table
+
+if TYPE_CHECKING:
+    from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient
+
+app = typer.Typer(help="Give a team a namespace with a GPU quota.", no_args_is_help=True, rich_markup_mode=None)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The pool, and its namespace.", show_default=False)]
+
+
+@app.command("set")
+def set_(
+    name: Name,
+    quota: Annotated[
+        list[str], typer.Option(metavar="TYPE=COUNT", help="Such as nvidia.com/gpu=2 or mig-1g.5gb=7. Repeatable.")
+    ],
+    dry_run: DryRun = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Make a pool, or replace its quota. A type that you leave out is zero."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool
+
+    name, counts = pool.checked(name, _pairs(quota))
+    way = admin_access(kubeconfig)
+    if way.hub:
+        outcome = _through_hub(way.hub, name, {"name": name, "quota": counts}, dry_run)
+    else:
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
+
+        outcome = dict(pools.put(*way.store(), name, counts, dry_run=dry_run))
+    tell(outcome, dry_run, output, f"{name} is already so.")
+
+
+@app.command("list")
+def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
+    """List the pools, with a row for each GPU type."""
+    way = admin_access(kubeconfig)
+    if way.hub:
+        found = way.hub.request("GET", "/pools")
+    else:
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
+
+        found = pools.listing(*way.store())
+    rows = [
+        [each["name"], kind, str(each["used"].get(kind, 0)), str(count), each["state"]]
+        for each in found
+        for kind, count in (each["quota"] or {"-": 0}).items()
+    ]
+    emit({"pools": found}, output, lambda: table(("NAME", "TYPE", "USED", "QUOTA", "STATE"), rows))
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Consent to the loss of its pods, VMs and volumes.")] = False,
+    dry_run: DryRun = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Delete a pool with all that is in it. One that holds pods, VMs or volumes needs --yes."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool
+
+    name, way = pool.checked_name(name), admin_access(kubeconfig)
+    if way.hub:
+        outcome = _through_hub(way.hub, name, None, dry_run, allow_busy=yes)
+    else:
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
+
+        outcome = dict(pools.delete(*way.store(), name, allow_busy=yes or dry_run, dry_run=dry_run))
+    tell(outcome, dry_run, output, f"There is no pool {name}.")
+
+
+@app.command("kubeconfig")
+def kubeconfig_(
+    name: Name,
+    file: Annotated[Path | None, typer.Option(help="Write it to this new file, which only you can read.")] = None,
+    server: Annotated[str, typer.Option(metavar="URL", help="Where the tenants reach the Kubernetes API.")] = "",
+    rotate: Annotated[bool, typer.Option("--rotate", help="Make every earlier kubeconfig of it invalid.")] = False,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Print the kubeconfig for a pool's tenants. It is a secret."""
+    import os
+
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
+
+    def fetch() -> str:
+        return pools.kubeconfig(*wide_access(kubeconfig), name, server=server, rotate=rotate)
+
+    if not file:
+        show(fetch().rstrip())
+        return
+    if os.path.lexists(file):
+        raise FleetError(f"{file} exists, and is left as it is. Name a new file.")
+    with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
+        try:
+            stream.write(fetch())
+        except BaseException:
+            file.unlink()
+            raise
+    say(f"Send {file} to the tenants of {name} privately.")
+
+
+def _pairs(typed: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for each in split(typed) or [""]:
+        kind, equals, count = (part.strip() for part in each.partition("="))
+        if not equals or kind in pairs:
+            raise typer.BadParameter("Give each type once, as in nvidia.com/gpu=2.", param_hint="--quota")
+        pairs[kind] = count
+    return pairs
+
+
+def _through_hub(
+    hub: "HubClient", name: str, after: dict[str, Any] | None, dry_run: bool, allow_busy: bool = False
+) -> dict[str, Any]:
+    """The worker carries it out, and its log tells the details."""
+    from .operations import Operations
+
+    listed = (each for each in hub.request("GET", "/pools") if each["name"] == name)
+    before = next(({"name": name, "quota": each["quota"]} for each in listed), None)
+    if not dry_run:
+        if after:
+            begun = hub.request("PUT", f"/pools/{name}", {"quota": after["quota"]})
+        else:
+            begun = hub.request("DELETE", f"/pools/{name}" + "?allow_busy=true" * allow_busy)
+        if (ended := Operations(None).follow(begun))["state"] != "succeeded":
+            raise FleetError(ended["message"])
+    changes = [f"{'Set' if after else 'Delete'} the pool {name}"] * (before != after)
+    return {"changed": bool(changes), "changes": changes, "before": before, "after": after, "warnings": []}
