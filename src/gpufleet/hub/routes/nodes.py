@@ -26,6 +26,10 @@ class Resume(Asked):
     dry_run: bool = False
 
 
+class Evict(Asked):
+    stop_vms: bool = False
+
+
 def acting_for(request: Request, store: Store, caller: Caller) -> Direct:
     holder = holds.ADMIN if caller.is_admin else holds.OWNER
     by = "" if caller.role == NODE else caller.name
@@ -67,6 +71,6 @@ def resume(node: TheNode, nodes: TheNodes, body: Resume | None = None) -> Any:
 
 
 @router.post("/nodes/{name}/evict", response_model=list[Answer])
-def evict(node: TheNode, nodes: TheNodes) -> Any:
+def evict(node: TheNode, nodes: TheNodes, body: Evict | None = None) -> Any:
     """Ask once for the eviction of all work, and list it. Repeat until none is left. It needs the caller's hold."""
-    return nodes.evict(node.name)
+    return nodes.evict(node.name, (body or Evict()).stop_vms)
