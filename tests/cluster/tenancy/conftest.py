@@ -1,0 +1,180 @@
+"""One control plane with gpufleet's objects and a scheduler. The tests write the Nodes, as a guardian would."""
+
+import itertools
+import json
+import os
+import uuid
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lent_policy, roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pools, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.objects import mutations
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+
+from lab.control_plane import ControlPlane
+
+GPU, LABEL, PATIENCE = "nvidia.com/gpu", "gpufleet.io/reservation", 120
+ADMIN = Caller("admin", "root")
+_numbers = itertools.count()
+# On each test's nodes and pods, so that no pod of an earlier test takes a card, and none goes to a deleted node.
+_this_test = {"test": "first"}
+
+
+def eventually(condition):
+    """Policies, caches and controllers follow a write a moment later. A refusal counts as not yet."""
+    last = []
+
+    def holds():
+        try:
+            last[:] = [condition()]
+        except ClusterError as error:
+            last[:] = [error]
+            return False
+        return last[0]
+
+    assert wait_until(holds, PATIENCE, interval=0.05), last
+    return last[0]
+
+
+def container(limits, name="main", **more):
+    return {"name": name, "image": "job", "resources": {"limits": limits}, **more}
+
+
+def pod(namespace, limits=None, claim=None, name=None, **spec):
+    labels = {} if claim is None else {LABEL: claim}
+    metadata = {"name": name or f"pod-{next(_numbers)}", "namespace": namespace, "labels": labels}
+    containers = [container({GPU: 1} if limits is None else limits)]
+    spec = {"containers": containers, "nodeSelector": dict(_this_test), **spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+class World:
+    """What a test makes through it has a name of its own, and is removed afterwards if others could notice it."""
+
+    def __init__(self, plane):
+        self.plane, self.store, self.rest = plane, Store(connect(plane.kubeconfig)), Rest(plane.kubeconfig)
+        self.api = self.store.api
+
+    def store_of(self, user, *groups):
+        return Store(connect(self.plane.kubeconfig_for(user, *groups)))
+
+    def namespace(self):
+        name = f"team-{next(_numbers)}"
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        return self._with_account(name)
+
+    def pool(self, quota):
+        name = f"pool-{next(_numbers)}"
+        pools.put(self.store, ADMIN, name, quota)
+        return self._with_account(name)
+
+    def node(self, cards=3, labels=None, capacity=None, cordoned=False):
+        """With no `cards` it has no guardian."""
+        name = f"node-{next(_numbers)}"
+        self.store.save(Registration(name=name))
+        roster.synchronise(self.store)
+        metadata = {"name": name, "labels": {**_this_test, **(labels or {})}}
+        amounts = {
+            "cpu": "8",
+            "memory": "8Gi",
+            "pods": "100",
+            **({GPU: str(cards)} if cards else {}),
+            **(capacity or {}),
+        }
+        status = {"capacity": amounts, "allocatable": amounts, "conditions": [{"type": "Ready", "status": "True"}]}
+        eventually(
+            lambda: self.api.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
+        )
+        self.patch(
+            name, {"spec": {"taints": None, "unschedulable": cordoned}}
+        )  # The node lifecycle controller would lift `not-ready`.
+        if cards:
+            blank = {"name": "A100", "state": "free", "reason": "", "pods": []}
+            places = [
+                {"index": i, "address": f"0000:0{i + 1}:00.0", "uuid": f"GPU-{uuid.uuid4()}"} for i in range(cards)
+            ]
+            self.show(name, [{**blank, **place} for place in places])
+        return name
+
+    def patch(self, node, patch, part=""):
+        return self.rest.request("PATCH", f"/api/v1/nodes/{node}{part}", patch)
+
+    def cards(self, node):
+        return json.loads(self.api.get(NODES, node)["metadata"]["annotations"]["gpufleet.io/cards"])["cards"]
+
+    def uuids(self, node):
+        return [card["uuid"] for card in self.cards(node)]
+
+    def show(self, node, cards):
+        text = json.dumps({"version": 1, "cards": cards})
+        self.patch(node, {"metadata": {"annotations": {"gpufleet.io/cards": text}}})
+
+    def reserve(self, name, gpus=None, namespaces=None, **more):
+        return reservations.put(self.store, ADMIN, name, gpus, namespaces, wait=0, **more)
+
+    def reserved(self):
+        return {each.display_name: {card.uuid for card in each.cards} for each in index.read(self.store)}
+
+    def admitted(self, wanted):
+        return eventually(lambda: self.api.create(wanted, dry_run=True))
+
+    def refusal(self, wanted, api=None):
+        """Empty if it would be admitted."""
+        try:
+            (api or self.api).create(wanted, dry_run=True)
+        except ClusterError as error:
+            return str(error)
+        return ""
+
+    def placement(self, made):
+        return eventually(lambda: self._now(made)["spec"].get("nodeName"))
+
+    def waits(self, made, reason):
+        """Returns once the scheduler has refused the pod for that reason."""
+        eventually(lambda: reason in str(self._now(made)["status"].get("conditions")))
+
+    def clear(self):
+        _this_test["test"] = str(next(_numbers))
+        for place in (index.PLACE, NODES):
+            for each in self.api.list(place):
+                self.api.delete(place, each["metadata"]["name"])
+        self.api.delete(Place("v1", "ConfigMap", "gpufleet-system"), "gpufleet-taint")
+        index.synchronise(self.store)
+
+    def _now(self, made):
+        return self.api.get(Place.of(made), made["metadata"]["name"])
+
+    def _with_account(self, namespace):
+        eventually(lambda: self.api.get(Place("v1", "ServiceAccount", namespace), "default"))
+        return namespace
+
+
+@pytest.fixture(scope="package")
+def shared_world(tmp_path_factory):
+    if os.geteuid() != 0:
+        pytest.skip("the lab's cache, which holds Kubernetes, needs root")
+    with ControlPlane(tmp_path_factory.mktemp("plane"), scheduler=True) as plane:
+        made = World(plane)
+        made.version = version = lent_policy.served_version(made.api)
+        settings = HubSettings(["127.0.0.1:1"], "", {"url": plane.url}, {}, 15)
+        # The toleration comes last, so once it is given, all that comes before it is in force.
+        for each in (*objects(), settings.to_object(), *lent_policy.objects(version), *mutations(version)):
+            made.api.apply(each)
+        eventually(lambda: made.api.list(index.PLACE) == [])
+        eventually(lambda: GPU in str(made.admitted(pod("default"))["spec"]["tolerations"]))
+        index.publish(made.store)
+        made.hub = made.store_of(HUB_USER)
+        yield made
+
+
+@pytest.fixture
+def world(shared_world):
+    yield shared_world
+    shared_world.clear()
