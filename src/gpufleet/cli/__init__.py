@@ -20,7 +20,10 @@ from . import (
     node_token,
     open_pages,
     operation,
+    pool,
+    reservation,
     sharing,
+    taint,
     user,
 )
 from .output import say
@@ -41,6 +44,9 @@ app.command("open")(open_pages.open_pages)
 app.add_typer(node.app, name="node")
 app.add_typer(sharing.app, name="sharing")
 app.add_typer(user.app, name="user")
+app.add_typer(reservation.app, name="reservation")
+app.add_typer(pool.app, name="pool")
+app.add_typer(taint.app, name="taint")
 node.app.add_typer(node_token.app, name="token")
 node.app.add_typer(node_gpu_mode.app, name="gpu-mode")
 node.app.command()(node_delete.delete)

@@ -2,7 +2,20 @@
 
 from fastapi import APIRouter
 
-from . import capacity, installer, links, nodes, operations, registrations, sharing, tokens, tunnels, users
+from . import (
+    capacity,
+    installer,
+    links,
+    nodes,
+    operations,
+    pools,
+    registrations,
+    reservations,
+    sharing,
+    tokens,
+    tunnels,
+    users,
+)
 
 # Served below /api/v1.
 API: list[APIRouter] = [
@@ -15,6 +28,8 @@ API: list[APIRouter] = [
     tunnels.router,
     capacity.router,
     sharing.router,
+    reservations.router,
+    pools.router,
 ]
 # Served at the root.
 PAGES: list[APIRouter] = [installer.router]
