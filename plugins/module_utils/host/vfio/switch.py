@@ -63,7 +63,8 @@ class _Planner:
             raise Refused(problems)
 
         def finish() -> None:
-            switch = Switch(plan, journal, self._node, self._options, self._say)
+            # This run's consent to evict is for the cards that it names.
+            switch = Switch(plan, journal, self._node, Options(), self._say)
             if journal.undoing:
                 if failures := switch.undo():
                     raise FleetError(f"The {journal} cannot be rolled back: {' '.join(failures)}\n{RETRY}")
