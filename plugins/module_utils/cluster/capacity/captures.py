@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ...errors import FleetError
-from ...values import BadSetting, as_bool
+from ...values import BadSetting, as_bool, printable
 from . import documents, ledger, report
+from .demand import Job
 from .ledger import NODES, PODS, Ledger, Source
 from .report import Report
 
 LARGEST = 2**30
 _AGAIN = "Save the output of `kubectl get nodes,pods,resourcequotas -A -o json`."
 _SOURCES = {source.kind: source for source in ledger.SOURCES}
+_READ = "spec status nodeName containers initContainers phase unschedulable taints capacity allocatable conditions hard"
+_FIELDS = {field.lower(): field for field in _READ.split()}
+_PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _LONG_AGO, _LATER = "1970-01-01T00:00:00Z", "9999-01-01T00:00:00Z"
 
 
@@ -32,21 +37,42 @@ def read(path: str, cluster: str = report.MAIN) -> Report:
 
 def parse(content: bytes, subject: str, cluster: str = report.MAIN) -> Report:
     found: dict[Source, dict[str, Any]] = {source: {} for source in ledger.SOURCES}
-    loaded, others = documents.load(content, subject), False
+    loaded, others = documents.load(content, subject), set()
     for kind, item in (each for document in loaded for each in _objects(document, subject)):
         if not (source := _SOURCES.get(kind)):
-            others = True
+            others.add(kind[:80])
             continue
         name = _name(kind, item, subject)
+        _check_spelling(item, source is PODS, f"{subject}, {kind} {name}")
         value = ledger.digest(source, _as_served(item, subject) if source is NODES else item)
         if found[source].setdefault(name, value) != value:
             raise FleetError(f"{subject} holds {kind} {name} twice, in different states. {_AGAIN}")
     if not found[NODES] and (others or not loaded or any(found.values())):
         raise FleetError(f"{subject} holds no nodes. {_AGAIN}")
     result = report.of(Ledger.of(cluster, found))
-    if found[NODES] and not found[PODS]:
-        result["warnings"].append(f"{subject} holds no pods, so nothing counts as in use.")
+    result["warnings"] += [printable(f"{subject} holds {gap}.") for gap in _gaps(found, others)]
     return result
+
+
+def _gaps(found: dict[Source, dict[str, Any]], others: set[str]) -> Iterator[str]:
+    if found[NODES] and not found[PODS]:
+        yield "no pods, so nothing counts as in use"
+    if others:
+        yield f"objects of other kinds, which do not count: {', '.join(sorted(others)[:5])}"
+    hosts = {job.node for job in found[PODS].values() if isinstance(job, Job) and job.requests}
+    if missing := sorted(hosts - found[NODES].keys()):
+        yield f"GPU pods of nodes that it lacks, which do not count: {', '.join(missing[:5])}"
+
+
+def _check_spelling(item: Any, is_pod: bool, subject: str) -> None:
+    """In an edited file, a field that is nearly right would read as a missing one."""
+    for part in (item, item.get("spec"), item.get("status")):
+        for key in part if isinstance(part, dict) else ():
+            if (meant := _FIELDS.get(key.strip().lower().replace("_", ""), key)) != key:
+                raise FleetError(f"{subject}: Kubernetes has no field {key!r}. Write {meant!r}.")
+    phase = item["status"].get("phase") if isinstance(item.get("status"), dict) else None
+    if is_pod and phase and phase not in _PHASES:
+        raise FleetError(f"{subject}: {str(phase)[:80]!r} is no phase. Write one of: {', '.join(_PHASES)}.")
 
 
 def _content(file: BinaryIO, subject: str) -> bytes:
@@ -84,6 +110,8 @@ def _kind(item: Any, implied: str, subject: str) -> str:
     kind = item.get("kind", implied) if isinstance(item, dict) else implied == "List" and implied
     if not kind or not isinstance(kind, str):
         raise FleetError(f"{subject} holds something that is no Kubernetes object, as it has no `kind`. {_AGAIN}")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", kind.strip()):
+        raise FleetError(f"{subject} holds an object whose `kind` is {kind[:80]!r}, which is none. {_AGAIN}")
     return next((known for known in (*_SOURCES, "List") if known.lower() == kind.strip().lower()), kind)
 
 

@@ -13,7 +13,7 @@ from ...errors import FleetError
 from ...values import BadSetting, as_text
 from ..names import GROUP, NAMESPACE
 from ..policy import rule
-from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest
+from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest, find
 from . import kubeconfigs
 from .ledger import OF_ANY_CLUSTER
 from .report import MAIN
@@ -27,6 +27,7 @@ HUB_RULES = [
     rule(GROUP, ["noderegistrations"], ["watch"]),
 ]
 HUB_NAMESPACE_RULES = [rule("", ["secrets"], ["get", "list", "watch"], [SECRET])]
+_PATH = f"{SECRETS}/{SECRET}"
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 _NEEDLESS = (("create", "pods"), ("patch", "nodes"), ("get", "secrets"))
 
@@ -63,7 +64,7 @@ def entries(secret: Mapping[str, Any] | None) -> dict[str, str]:
 
 
 def stored(api: Api) -> dict[str, str]:
-    return entries(_secret(api))
+    return entries(find(api, _PATH))
 
 
 def connect(name: str, entry: str, timeout: float = PATIENCE) -> Rest:
@@ -94,7 +95,7 @@ def verb(outcome: Outcome) -> str:
 
 def _swap(api: Api, name: str, entry: str | None, dry_run: bool, check: Callable[[], list[str]]) -> Outcome:
     for _ in range(_ATTEMPTS):
-        secret = _secret(api)
+        secret = find(api, _PATH)
         present = entries(secret)
         before, after = (_public(name, text) if text else None for text in (present.get(name), entry))
         if present.get(name) == entry:
@@ -120,7 +121,7 @@ def _swap(api: Api, name: str, entry: str | None, dry_run: bool, check: Callable
 def _write(api: Api, secret: Json | None, name: str, entry: str | None) -> None:
     if secret:
         unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
-        api.request("PATCH", f"{SECRETS}/{SECRET}", {"metadata": unchanged, "data": {name: entry}})
+        api.request("PATCH", _PATH, {"metadata": unchanged, "data": {name: entry}})
     else:
         new = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "data": {name: entry}}
         api.request("POST", SECRETS, new)
@@ -143,15 +144,6 @@ def _probe(name: str, other: Rest) -> list[str]:
         raise FleetError(f"That credential may not {', '.join(lacking)} in {name}. Nothing was changed. Allow it.")
     advice = "The hub only reads, so give it the narrow account that docs/capacity.md shows."
     return [f"That credential may also {', '.join(needless)} in {name}. {advice}"] if needless else []
-
-
-def _secret(api: Api) -> Json | None:
-    try:
-        return dict(api.request("GET", f"{SECRETS}/{SECRET}"))
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            return None
-        raise
 
 
 def _access(name: str, entry: str) -> Json:
