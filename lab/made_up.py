@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+
 Object = dict[str, Any]
 GPU = "nvidia.com/gpu"
 A100 = "NVIDIA-A100-SXM4-40GB"
@@ -76,6 +78,19 @@ def quota(namespace: str, hard: Mapping[str, object], name: str = "gpus", **spec
         "metadata": {"name": name, "namespace": namespace},
         "spec": {"hard": {key: str(value) for key, value in hard.items()}, **spec},
     }
+
+
+def create(api: Api, *objects: Object) -> None:
+    """With their status. A Node loses the taint that admission gives each new one, as it would once it is ready."""
+    for found in objects:
+        namespace = found["metadata"].get("namespace")
+        path = f"/api/v1{f'/namespaces/{namespace}' if namespace else ''}/{found['kind'].lower()}s"
+        api.request("POST", path, found)
+        path += f"/{found['metadata']['name']}"
+        if found["kind"] == "Node":
+            api.request("PATCH", path, {"spec": {"taints": found["spec"].get("taints")}})
+        elif found["kind"] == "Pod" and found["status"] != {"phase": "Pending"}:
+            api.request("PATCH", f"{path}/status", {"status": found["status"]})
 
 
 def _card(node_name: str, index: int) -> Object:

@@ -1,0 +1,7 @@
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+
+
+@pytest.fixture(scope="module")
+def rest(plane):
+    return Rest(plane.kubeconfig, timeout=120)
