@@ -13,7 +13,7 @@ from ..manifest import Manifest
 from ..system import Host, wait_until
 from . import tokens
 from .kubectl import ApiError, get, kubectl
-from .layout import ADMIN_KUBECONFIG, SERVER_LABEL
+from .layout import ADMIN_KUBECONFIG, OPERATOR_LABEL, SERVER_LABEL
 
 # k3s' component, and its Deployment. On a lent machine these would vanish whenever it is switched off.
 SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "local-storage": "local-path-provisioner"}
@@ -21,11 +21,13 @@ SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "loca
 
 def describe_cluster(host: Host) -> dict[str, Any]:
     recorded = _server_record(host)
+    nodes = [node["metadata"] for node in get(host, "/api/v1/nodes")["items"]]
     return {
         "url": recorded["url"],
         "version": recorded["version"],
         "ca_hash": tokens.ca_hash(tokens.server_token(host)),
-        "nodes": [node["metadata"]["name"] for node in get(host, "/api/v1/nodes")["items"]],
+        "nodes": [node["name"] for node in nodes],
+        "gpu_operator": any(OPERATOR_LABEL in node.get("labels", {}) for node in nodes),
         "hub": _hub(host),
     }
 

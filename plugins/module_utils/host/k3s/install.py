@@ -22,6 +22,7 @@ from .layout import (
     CONFIG,
     JOIN_TOKEN,
     KUBELET_CERTIFICATE,
+    OPERATOR_ROLE,
     SECRET_CONFIG,
     TOKEN_FILE,
     UNITS,
@@ -152,7 +153,7 @@ def _plan_config(plan: Plan, settings: Settings, join_url: str | None, selinux: 
         plan.file(SECRET_CONFIG, files.as_yaml(settings.secret_config), 0o600, secret=True, triggers=[unit])
     else:
         plan.withdraw(SECRET_CONFIG, triggers=[unit])
-    isolation.plan_shims(plan, unit)
+    isolation.plan_shims(plan, unit, OPERATOR_ROLE in plan.manifest.section("settings"))
     plan.file(f"{UNIT_DIR}/{unit}", files.unit(settings.role), triggers=[unit])
 
 

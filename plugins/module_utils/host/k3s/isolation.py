@@ -29,10 +29,15 @@ def problems(host: Host) -> list[Problem]:
     return [Problem("operator_toolkit", message, "Uninstall the GPU Operator's toolkit, and remove that folder.")]
 
 
-def plan_shims(plan: Plan, unit: str) -> None:
-    for name in _RUNTIMES:
-        plan.file(f"{SHIM_DIR}/{name}", _SHIM, 0o755, triggers=[unit])
-    plan.verify(lambda: _verify(plan.host))
+def plan_shims(plan: Plan, unit: str, for_operator: bool) -> None:
+    """The GPU Operator's own pods reach the driver through NVIDIA's runtime, so its nodes have none."""
+    for path in (f"{SHIM_DIR}/{name}" for name in _RUNTIMES):
+        if for_operator:
+            plan.withdraw(path, triggers=[unit])
+        else:
+            plan.file(path, _SHIM, 0o755, triggers=[unit])
+    if not for_operator:
+        plan.verify(lambda: _verify(plan.host))
 
 
 def _verify(host: Host) -> None:

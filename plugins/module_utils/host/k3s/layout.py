@@ -25,3 +25,8 @@ POD_INTERFACES = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg
 
 SERVER_LABEL = "node-role.kubernetes.io/control-plane"
 UNITS = {"server": "k3s.service", "agent": "k3s-agent.service"}
+
+# While NVIDIA's GPU Operator is installed, admission keeps this on every Node: true on those that it serves.
+OPERATOR_LABEL = "gpufleet.io/gpu-operator"
+# In the manifest's settings on such a machine.
+OPERATOR_ROLE = "gpu_operator"

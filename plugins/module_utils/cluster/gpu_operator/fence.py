@@ -1,0 +1,47 @@
+"""Admission that keeps the operator to the chosen nodes.
+
+Left alone it labels every node that has a card, and its pods follow the labels, which a node can also set itself.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+
+from ...host.k3s.layout import OPERATOR_LABEL
+from ..policy import Object, add, mutating_policy
+from ..rest import Json
+from .chart import FORMAT, MARK
+
+NAME = "gpufleet-gpu-operator"
+DEPLOY, PRESENT = "nvidia.com/gpu.deploy.", "nvidia.com/gpu.present"
+OPERANDS = f"{DEPLOY}operands"
+_CHOSEN = "gpufleet.io/node-uids"
+
+
+def objects(version: str, uids: Collection[str]) -> list[Object]:
+    """By UID, since a later machine of the same name may be anybody's."""
+    chosen = f"(oldObject != null && oldObject.metadata.uid in {sorted(uids)!r})"
+    labels = "object.metadata.labels"
+    strip = "JSONPatch{op: 'remove', path: '/metadata/labels/' + jsonpatch.escapeKey(key)}"
+    was_present = f"oldObject != null && oldObject.metadata.?labels[?{PRESENT!r}].orValue('') == 'true'"
+    kept_off = f"{_label(OPERATOR_LABEL, 'false')}, {_label(OPERANDS, 'false')}"
+    cleared = f"{was_present} && {labels}[?{PRESENT!r}].orValue('') == 'false'"
+    patches = [
+        f"has({labels}) ? [] : [{add(repr('/metadata/labels'), repr({OPERATOR_LABEL: 'false'}))}]",
+        f"{chosen} ? [] : {labels}.filter(key, key.startsWith({DEPLOY!r})).map(key, {strip})",
+        f"{chosen} ? [{_label(OPERATOR_LABEL, 'true')}] : [{kept_off}]",
+        # The operator clears this where its own discovery does not run, and the guardian would set it again, for ever.
+        f"!{chosen} && {cleared} ? [{_label(PRESENT, 'true')}] : []",
+    ]
+    rule = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
+    metadata = {"name": NAME, "labels": {MARK: FORMAT}, "annotations": {_CHOSEN: json.dumps(sorted(uids))}}
+    return [{**each, "metadata": metadata} for each in mutating_policy(version, NAME, rule, {}, patches, {})]
+
+
+def chosen_uids(policy: Json | None) -> set[str]:
+    return set(json.loads(policy["metadata"]["annotations"][_CHOSEN])) if policy else set()
+
+
+def _label(key: str, value: str) -> str:
+    return add(repr(f"/metadata/labels/{key.replace('/', '~1')}"), repr(value))

@@ -1,0 +1,267 @@
+"""Giving nodes to the operator and taking them back. It is installed for its first node, and goes with its last."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from ...errors import FleetError, Problem, Refused
+from ...host.guardian_settings import CARDS_ANNOTATION
+from ...host.k3s.layout import OPERATOR_LABEL
+from ...host.system import wait_until
+from ...values import BadSetting, as_count, as_text, as_url
+from .. import drain, holds, lent_policy
+from ..names import LENT_LABEL
+from ..policy import Object
+from ..resources import is_gpu
+from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
+from ..setup import covers
+from . import chart, fence
+from .chart import FORMAT, MARK, NAMESPACE
+
+NAMESPACE_PATH = f"/api/v1/namespaces/{NAMESPACE}"
+QUOTA_PATH = f"{NAMESPACE_PATH}/resourcequotas/gpu-operator-quota"
+CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
+_NODES = "/api/v1/nodes"
+_CRITICAL = ["system-node-critical", "system-cluster-critical"]
+# The operator's own pods, and room for those of each node while they are replaced.
+_PODS, _PODS_A_NODE = 100, 20
+
+
+def converge(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None]) -> Json:
+    """Nodes that are in neither `nodes` nor `release` stay as they are."""
+    run = _Run(api, options, check_mode)
+    if problems := list(run.problems()):
+        raise Refused(problems)
+    run.plan()
+    done: list[str] = []
+    try:
+        for summary, action in run.steps:
+            done.append(summary)
+            if not check_mode:
+                action()
+        if run.chosen and not check_mode:
+            run.await_ready()
+    except FleetError as error:
+        return {"changed": bool(done), "changes": done, "failed": True, "msg": str(error)}
+    finally:
+        if done and not check_mode:
+            log("gpu_operator.converge", chart.NAME, changes=done)
+    diff = [{"prepared": "".join(f"* {summary}\n" for summary in done)}] if done else []
+    return {"changed": bool(done), "changes": done, "diff": diff, "nodes": sorted(run.chosen)}
+
+
+class _Run:
+    def __init__(self, api: Api, options: Mapping[str, Any], check_mode: bool) -> None:
+        self._api, self._check_mode = api, check_mode
+        self._timeout = as_count(options["timeout"], "gpu_operator_timeout", 1, 7200)
+        self._source = (_repository(options["repository"]), _version(options["version"]), _values(options["values"]))
+        self._given, released = (set(map(holds.as_node_name, options[key])) for key in ("nodes", "release"))
+        for name in self._given & released:
+            raise BadSetting(name, "is both given to the operator and released", "Name it once.")
+        self._nodes = {node["metadata"]["name"]: node for node in api.request("GET", _NODES)["items"]}
+        self._version = next((each for each in lent_policy.VERSIONS if find(api, _policies(each, "policies"))), "")
+        self._policy = find(api, f"{_policies(self._version, 'policies')}/{fence.NAME}") if self._version else None
+        uids = fence.chosen_uids(self._policy if self._policy and chart.is_ours(self._policy) else None)
+        self._before = {name for name, node in self._nodes.items() if node["metadata"]["uid"] in uids}
+        self.chosen = (self._before | self._given) - released
+        self._chart = find(api, chart.PATH)
+        self._wanted: Object = {}
+        self.steps: list[tuple[str, Callable[[], object]]] = []
+
+    def problems(self) -> Iterator[Problem]:
+        if self.chosen and not self._version:
+            message = "This Kubernetes serves no MutatingAdmissionPolicy, which keeps the operator off other nodes."
+            yield Problem("no_admission", message, "Upgrade to 1.36.")
+        if self.chosen and not find(self._api, chart.PATH.rpartition("/")[0]):
+            yield Problem("no_helm_controller", "This cluster has no HelmChart.", "Turn k3s' Helm controller on.")
+        if self.chosen and (sign := next(self._foreign(), "")):
+            message = f"A GPU Operator that gpufleet did not install is in this cluster ({sign})."
+            yield Problem("foreign_operator", message, "Remove it, or go on using that one.")
+        for name in sorted(self.chosen ^ self._before):
+            yield from self._node_problems(name)
+
+    def plan(self) -> None:
+        ours = [self._policy, self._chart, find(self._api, NAMESPACE_PATH)]
+        if self.chosen:
+            self._plan_install()
+        elif any(each and chart.is_ours(each) for each in ours) or self._labelled():
+            self._plan_removal()
+
+    def await_ready(self) -> None:
+        env = json.loads(self._wanted["spec"]["valuesContent"])["devicePlugin"]["env"]
+
+        def obstacle() -> str:
+            policy = next(iter((find(self._api, CLUSTER_POLICIES) or {}).get("items", [])), None)
+            if not policy or env[-1] not in policy["spec"].get("devicePlugin", {}).get("env", []):
+                return (
+                    f"k3s has not applied the chart. See `kubectl logs -n kube-system job/helm-install-{chart.NAME}`."
+                )
+            if (state := policy.get("status", {}).get("state")) != "ready":
+                return f"its state is {state or 'unknown'}. See `kubectl get pods -n {NAMESPACE}`."
+            silent = [name for name in sorted(self._given) if not _offers(holds.get_node(self._api, name))]
+            return (
+                f"no card is offered on {', '.join(silent)}. See `kubectl get pods -n {NAMESPACE}`." if silent else ""
+            )
+
+        self._await(obstacle, "The GPU Operator is not ready")
+
+    def _foreign(self) -> Iterator[str]:
+        for kind, found in (("HelmChart", self._chart), ("namespace", find(self._api, NAMESPACE_PATH))):
+            if found and not chart.is_ours(found):
+                yield f"{kind} {chart.NAME}"
+        for policy in (find(self._api, CLUSTER_POLICIES) or {}).get("items", []):
+            home = (policy["metadata"].get("annotations") or {}).get("meta.helm.sh/release-namespace")
+            if not self._chart or home != NAMESPACE:
+                yield f"ClusterPolicy {policy['metadata']['name']}"
+
+    def _node_problems(self, name: str) -> Iterator[Problem]:
+        node = self._nodes.get(name)
+        if node is None:
+            yield Problem("no_such_node", f"The cluster has no node named {name!r}.", "Run the site playbook on it.")
+            return
+        if name in self.chosen and LENT_LABEL in node["metadata"].get("labels", {}):
+            message = f"{name} is lent, and only the guardian gives its owner first call on the cards."
+            yield Problem("lent", message, "Leave it to the guardian.")
+        # In check mode the role has not taken the guardian off the machine yet.
+        if name in self.chosen and CARDS_ANNOTATION in node["metadata"].get("annotations", {}) and not self._check_mode:
+            yield Problem("guardian", f"The guardian serves {name}.", "Use the role gpu_operator, which removes it.")
+        if busy := [drain.title(work) for work in drain.list_work(self._api, name) if work["gpus"]]:
+            message = f"The cards of {name} are in use, by {', '.join(busy[:5])}."
+            yield Problem("work", message, f"Empty it first, with `gpufleet node pause {name} --evict`.")
+
+    def _plan_install(self) -> None:
+        self._wanted = chart.helm_chart(self._api, *self._source, [self._nodes[name] for name in sorted(self.chosen)])
+        self._plan_fence()
+        labels = {MARK: FORMAT, "pod-security.kubernetes.io/enforce": "privileged"}
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}
+        self._put(NAMESPACE_PATH, namespace, f"the namespace {NAMESPACE}")
+        self._put(QUOTA_PATH, _quota(len(self.chosen)), "the operator's quota of critical pods")
+        self._put(chart.PATH, self._wanted, f"the HelmChart of GPU Operator {self._source[1]}")
+
+    def _plan_fence(self) -> None:
+        uids = [self._nodes[name]["metadata"]["uid"] for name in self.chosen]
+        policy, binding = fence.objects(self._version, uids)
+        self._put(f"{_policies(self._version, 'policies')}/{fence.NAME}", policy, "the list of the operator's nodes")
+        self._put(f"{_policies(self._version, 'policybindings')}/{fence.NAME}", binding, "that list's binding")
+        others = []
+        for name, node in sorted(self._nodes.items()):
+            label = node["metadata"].get("labels", {}).get(OPERATOR_LABEL)
+            if name in self.chosen and label != "true":
+                self.steps.append((f"give {name} to the operator", partial(self._relabel, [name], "true")))
+            elif name not in self.chosen and label != "false":
+                others.append(name)
+        if others:
+            shown = ", ".join(others[:10]) + (f" and {len(others) - 10} more" if others[10:] else "")
+            self.steps.append((f"keep the operator off {shown}", partial(self._relabel, others, "false")))
+        if stragglers := self._stragglers() | (self._before - self.chosen):
+            summary = f"wait until the operator's pods have left {', '.join(sorted(stragglers))}"
+            self.steps.append((summary, self._await_departure))
+
+    def _plan_removal(self) -> None:
+        """The fence goes last but for the labels, by which a rerun knows that something is left."""
+        if self._policy:
+            self._plan_fence()
+        paths = {chart.PATH: "the operator's HelmChart", NAMESPACE_PATH: f"the namespace {NAMESPACE}"}
+        for plural, what in (("policybindings", "its binding"), ("policies", "the list of the operator's nodes")):
+            paths |= {f"{_policies(self._version, plural)}/{fence.NAME}": what} if self._version else {}
+        for path, what in paths.items():
+            if (found := find(self._api, path)) and chart.is_ours(found):
+                self.steps.append((f"delete {what}", partial(self._delete, path, what)))
+        names = list(self._nodes) if self._policy else self._labelled()
+        self.steps.append(("take the operator's labels off the nodes", partial(self._relabel, names, None)))
+
+    def _labelled(self) -> list[str]:
+        return [name for name, node in self._nodes.items() if OPERATOR_LABEL in node["metadata"].get("labels", {})]
+
+    def _put(self, path: str, wanted: Object, what: str) -> None:
+        found = find(self._api, path)
+        if found and found["metadata"].get("deletionTimestamp"):
+            raise Refused([Problem("leaving", f"Kubernetes is still deleting {what}.", "Run again once it is gone.")])
+        if not covers(found, wanted):
+            request = ("PATCH", path) if found else ("POST", path.rpartition("/")[0])
+            send = partial(self._api.request, request[0], f"{request[1]}?fieldValidation=Strict", wanted)
+            self.steps.append((f"{'update' if found else 'create'} {what}", send))
+
+    def _delete(self, path: str, what: str) -> None:
+        self._api.request("DELETE", path)
+        self._await(lambda: "it is still there." if find(self._api, path) else "", f"Deleting {what} has not ended")
+
+    def _relabel(self, names: list[str], wanted: str | None) -> None:
+        """Only admission sets the label, so its coming shows that the stored policy is in force."""
+        labels = {OPERATOR_LABEL: None, fence.OPERANDS: None}
+
+        def obstacle(name: str) -> str:
+            try:
+                node = self._api.request("PATCH", f"{_NODES}/{name}", {"metadata": {"labels": labels}})
+            except ApiRefused as error:
+                if error.code != NOT_FOUND:
+                    raise
+                return ""
+            return "" if node["metadata"].get("labels", {}).get(OPERATOR_LABEL) == wanted else "Restart k3s."
+
+        for name in names:
+            self._await(partial(obstacle, name), f"The API server does not follow the admission policy {fence.NAME}")
+
+    def _stragglers(self) -> set[str]:
+        """Nodes that are not the operator's, and still have its device plugin."""
+        selector = quote("app=nvidia-device-plugin-daemonset")
+        pods = self._api.request("GET", f"{NAMESPACE_PATH}/pods?labelSelector={selector}")["items"]
+        return {pod["spec"].get("nodeName", "") for pod in pods} & self._nodes.keys() - self.chosen
+
+    def _await_departure(self) -> None:
+        def obstacle() -> str:
+            left = ", ".join(sorted(self._stragglers()))
+            return f"it is still on {left}. Check that those machines are up." if left else ""
+
+        self._await(obstacle, "NVIDIA's device plugin has not left")
+
+    def _await(self, obstacle: Callable[[], str], failure: str) -> None:
+        if not wait_until(lambda: not obstacle(), self._timeout, 0.5) and (reason := obstacle()):
+            raise FleetError(f"{failure} after {self._timeout} seconds: {reason} A rerun goes on from here.")
+
+
+def _quota(nodes: int) -> Object:
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": _CRITICAL}
+    # Kubernetes would write a round thousand back as 1k.
+    pods = str(max(_PODS, nodes * _PODS_A_NODE + 1))
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": QUOTA_PATH.rpartition("/")[2], "namespace": NAMESPACE},
+        "spec": {"hard": {"pods": pods}, "scopeSelector": {"matchExpressions": [scope]}},
+    }
+
+
+def _offers(node: Json) -> bool:
+    allocatable = node.get("status", {}).get("allocatable") or {}
+    return any(is_gpu(name) and count != "0" for name, count in allocatable.items())
+
+
+def _policies(version: str, plural: str) -> str:
+    return f"/apis/{lent_policy.GROUP}/{version}/mutatingadmission{plural}"
+
+
+def _repository(value: object) -> str:
+    url = as_url(value, "gpu_operator_repository")
+    if url.startswith("file:") or "@" in url:
+        fix = "Give an http:// or https:// address that needs no login."
+        raise BadSetting("gpu_operator_repository", "is a folder, or holds a login", fix)
+    return url
+
+
+def _version(value: object) -> str:
+    text = as_text(value, "gpu_operator_version").lower().removeprefix("v")
+    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", text):
+        raise BadSetting("gpu_operator_version", f"is {text!r}", f"Name one release, such as {chart.VERSION}.")
+    return f"v{text}"
+
+
+def _values(value: object) -> Mapping[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise BadSetting("gpu_operator_values", "is not a mapping", "Write it as the chart's values.yaml.")
+    return value or {}
