@@ -49,8 +49,6 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.cluster import drain, holds, long_operations
-from ..module_utils.cluster.operation_kinds import REPROVISION
 from ..module_utils.cluster.rest import Api
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 
@@ -68,6 +66,9 @@ def main() -> None:
     )
 
     def act(api: Api, log: Callable[..., None]) -> dict[str, Any]:
+        from ..module_utils.cluster import drain, holds, long_operations
+        from ..module_utils.cluster.operation_kinds import REPROVISION
+
         name = holds.as_node_name(module.params["name"])
         parameters = {key: module.params[key] for key in ("timeout", "stop_vms", "allow_reboot")}
         long_operations.check(api, REPROVISION, name, parameters)

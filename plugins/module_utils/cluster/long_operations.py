@@ -17,7 +17,7 @@ from .drain import LONGEST_OUTAGE
 from .names import GROUP, NAMESPACE, VERSION
 from .operation_kinds import KINDS, NODE, POOL, kind_of
 from .policy import Object, rule
-from .rest import CONFLICT, NOT_FOUND, Api, ApiRefused, ApiUnreachable, Json
+from .rest import CONFLICT, Api, ApiRefused, ApiUnreachable, Json, find
 
 PATH = f"/apis/{GROUP}/{VERSION}/namespaces/{NAMESPACE}/operations"
 QUEUED, RUNNING, SUCCEEDED, FAILED = "queued", "running", "succeeded", "failed"
@@ -77,12 +77,8 @@ def submit(api: Api, kind: str, subject: str, parameters: Mapping[str, Any], by:
 
 
 def get(api: Api, id_: str) -> Operation | None:
-    try:
-        return view(api.request("GET", f"{PATH}/{id_}")) if _ID.fullmatch(id_) else None
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            return None
-        raise
+    found = find(api, f"{PATH}/{id_}") if _ID.fullmatch(id_) else None
+    return view(found) if found else None
 
 
 def listing(api: Api, node: str | None = None, pool: str | None = None) -> list[Operation]:
@@ -93,13 +89,10 @@ def listing(api: Api, node: str | None = None, pool: str | None = None) -> list[
 
 def stored(api: Api) -> list[Json]:
     """The objects, oldest first."""
-    try:
-        found = api.request("GET", PATH)["items"]
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            raise FleetError("This cluster has no worker. Run the site playbook on its servers.") from None
-        raise
-    return sorted(found, key=lambda each: (each["metadata"]["creationTimestamp"], _number(each)))
+    found = find(api, PATH)
+    if found is None:
+        raise FleetError("This cluster has no worker. Run the site playbook on its servers.")
+    return sorted(found["items"], key=lambda each: (each["metadata"]["creationTimestamp"], _number(each)))
 
 
 def view(found: Json) -> Operation:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..host.names import derive
-from ..values import BadSetting, as_text
+from ..values import BadSetting, as_bool, as_text
 from . import reprovision
 from .rest import Api
+from .sharing import nodes
+from .tenancy import pool
 
 NODE, POOL = "node", "pool"
 REPROVISION, CONFIGURE, POOL_SET, POOL_DELETE = "reprovision", "configure", "pool-set", "pool-delete"
@@ -33,8 +35,28 @@ class Kind(NamedTuple):
         return self.check(api, subject, {**self.defaults, **chosen})
 
 
+def _configure(api: Api, name: str, given: Parameters) -> Parameters:
+    names = {key: as_text(value, key) for key, value in given.items() if value is not None}
+    if not names:
+        raise BadSetting("The request", "changes nothing", "Give mig, time_slicing or both.")
+    nodes.choose(api, name, names.get("time_slicing"), names.get("mig"), dry_run=True)
+    return names
+
+
+def _set_pool(api: Api, name: str, given: Parameters) -> Parameters:
+    return {"quota": pool.checked(name, given["quota"])[1]}
+
+
+def _delete_pool(api: Api, name: str, given: Parameters) -> Parameters:
+    pool.checked_name(name)
+    return {"allow_busy": as_bool(given["allow_busy"], "allow_busy")}
+
+
 KINDS = {
     REPROVISION: Kind(NODE, {"timeout": 300, "allow_reboot": False, "stop_vms": False}, reprovision.check),
+    CONFIGURE: Kind(NODE, {"mig": None, "time_slicing": None}, _configure),
+    POOL_SET: Kind(POOL, {"quota": None}, _set_pool),
+    POOL_DELETE: Kind(POOL, {"allow_busy": False}, _delete_pool),
 }
 
 

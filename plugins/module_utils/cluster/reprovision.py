@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import FleetError
 from ..values import as_bool, as_count
 from . import holds
-from .rest import NOT_FOUND, Api, ApiRefused, Json
+from .rest import Api, find
 from .status import REGISTRATIONS
 
 WARNING = "The node takes no work meanwhile. The work that runs on it is evicted, and may not finish."
@@ -35,7 +35,7 @@ def check(api: Api, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         "timeout": as_count(given["timeout"], "The drain's timeout", 1, LONGEST_DRAIN),
         **{switch: as_bool(given[switch], switch) for switch in ("allow_reboot", "stop_vms")},
     }
-    registration, node = _find(api, f"{REGISTRATIONS}/{name}"), _find(api, f"/api/v1/nodes/{name}")
+    registration, node = find(api, f"{REGISTRATIONS}/{name}"), find(api, f"/api/v1/nodes/{name}")
     if registration is None and node is None:
         raise holds.NoSuchNode(name)
     if reason := obstacle(registration, node):
@@ -43,12 +43,3 @@ def check(api: Api, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if parameters["allow_reboot"] and registration and registration["spec"].get("lent"):
         raise FleetError(f"{name} is lent, so only its owner may reboot it. Ask again without allowing a reboot.")
     return parameters
-
-
-def _find(api: Api, path: str) -> Json | None:
-    try:
-        return dict(api.request("GET", path))
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            return None
-        raise

@@ -18,6 +18,7 @@ from .protection.install import plan_protection
 from .protection.settings import ROLE as PROTECTION
 from .runtime.install import plan_runtime
 from .runtime.settings import PYTHON_MIRROR
+from .vfio.layout import resting
 
 # As the fleet's inventory plugin has it: the hub can write a registration, so none says where software comes from.
 DRIVER_CHOICES = ("branch", "flavor", "source")
@@ -73,7 +74,8 @@ def _k3s(plan: Plan, record: Options, options: Options) -> None:
 
 
 def _guardian(plan: Plan, record: Options, options: Options) -> None:
-    plan.add(f"have {guardian.UNIT} start afresh", lambda: None, [guardian.UNIT])
+    if not resting(plan.host):
+        plan.add(f"have {guardian.UNIT} start afresh", lambda: None, [guardian.UNIT])
     settings = {name: value for name, value in record.items() if name != "version"}
     guardian.build(plan, {**settings, "timeout": _GUARDIAN_SECONDS})
 

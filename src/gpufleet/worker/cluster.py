@@ -2,14 +2,12 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import LONGEST_OUTAGE
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable, Rest
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-
-LONGEST_OUTAGE = 120
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 
 
 class Cluster:
@@ -17,14 +15,15 @@ class Cluster:
 
     def __init__(self, kubeconfig: Path) -> None:
         self._kubeconfig = kubeconfig
-        self._current = (kubeconfig.stat().st_mtime_ns, Rest(kubeconfig, 30))
+        self._clients = self._connect()
 
     @property
     def rest(self) -> Rest:
-        written = self._kubeconfig.stat().st_mtime_ns
-        if written != self._current[0]:
-            self._current = (written, Rest(self._kubeconfig, 30))
-        return self._current[1]
+        return self._current()[1]
+
+    @property
+    def store(self) -> Store:
+        return self._current()[2]
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         deadline = time.monotonic() + LONGEST_OUTAGE
@@ -36,8 +35,10 @@ class Cluster:
                     raise
             time.sleep(1)
 
-    def store(self) -> "Store":
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+    def _current(self) -> tuple[int, Rest, Store]:
+        if self._kubeconfig.stat().st_mtime_ns != self._clients[0]:
+            self._clients = self._connect()
+        return self._clients
 
-        return Store(connect(self._kubeconfig))
+    def _connect(self) -> tuple[int, Rest, Store]:
+        return self._kubeconfig.stat().st_mtime_ns, Rest(self._kubeconfig, 30), Store(connect(self._kubeconfig))

@@ -11,9 +11,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import NoSuchNode
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import NODE, REPROVISION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.nodes import gpus_of
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
 
+from . import changes
 from .claim import Claim
 from .cluster import Cluster
 
@@ -33,7 +35,7 @@ def run(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) ->
     return f"{name} is re-provisioned. {status.summary(status.of_node(api, name))}."
 
 
-def _reprovision(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
+def _reprovision(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
     from .machine import Machine
 
     claim.step("Reaching the machine")
@@ -56,15 +58,27 @@ def _reprovision(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any
     claim.step("Verifying")
     if not wait_until(lambda: _is_ready(api, name), READY_SECONDS, interval=1):
         raise FleetError(f"{name} says that k3s runs, but its Node is not Ready.")
+    # A layout that has waited for work gets its chance before new work comes. A refused one harms no work.
+    refusal = ""
+    try:
+        if gpus_of(holds.get_node(api, name)):
+            changes.await_sharing(api, claim, name)
+    except FleetError as error:
+        refusal = str(error)
     claim.check()
     for holder in (holds.REPROVISION_FAILED, holds.REPROVISION):
         holds.lift(api, name, holder)
+    if refusal:
+        raise FleetError(f"The machine is restored, but its cards are not shared as was asked. {refusal}")
 
 
 def _drain(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
+    def tell(action: str, node: str, pod: str) -> None:
+        claim.say(f"  Shutting down the VM of {pod}." if action == "vm.stop" else f"  Evicted {pod}.")
+
     def evict() -> list[Work]:
         claim.check()
-        left = drain.evict(api, name, holds.REPROVISION, lambda _, __, pod: claim.say(f"  Evicted {pod}."))
+        left = drain.evict(api, name, holds.REPROVISION, tell, stop_vms=parameters["stop_vms"])
         if left and not _is_ready(api, name):
             claim.say(f"  {name} is not Ready, so its {status.count_work(left)} cannot end before the repair.")
             return []

@@ -7,22 +7,34 @@ import time
 from collections.abc import Callable
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import REPROVISION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import (
+    CONFIGURE,
+    POOL_DELETE,
+    POOL_SET,
+    REPROVISION,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import CONFIG_MAP
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import COLLECTION
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
-from . import reprovision, upkeep
+from . import changes, reprovision, upkeep
 from .cluster import Cluster
 from .dispatch import Dispatcher, Handler
 
 log = logging.getLogger(__name__)
-HANDLERS: dict[str, Handler] = {REPROVISION: reprovision.run}
+HANDLERS: dict[str, Handler] = {
+    REPROVISION: reprovision.run,
+    CONFIGURE: changes.configure,
+    POOL_SET: changes.set_pool,
+    POOL_DELETE: changes.delete_pool,
+}
 _BUSY, _IDLE, _AFTER_FAILURE, _BETWEEN_ROUNDS = 5, 300, 3, 1  # seconds
 
 
 def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
     """Never returns. `on_ready` is called once the operations have been read."""
-    requested, nodes_changed = threading.Event(), threading.Event()
+    requested, stirred = threading.Event(), threading.Event()
     dispatcher = Dispatcher(cluster, name, HANDLERS, reprovision.after_failure)
     ready = False
 
@@ -41,8 +53,9 @@ def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
 
     for target, *arguments in (
         (_watch, cluster, ops.PATH, ops.is_finished, requested),
-        (_watch, cluster, "/api/v1/nodes", upkeep.essence, nodes_changed),
-        (_repeat, keep_up, nodes_changed),
+        (_watch, cluster, "/api/v1/nodes", upkeep.essence, stirred),
+        (_watch, cluster, COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}"),
+        (_repeat, keep_up, stirred),
     ):
         threading.Thread(target=target, args=arguments, daemon=True).start()
     _repeat(dispatch, requested)
@@ -62,12 +75,14 @@ def _repeat(work: Callable[[], float], wake: threading.Event) -> None:
         wake.wait(pause)
 
 
-def _watch(cluster: Cluster, path: str, essence: Callable[[Json], object], wake: threading.Event) -> None:
+def _watch(
+    cluster: Cluster, path: str, essence: Callable[[Json], object], wake: threading.Event, fields: str = ""
+) -> None:
     """Set `wake` when an object comes or goes, or its essence changes."""
 
     def watch() -> float:
         known: dict[str, int] = {}
-        for line in cluster.rest.watch(path, 3600):
+        for line in cluster.rest.watch(path, 3600, fieldSelector=fields):
             event = json.loads(line)
             if event["type"] == "ERROR":
                 break

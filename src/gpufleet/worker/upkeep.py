@@ -3,15 +3,25 @@
 import logging
 from collections.abc import Callable
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.passthrough_states import ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.upkeep import follow_nodes
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import BUSY_LABEL
 
 from . import reprovision
 from .cluster import Cluster
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 30
-CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [reprovision.settle_orphans]
+CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [
+    reprovision.settle_orphans,
+    follow_cards,
+    lambda cluster, _: follow_nodes(cluster.store),
+    follow_sharing,
+]
 
 
 def run(cluster: Cluster) -> bool:
@@ -30,6 +40,6 @@ def run(cluster: Cluster) -> bool:
 def essence(node: Json) -> object:
     """What the chores go by. A kubelet's reports, and cards that change hands, wake nobody."""
     metadata = node["metadata"]
-    passthrough = (metadata.get("annotations") or {}).get("gpufleet.io/passthrough")
-    labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != "gpufleet.io/owner-busy"}
+    passthrough = (metadata.get("annotations") or {}).get(ANNOTATION)
+    labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != BUSY_LABEL}
     return labels, passthrough, node.get("spec"), list(node.get("status", {}).get("capacity") or ())
