@@ -3,7 +3,12 @@
   gpufleet.core.iommu_info:
     addresses: "{{ iommu_check_gpus }}"
     required: "{{ iommu_check_required }}"
+  when: not iommu_check_allow_kernel_args | bool
   register: iommu_check_result
+
+- name: Have the IOMMU on
+  ansible.builtin.include_tasks: turn_on.yml
+  when: iommu_check_allow_kernel_args | bool
 
 - name: Say which cards can go to a virtual machine
   ansible.builtin.debug:

@@ -1,0 +1,1 @@
+"""The kernel's command line, and the boot loaders that hold it."""
