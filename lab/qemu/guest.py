@@ -15,7 +15,6 @@ from lab.system import LabError, locked, run, wait_until, write
 
 NAME = "guest"
 BOOT_SECONDS = 1200
-PROGRAMS = {"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "mke2fs": "e2fsprogs"}
 # QEMU cannot give a device NVIDIA's vendor id, so the tests name these by address.
 # Video, audio, USB and a function without a driver, alone in their IOMMU group.
 CARD = ("0000:01:00.0", "0000:01:00.1", "0000:01:00.2", "0000:01:00.3")
@@ -89,7 +88,7 @@ def booted(folder: Path) -> Iterator[Guest]:
     """A fresh guest, whose writes go to `folder`. Its power is cut when the block ends."""
     prerequisites.require_root()
     with locked(paths.cache_dir()):
-        prerequisites._install(PROGRAMS)
+        prerequisites.emulator()
     base, guest, port = image.ensure(), Guest(folder), _free_port()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     run("qemu-img", "create", "-q", "-f", "qcow2", "-b", base.disk, "-F", "raw", folder / "disk.qcow2")

@@ -27,8 +27,11 @@ FILES = {
         'GRUB_DEFAULT=0\nGRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX_DEFAULT="quiet"\n'
         f'GRUB_CMDLINE_LINUX="{OPTIONS}"\n'
     ),
-    # update-grub cannot run without the disk, so the first boot gets the menu that it would write.
-    "boot/grub/grub.cfg": f"linux /vmlinuz root=/dev/vda ro {OPTIONS} quiet\ninitrd /initrd.img\nboot\n",
+    # update-grub cannot run without the disk, so the first menu is written here. Debian's kernel turns the IOMMU on by
+    # itself, so until the menu is rebuilt an option makes it one that does not.
+    "boot/grub/grub.cfg": (
+        f"linux /vmlinuz root=/dev/vda ro {OPTIONS} quiet intel_iommu=off\ninitrd /initrd.img\nboot\n"
+    ),
     "etc/systemd/network/eth0.network": "[Match]\nName=eth0\n[Network]\nAddress=10.0.2.15/24\n",
     # Under emulation a busy machine can miss any of systemd's usual deadlines.
     "etc/systemd/system.conf.d/lab.conf": "[Manager]\nDefaultTimeoutStartSec=900\nDefaultDeviceTimeoutSec=900\n",
