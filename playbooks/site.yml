@@ -39,5 +39,6 @@
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.vfio_mode
       when: "'gpufleet_nodes' in group_names"
+    - role: gpufleet.core.kubevirt
     # Last: a changed setting restarts it, and the run may have come through it.
     - role: gpufleet.core.tunnel
