@@ -44,9 +44,10 @@ def obstacles(cache: Cache, row: NodeRow) -> dict[str, str]:
     if not detail:
         return dict.fromkeys(("config", "reprovision", "delete"), "This hub only reads that cluster.")
     node = detail["node"]
+    in_vms = len(passthrough_states.in_vfio(node or {}))
     is_server = node and SERVER_LABEL in node["metadata"]["labels"]
     return {
-        "config": "" if row["physical_gpus"] else "It has reported no cards.",
+        "config": "" if row["physical_gpus"] > in_vms else "It has reported no card that containers can use.",
         "reprovision": reprovision.obstacle(detail["registration"], node),
         "delete": "It is a server. Deleting one needs the admin kubeconfig." if is_server else "",
     }

@@ -1,12 +1,17 @@
 """Config: a node's MIG layout and time-slicing, with a preview."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import VM_PREFIX
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, offers
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Preview
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
@@ -21,6 +26,7 @@ from .visitors import TheFields
 
 router = APIRouter()
 _LABELS = {"mig": MIG_LABEL, "time_slicing": SLICING_LABEL}
+_FROM_LABELS = "No guardian reports these cards, so this is worked out from the node's labels, as if MIG were off now."
 
 
 class Effect(NamedTuple):
@@ -30,7 +36,8 @@ class Effect(NamedTuple):
     resources: tuple[tuple[str, int, int], ...] = ()
     notes: tuple[str, ...] = ()
     pods: tuple[str, ...] = ()
-    evicts: bool = False
+    evicts: bool | None = False
+    """None where that is not up to a guardian."""
     withheld: int = 0
 
 
@@ -52,13 +59,18 @@ def apply(name: str, request: Request, cache: TheCache, fields: TheFields) -> Re
 
 def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], back: str, **failure: Any) -> Response:
     detail = node.find(cache, name)
-    if not (found := detail["node"]):
-        raise Denied(409, "not_joined", f"{name} has not joined yet, so its cards are not known.")
-    settings, gpus = nodes.read_settings(request.app.state.rest), nodes.gpus_of(found)
-    mig, slicing = (chosen.get(field, found["metadata"]["labels"].get(label, "")) for field, label in _LABELS.items())
+    if obstacle := node.obstacles(cache, detail["row"])["config"]:
+        raise Denied(409, "no_cards", f"{name} cannot be configured. {obstacle}")
+    settings, gpus = nodes.read_settings(request.app.state.rest), _gpus(detail)
+    labels = nodes.labels_of(detail["node"] or {"metadata": {}})
+    mig, slicing = (chosen.get(field, labels[label]) for field, label in _LABELS.items())
+    look = partial(_preview, gpus, settings)
     layouts = settings.mig_names(gpus) if any(gpu.mig_capable for gpu in gpus) else []
-    layouts = [each for each in layouts if _fits(found, settings, slicing, each)]
-    slicings = [each for each in settings.slicing_names() if _fits(found, settings, each, mig)]
+    # Each list is narrowed by the other's choice, unless that choice is itself what does not fit.
+    layouts = [each for each in layouts if isinstance(look(slicing, each), Preview)] or layouts
+    slicings = settings.slicing_names()
+    slicings = [each for each in slicings if isinstance(look(each, mig), Preview)] or slicings
+    preview = look(slicing, mig)
     return page(
         request,
         "node_config",
@@ -68,17 +80,25 @@ def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], 
         slicing=slicing,
         layouts=_menu(layouts, mig, settings.default_mig or "leave the cards as they are") if layouts or mig else {},
         slicings=_menu(slicings, slicing, settings.default_slicing or "whole cards"),
-        effect=_effect(detail, found, settings, slicing, mig),
+        effect=Effect(preview) if isinstance(preview, str) else _effect(detail, gpus, preview, settings.mig_evict),
         **failure,
     )
 
 
-def _fits(found: Mapping[str, Any], settings: Settings, slicing: str, mig: str) -> bool:
+def _gpus(detail: Detail) -> list[Gpu]:
+    """Without a guardian, as under the GPU Operator, only the Node's labels tell of its cards."""
+    row = detail["row"]
+    if detail["node"] and card_states.read(detail["node"]) is not None:
+        return nodes.gpus_of(detail["node"])
+    return [gpu_named(index, row["product"]) for index in range(min(row["physical_gpus"], card_states.MOST_CARDS))]
+
+
+def _preview(gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) -> Preview | str:
+    """Or why there is none."""
     try:
-        nodes.preview_node(found, settings, slicing, mig)
-    except FleetError:
-        return False
-    return True
+        return offers.preview(gpus, settings.slicing(slicing), settings.mig(mig), settings.mig_strategy)
+    except FleetError as error:
+        return str(error)
 
 
 def _menu(names: list[str], chosen: str, default: str) -> dict[str, str]:
@@ -86,22 +106,14 @@ def _menu(names: list[str], chosen: str, default: str) -> dict[str, str]:
     return {"": f"Default ({default})", **{name: name for name in [*names, chosen] if name}}
 
 
-def _effect(detail: Detail, found: Mapping[str, Any], settings: Settings, slicing: str, mig: str) -> Effect:
-    try:
-        preview = nodes.preview_node(found, settings, slicing, mig)
-    except FleetError as error:
-        return Effect(problem=str(error))
-    now = {
-        name: counts["total"] for name, counts in detail["row"]["resources"].items() if name.startswith("nvidia.com/")
-    }
-    reshaped = {
-        old.uuid for old, new in zip(nodes.gpus_of(found), preview.gpus, strict=True) if old.layout != new.layout
-    }
-    cards = [card for card in card_states.read(found) or () if card["uuid"] in reshaped]
-    return Effect(
-        resources=tuple((name, now.get(name, 0), preview.resources.get(name, 0)) for name in now | preview.resources),
-        notes=tuple(preview.notes),
-        pods=tuple(dict.fromkeys(pod for card in cards for pod in card["pods"])),
-        evicts=settings.mig_evict,
-        withheld=sum(card["state"] in ("busy", "kept") for card in cards),
-    )
+def _effect(detail: Detail, gpus: Sequence[Gpu], preview: Preview, evicts: bool) -> Effect:
+    now = {name: share["total"] for name, share in detail["row"]["resources"].items() if not name.startswith(VM_PREFIX)}
+    counts = tuple((name, now.get(name, 0), preview.resources.get(name, 0)) for name in now | preview.resources)
+    reshaped = {old.uuid for old, new in zip(gpus, preview.gpus, strict=True) if old.layout != new.layout}
+    if (reported := card_states.read(detail["node"] or {})) is None:
+        running = tuple(f"{pod['namespace']}/{pod['name']}" for pod in detail["pods"] if reshaped)
+        return Effect("", counts, (*preview.notes, _FROM_LABELS), running, evicts=None)
+    cards = [card for card in reported if card["uuid"] in reshaped]
+    pods = tuple(dict.fromkeys(pod for card in cards for pod in card["pods"]))
+    withheld = sum(card["state"] in ("busy", "kept") for card in cards)
+    return Effect("", counts, tuple(preview.notes), pods, evicts, withheld)
