@@ -41,7 +41,7 @@ class Probe:
                 self._attach()
             self._drain(xids)
             facts = self._facts()
-            answer = {"address": self._address, "xids": xids, "processes": self._processes()}
+            answer: dict[str, Any] = {"address": self._address, "xids": xids, "processes": self._processes()}
             if facts != self._told:
                 answer["facts"] = self._told = facts
             return answer

@@ -91,6 +91,7 @@ def test_what_a_node_would_advertise(document, cards, names, resources):
         (FOUR + "      replicas: 2\n", [T4], "line 7: 'replicas' is given twice"),
         (FOUR.replace("    - ", "\t- "), [T4], "spaces, not tabs"),
         (f"{FOUR}---\n{FOUR}", [T4], "two configurations with no name"),
+        ({"kind": "ConfigMop", "data": {"a": FOUR}}, [T4], "Only a ConfigMap is read"),
         ("# nothing\n", [T4], "holds no configuration"),
         (b"\x00\x01\x02", [T4], "not plain text"),
         pytest.param(b"#" * 300_000, [T4], "larger than 256 KiB", id="large"),
@@ -129,6 +130,7 @@ def test_aliases_are_followed_up_to_a_limit(monkeypatch):
     [
         FOUR.replace("\n", "\r\n").encode("utf-8-sig"),
         FOUR.encode("utf-16"),
+        f"```yaml\n{FOUR}```\n",
         f"# caf\xe9\n{FOUR}".encode("cp1252"),
         FOUR.upper().replace("\n", " \t\n"),
         FOUR.replace(" ", "\xa0").replace("4", "\u201c4\u201d"),

@@ -119,6 +119,10 @@ def test_a_node_has_its_setting_only_when_it_is_seen_to(found, state, message):
     assert message in view["message"]
 
 
+def test_what_a_card_goes_back_to_is_not_promised():
+    assert nodes.consider(node(mig="all-1g.5gb"), Settings(), mig="").resources is None
+
+
 def test_profiles_that_no_card_could_have_are_not_searched():
     real = asdict(products.profiles_for("10de:20b0")[0])
     odd = [{**real, "starts": list(range(64)), "most": 64}, {**real, "size": 0}, {**real, "name": "<b>"}]

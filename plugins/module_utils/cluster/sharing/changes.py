@@ -8,11 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import FleetError
 from ..holds import NoSuchNode
 from ..rest import CONFLICT, Api, ApiRefused, Json
 from . import nodes
-from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig
+from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName
 from .nodes import Choice, Node
 from .settings import COLLECTION, KEY, PATH, Settings, listed
 from .wishes import FleetWish, NodeWish
@@ -83,12 +82,17 @@ def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
     everyone = {node["metadata"]["name"]: node for node in api.request("GET", "/api/v1/nodes")["items"]}
     refusals = []
     for name, own in asked.items():
+        if not (node := everyone.get(name)):
+            refusals.append(str(NoSuchNode(name)))
+            continue
         try:
-            if name not in everyone:
-                raise NoSuchNode(name)
-            made.choices[name] = nodes.consider(everyone[name], made.after, own.slicing, own.mig)
-        except FleetError as error:
-            refusals.append(str(error))
+            made.choices[name] = nodes.consider(node, made.after, own.slicing, own.mig)
+        except BadConfig as error:
+            # A label that was wrong already is that node's trouble alone.
+            if own == NodeWish() and _outcome(node, before) == _outcome(node, made.after):
+                made.choices[name] = Choice(name, {}, nodes.labels_of(node), None, [str(error)])
+            else:
+                refusals.append(str(error))
     others = [node for name, node in everyone.items() if name not in asked and nodes.is_concerned(node)]
     refusals += _still_chosen(made, others)
     if refusals:
@@ -191,10 +195,13 @@ def _still_chosen(made: Plan, others: list[Node]) -> list[str]:
 
 def _outcome(node: Node, settings: Settings) -> object:
     try:
-        slicing = settings.slicing(nodes.labels_of(node)[SLICING_LABEL])
-        return nodes.preview_node(node, settings).offers, slicing.fail_requests_greater_than_one
+        labels, found = nodes.labels_of(node), nodes.preview_node(node, settings)
+        strict = settings.slicing(labels[SLICING_LABEL]).fail_requests_greater_than_one
+        # With no layout left to follow, a card goes back to a shape that only its guardian knows.
+        follows = any(gpu.mig_capable for gpu in found.gpus) and settings.mig(labels[MIG_LABEL]) is not None
+        return found.offers, strict, follows
     except BadConfig as error:
-        return str(error)
+        return error.name if isinstance(error, UnknownName) else str(error)
 
 
 def _text(data: object) -> str:

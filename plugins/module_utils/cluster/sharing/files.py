@@ -83,17 +83,20 @@ def _take(contents: Contents, document: object, source: str) -> None:
                     _take_bare(contents, key, inner[0])
             except BadConfig as error:
                 contents.unusable[key] = error
+    elif "data" in found:
+        raise fields.bad("kind", found.get("kind"), "Only a ConfigMap is read.")
 
 
 def _take_bare(contents: Contents, name: str, document: object) -> None:
     if not isinstance(document, dict):
         raise BadConfig("It is neither a time-slicing nor a mig-parted configuration. Both start with `version: v1`.")
-    target: dict[str, Any]
-    found: dict[str, Any]
     if fields.has_key(document, "mig-configs"):
-        target, found = contents.mig, layouts.parse_document(document)
+        _add(contents.mig, layouts.parse_document(document))
     else:
-        target, found = contents.slicing, {name and config_name(name): Slicing.parse(name, document)}
+        _add(contents.slicing, {name and config_name(name): Slicing.parse(name, document)})
+
+
+def _add(target: dict[str, Any], found: dict[str, Any]) -> None:
     for twice in target.keys() & found.keys():
         raise BadConfig(f"It holds two configurations {f'named {twice}' if twice else 'with no name'}. Remove one.")
     target.update(found)
@@ -124,6 +127,7 @@ def _decode(data: bytes) -> str:
 def _documents(text: str) -> list[Any]:
     """Every value is the text typed, since YAML would make 60 of the instance 1:0."""
     lines = text.translate(_TYPOGRAPHY).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = ["" if line.startswith("```") else line for line in lines]  # Copied from a page, with its fence.
     budget = iter(range(MOST_VALUES))
     nodes = yaml.compose_all(textwrap.dedent("\n".join(line.rstrip() for line in lines)), yaml.BaseLoader)
     return [document for node in nodes if (document := _value(node, budget))]

@@ -15,7 +15,13 @@ MIXED, SINGLE = STRATEGIES = ("mixed", "single")
 
 
 class BadConfig(FleetError):
-    """A configuration that cannot be read, or a name that none has."""
+    """A configuration that cannot be used."""
+
+
+class UnknownName(BadConfig):
+    def __init__(self, kind: str, name: str, known: str) -> None:
+        self.name = name
+        super().__init__(f"There is no {kind} configuration named {name[:80]!r}. Use one of: {known}.")
 
 
 class Impossible(BadConfig):

@@ -112,9 +112,11 @@ def consider(node: Node, settings: Settings, slicing: str | None = None, mig: st
     except UnknownProfiles as error:
         return Choice(name, labels, before, None, [str(error)])
     except BadConfig as error:
-        raise type(error)(printable(f"{name}: {error}")) from None
-    if card_states.sharing(node) is None:
+        raise BadConfig(printable(f"{name}: {error}")) from None
+    if (said := card_states.sharing(node)) is None:
         return Choice(name, labels, before, None, [_unwatched(name)])
+    if said["mig"] and not settings.mig(before[MIG_LABEL] if mig is None else mig):
+        return Choice(name, labels, before, None, [f"The cards of {name} go back to the shape that they had before."])
     return Choice(name, labels, before, found.resources, list(map(printable, found.notes)))
 
 

@@ -13,7 +13,7 @@ from ..policy import Object, rule
 from . import layouts
 from .geometry import Gpu
 from .layouts import Entry, MigConfig
-from .names import CONFIG_MAP, MIXED, STRATEGIES, BadConfig, Impossible
+from .names import CONFIG_MAP, MIXED, STRATEGIES, BadConfig, Impossible, UnknownName
 from .products import TABLES, VENDOR, profiles_of
 from .slicing import BUILT_IN_PREFIX, USUAL_REPLICAS, WHOLE_CARDS, Slicing
 
@@ -90,14 +90,18 @@ class Settings:
                 raise BadConfig(f"The time-slicing configuration {name} cannot be used: {error}") from None
         if found := Slicing.built_in(name) if name else WHOLE_CARDS:
             return found
-        raise _unknown("time-slicing", name, [f"{BUILT_IN_PREFIX}N for N slices a card", *self.slicing_configs])
+        raise UnknownName(
+            "time-slicing", name, listed([f"{BUILT_IN_PREFIX}N for N slices a card", *self.slicing_configs])
+        )
 
     def mig(self, label: str | None) -> MigConfig | None:
         if not (name := label or self.default_mig):
             return None
         found = MigConfig.parse(name, self.mig_configs[name]) if name in self.mig_configs else MigConfig.built_in(name)
         if not found:
-            raise _unknown("MIG", name, [layouts.DISABLED, layouts.BALANCED, "all-PROFILE", *self.mig_configs])
+            raise UnknownName(
+                "MIG", name, listed([layouts.DISABLED, layouts.BALANCED, "all-PROFILE", *self.mig_configs])
+            )
         return replace(found, is_default=not label)
 
     def slicing_names(self) -> list[str]:
@@ -141,10 +145,6 @@ class Settings:
 def listed(names: Sequence[str]) -> str:
     more = len(names) - MOST_NAMES_SHOWN
     return ", ".join(names[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _unknown(kind: str, name: str, names: Sequence[str]) -> BadConfig:
-    return BadConfig(f"There is no {kind} configuration named {name[:80]!r}. Use one of: {listed(names)}.")
 
 
 def _damaged() -> BadConfig:

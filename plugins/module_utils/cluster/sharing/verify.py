@@ -89,7 +89,7 @@ class Trial:
     def _examine(self, pod: Json, seen: Seen) -> bool:
         """Whether there is no more to wait for."""
         status = pod["status"]
-        state = next((each["state"] for each in status.get("containerStatuses") or ()), {})
+        state: Json = next((each["state"] for each in status.get("containerStatuses") or ()), {})
         ended = status.get("phase") in ("Succeeded", "Failed")
         if "running" in state or "terminated" in state:
             try:
@@ -103,7 +103,9 @@ class Trial:
             last = "".join(printed.strip().splitlines()[-1:])[:200] or state.get("terminated", {}).get("message", "")
             seen["problem"] = "" if _END in printed else f"nvidia-smi did not succeed: {last[:300] or 'no output'}"
             return ended or _END in printed
-        waiting = state.get("waiting") or next((c for c in status.get("conditions") or () if c.get("message")), {})
+        waiting: Json = state.get("waiting") or next(
+            (c for c in status.get("conditions") or () if c.get("message")), {}
+        )
         why = status if ended else waiting
         seen["problem"] = f"It has not started: {why.get('message') or why.get('reason') or 'no reason is given'}"
         return ended or waiting.get("reason") in _STUCK
