@@ -40,5 +40,11 @@
     - role: gpufleet.core.vfio_mode
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.kubevirt
+    - role: gpufleet.core.gpu_sharing
+      vars:
+        gpu_sharing_server: "{{ k3s_servers[0] }}"
+        gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
+        gpu_sharing_node_name: "{{ __node_registration_found['node_name'] | default('') }}"
+      when: k3s_servers | length > 0
     # Last: a changed setting restarts it, and the run may have come through it.
     - role: gpufleet.core.tunnel
