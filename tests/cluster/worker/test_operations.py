@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
@@ -287,12 +288,17 @@ def test_only_the_last_ones_are_kept(bench, fleet, monkeypatch):
 
 def test_a_configuration_succeeds_once_the_node_advertises_it(bench, fleet):
     node = fleet.add_node()
+    revision = fleet.api.request("GET", sharing.PATH)["metadata"]["resourceVersion"]
 
     def report(replicas, label):
         card = {"address": "0000:41:00.0", "uuid": "GPU-1", "name": "NVIDIA GeForce RTX 4090", "state": "free"}
         card |= {"reason": "", "pods": []}
         card |= {"index": 0, "pci_id": "10de:2684", "resource": "nvidia.com/gpu", "replicas": replicas}
-        said = {"version": 1, "cards": [card], "sharing": {"revision": "", "time_slicing_label": label, "problems": []}}
+        said = {
+            "version": 1,
+            "cards": [card],
+            "sharing": {"revision": revision, "time_slicing_label": label, "problems": []},
+        }
         counts = {field: {"nvidia.com/gpu": replicas} for field in ("capacity", "allocatable")}
         fleet.patch(node, {"metadata": {"annotations": {"gpufleet.io/cards": json.dumps(said)}}, "status": counts})
 
