@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import Problem, Refused
 from ...values import Checker, as_bool, as_count
+from ..boot import kernel_args
 from ..driver import nouveau
 from ..driver.checks import ROLE as DRIVER
 from ..k3s import footprint, ownership
@@ -84,6 +85,7 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     cards.plan_return(plan, [*going["services"], *restore.own_units(paths)])
     if PROTECTION in manifest.section("settings"):
         plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
+    kernel_args.plan_removal(plan)
     restore.plan_state(plan, going["state"])
     restore.plan_paths(plan, {**paths, JOIN_TOKEN: None})
     if any(path.startswith(f"{UNIT_DIR}/") for path in paths):
