@@ -10,7 +10,7 @@ from ...values import BadSetting, as_count, as_text
 from ..capacity.quantities import count
 from ..names import GROUP
 from ..policy import Object
-from ..resources import MIG_PREFIX, RESERVED_PREFIX, VM_PREFIX, WHOLE, is_gpu
+from ..resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
 from .reservation import checked_namespace
 
 LABEL = f"{GROUP}/pool"
@@ -51,7 +51,7 @@ def checked_type(value: object) -> str:
     full = (text if "/" in text else f"nvidia.com/{text}").replace("+", ".")
     if full.lower().startswith(RESERVED_PREFIX):
         raise BadSetting("A GPU type", f"is {text[:80]!r}", f"Leave it out: claimants count as {WHOLE}.")
-    ours = full.lower().startswith((WHOLE, MIG_PREFIX, VM_PREFIX))
+    ours = full.lower().removesuffix(SHARED_SUFFIX) == WHOLE or full.lower().startswith((MIG_PREFIX, VM_PREFIX))
     kind = full.lower() if ours else full
     named = re.fullmatch(r"[^/]+/[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?", kind)
     if not (named and is_gpu(kind) and (ours or "/" in text)):
