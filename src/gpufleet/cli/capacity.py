@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSet
 
 from . import access
 from .access import KubeconfigOption
-from .output import Format, emit, say, show, table
+from .output import Format, emit, printable, say, show, table
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import Report
@@ -65,7 +65,7 @@ def capacity(
         narrowed = tables.selection(part or "", search, sort, status=status, type=resource, available=available)
     except BadSetting as error:
         raise typer.BadParameter(str(error)) from None
-    report = narrowed(read(source, cluster.strip().lower(), kubeconfig))
+    report = narrowed(read(source, printable(cluster.strip().lower()), kubeconfig))
     if output is Form.CSV:
         text = tables.NODES.csv(report["nodes"]) if part is Part.NODES else tables.RESOURCES.csv(report["resources"])
         sys.stdout.buffer.write(text.encode())

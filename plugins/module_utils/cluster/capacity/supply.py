@@ -83,7 +83,7 @@ def machine(found: Mapping[str, Any]) -> Machine:
         usual_cause=hardware.usual_cause,
         status=state,
         # The pods that `derive` would count are not kept.
-        status_reason=reason.removesuffix("; empty"),
+        status_reason=printable(reason.removesuffix("; empty")),
         block=_BLOCKS.get(state, ""),
         taints=[taint for taint in node["spec"]["taints"] if taint["effect"] in ("NoSchedule", "NoExecute")],
         oddities=oddities,

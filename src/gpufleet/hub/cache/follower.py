@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import random
 import threading
 import time
@@ -37,7 +38,7 @@ class Follower:
         """After any failure it lists again: a server restored from a backup knows nothing of our place in history."""
         delay, doubtful = FIRST_RETRY, False
         while not self._stopped.is_set():
-            listed = time.monotonic()
+            listed = math.inf
             try:
                 found, revision = self._list()
                 if doubtful:
@@ -51,13 +52,14 @@ class Follower:
             except FleetError as error:
                 code = error.code if isinstance(error, ApiRefused) else 0
                 doubtful = code in (403, 405)
-                if code != GONE or delay >= LAST_RETRY:
+                # An expired watch is no fault, unless it keeps happening.
+                if code != GONE or (delay >= LAST_RETRY and time.monotonic() - listed < WATCH_SECONDS):
                     self._keeper.fail(self._source, error, self._heard)
             except Exception:
                 log.exception("The answer of %s about %s was not understood.", self._rest.server, self._source.kind)
                 failure = FleetError(f"{self._rest.server} does not answer as a Kubernetes API does.")
                 self._keeper.fail(self._source, failure, self._heard)
-            if self._heard and time.time() - self._heard < WATCH_SECONDS < time.monotonic() - listed:
+            if time.monotonic() - listed > WATCH_SECONDS:
                 delay = FIRST_RETRY
             self._stopped.wait(delay * random.uniform(0.5, 1))
             delay = min(delay * 2, LAST_RETRY)
