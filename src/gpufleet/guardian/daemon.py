@@ -245,8 +245,8 @@ class Guardian:
         reshapes = self._ledger.reshapes
         new = self._ledger.begin_reshapes(view.verdicts, now)
         # Before any card is touched, so that a boot or an uninstall finds what it was and what it is to be.
-        if new or self._recorded != (view.demands, view.cut):
-            self._recorded = (view.demands, view.cut)
+        if new or self._recorded is not self._ledger.cut:
+            self._recorded = self._ledger.cut
             self._lasting.save({"asked": view.demands.record(), "cuts": self._ledger.cutter.record()})
         self._reshaper.tend(new, reshapes.allowed(view.verdicts, view.cut), now)
         if not reshapes.tasks and reshapes.is_near(view.verdicts):

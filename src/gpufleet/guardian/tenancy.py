@@ -64,6 +64,7 @@ class Tenants:
         self._channel: grpc.Channel | None = None
         self._answered = False
         self._ended: set[str] = set()
+        self._witnesses: dict[str, int] = {}
 
     def close(self) -> None:
         if self._channel:
@@ -90,11 +91,21 @@ class Tenants:
             if uid and (key, uid) not in present and uid not in gone and uid not in self._ended
         ]
         doubtful = {h.job.uid for h in (*left, *unlisted) if h.job} - named.keys()
-        dead = doubtful - set(map(self._proc.pod, self._proc.pids())) if doubtful else set()
+        dead = self._without_processes(doubtful)
         self._ended |= dead
         others = (*unlisted, *(replace(holding, lingers=True) for holding in left))
         self.holdings = (*listed, *(holding for holding in others if holding.job and holding.job.uid not in dead))
         return self._answered
+
+    def _without_processes(self, uids: set[str]) -> set[str]:
+        """One process is proof enough, so /proc is read whole only when that one has ended."""
+        self._witnesses = {
+            uid: pid for uid, pid in self._witnesses.items() if uid in uids and self._proc.pod(pid) == uid
+        }
+        for pid in self._proc.pids() if uids - self._witnesses.keys() else ():
+            if (uid := self._proc.pod(pid)) in uids:
+                self._witnesses.setdefault(uid, pid)
+        return uids - self._witnesses.keys()
 
     def _ask(self) -> dict[Key, tuple[str, str]] | None:
         self._channel = self._channel or grpc.insecure_channel(f"unix:{self._socket}", CHANNEL_OPTIONS)

@@ -1,0 +1,235 @@
+"""Slices, reservations and layouts, one case each, against the ledger alone."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
+
+from gpufleet.guardian.cdi import Coverage
+from gpufleet.guardian.demands import Demands, Reserved
+from gpufleet.guardian.desk import Desk, Refusal
+from gpufleet.guardian.ledger import Ledger
+from gpufleet.guardian.nvml import Facts, Instance, Reading
+from gpufleet.guardian.offers import Clock, Terms
+from gpufleet.guardian.policy import Policy
+from gpufleet.guardian.processes import Process
+from gpufleet.guardian.tenancy import Holding, Job, Tenancy
+from gpufleet.guardian.views import View
+
+GPU, HALF, CLAIM = "nvidia.com/gpu", "nvidia.com/mig-3g.20gb", "reserved.gpufleet.io/one"
+ADDRESS = {"GPU-a": "0000:01:00.0", "GPU-b": "0000:02:00.0"}
+A, B = ADDRESS
+ONE = Reserved("One", CLAIM)
+HALVES = (Instance("MIG-x", "3g.20gb", 0, 4, 1, 0), Instance("MIG-y", "3g.20gb", 4, 4, 2, 0))
+
+
+class Node:
+    """Two A100s."""
+
+    def __init__(self):
+        self.ledger, self.desk = Ledger(Settings("gpu-1"), {}, {}), Desk(self.decide, lambda: None)
+        self.demands, self.policy, self.now = Demands(), Policy(quiet=0), 0
+        self.held, self.instances, self.used, self.drivers, self.tasks = [], {}, set(), {}, []
+        self.decide()
+
+    def ask(self, **demands):
+        self.demands = replace(self.demands, **demands)
+        self.decide()
+
+    def slice(self, *resources, **options):
+        document = {"version": "v1", "sharing": {"timeSlicing": {"resources": list(resources), **options}}}
+        self.ask(sharing=settings.Settings({"own": document}), slicing_label="own")
+
+    def hold(self, *devices, resource=GPU):
+        self.held += [
+            Holding(resource, device, Job("team", resource + device, resource + device)) for device in devices
+        ]
+        self.decide()
+
+    def decide(self):
+        gpus = [
+            Gpu(a, "10de", "20b0", "030200", self.drivers.get(u, "nvidia"), None, None, False)
+            for u, a in ADDRESS.items()
+        ]
+        for _ in range(3):
+            self.now += 10
+            self.ledger.cards.see_bus(gpus, self.now, True)
+            minors = {}
+            for minor, (uuid, address) in enumerate(ADDRESS.items()):
+                mig, made = uuid in self.instances, self.instances.get(uuid, ())
+                facts = Facts(uuid, "A100", minor, 1, 8, 0, True, mig, mig, (), made)
+                processes = (Process(1, "train"),) * (uuid in self.used)
+                self.ledger.see_reading(Reading(address, facts, asked=self.now), processes, self.now)
+                minors |= dict.fromkeys([uuid, *(one.uuid for one in made)], minor)
+            serial, promises = self.desk.promises()
+            known = ([], frozenset({0, 1}), Tenancy(tuple(self.held)), Coverage(minors), Terms(self.policy))
+            verdicts = self.ledger.decide(*known, Clock(self.now, datetime.now(UTC)), self.demands, promises)
+            progress = self.ledger.reshapes.progress(verdicts, self.ledger.cut)
+            self.view = View(verdicts, None, self.demands, self.ledger.cut, progress, None, "")
+            self.desk.publish(self.view.devices, serial)
+            self.tasks += [task.facts.uuid for task in self.ledger.begin_reshapes(verdicts, self.now)]
+
+    def counts(self):
+        counts = {name: sum(device.healthy for device in listed) for name, listed in self.view.devices.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def free(self, resource=GPU):
+        return [device.id for device in self.view.devices.get(resource, []) if device.vacant and device.healthy]
+
+    def ended(self):
+        orders = self.ledger.orders(self.view.verdicts, self.view.spent, evict_for_mig=False)
+        return sorted(job.name.removeprefix(GPU) for job, order in orders.items() if order.reason)
+
+    def problems(self):
+        return " ".join(problem["message"] for problem in self.view.sharing["problems"])
+
+
+@pytest.fixture
+def node():
+    return Node()
+
+
+def test_fewer_slices_end_no_pod_and_give_none_out_until_the_card_is_below_the_new_count(node):
+    node.ask(slicing_label="time-slice-4")
+    node.hold(f"{A}::1", f"{A}::2", f"{A}::3")
+    node.ask(slicing_label="time-slice-2")
+    assert (node.counts(), node.free(), node.ended()) == ({GPU: 5}, [B, f"{B}::1"], [])
+    node.hold(B, f"{B}::1")
+    assert (node.counts(), node.free()) == ({GPU: 4}, [])
+    del node.held[:2]
+    node.decide()
+    assert (node.counts(), node.free()) == ({GPU: 4}, [A])
+
+
+def test_a_pod_counts_against_its_card_under_a_new_name_too(node):
+    node.hold(A)
+    node.slice({"name": GPU, "replicas": 2}, renameByDefault=True)
+    assert (node.counts(), node.ended()) == ({f"{GPU}.shared": 3}, [])
+    assert node.view.labels["nvidia.com/gpu.product"] == "A100"
+
+
+def test_slices_go_to_the_least_loaded_card_and_to_a_reserved_one_last(node):
+    node.ask(slicing_label="time-slice-3")
+    node.hold(A)
+    assert node.desk.prefer(GPU, node.free(), [], 1) == [B]
+    assert node.desk.prefer(GPU, node.free(), [B], 2) == [B, f"{A}::1"]
+    node.ask(reserved={B: ONE})
+    assert node.desk.prefer(GPU, node.free(), [], 1) == [f"{A}::1"]
+
+
+def test_each_card_and_instance_has_its_own_count_and_two_slices_can_be_refused(node):
+    node.instances = {B: HALVES}
+    node.slice(
+        {"name": GPU, "replicas": 5, "devices": [0]}, {"name": HALF, "replicas": 2}, failRequestsGreaterThanOne=True
+    )
+    assert node.counts() == {GPU: 5, HALF: 4}
+    with pytest.raises(Refusal, match="may ask for one slice of a shared card"):
+        node.desk.allocate(HALF, ["MIG-x", "MIG-y"])
+    assert node.desk.allocate(HALF, ["MIG-y::1"]) == ["gpufleet.io/gpu=MIG-y"]
+
+
+def test_a_slice_that_was_renumbered_a_moment_ago_is_given_only_if_there_is_room(node):
+    node.ask(slicing_label="time-slice-2")
+    node.hold(A)
+    assert node.desk.allocate(GPU, [f"{A}::7"]) == [f"gpufleet.io/gpu={A}"]
+    with pytest.raises(Refusal, match="no such device"):
+        node.desk.allocate(GPU, [f"{A}::1"])
+
+
+def test_mps_is_reported_and_the_last_good_count_stays(node):
+    node.ask(slicing_label="time-slice-2")
+    mps = {"version": "v1", "sharing": {"mps": {"resources": [{"name": GPU, "replicas": 8}]}}}
+    node.ask(sharing=settings.Settings({"mps": mps}), slicing_label="mps")
+    assert node.counts() == {GPU: 4} and "MPS" in node.problems()
+
+
+def test_the_owner_outranks_slices_and_claimants(node):
+    node.ask(slicing_label="time-slice-3", reserved={A: ONE})
+    assert node.counts() == {GPU: 6, CLAIM: 1}
+    node.used = {A}
+    node.decide()
+    assert node.counts() == {GPU: 3}
+    node.used = set()
+    node.hold(A, resource=CLAIM)
+    node.policy = Policy(keep=(A,), on_conflict="evict")
+    node.decide()
+    assert node.ended() == [CLAIM + A]
+
+
+def test_a_claimant_of_a_sliced_card_gets_all_of_it(node):
+    node.ask(slicing_label="time-slice-3", reserved={A: ONE})
+    node.hold(A, f"{A}::2", B)
+    node.hold(A, resource=CLAIM)
+    assert (node.counts(), node.ended()) == ({GPU: 3, CLAIM: 1}, [A, f"{A}::2"])
+
+
+def test_a_claimant_waits_for_a_borrower_that_kubelet_does_not_list_yet(node):
+    node.ask(reserved={A: ONE})
+    node.desk.allocate(GPU, [A])
+    node.desk.allocate(CLAIM, [A])
+    assert node.view.devices[CLAIM][0].wait
+    with pytest.raises(Refusal, match="a claimant has it"):
+        node.desk.start(GPU, [A])
+
+
+def test_an_exclusive_card_is_not_lent_and_its_last_borrower_finishes(node):
+    node.hold(A)
+    node.ask(reserved={A: replace(ONE, exclusive=True)})
+    assert (node.counts(), node.ended()) == ({GPU: 2, CLAIM: 1}, [])
+    node.held = []
+    node.decide()
+    assert node.counts() == {GPU: 1, CLAIM: 1}
+
+
+def test_a_claimant_takes_an_idle_card_first_and_keeps_it_from_the_next_reservation(node):
+    node.ask(reserved={A: ONE, B: ONE})
+    node.hold(A)
+    assert node.desk.prefer(CLAIM, [A, B], [], 1) == [B]
+    node.hold(B, resource=CLAIM)
+    node.ask(reserved={B: Reserved("Two", "reserved.gpufleet.io/two")})
+    assert (node.counts(), node.ended()) == ({GPU: 1}, [])
+
+
+def test_g4_a_reservation_and_a_count_stay_with_their_card_when_the_one_before_it_leaves(node):
+    node.ask(reserved={B: ONE})
+    node.slice({"name": GPU, "replicas": 2, "devices": [1]})
+    node.drivers = {A: "vfio-pci"}
+    node.decide()
+    assert (node.free(CLAIM), node.free()) == ([B], [B, f"{B}::1"])
+
+
+def test_a_card_in_mig_mode_cannot_be_claimed_and_its_instances_are_lent_unless_exclusive(node):
+    node.instances = {A: HALVES}
+    node.ask(reserved={A: ONE})
+    assert node.counts() == {GPU: 1, HALF: 2} and "cannot be claimed in MIG mode" in node.problems()
+    node.ask(reserved={A: replace(ONE, exclusive=True)})
+    assert node.counts() == {GPU: 1}
+
+
+@pytest.mark.parametrize("why", ["is using it", "does not lend it", "is reserved for One"])
+def test_a_busy_kept_or_reserved_card_is_not_reshaped(node, why):
+    node.used = {A} if "using" in why else set()
+    node.policy = Policy(keep=(A,) * ("lend" in why))
+    node.ask(mig_label="all-3g.20gb", reserved={A: ONE} if "reserved" in why else {})
+    assert (node.tasks, node.view.progress.state) == ([B], "pending") and why in node.problems()
+    assert node.free(CLAIM) == [A] * ("reserved" in why)
+
+
+@pytest.mark.parametrize("label", ["all-1g.24gb", "no-such-name"])
+def test_m1_a_layout_that_the_cards_do_not_offer_changes_nothing(node, label):
+    node.ask(mig_label=label, slicing_label="time-slice-2")
+    assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "failed")
+    assert [problem["topic"] for problem in node.view.sharing["problems"]] == ["mig"]
+
+
+def test_m3_cards_that_match_are_not_touched_and_single_names_their_instances_like_cards(node):
+    node.instances = {A: HALVES, B: tuple(replace(one, uuid=f"{one.uuid}2") for one in HALVES)}
+    node.ask(mig_label="all-3g.20gb", sharing=settings.Settings(mig_strategy="single"))
+    assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "success")
+    found = [node.view.labels[f"nvidia.com/{key}"] for key in ("gpu.product", "gpu.count", "mig.strategy")]
+    assert found == ["A100-MIG-3g.20gb", "4", "single"]
+    node.ask(mig_label="all-balanced")
+    assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "failed")
