@@ -24,6 +24,7 @@ from .guardian_settings import (
     from_values,
 )
 from .guardian_status import read_status
+from .k3s.layout import OPERATOR_ROLE
 from .names import node_name
 from .plan import Plan
 from .system import Host, wait_until
@@ -47,6 +48,11 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     timeout = as_count(values.pop("timeout"), f"{PREFIX}timeout", 1, 3600)
     settings = from_values({**values, "node_name": node_name(host, values.get("node_name"))}, PREFIX)
     problems = _problems(host, settings, plan.check_mode)
+    if OPERATOR_ROLE in plan.manifest.section("settings"):
+        message = "This machine is set up for NVIDIA's GPU Operator, and a node has one device plugin."
+        fix = "Set gpufleet_gpu_backend to guardian for it, and run the site playbook."
+        # In check mode the role gpu_operator, which comes earlier, has not given the machine back yet.
+        problems = [] if plan.check_mode else [Problem("other-device-plugin", message, fix)]
     if problems:
         raise Refused(problems)
 
