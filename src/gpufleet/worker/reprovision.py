@@ -26,8 +26,10 @@ _TURNS = threading.Semaphore(4)
 
 def run(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     """Every step can be repeated, so one that was cut short starts again from the top."""
-    while not _TURNS.acquire(timeout=1):
-        claim.check()
+    if not _TURNS.acquire(blocking=False):
+        claim.step("Waiting for its turn")
+        while not _TURNS.acquire(timeout=1):
+            claim.check()
     try:
         _reprovision(api, claim, name, parameters)
     finally:

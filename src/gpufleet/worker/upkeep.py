@@ -34,6 +34,9 @@ def run(cluster: Cluster) -> bool:
         except FleetError as error:
             log.warning("%s", error)
             done = False
+        except Exception:
+            log.exception("A chore failed.")
+            done = False
     return done
 
 
