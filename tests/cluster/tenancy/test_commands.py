@@ -1,0 +1,194 @@
+"""The commands, with a kubeconfig and through the hub, and the modules."""
+
+import json
+import signal
+import ssl
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import uvicorn
+import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import declared, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubRefused
+
+from gpufleet import cli
+from gpufleet.cli import access
+from gpufleet.hub.__main__ import load_certificate
+from gpufleet.hub.app import create_app
+
+from .conftest import ADMIN, GPU, eventually, pod
+
+
+@pytest.fixture(scope="module")
+def hub(shared_world):
+    """The service with its own narrow rights. Gives a login for a role."""
+    identity, context = tls.own(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    shared_world.api.apply(identity.to_object())
+    shared_world.api.apply(replace(shared_world.store.settings(), pin=identity.pin).to_object())
+    load_certificate(shared_world.hub, context)
+    app = create_app(shared_world.hub, Rest(shared_world.plane.kubeconfig_for(HUB_USER)))
+    config = uvicorn.Config(app, port=0, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
+    config.load()
+    config.ssl = context
+    server = uvicorn.Server(config)
+    threading.Thread(target=server.run, daemon=True).start()
+    eventually(lambda: server.started)
+    address, logins = f"127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", {}
+    for role in ("admin", "owner"):
+        users.add(shared_world.store, ADMIN, role, role)
+        logins[role] = access.Login(role, [address], identity.pin, users.add_key(shared_world.store, ADMIN, role).text)
+    yield logins
+    server.should_exit = server.force_exit = True
+
+
+@pytest.fixture(params=["kubeconfig", "hub"])
+def gpufleet(request, world, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    way = ["--kubeconfig", str(world.plane.kubeconfig)] if request.param == "kubeconfig" else []
+    if not way:
+        access.save_login(request.getfixturevalue("hub")["admin"])
+
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["gpufleet", *line.split(), *way])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        out, err = capsys.readouterr()
+        assert ended.value.code == code, err
+        return SimpleNamespace(out=out, err=err, rows=[row.split() for row in out.splitlines()[1:]])
+
+    run.way = request.param
+    return run
+
+
+@pytest.fixture
+def worker(world, gpufleet):
+    if gpufleet.way != "hub":
+        yield
+        return
+    argv = [sys.executable, "-m", "gpufleet.worker", "--kubeconfig", world.plane.kubeconfig, "--name", "server"]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as process:
+        yield
+        process.kill()
+
+
+def offline(world):
+    """Nothing waits for the guardian of such a node."""
+    node = world.node()
+    world.patch(node, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "/status")
+    return node
+
+
+def test_reservation_commands(world, gpufleet):
+    node = offline(world)
+    first, second, _ = world.uuids(node)
+    assert "Planned: Reserve" in gpufleet(f"reservation set CertainOne --gpu {node}:0 -n team-a --dry-run").err
+    assert gpufleet("reservation list").rows == []
+    assert "no namespace team-a yet" in gpufleet(f"reservation set CertainOne --gpu {node}:0 --namespace team-a").err
+    assert "in the reservation CertainOne" in gpufleet(f"reservation set Two --gpu {node}:0 -n team-a", 1).err
+    assert "Write NODE:INDEX" in gpufleet(f"reservation set Two --gpu {node} -n team-a", 1).err
+    gpufleet(f"reservation set CertainOne --gpu {node}:0,{node}:1 --exclusive")
+    assert sorted(gpufleet("reservation list").rows) == [
+        ["CertainOne", "team-a", "yes", f"{node}:0", first, "offline"],
+        ["CertainOne", "team-a", "yes", f"{node}:1", second, "offline"],
+    ]
+    assert json.loads(gpufleet("reservation delete certainone -o json").out)["changed"]
+    assert json.loads(gpufleet("reservation list -o json").out) == {"reservations": []}
+
+
+@pytest.mark.usefixtures("worker")
+def test_pool_commands(world, gpufleet):
+    name = f"by-{gpufleet.way}"
+
+    def rows():
+        return [row[1:] for row in gpufleet("pool list").rows if row[0] == name]
+
+    assert "Planned" in gpufleet(f"pool set {name} --quota gpu=2 --dry-run").err
+    assert rows() == []
+    gpufleet(f"pool set {name} --quota gpu=2 --quota mig-1g.5gb=7")
+    assert rows() == [[GPU, "0", "2", "ready"], ["nvidia.com/mig-1g.5gb", "0", "7", "ready"]]
+    assert "is not a pool" in gpufleet(f"pool set {world.namespace()} --quota gpu=1", 1).err
+    gpufleet(f"pool set {name} --quota gpu", 2)
+    eventually(lambda: world.api.create(pod(name, name="train")))
+    assert f"Planned: Delete the pool {name}" in gpufleet(f"pool delete {name} --dry-run").err
+    assert "holds 1 pod (train). Nothing was changed. Pass --yes" in gpufleet(f"pool delete {name}", 1).err
+    if gpufleet.way == "hub":  # Kubernetes takes five seconds over a namespace, so once is enough.
+        gpufleet(f"pool delete {name} --yes")
+        assert rows() == []
+
+
+def test_the_kubeconfig_and_the_taint_need_wide_rights(world, gpufleet, tmp_path):
+    pool, node, file = world.pool({}), world.node(), tmp_path / "tenants.yaml"
+    if gpufleet.way == "hub":
+        for line in (f"pool kubeconfig {pool} --file {file}", "taint on"):
+            assert "Pass --kubeconfig" in gpufleet(line, 1).err
+        assert not file.exists()
+        return
+    gpufleet(f"pool kubeconfig {pool} --file {file}")
+    assert (file.stat().st_mode & 0o777, file.read_text()) == (0o600, gpufleet(f"pool kubeconfig {pool}").out)
+    assert "exists" in gpufleet(f"pool kubeconfig {pool} --file {file} --rotate", 1).err
+    assert "gpufleet-pool" in world.plane.kubectl("get", "quota", kubeconfig=file).stdout
+    gpufleet("taint on")
+    assert gpufleet("taint show").out == f"The taint is on. Tainted nodes: {node}.\n"
+    gpufleet("taint off")
+    assert gpufleet("taint show").out == "The taint is off. Tainted nodes: none.\n"
+
+
+def test_an_owner_may_use_none_of_the_routes(hub):
+    owner = hub["owner"].client()
+    for area in ("reservations", "pools"):
+        for method, path in (("GET", f"/{area}"), ("PUT", f"/{area}/a"), ("DELETE", f"/{area}/a")):
+            with pytest.raises(HubRefused, match="Only an admin"):
+                owner.request(method, path, {} if method == "PUT" else None)
+
+
+def test_an_inventorys_lists_are_checked_whole_before_any_change(world):
+    node = offline(world)
+    reservation = {"name": "One", "gpus": [f"{node}:0"], "namespaces": ["listed"]}
+    wanted = {"taint": "true", "pools": [{"name": "listed", "quota": {GPU: 1}}], "reservations": [reservation]}
+    unjoined = {**wanted, "reservations": [{**reservation, "gpus": ["later:0"]}]}
+    with pytest.raises(FleetError, match="There is no node later"):
+        declared.converge(world.store, ADMIN, **unjoined)
+    assert "cannot be checked yet" in declared.converge(world.store, ADMIN, **unjoined, dry_run=True)["warnings"][0]
+    assert not pools.find(world.store, "listed")
+    results = [declared.converge(world.store, ADMIN, **wanted, dry_run=dry_run) for dry_run in (True, False) * 2]
+    assert results[0]["changes"] == results[1]["changes"]
+    assert [each["changed"] for each in results] == [True, True, False, False]
+
+
+def test_the_modules_check_apply_and_then_change_nothing(world, tmp_path):
+    node = offline(world)
+    modules = {
+        "gpu_pool": {"name": "played", "quota": {GPU: 1}, "return_kubeconfig": True},
+        "gpu_reservation": {"name": "Played", "gpus": [f"{node}:0"], "namespaces": ["played"]},
+        "gpu_taint": {"enabled": True},
+    }
+    tasks = [
+        {
+            f"gpufleet.core.{module}": {**options, "kubeconfig": str(world.plane.kubeconfig)},
+            "check_mode": check,
+            "register": "ran",
+            "failed_when": f"ran is failed or ran.changed != {changed}",
+        }
+        for module, options in modules.items()
+        for check, changed in ((True, True), (False, True), (False, False))
+    ]
+    play = {"hosts": "localhost", "gather_facts": False, "tasks": tasks}
+    (tmp_path / "play.yml").write_text(yaml.safe_dump([play]))
+    argv = [Path(sys.executable).with_name("ansible-playbook"), "--diff", tmp_path / "play.yml"]
+    done = subprocess.run(argv, input="", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "* Create the pool played" in done.stdout
+    assert "token" not in done.stdout + done.stderr
+    assert world.reserved() == {"Played": {world.uuids(node)[0]}}
+    assert taint.describe(world.store) == {"enabled": True, "nodes": [node]}
