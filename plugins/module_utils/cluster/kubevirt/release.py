@@ -66,7 +66,10 @@ class Release:
 
 def fetch(settings: Settings) -> Release:
     url = f"{settings.mirror}/{settings.version}/{ASSET}"
-    content = download.fetch(url, "kubevirt_mirror", settings.sha256)
+    try:
+        content = download.fetch(url, "kubevirt_mirror", settings.sha256)
+    except FleetError as error:
+        raise FleetError(f"{error} To do without virtual machines, set gpufleet_kubevirt: false.") from None
     try:
         objects = [each for each in yaml.load_all(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
         by_name = {(kind, name): each for each in objects for _, kind, _, name in [reference(each)]}
