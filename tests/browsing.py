@@ -1,0 +1,63 @@
+"""Chromium, and the steps that the tests of the web pages share."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from lab import prerequisites
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# No name resolves, so the browser can reach nothing but the hub on the loopback.
+FLAGS = [*QUIET, "--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+PATIENCE = 90_000
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+
+
+@contextmanager
+def chromium():
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        program = shutil.which("chromium") or prerequisites.browser()
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS, timeout=3 * PATIENCE)
+
+
+@contextmanager
+def tab(browser, address, **options):
+    """It fails if a script threw, or if the content security policy had to stop something."""
+    options = {"viewport": {"width": 1280, "height": 900}, **options}
+    with browser.new_context(base_url=address, ignore_https_errors=True, **options) as context:
+        context.set_default_timeout(PATIENCE)
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []
+
+
+def sign_in(page, key):
+    page.goto("/sign-in")
+    page.get_by_label("Access key").fill(key)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
+
+
+def node_names(page):
+    return page.locator("#nodes tbody th a")
+
+
+def node_row(page, name, cluster="main"):
+    return page.locator(f'[id="node-{cluster}_{name}"]')
+
+
+def cell(row, heading):
+    return row.locator(f'[data-label="{heading}"]')
+
+
+def choose(page, name, action):
+    """From the node's three-dot menu. Gives the dialog that opens."""
+    page.wait_for_load_state()
+    node_row(page, name).get_by_role("button", name=f"Actions for {name}").click()
+    node_row(page, name).get_by_role("link", name=action).click()
+    return page.get_by_role("dialog")
