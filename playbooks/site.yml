@@ -35,8 +35,13 @@
       when: gpufleet_lent | default(false) | bool
     # This one brings the roles hub and node_registration, between the first server and the other machines.
     - role: gpufleet.core.k3s
+    # It costs no call unless the host names a backend or the cluster has the operator.
+    - role: gpufleet.core.gpu_operator
+      when:
+        - "'gpufleet_nodes' in group_names"
+        - gpufleet_gpu_backend is defined or gpu_operator_backend != 'guardian' or __k3s_cluster['gpu_operator'] | default(false)
     - role: gpufleet.core.gpu_guardian
-      when: "'gpufleet_nodes' in group_names"
+      when: "'gpufleet_nodes' in group_names and __gpu_operator_host['backend'] | default('guardian') == 'guardian'"
     - role: gpufleet.core.vfio_mode
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.kubevirt
