@@ -21,16 +21,21 @@ PROBE = Path(__file__).with_name("guardian_probe.py")
 
 def measure(lab: Lab) -> Iterator[Figure]:
     say("provisioning one host with 8 cards, as both server and node")
-    groups = yaml.safe_load(lab.inventory([HOST]).read_text())
-    groups["gpufleet_servers"]["hosts"] = {HOST: None}
+    provision(lab, HOST)
+    say("measuring beside 2,000 other processes, which takes about two and a half minutes")
+    samples = lab.run(HOST, f"/opt/gpufleet/venv/bin/python -I - {HOST}", input=PROBE.read_text(), timeout=900)
+    yield from figures(json.loads(samples.stdout))
+
+
+def provision(lab: Lab, host: str) -> None:
+    """As both server and node."""
+    groups = yaml.safe_load(lab.inventory([host]).read_text())
+    groups["gpufleet_servers"]["hosts"] = {host: None}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "hosts.yml").write_text(yaml.safe_dump(groups))
         run = run_playbook("site", Path(folder, "hosts.yml"))
     if run.code:
         raise LabError(f"The run failed:\n{run.output}")
-    say("measuring beside 2,000 other processes, which takes about two and a half minutes")
-    samples = lab.run(HOST, f"/opt/gpufleet/venv/bin/python -I - {HOST}", input=PROBE.read_text(), timeout=900)
-    yield from figures(json.loads(samples.stdout))
 
 
 def figures(samples: dict[str, Any]) -> Iterator[Figure]:
