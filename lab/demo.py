@@ -1,9 +1,11 @@
 """scripts/demo: from nothing to a pod on a card."""
 
+import json
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
-from lab import paths, pods
+from lab import doorway, paths, pods
 from lab.control import Lab
 from lab.playbook import PROGRAM
 from lab.system import LabError
@@ -25,6 +27,18 @@ def step(text: str) -> None:
     print(f"\n==> {text}", flush=True)
 
 
+def way_in(lab: Lab, hub: str) -> str:
+    address = doorway.start(lab, hub)
+    link = urlsplit(json.loads(lab.run(hub, "gpufleet open -o json").stdout)["url"])
+    return f"""
+See the fleet in a browser on this machine. It will warn of the hub's certificate, which is the lab's own.
+  {address}
+This link signs you in, once and within five minutes:
+  {address}{link.path}?{link.query}
+Later, sign in with the key that this prints:
+  sudo cat {lab.directory / f"{hub}.admin-key"}"""
+
+
 def demo() -> None:
     lab = Lab()
     step("Booting three hosts: a server, a workstation with two RTX 4090s, and a box with four A100s")
@@ -41,6 +55,7 @@ def demo() -> None:
     if printed.count("UUID: GPU-") != 1:
         raise LabError("The pod should have seen exactly one card.")
     print(CLOSING)
+    print(way_in(lab, "hub"))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def create_app(store: Store, rest: Rest | None = None) -> FastAPI:
     )
     app.state.store, app.state.guesses, app.state.joins_begun = store, Guesses(), threading.Event()
     app.state.rest, app.state.cache = rest, rest and Cache(rest)
+    app.state.recent_sessions = web.RecentSessions()
     app.get("/healthz", tags=["health"])(health)
     for router in routes.API:
         app.include_router(router, prefix=API, responses={"4XX": {"model": Failure}, 503: {"model": Failure}})

@@ -51,7 +51,7 @@ class Guesses:
                 flooding = self._count(source, add=1) > FAILURES_PER_SOURCE
             raise _too_many() if flooding else refusal from None
         with self._lock:
-            _remember(self._proven, fingerprint, None)
+            remember(self._proven, fingerprint, None)
         return found
 
     def _count(self, key: Hashable, add: int = 0) -> int:
@@ -60,7 +60,7 @@ class Guesses:
         if now - since >= WINDOW_SECONDS:
             since, count = now, 0
         if add:
-            _remember(self._failures, key, (since, count + add))
+            remember(self._failures, key, (since, count + add))
         return count + add
 
 
@@ -111,7 +111,7 @@ def _source(address: str) -> str:
     return str(ip.ipv4_mapped or ipaddress.IPv6Network((int(ip), 64), strict=False))
 
 
-def _remember(table: OrderedDict[K, T], key: K, value: T) -> None:
+def remember(table: OrderedDict[K, T], key: K, value: T) -> None:
     table[key] = value
     table.move_to_end(key)
     if len(table) > _REMEMBERED:

@@ -17,11 +17,11 @@ from . import (
     tokens,
 )
 from .failures import failure, wants_page
-from .visitors import admin
+from .visitors import RecentSessions, admin
 
 _for_admins = APIRouter(dependencies=[Depends(admin)])
 for _area in (capacity, node, node_config, node_actions, operations, reservations, pools):
     _for_admins.include_router(_area.router)
 
 ROUTERS: list[APIRouter] = [assets.router, sign_in.router, changes.router, my_nodes.router, tokens.router, _for_admins]
-__all__ = ["ROUTERS", "failure", "wants_page"]
+__all__ = ["ROUTERS", "RecentSessions", "failure", "wants_page"]

@@ -10,6 +10,7 @@ from fastapi import Request, Response
 
 from ..refusals import as_refusal
 from .rendering import go, here, page, with_query
+from .visitors import COOKIE, set_cookie
 
 _TITLES = {
     403: "Not allowed",
@@ -27,7 +28,11 @@ def wants_page(request: Request) -> bool:
 def failure(request: Request, refusal: Denied) -> Response:
     if refusal.status == HTTPStatus.UNAUTHORIZED:
         wanted = here(request) if request.method == "GET" and request.url.path != "/" else ""
-        return go(request, with_query("/sign-in", next=wanted), "" if refusal.code == "no_credential" else str(refusal))
+        ended = refusal.code != "no_credential"
+        response = go(request, with_query("/sign-in", next=wanted), str(refusal) if ended else "")
+        if ended:  # Each further try with it would count as a guess.
+            set_cookie(response, COOKIE, "", 0)
+        return response
     title = _TITLES.get(refusal.status) or HTTPStatus(refusal.status).phrase
     again = refusal.status == HTTPStatus.SERVICE_UNAVAILABLE and request.method == "GET"
     return page(request, "failure", refusal.status, title=title, message=str(refusal), again=again)

@@ -47,6 +47,7 @@ def sign_in(request: Request, store: TheStore, fields: TheFields) -> Response:
 @router.post("/sign-out")
 def sign_out(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
     sessions.spend(store, request.state.ticket)
+    request.app.state.recent_sessions.forget(request.state.ticket)
     store.audit(visitor, "session.end", visitor.name)
     response = go(request, "/sign-in", "You are signed out.")
     set_cookie(response, COOKIE, "", 0)

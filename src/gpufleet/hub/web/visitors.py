@@ -1,20 +1,28 @@
 """Who is at the browser, and whether a form really came from one of our pages."""
 
 import hmac
+import threading
+import time
+from collections import OrderedDict
 from typing import Annotated, NamedTuple
 from urllib.parse import parse_qs
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sessions import Ticket
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.credentials import digest
 from fastapi import Depends, Request, Response
 
 from ..callers import TheStore, limited, source
+from ..limits import remember
 
 # With this prefix, a browser takes the cookie only over HTTPS and only from this very host.
 COOKIE = "__Host-gpufleet"
 _MOST_FIELDS = 2000
+# While the API server is away no session can be checked, and that is when an admin most wants the last numbers.
+OUTAGE_SECONDS = 15 * 60
 
 
 class Fields(NamedTuple):
@@ -50,14 +58,44 @@ async def _fields(request: Request) -> Fields:
 TheFields = Annotated[Fields, Depends(_fields)]
 
 
+class RecentSessions:
+    """Those that this process has lately found good. They may go on reading during an outage."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seen: OrderedDict[str, tuple[float, str]] = OrderedDict()
+
+    def keep(self, ticket: Ticket, role: str) -> None:
+        with self._lock:
+            remember(self._seen, digest(ticket.text), (time.monotonic(), role))
+
+    def forget(self, ticket: Ticket) -> None:
+        with self._lock:
+            self._seen.pop(digest(ticket.text), None)
+
+    def role(self, ticket: Ticket) -> str:
+        with self._lock:
+            when, role = self._seen.get(digest(ticket.text), (0, ""))
+        return role if time.monotonic() - when < OUTAGE_SECONDS else ""
+
+
 def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
     # Before anything is read, so that a change during this request is not missed by the page that it makes.
     request.state.version = cache.version if (cache := request.app.state.cache) else 0
     if not (text := request.cookies.get(COOKIE)):
         raise Denied(401, "no_credential", "Sign in first.")
     ticket = sessions.parse(text, sessions.SESSION)
-    user = limited(request, f"session {ticket.key_id}", text, lambda: sessions.authenticate(store, ticket))
-    request.state.caller = caller = Caller(user.role, user.name, source(request))
+    recent: RecentSessions = request.app.state.recent_sessions
+    try:
+        user = limited(request, f"session {ticket.key_id}", text, lambda: sessions.authenticate(store, ticket))
+        recent.keep(ticket, role := user.role)
+    except Denied:
+        recent.forget(ticket)
+        raise
+    except ClusterError:
+        if request.method != "GET" or not (role := recent.role(ticket)):
+            raise
+    request.state.caller = caller = Caller(role, ticket.user, source(request))
     request.state.ticket = ticket
     if request.method == "POST" and not hmac.compare_digest(fields.one("csrf").encode(), form_token(ticket).encode()):
         raise Denied(403, "stale_form", "This form is not from your present session. Load its page again.")
