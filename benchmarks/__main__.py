@@ -8,7 +8,7 @@ import sys
 from lab.control import Lab
 from lab.system import LabError
 
-NAMES = ("converge", "cli", "guardian")
+NAMES = ("converge", "cli", "guardian", "reservation", "capacity")
 
 
 def main() -> int:
