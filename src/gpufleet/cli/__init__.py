@@ -31,7 +31,6 @@ from .output import say
 app = typer.Typer(
     help="Turn Linux machines with NVIDIA GPUs into one shared k3s cluster.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -70,6 +69,10 @@ def _options(
 
 
 def _dispatch(arguments: list[str]) -> None:
+    if os.environ.get("_GPUFLEET_COMPLETE"):
+        from . import tree
+
+        tree.whole(app).main(arguments, prog_name="gpufleet")
     match arguments:
         case ["node", name, *rest] if name in node_state.COMMANDS:
             node_state.run(name, rest)

@@ -16,29 +16,29 @@ from .output import Format
 EVICTION_SECONDS = 300
 
 
-def status(parser: ArgumentParser, arguments: Sequence[str]) -> None:
+def _status_options(parser: ArgumentParser) -> None:
+    _add_name(parser)
+    parser.add_argument("--watch", "-w", action="store_true", help="Show it again whenever it changes, until Ctrl-C.")
+
+
+def status(parser: ArgumentParser, given: Namespace) -> None:
     """Show a node's status, holds, cards, work and tunnel.
 
     On the node itself it also shows the local services, even when the hub cannot be reached.
     """
-    _add_name(parser)
-    parser.add_argument("--watch", "-w", action="store_true", help="Show it again whenever it changes, until Ctrl-C.")
-    given = _parse(parser, arguments)
     from . import node_status
 
     (node_status.watch if given.watch else node_status.run)(given.name, given.kubeconfig, given.output)
 
 
-def list_(parser: ArgumentParser, arguments: Sequence[str]) -> None:
+def list_(parser: ArgumentParser, given: Namespace) -> None:
     """List the nodes that you may see."""
-    given = _parse(parser, arguments)
     from . import node_status
 
     node_status.run_list(given.kubeconfig, given.output)
 
 
-def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
-    """Keep new work off a node, and let running work finish."""
+def _pause_options(parser: ArgumentParser) -> None:
     _add_name(parser)
     parser.add_argument("--reason", metavar="TEXT", default="", help="Why. Every node of the cluster can read it.")
     parser.add_argument("--wait", action="store_true", help="Show what is left until the node is empty.")
@@ -47,7 +47,10 @@ def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     explained = "Give up after 90s, 10m, 2h... Default: 5m for --evict, never for --wait."
     parser.add_argument("--timeout", metavar="TIME", type=_seconds, help=explained)
     _add_dry_run(parser)
-    given = _parse(parser, arguments)
+
+
+def pause(parser: ArgumentParser, given: Namespace) -> None:
+    """Keep new work off a node, and let running work finish."""
     if given.timeout and not (given.wait or given.evict):
         parser.error("--timeout needs --wait or --evict.")
     if given.stop_vms and not given.evict:
@@ -67,33 +70,49 @@ def pause(parser: ArgumentParser, arguments: Sequence[str]) -> None:
     )
 
 
-def resume(parser: ArgumentParser, arguments: Sequence[str]) -> None:
+def _resume_options(parser: ArgumentParser) -> None:
+    _add_name(parser)
+    parser.add_argument("--hold", metavar="HOLDER", help="For admins: lift this hold, as `node status` names it.")
+    _add_dry_run(parser)
+
+
+def resume(parser: ArgumentParser, given: Namespace) -> None:
     """Lift your hold on a node.
 
     It takes work again once no hold is left.
     """
-    _add_name(parser)
-    explained = "For admins: lift this hold (owner, admin, upgrade or mode-switch)."
-    parser.add_argument("--hold", metavar="HOLDER", help=explained)
-    _add_dry_run(parser)
-    given = _parse(parser, arguments)
     from . import node_holds
 
     node_holds.resume(given.name, given.kubeconfig, given.output, holder=given.hold, dry_run=given.dry_run)
 
 
-COMMANDS: dict[str, Callable[[ArgumentParser, Sequence[str]], None]] = {
+COMMANDS: dict[str, Callable[[ArgumentParser, Namespace], None]] = {
     "status": status,
     "list": list_,
     "pause": pause,
     "resume": resume,
 }
+_OPTIONS = {"status": _status_options, "pause": _pause_options, "resume": _resume_options}
+
+
+def parser_of(name: str) -> ArgumentParser:
+    parser = ArgumentParser(f"gpufleet node {name}", description=COMMANDS[name].__doc__, allow_abbrev=False)
+    if name in _OPTIONS:
+        _OPTIONS[name](parser)
+    parser.add_argument("--kubeconfig", metavar="FILE", type=Path, help="Use this kubeconfig instead of your login.")
+    forms = [form.value for form in Format]
+    parser.add_argument(
+        "-o", "--output", type=str.lower, choices=forms, default="table", help="How to print the result."
+    )
+    return parser
 
 
 def run(name: str, arguments: Sequence[str]) -> None:
-    command = COMMANDS[name]
+    parser = parser_of(name)
+    given = parser.parse_args(arguments)
+    given.output = Format(given.output)
     try:
-        command(ArgumentParser(f"gpufleet node {name}", description=command.__doc__, allow_abbrev=False), arguments)
+        COMMANDS[name](parser, given)
     except KeyboardInterrupt:
         raise FleetError("Interrupted.") from None
 
@@ -115,17 +134,6 @@ def _add_name(parser: ArgumentParser) -> None:
 
 def _add_dry_run(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="Show what would change, and change nothing.")
-
-
-def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
-    parser.add_argument("--kubeconfig", metavar="FILE", type=Path, help="Use this kubeconfig instead of your login.")
-    forms = [form.value for form in Format]
-    parser.add_argument(
-        "-o", "--output", type=str.lower, choices=forms, default="table", help="How to print the result."
-    )
-    given = parser.parse_args(arguments)
-    given.output = Format(given.output)
-    return given
 
 
 def _seconds(text: str) -> int:

@@ -144,4 +144,5 @@ def test_the_commands_load_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "gpufleet", "node", "pause", "a", "--kubeconfig=/absent"]
     loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
     assert "/absent" in loaded
-    assert not {"ansible", "ansible_runner", "lightkube", "pydantic", "rich"} & set(loaded)
+    slow = {"ansible", "ansible_runner", "lightkube", "pydantic", "rich", "gpufleet.cli.tree"}
+    assert not slow & set(loaded)
