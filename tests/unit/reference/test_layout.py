@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -19,6 +20,15 @@ COMMON = tuple(f"{UTILS}.{name}" for name in SHARED)
 HOST = ("plugins/module_utils/host/**/*.py", *(f"plugins/module_utils/{name}.py" for name in SHARED))
 NOT_EVERYWHERE = {"tomllib", "distutils", "imp", "cgi", "crypt", "pipes", "spwd", "telnetlib"}
 STANDARD = tuple(sys.stdlib_module_names - NOT_EVERYWHERE)
+# What each may import of the others.
+PARTS = {
+    "api": (),
+    "guardian": (),
+    "tunnel": (),
+    "hub": ("cli.invitation",),
+    "worker": ("api", "guardian.service"),
+    "cli": ("api", "guardian"),
+}
 
 
 def files(*patterns):
@@ -27,8 +37,14 @@ def files(*patterns):
     return found
 
 
+@cache
 def imports(file):
-    package = ".".join(["ansible_collections.gpufleet.core", *file.parent.relative_to(ROOT).parts])
+    return list(_imports(file))
+
+
+def _imports(file):
+    top, *below = file.parent.relative_to(ROOT).parts
+    package = ".".join(below if top == "src" else ["ansible_collections.gpufleet.core", top, *below])
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -81,6 +97,13 @@ def test_the_collection_needs_neither_the_package_nor_the_lab():
 def test_the_package_imports_no_module_and_nothing_that_is_not_shipped():
     banned = (f"{PLUGINS}.modules", "lab", "tests", "tools")
     assert offenders(["src/**/*.py"], lambda name: not within(name, banned)) == []
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_of_the_package_imports_only_the_parts_below_it(part):
+    banned = [f"gpufleet.{other}" for other in PARTS if other != part]
+    below = [f"gpufleet.{other}" for other in PARTS[part]]
+    assert offenders([f"src/gpufleet/{part}/**/*.py"], lambda n: within(n, below) or not within(n, banned)) == []
 
 
 def test_code_for_hosts_parses_as_python_3_9():
