@@ -1,6 +1,7 @@
 import pytest
 
 from tools import reference
+from tools.reference import commands, markup
 
 SPEC = """
 argument_specs:
@@ -22,10 +23,27 @@ argument_specs:
     short_description: Pour it
     description: Into cups.
 """
+MODULE = """
+DOCUMENTATION = '''
+module: kettle
+short_description: Boil water
+description: Needs O(litres).
+extends_documentation_fragment: gpufleet.core.shared.info
+options:
+  litres: {description: How much., type: int, required: true}
+'''
+EXAMPLES = "- gpufleet.core.kettle: {litres: 1}"
+RETURN = "steam: {description: What is left., type: dict, returned: always, contains: {hot: {description: Is it.}}}"
+"""
+FRAGMENT = """
+class ModuleDocFragment:
+    INFO = "{options: {socket: {description: Where., type: path}}, attributes: {check_mode: {support: full}}}"
+"""
 
 
 @pytest.fixture
-def root(tmp_path):
+def root(tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "page", lambda: ["# Commands"])
     for folder in ("meta", "tasks"):
         (tmp_path / "roles/tea" / folder).mkdir(parents=True)
     (tmp_path / "roles/tea/meta/argument_specs.yml").write_text(SPEC)
@@ -33,7 +51,7 @@ def root(tmp_path):
 
 
 def test_pages_show_everything_in_the_spec(root):
-    assert reference.main([], root) == 0
+    assert reference.main(["--quick"], root) == 0
     overview = (root / "docs/roles.md").read_text()
     for page in (overview, (root / "roles/tea/README.md").read_text()):
         assert "Fills `/srv/pot`.\n\nEmpty it to undo." in page
@@ -46,20 +64,31 @@ def test_pages_show_everything_in_the_spec(root):
     assert "| `gpufleet_hot` | [`tea_hot`](#tea) |" in overview
 
 
+def test_a_module_is_shown_with_its_fragment_and_results(root):
+    for path, text in (("modules/kettle.py", MODULE), ("doc_fragments/shared.py", FRAGMENT)):
+        (root / "plugins" / path).parent.mkdir(parents=True)
+        (root / "plugins" / path).write_text(text)
+    reference.main(["--quick"], root)
+    page = (root / "docs/modules.md").read_text()
+    assert "## kettle\n\nBoil water.\n\nNeeds `litres`.\n\nCheck mode: full." in page
+    assert "| `litres` | int | required | How much. |\n| `socket` | path |  | Where. |" in page
+    assert "| `steam` | dict | always | What is left. |\n| `steam.hot` |" in page
+
+
 def test_check_fails_on_a_missing_or_stale_page_and_writes_nothing(root, capsys):
-    assert reference.main(["--check"], root) == 1
+    assert reference.main(["--check", "--quick"], root) == 1
     assert not (root / "docs").exists()
-    reference.main([], root)
-    assert reference.main(["--check"], root) == 0
+    reference.main(["--quick"], root)
+    assert reference.main(["--check", "--quick"], root) == 0
     capsys.readouterr()
     (root / "roles/tea/meta/argument_specs.yml").write_text(SPEC.replace("harvest", "vintage"))
-    assert reference.main(["--check"], root) == 1
+    assert reference.main(["--check", "--quick"], root) == 1
     assert "roles/tea/README.md is out of date" in capsys.readouterr().err
     assert "harvest" in (root / "roles/tea/README.md").read_text()
 
 
 @pytest.mark.parametrize(
-    ("markup", "expected"),
+    ("text", "expected"),
     [
         ("O(a=b), V(f(x\\)) and P(a.b.c#lookup)", "`a=b`, `f(x)` and `a.b.c`"),
         ("B(one) I(two) U(https://example.org)", "**one** *two* <https://example.org>"),
@@ -67,5 +96,5 @@ def test_check_fails_on_a_missing_or_stale_page_and_writes_nothing(root, capsys)
         ("each GPU(s)\n  here", "each GPU(s) here"),
     ],
 )
-def test_markup(markup, expected):
-    assert reference.markdown(markup) == expected
+def test_markup(text, expected):
+    assert markup.markdown(text) == expected

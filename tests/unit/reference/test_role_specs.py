@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from tools import reference
+from tools import sources
 
-SPECS = reference.read_specs(reference.ROOT)
+SPECS = sources.roles()
 each_role = pytest.mark.parametrize("role", SPECS)
 
 
@@ -15,7 +15,7 @@ def options(role):
 
 @each_role
 def test_defaults_and_spec_agree(role):
-    defaults = yaml.safe_load((reference.ROOT / "roles" / role / "defaults/main.yml").read_text()) or {}
+    defaults = yaml.safe_load((sources.ROOT / "roles" / role / "defaults/main.yml").read_text()) or {}
     assert {name for name, option in options(role) if not option.get("required")} == set(defaults)
     for name, option in options(role):
         if name in defaults:

@@ -34,6 +34,7 @@ def list_operations(request: Request, _: TheAdmin, node: str | None = None, pool
 
 @router.get("/operations/{id}", response_model=Answer)
 def read_operation(id: str, request: Request, _: TheAdmin) -> Any:
+    """An operation's state and log."""
     if found := ops.get(request.app.state.rest, id):
         return found
     raise Denied(404, "not_found", f"There is no operation {id[:80]!r}. See `gpufleet operation list`.")

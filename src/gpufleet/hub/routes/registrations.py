@@ -79,6 +79,7 @@ class Facts(Asked):
 
 @router.get("/hub", response_model=Hub)
 def describe_hub(store: TheStore, caller: TheCaller) -> Any:
+    """The hub's addresses, version and settings."""
     return _describe(store, caller.name if caller.role == NODE else "")
 
 
@@ -99,21 +100,25 @@ def redeem(body: Joiner, request: Request, store: TheStore, token: TheToken) -> 
 
 @router.get("/registrations", response_model=list[Registration])
 def list_registrations(store: TheStore, caller: TheCaller) -> Any:
+    """The registered machines that the caller may see."""
     return [registration.public() for registration in registrations.listing(store, caller)]
 
 
 @router.get("/registrations/{name}", response_model=Registration)
 def read_registration(node: TheNode) -> Any:
+    """A machine's owner, variables and tunnel keys."""
     return node.public()
 
 
 @router.patch("/registrations/{name}", response_model=Registration)
 def update_registration(name: str, body: Facts, store: TheStore, caller: TheCaller) -> Any:
+    """Set a machine's public keys, or whether it allows remote administration."""
     return registrations.update(store, caller, name, body.tunnel_key, body.host_key, body.remote_admin).public()
 
 
 @router.delete("/registrations/{name}/bootstrap-token", status_code=204)
 def end_join(node: TheNode, store: TheStore, caller: TheCaller) -> None:
+    """End the join by deleting the machine's bootstrap token."""
     bootstrap.end(store, caller, node)
 
 

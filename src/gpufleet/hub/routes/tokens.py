@@ -35,6 +35,7 @@ class NewToken(Asked):
 
 @router.get("/tokens", response_model=list[Token])
 def list_tokens(store: TheStore, caller: TheCaller) -> Any:
+    """The registration tokens that the caller may see, without their texts."""
     return [token.public() for token in tokens.listing(store, caller)]
 
 
@@ -48,4 +49,5 @@ def create_token(store: TheStore, caller: TheCaller, body: NewToken | None = Non
 
 @router.delete("/tokens/{token_id}", response_model=Token)
 def revoke_token(token_id: str, store: TheStore, caller: TheCaller) -> Any:
+    """A machine that has joined with it stays."""
     return tokens.revoke(store, caller, token_id).public()

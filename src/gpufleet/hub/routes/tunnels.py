@@ -32,6 +32,7 @@ class Directory(BaseModel):
 
 @router.get("/tunnel", response_model=Endpoint)
 def describe_endpoint(store: TheStore, caller: TheCaller) -> Any:
+    """The tunnel endpoint's port and public keys."""
     return _reports(store).endpoint()
 
 

@@ -39,11 +39,13 @@ class NewUser(Asked):
 
 @router.get("/me", response_model=Identity)
 def who_am_i(caller: TheCaller) -> Any:
+    """The caller's name and role."""
     return {"name": caller.name, "role": caller.role}
 
 
 @router.get("/users", response_model=list[User])
 def list_users(store: TheStore, caller: TheCaller) -> Any:
+    """Every user, with the ids of their keys."""
     return [user.public() for user in users.listing(store, caller)]
 
 
@@ -55,11 +57,13 @@ def add_user(body: NewUser, store: TheStore, caller: TheCaller) -> Any:
 
 @router.delete("/users/{name}", status_code=204)
 def remove_user(name: str, store: TheStore, caller: TheCaller) -> None:
+    """Remove a user who owns no node, with their keys and unused tokens."""
     users.remove(store, caller, name)
 
 
 @router.post("/users/{name}/keys", status_code=201, response_model=UserWithKey)
 def add_key(name: str, store: TheStore, caller: TheCaller) -> Any:
+    """The answer holds the new key, which is never shown again."""
     key = users.add_key(store, caller, name)
     return {**users.find(store, caller, name).public(), "key": key.text}
 
