@@ -43,6 +43,7 @@
     - role: gpufleet.core.gpu_guardian
       when: "'gpufleet_nodes' in group_names and __gpu_operator_host['backend'] | default('guardian') == 'guardian'"
     - role: gpufleet.core.vfio_mode
+      vars: {__vfio_mode_joining: true}
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.kubevirt
     - role: gpufleet.core.gpu_sharing

@@ -43,6 +43,10 @@ options:
     description: Also switch the cards whose mode was chosen on the machine, with C(gpufleet node gpu-mode).
     type: raw
     default: false
+  joining:
+    description: For check mode. Earlier tasks would have made this machine a node, so plan for one.
+    type: raw
+    default: false
 """
 
 EXAMPLES = r"""

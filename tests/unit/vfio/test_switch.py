@@ -325,3 +325,11 @@ def test_uninstall_gives_the_cards_back_unless_the_owners_vm_has_one(pair):
     cards.plan_return(plan := pair.host.plan(), [GUARDIAN])
     plan.apply()
     assert (pair.bindings(), pair.active) == (before, {"k3s-agent.service", PERSISTENCED})
+
+
+def test_check_mode_plans_for_the_node_that_earlier_tasks_would_have_made(make):
+    rig = make(function(FIRST))
+    assert not rig.switch(check=True).steps
+    assert not rig.switch(joining=True).steps
+    foreseen = [step.summary for step in rig.switch(check=True, joining=True).steps]
+    assert {f"enable {layout.REPORT_UNIT}", "describe the cards on the Node"} <= set(foreseen)

@@ -11,7 +11,7 @@ from ...values import BadSetting, Checker, as_bool, as_choice, as_count
 from .layout import ROLE
 
 KEEP, NVIDIA, VFIO = MODES = ("keep", "nvidia", "vfio")
-SWITCHES = ("allow_display", "allow_other_devices", "wait", "evict", "override_owner")
+SWITCHES = ("allow_display", "allow_other_devices", "wait", "evict", "override_owner", "joining")
 WAIT_SECONDS, EVICT_SECONDS, LONGEST_WAIT = 3600, 300, 7 * 24 * 3600
 
 
@@ -25,6 +25,7 @@ class Options:
     evict: bool = False
     timeout: int = 0
     override_owner: bool = False
+    joining: bool = False
     by_owner: bool = False
     """Asked for on the machine itself, which an inventory does not undo."""
 

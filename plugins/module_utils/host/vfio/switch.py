@@ -19,6 +19,8 @@ from .options import KEEP, NVIDIA, VFIO, Options
 from .record import Entry, Journal, Record, Side, load_journal, load_record, save
 from .steps import RETRY, RolledBack, Switch
 
+DESCRIBE = "describe the cards on the Node"
+
 
 def plan_switch(plan: Plan, options: Options, say: Callable[[str], object] = lambda _: None) -> None:
     planner = _Planner(plan, options, say)
@@ -39,7 +41,7 @@ def plan_report(plan: Plan, node: Node) -> None:
         listed = {card["address"] for card in passthrough_states.in_vfio(found)}
         if listed != {card["address"] for card in state["cards"] if card["mode"] == VFIO}:
             plan.add("have KubeVirt look at the cards again", lambda: node.refresh_kubevirt(state))
-        plan.add(f"describe the cards on Node {node.name}", lambda: node.publish(state))
+        plan.add(DESCRIBE, lambda: node.publish(state))
     if node.is_held():
         plan.add("lift the hold that an earlier switch left", node.lift)
 
@@ -48,6 +50,7 @@ class _Planner:
     def __init__(self, plan: Plan, options: Options, say: Callable[[str], object]) -> None:
         self._plan, self._host, self._options, self._say = plan, plan.host, options, say
         self._member = membership(self._host)
+        self._would_have_joined = plan.check_mode and options.joining and not self._member
         self._node: Node | None = None
         self._outage = ""
         if self._member:
@@ -190,9 +193,11 @@ class _Planner:
             plan.add("record who chose the mode", lambda: save(host, Record(bus.record.cards, owner)))
         if self._node:
             plan_report(plan, self._node)
+        elif self._would_have_joined:
+            plan.add(DESCRIBE, lambda: None)
 
     def _reports(self) -> bool:
-        return self._member is not None and self._host.exists(PYTHON)
+        return self._would_have_joined or (self._member is not None and self._host.exists(PYTHON))
 
     def _warn(self, bus: Bus, journal: Journal | None) -> None:
         warnings = self._plan.warnings
