@@ -102,6 +102,7 @@ def test_check_apply_check_apply(api):
     [
         ({"name": "a100", "mig": "all-1g.24gb"}, "a100: all-1g.24gb does not fit card 0"),
         ({"name": "a100", "time_slicing": "typo"}, "no time-slicing configuration named 'typo'"),
+        ({"name": "a100", "mig": "1g.5gb"}, "Use one of: all-disabled, all-enabled, all-balanced, all-1g.5gb, "),
         ({"name": "absent"}, "No node named 'absent'"),
     ],
 )
@@ -142,6 +143,19 @@ def test_a_named_configuration_is_loaded_chosen_and_removed_only_when_unused(api
     assert command("set", "t4", "--time-slicing", "", "--no-wait")["resources"] == {GPU: 10}
     command("unload", "notebooks")
     assert list(command("show")["settings"]["time_slicing_configs"]) == ["first-card-shared"]
+
+
+def test_unloading_a_mistyped_name_says_what_is_stored(plane, command):
+    command("load", EXAMPLES / "mig.yaml")
+    done = CliRunner().invoke(sharing.app, ["unload", "training", "--kubeconfig", str(plane.kubeconfig)])
+    assert done.exit_code == 0 and "named training. Stored are: training-and-inference." in done.stderr
+
+
+def test_a_choice_for_a_node_that_shows_no_card_is_said_to_be_unchecked(api, command):
+    published = json.dumps({"version": 1, "cards": [], "sharing": {"revision": "", "problems": []}})
+    api.request("PATCH", "/api/v1/nodes/a100", {"metadata": {"annotations": {"gpufleet.io/cards": published}}})
+    found = command("set", "a100", "--mig", "all-3g.40gb", "--dry-run")
+    assert found["resources"] is None and "nothing was checked" in found["notes"][0]
 
 
 def test_a_node_never_falls_under_a_default_that_is_not_meant_for_it(api):

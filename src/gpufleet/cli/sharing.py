@@ -148,7 +148,7 @@ def unload(
     """Remove a named configuration that no node uses."""
     from . import sharing_cluster
 
-    sharing_cluster.change(kubeconfig, sharing_cluster.removing(name), timeout if wait else None, dry_run, output)
+    sharing_cluster.unload(kubeconfig, name, timeout if wait else None, dry_run, output)
 
 
 @app.command()

@@ -122,8 +122,13 @@ def read(file: Path, name: str | None) -> dict[str, Any]:
     return contents.as_options(file.stem if name is None else name)
 
 
-def removing(name: str) -> dict[str, Any]:
-    return {kind: {config_name(name): ABSENT} for kind in ("time_slicing_configs", "mig_configs")}
+def unload(kubeconfig: Path | None, name: str, seconds: int | None, dry_run: bool, output: Format) -> None:
+    name, kinds = config_name(name), ("time_slicing_configs", "mig_configs")
+    settings = _connect(kubeconfig).overview(None)["settings"]
+    stored = sorted({each for kind in kinds for each in settings[kind]})
+    if name not in stored:
+        say(f"No stored configuration is named {name}. Stored are: {listed(stored) or 'none'}.")
+    change(kubeconfig, {kind: {name: ABSENT} for kind in kinds}, seconds, dry_run, output)
 
 
 def _connect(kubeconfig: Path | None) -> Direct | ThroughHub:
@@ -166,7 +171,7 @@ def _finish(
     def for_people() -> None:
         for view in views:
             if view not in missed:
-                show(nodes.summary(view))
+                show(nodes.summary({**view, "message": ""} if view["message"] in notes else view))
 
     emit({**found, "dry_run": dry_run, "nodes": views}, output, for_people)
     if missed:

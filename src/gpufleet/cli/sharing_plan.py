@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files, offline
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.layouts import MigConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import Slicing
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .output import Format, emit, say, show, table
 
 
 def run(file: Path | None, names: Sequence[str], products: Sequence[str], strategy: str, output: Format) -> None:
+    if file and not file.exists() and (Slicing.built_in(str(file)) or MigConfig.built_in(str(file))):
+        raise FleetError(f"There is no file {file}. For the built-in configuration, write --config {file}.")
     found = offline.plan(files.read(file) if file else files.Contents(), names, products, strategy)
 
     def for_people() -> None:

@@ -15,6 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.name
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import offers, preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import WHOLE_CARDS, Slicing
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from typer.testing import CliRunner
 
 from gpufleet.cli import sharing
@@ -106,6 +107,8 @@ def test_what_a_node_would_advertise(document, cards, names, resources):
         (mig(entry({"1g.5gb": 7}, [1])), [A100, T4], r"card 1 \(Tesla T4\), which has no MIG"),
         (mig(entry({"1g.5gb": 7}, [3])), [A100], "select none"),
         (mig(entry({"1g.5gb": 7})), ["Some Future Card"], "no table for it"),
+        (mig(entry({"1g.5gb": 7})), ["a100 40GB"], "full name.*: NVIDIA-A100-SXM4-40GB, NVIDIA-A100-PCIE-40GB.$"),
+        *((FOUR, [typed], "reads as a count") for typed in ("2", "2xT4", "8 A100", "T4x2", "T4 x 2", "T4:2", "L4*2")),
         (mig({**entry({"1g.5gb": 7}), "mig-enabled": False}), [A100], "although mig-enabled is false"),
         (mig({"devices": "all", "mig-enabled": True}), [A100], "mig-devices is missing"),
         (mig(entry({}, **{"device-filter": "0x10DE20B0"})), [A100], "device id and then NVIDIA's"),
@@ -158,6 +161,33 @@ def test_what_has_no_effect_is_noted():
     document = slicing(rule(2, devices=[0, 5], rename="x"), rule(2, SMALL))
     notes = " ".join(planned(document, [T4])["notes"])
     assert all(words in notes for words in ("rename has no effect", "device 5", f"offer no {SMALL}"))
+
+
+def test_a_files_configuration_that_the_names_leave_out_is_noted():
+    layout, slices = mig(entry({"1g.5gb": 7})), {"kind": "ConfigMap", "data": {"four": FOUR}}
+    assert "MIG layout is not used" in planned(layout, [A100], "time-slice-2")["notes"][-1]
+    assert "time-slicing is not used" in planned(slices, [A100], "all-disabled")["notes"][-1]
+    assert (
+        planned(slices, [A100], "all-disabled", "four")["notes"] == planned(FOUR, [A100], "all-disabled")["notes"] == []
+    )
+
+
+@pytest.mark.parametrize("product", ["RTX 4090", "4090", "GTX 1080 Ti", "NVIDIA TITAN X", "NVIDIA A2", "GRID A100X-4C"])
+def test_a_product_is_not_taken_for_a_count(product):
+    assert planned(FOUR, [product])["resources"] == {GPU: 4}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("time-slice-4", "write --config time-slice-4"),
+        ("--config all-1g.5gb+me", "write all-1g.5gb.me"),
+        ("--config examples/mig.yaml", "not its path"),
+    ],
+)
+def test_a_slip_in_the_command_gets_its_cure(arguments, advice):
+    with pytest.raises(FleetError, match=advice):
+        CliRunner().invoke(sharing.app, ["plan", *arguments.split(), "--gpus", A100], catch_exceptions=False)
 
 
 def test_a_card_is_named_by_its_uuid_in_any_case():

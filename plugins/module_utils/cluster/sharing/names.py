@@ -20,7 +20,7 @@ class BadConfig(FleetError):
 
 class UnknownName(BadConfig):
     def __init__(self, kind: str, name: str, known: str) -> None:
-        self.name = name
+        self.kind, self.name = kind, name
         super().__init__(f"There is no {kind} configuration named {name[:80]!r}. Use one of: {known}.")
 
 
@@ -32,7 +32,7 @@ class UnknownProfiles(Impossible):
     """Some drivers list a card's profiles only while MIG is on."""
 
     def __init__(self, index: int, product: str) -> None:
-        self.index = index
+        self.index, self.product = index, product
         super().__init__(
             f"The MIG profiles of card {index} ({product}) are not known: gpufleet has no table for it. "
             "On a node, the card lists them once MIG is on (all-enabled)."
@@ -53,5 +53,9 @@ def config_name(name: object) -> str:
     text = str(name).strip()
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", text):
         fix = "Use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end."
+        if "/" in text:
+            fix = "Give a name from the file, not its path. `gpufleet sharing load FILE` stores and lists them."
+        elif text.startswith("all-") and "+" in text:
+            fix = f"A label cannot hold '+', so write {plain(text)[:80]}."
         raise BadConfig(f"{text[:80]!r} cannot name a configuration. {fix}")
     return text

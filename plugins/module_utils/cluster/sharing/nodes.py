@@ -16,9 +16,9 @@ from ..resources import MIG_PREFIX, WHOLE
 from ..rest import NOT_FOUND, Api, ApiRefused, Json
 from .geometry import Gpu, Placed, Profile
 from .layouts import PROFILE
-from .names import MIG_LABEL, SLICING_LABEL, BadConfig, UnknownProfiles
+from .names import MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName, UnknownProfiles
 from .offers import Preview, counted, preview, totals
-from .settings import PATH, Settings
+from .settings import PATH, Settings, listed
 
 READY, PENDING, FAILED, UNWATCHED = "ready", "pending", "failed", "unwatched"
 # Far beyond any card. They bound the placement search, whatever a node claims to have.
@@ -112,9 +112,11 @@ def consider(node: Node, settings: Settings, slicing: str | None = None, mig: st
     except UnknownProfiles as error:
         return Choice(name, labels, before, None, [str(error)])
     except BadConfig as error:
-        raise BadConfig(printable(f"{name}: {error}")) from None
+        raise BadConfig(printable(f"{name}: {_with_choices(error, node, settings)}")) from None
     if (said := card_states.sharing(node)) is None:
         return Choice(name, labels, before, None, [_unwatched(name)])
+    if not found.gpus:
+        return Choice(name, labels, before, None, [f"{name} shows no card for containers now, so nothing was checked."])
     if said["mig"] and not settings.mig(before[MIG_LABEL] if mig is None else mig):
         return Choice(name, labels, before, None, [f"The cards of {name} go back to the shape that they had before."])
     return Choice(name, labels, before, found.resources, list(map(printable, found.notes)))
@@ -145,7 +147,7 @@ def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[s
     deadline, told = time.monotonic() + seconds, set()
     while True:
         found = read()
-        waiting = [f"{each['name']}: {each['message']}" for each in found if each["state"] == PENDING]
+        waiting = [f"Waiting for {each['name']}. {each['message']}" for each in found if each["state"] == PENDING]
         if not waiting or time.monotonic() >= deadline:
             return found
         for line in waiting:
@@ -251,6 +253,13 @@ def _compare(node: Node, wanted: Preview) -> tuple[str, str]:
     if short or (over and not any(card["pods"] for card in cards)):
         return PENDING, f"Kubelet has yet to report {counted(wanted.resources)}."
     return READY, f"It will be {counted(wanted.resources)} once the pods from before have ended." if over else ""
+
+
+def _with_choices(error: BadConfig, node: Node, settings: Settings) -> BadConfig:
+    """With the cards at hand, their layouts can be named in place of `all-PROFILE`."""
+    if isinstance(error, UnknownName) and error.kind == "MIG" and (fitting := settings.mig_names(gpus_of(node))):
+        return UnknownName(error.kind, error.name, listed(fitting))
+    return error
 
 
 def _problems(said: SharingState, *topics: str) -> str:

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from .files import BARE, Contents
 from .layouts import MigConfig
-from .names import BadConfig, config_name
+from .names import BadConfig, UnknownProfiles, config_name
 from .offers import preview, totals
-from .products import gpu_named
+from .products import gpu_named, names_like
 from .settings import listed
 from .slicing import WHOLE_CARDS, Slicing
 
 MOST_CARDS = 64
+# 8, 8xA100 or A100 x 8. Any text may be a product, so these would be planned as one card. `RTX 4090` is no count.
+_COUNTED = re.compile(r"\d{1,2}(\s*[x*\xd7\s].*)?|.*(\bx|\dx|[*\xd7:=])\s*\d{1,2}", re.IGNORECASE)
 
 
 def plan(contents: Contents, names: Sequence[str], products: Sequence[str], strategy: str) -> dict[str, Any]:
     if not 0 < len(products) <= MOST_CARDS or not all(product.strip() for product in products):
         raise BadConfig(f"Name from 1 to {MOST_CARDS} cards, with a comma between two: NVIDIA-A30,Tesla-T4.")
+    for product in products:
+        if _COUNTED.fullmatch(product.strip()):
+            raise BadConfig(
+                f"{product[:80]!r} reads as a count. Name the product once for each card: Tesla-T4,Tesla-T4."
+            )
     slicing, mig = select(contents, names)
-    found = preview([gpu_named(*each) for each in enumerate(products)], slicing, mig, strategy)
+    try:
+        found = preview([gpu_named(*each) for each in enumerate(products)], slicing, mig, strategy)
+    except UnknownProfiles as error:
+        if not (near := names_like(error.product)):
+            raise
+        which = f"Card {error.index} ({error.product}) needs its full name, since its MIG profiles depend on it"
+        raise BadConfig(f"{which}. Use one of: {listed(near)}.") from None
+    unused = [
+        f"The file's {kind} is not used. To combine the two, add --config with one of: {listed(list(offered))}."
+        for kind, offered, used in (
+            ("time-slicing", contents.slicing, slicing is not WHOLE_CARDS),
+            ("MIG layout", contents.mig, mig),
+        )
+        if offered and not used
+    ]
     cards = [
         {
             "index": gpu.index,
@@ -37,7 +59,7 @@ def plan(contents: Contents, names: Sequence[str], products: Sequence[str], stra
         "mig": mig.name if mig else None,
         "mig_strategy": slicing.mig_strategy or strategy,
         "gpus": cards,
-        "notes": found.notes,
+        "notes": [*found.notes, *unused],
     }
 
 

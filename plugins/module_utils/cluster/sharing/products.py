@@ -91,6 +91,13 @@ def gpu_named(index: int, product: str) -> Gpu:
     return Gpu(index, product.strip(), mig_capable=not _WITHOUT_MIG.match(key))
 
 
+def names_like(product: str) -> list[str]:
+    """The tables' products, as labels, whose names have all of its words: both A100s of 40 GB for `A100 40GB`."""
+    words = set(_key(product).split("-"))
+    names = (name for _, devices in TABLES for names in devices.values() for name in names)
+    return [f"NVIDIA {name}".replace(" ", "-") for name in names if words <= set(_key(name).split("-"))]
+
+
 def _key(product: str) -> str:
     """The same for NVML's name and for the label, which may tell of slices or instances too."""
     return re.sub(r"^nvidia-|(-mig-.*|-shared)$", "", "-".join(re.findall(r"[a-z0-9]+", product.lower())))

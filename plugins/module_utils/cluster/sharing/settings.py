@@ -91,7 +91,9 @@ class Settings:
         if found := Slicing.built_in(name) if name else WHOLE_CARDS:
             return found
         raise UnknownName(
-            "time-slicing", name, listed([f"{BUILT_IN_PREFIX}N for N slices a card", *self.slicing_configs])
+            "time-slicing",
+            name,
+            listed([f"{BUILT_IN_PREFIX}N for N slices a card (1 is whole)", *self.slicing_configs]),
         )
 
     def mig(self, label: str | None) -> MigConfig | None:
