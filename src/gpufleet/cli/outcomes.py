@@ -28,8 +28,16 @@ def admin_access(kubeconfig: Path | None) -> access.Access:
 def wide_access(kubeconfig: Path | None) -> "tuple[Store, Caller]":
     found = admin_access(kubeconfig)
     if found.hub:
-        raise FleetError("The hub lacks the rights for this. Pass --kubeconfig, or run it with sudo on a server.")
+        raise needs_kubeconfig()
     return found.store()
+
+
+def needs_kubeconfig() -> FleetError:
+    """A login outranks root's rights on a server, so sudo alone would not help one who has logged in as root."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import ADMIN_KUBECONFIG
+
+    fix = f"Pass --kubeconfig with an admin's, such as a server's {ADMIN_KUBECONFIG}, which root can read."
+    return FleetError(f"The hub lacks the rights for this. {fix}")
 
 
 def tell(outcome: Mapping[str, Any], dry_run: bool, output: Format, unchanged: str) -> None:

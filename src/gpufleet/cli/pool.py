@@ -100,6 +100,8 @@ def kubeconfig_(
     if not file:
         show(fetch().rstrip())
         return
+    if not file.parent.is_dir():
+        raise FleetError(f"There is no folder {file.parent}. Make it, or name a file elsewhere.")
     if os.path.lexists(file):
         raise FleetError(f"{file} exists, and is left as it is. Name a new file.")
     with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
@@ -125,6 +127,8 @@ def _through_hub(
     hub: "HubClient", name: str, after: dict[str, Any] | None, dry_run: bool, allow_busy: bool = False
 ) -> dict[str, Any]:
     """The worker carries it out, and its log tells the details."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool
+
     from .operations import Operations
 
     listed = (each for each in hub.request("GET", "/pools") if each["name"] == name)
@@ -134,7 +138,9 @@ def _through_hub(
             begun = hub.request("PUT", f"/pools/{name}", {"quota": after["quota"]})
         else:
             begun = hub.request("DELETE", f"/pools/{name}" + "?allow_busy=true" * allow_busy)
+        say(f"Waiting for the worker to carry out operation {begun['id']}.")
         if (ended := Operations(None).follow(begun))["state"] != "succeeded":
             raise FleetError(ended["message"])
     changes = [f"{'Set' if after else 'Delete'} the pool {name}"] * (before != after)
-    return {"changed": bool(changes), "changes": changes, "before": before, "after": after, "warnings": []}
+    warnings = pool.left_out(before["quota"], after["quota"]) if dry_run and before and after else []
+    return {"changed": bool(changes), "changes": changes, "before": before, "after": after, "warnings": warnings}

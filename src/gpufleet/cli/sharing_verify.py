@@ -11,6 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.veri
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from . import access
+from .outcomes import needs_kubeconfig
 from .output import Format, emit, say, table
 
 
@@ -19,7 +20,7 @@ def run(
 ) -> None:
     node, way = as_node_name(node), access.resolve(kubeconfig)
     if way.hub or not way.kubeconfig:
-        raise FleetError("The hub runs no pods for you. Pass --kubeconfig, or run this as root on a server.")
+        raise needs_kubeconfig()
     client = connect(way.kubeconfig)
 
     def read_log(pod: str) -> str:

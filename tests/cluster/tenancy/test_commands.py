@@ -117,6 +117,8 @@ def test_pool_commands(world, gpufleet):
     assert rows() == []
     gpufleet(f"pool set {name} --quota gpu=2 --quota mig-1g.5gb=7")
     assert rows() == [[GPU, "0", "2", "ready"], ["nvidia.com/mig-1g.5gb", "0", "7", "ready"]]
+    assert "mig-1g.5gb is left out" in gpufleet(f"pool set {name} --quota gpu=3 --dry-run").err
+    assert gpufleet(f"pool set {name} --quota gpu=3").err.count("its quota goes from 7 to 0") == 1
     assert "is not a pool" in gpufleet(f"pool set {world.namespace()} --quota gpu=1", 1).err
     gpufleet(f"pool set {name} --quota gpu", 2)
     eventually(lambda: world.api.create(pod(name, name="train")))
@@ -130,10 +132,12 @@ def test_pool_commands(world, gpufleet):
 def test_the_kubeconfig_and_the_taint_need_wide_rights(world, gpufleet, tmp_path):
     pool, node, file = world.pool({}), world.node(), tmp_path / "tenants.yaml"
     if gpufleet.way == "hub":
-        for line in (f"pool kubeconfig {pool} --file {file}", "taint on"):
+        for line in (f"pool kubeconfig {pool} --file {file}", "taint on", f"sharing verify {node}"):
             assert "Pass --kubeconfig" in gpufleet(line, 1).err
         assert not file.exists()
         return
+    assert "no folder" in gpufleet(f"pool kubeconfig {pool} --file {file}/below", 1).err
+    assert "not an https:// address" in gpufleet(f"pool kubeconfig {pool} --server hub.example", 1).err
     gpufleet(f"pool kubeconfig {pool} --file {file}")
     assert (file.stat().st_mode & 0o777, file.read_text()) == (0o600, gpufleet(f"pool kubeconfig {pool}").out)
     assert "exists" in gpufleet(f"pool kubeconfig {pool} --file {file} --rotate", 1).err

@@ -60,6 +60,15 @@ def checked_type(value: object) -> str:
     return kind
 
 
+def left_out(before: Mapping[str, int], after: Mapping[str, int]) -> list[str]:
+    """Warnings for an admin who meant to change one type alone."""
+    return [
+        f"{kind} is left out, so its quota goes from {amount} to 0. To keep it, give it again."
+        for kind, amount in before.items()
+        if amount and kind not in after
+    ]
+
+
 def hard(quota: Mapping[str, int]) -> dict[str, int]:
     """The limits of the ResourceQuota."""
     counts = {**quota, **({ACCOUNTING: quota[WHOLE]} if WHOLE in quota else {})}

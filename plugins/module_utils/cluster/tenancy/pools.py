@@ -15,7 +15,7 @@ from ..setup import covers
 from ..store import Caller, Denied, Store, retrying
 from . import index, pool_policy, tenants, upkeep
 from .outcome import Outcome, outcome
-from .pool import FORMAT, FORMAT_ANNOTATION, LABEL, QUOTA, checked, checked_name, describe, hard
+from .pool import FORMAT, FORMAT_ANNOTATION, LABEL, QUOTA, checked, checked_name, describe, hard, left_out
 from .readiness import require_mutation
 
 WAIT_SECONDS = 120
@@ -212,6 +212,7 @@ def _await_quota(store: Store, pool: str, counts: Mapping[str, int], seconds: fl
 def _warnings(counts: Mapping[str, int], before: Object | None, nodes: list[Object]) -> list[str]:
     offered = {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
     return [
+        *left_out(before["quota"] if before else {}, counts),
         *(
             f"No node offers {kind} now. See `gpufleet capacity`."
             for kind in counts

@@ -80,9 +80,10 @@ def revoke(store: Store, pool: str) -> None:
 def checked_server(store: Store, server: str) -> str:
     """By default the address at which nodes reach the cluster."""
     if server:
-        if not (url := as_url(server, "The server")).startswith("https://"):
-            raise BadSetting("The server", "is not an https:// address", "Give one such as https://hub.example:6443.")
-        return url
+        with suppress(BadSetting):
+            if (url := as_url(server, "The server")).startswith("https://"):
+                return url
+        raise BadSetting("The server", "is not an https:// address", "Give one such as https://hub.example:6443.")
     with suppress(Denied, KeyError):
         return store.settings().cluster["url"]
     return str(store.client.config.cluster.server)
