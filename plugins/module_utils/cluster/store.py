@@ -65,6 +65,16 @@ class HubSettings:
     variables: dict[str, str]
     join_minutes: int
 
+    @classmethod
+    def from_object(cls, found: Object) -> HubSettings:
+        try:
+            data = json.loads(found["data"]["hub.json"])
+            if data.pop("version") == _FORMAT:
+                return cls(**data)
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise Denied(503, "no_hub", "This cluster has no hub of this release. Run the site playbook on its servers.")
+
     def to_object(self) -> Object:
         data = {"hub.json": json.dumps({"version": _FORMAT, **asdict(self)}, sort_keys=True)}
         metadata = {"name": HUB, "namespace": NAMESPACE}
@@ -77,14 +87,7 @@ class Store:
         self.api = Api(client)
 
     def settings(self) -> HubSettings:
-        found = self.api.get(CONFIG_MAPS, HUB) or {}
-        try:
-            data = json.loads(found["data"]["hub.json"])
-            if data.pop("version") == _FORMAT:
-                return HubSettings(**data)
-        except (KeyError, TypeError, ValueError):
-            pass
-        raise Denied(503, "no_hub", "This cluster has no hub of this release. Run the site playbook on its servers.")
+        return HubSettings.from_object(self.api.get(CONFIG_MAPS, HUB) or {})
 
     def get(self, kind: type[R], name: str) -> R | None:
         # The client would resolve these as a path.

@@ -1,6 +1,5 @@
 """Running the worker's playbook on one node, through its tunnel."""
 
-import json
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.admin_ssh import Adm
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import directory
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB, NAMESPACE
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.reboot import BOOT_ID
 
@@ -35,11 +35,11 @@ class Machine:
             raise FleetError(reason)
         ssh.write(on_server=True)
         (ssh.folder / "ansible.cfg").touch()
-        hub = json.loads(api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")["data"]["hub.json"])
+        hub = HubSettings.from_object(api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}"))
         self._claim, self._name = claim, name
         self._request = {
             "node_name": name,
-            "cluster": {**hub["cluster"], "nodes": [name]},
+            "cluster": {**hub.cluster, "nodes": [name]},
             "variables": {key: value for key, value in entry["variables"].items() if key.isidentifier()},
             "controller_boot_id": Path(BOOT_ID).read_text().strip(),
         }

@@ -15,7 +15,7 @@ from ..plan import Plan
 from ..runtime.layout import PYTHON, RELEASE
 from ..system import wait_until
 from ..systemd import HEADER, UNIT_DIR, journal
-from .layout import KUBECONFIG, UNIT, USER
+from .layout import CONFINEMENT, KUBECONFIG, UNIT, USER
 from .settings import NETWORK, ROLE, Settings, is_private, read_settings
 from .worker import plan_worker
 
@@ -142,18 +142,7 @@ InaccessiblePaths=-/etc/rancher -/var/lib/rancher -/var/lib/kubelet
 PrivateTmp=yes
 PrivateDevices=yes
 ProtectProc=invisible
-ProtectClock=yes
-ProtectControlGroups=yes
-ProtectHostname=yes
-ProtectKernelLogs=yes
-ProtectKernelModules=yes
-ProtectKernelTunables=yes
-LockPersonality=yes
-RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-SystemCallArchitectures=native
+{CONFINEMENT}
 SystemCallFilter=@system-service
 SystemCallErrorNumber=EPERM
 

@@ -6,6 +6,7 @@ from ..k3s.layout import ADMIN_KUBECONFIG
 from ..plan import Plan
 from ..runtime.layout import PYTHON
 from ..systemd import HEADER, UNIT_DIR
+from .layout import CONFINEMENT
 
 UNIT = "gpufleet-worker.service"
 
@@ -43,18 +44,7 @@ ProtectHome=yes
 InaccessiblePaths=-/var/lib/rancher -/var/lib/kubelet
 PrivateTmp=yes
 PrivateDevices=yes
-ProtectClock=yes
-ProtectControlGroups=yes
-ProtectHostname=yes
-ProtectKernelLogs=yes
-ProtectKernelModules=yes
-ProtectKernelTunables=yes
-LockPersonality=yes
-RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-SystemCallArchitectures=native
+{CONFINEMENT}
 
 [Install]
 WantedBy=multi-user.target
