@@ -12,7 +12,7 @@ from tests import installs
 from tests.installs import TOOLS, run
 
 COLLECTION_PARTS = ("meta", "playbooks", "plugins", "roles")
-DOCUMENTS = ("CHANGELOG.md", "docs", "examples", "inventories/cluster", "inventories/single")
+DOCUMENTS = ("CHANGELOG.md", "CONTRIBUTING.md", "docs", "examples", "inventories/cluster", "inventories/single")
 STRAYS = (
     ".venv/bin/python",
     ".mypy_cache/3.11/a.json",
