@@ -221,8 +221,11 @@ def test_the_manuals_account_is_enough_and_no_more(hub, plane, rest, cache, furt
     (recipe,) = re.findall(r"```sh\n(kubectl apply.*?)```", (root / "docs/capacity.md").read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(root / "examples")
     path = f"{Path(plane.kubectl_command()[0]).parent}:{os.defpath}"
-    env = {"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig)}
-    subprocess.run(["sh", "-ec", recipe], cwd=tmp_path, env=env, check=True, capture_output=True)
+    # KUBECONFIG is a list, and the plane's own file has its separator in its name.
+    (tmp_path / "admin").symlink_to(plane.kubeconfig)
+    env = {"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "admin")}
+    done = subprocess.run(["sh", "-ec", recipe], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert clusters.add(rest, "annex", (tmp_path / "annex.kubeconfig").read_bytes())["warnings"] == []
     until(lambda: states(cache).get("annex") == "live")
     assert allocated(cache, "annex") == 0
