@@ -65,7 +65,8 @@ def capacity(
         narrowed = tables.selection(part or "", search, sort, status=status, type=resource, available=available)
     except BadSetting as error:
         raise typer.BadParameter(str(error)) from None
-    report = narrowed(read(source, printable(cluster.strip().lower()), kubeconfig))
+    whole = read(source, printable(cluster.strip().lower()), kubeconfig)
+    report = narrowed(whole)
     if output is Form.CSV:
         text = tables.NODES.csv(report["nodes"]) if part is Part.NODES else tables.RESOURCES.csv(report["resources"])
         sys.stdout.buffer.write(text.encode())
@@ -73,6 +74,9 @@ def capacity(
         sys.stdout.buffer.write(metrics.render(report).encode())
     else:
         emit(report, Format(output), lambda: _for_people(report, part))
+    if resource.strip() and not tables.RESOURCES.select(whole["resources"], type=resource.strip()):
+        known = ", ".join(sorted({row["type"] for row in whole["resources"]})) or "none"
+        say(f"Warning: No resource is named {resource[:80]!r}. The resources are: {known}.")
     _warn(report)
 
 

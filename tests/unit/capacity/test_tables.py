@@ -33,6 +33,8 @@ REPORT = captures.parse(json.dumps(OBJECTS).encode(), "the file")
         ({"status": "offline"}, "2"),
         ({"status": "not-ready"}, "2"),
         ({"type": GPU, "available": True}, "10"),
+        ({"type": "MIG-1g.5gb"}, "1"),
+        ({"type": "mig"}, ""),
         ({"product": "Tesla-T4", "status": ""}, "2"),
     ],
 )

@@ -110,6 +110,11 @@ def test_the_tables(capacity):
     ]
 
 
+def test_a_type_that_does_not_exist_is_not_taken_for_one_that_is_used_up(capacity):
+    assert f"No resource is named 'gpus'. The resources are: {GPU}." in capacity(JSON, "--type", "gpus").err
+    assert capacity(JSON, "--type", "gpu").err == ""
+
+
 def test_csv_and_metrics(capacity):
     _, row = capacity(JSON, "-o", "csv", "--search", "a100").out.splitlines()
     assert row == f"main,010,192.0.2.11,{A100},8,8,8 Full,3,5,0,,Ready,it takes new work"

@@ -113,6 +113,11 @@ def _kind(wanted: str) -> Callable[[Row], bool]:
     return lambda row: kind in (row["kinds"] or [kind_of(row["type"])])
 
 
+def _is_type(wanted: str, resource: str) -> bool:
+    """With or without its domain, as in `mig-1g.5gb`."""
+    return wanted.casefold() in (resource.casefold(), resource.casefold().partition("/")[2])
+
+
 def _available(_: object) -> Callable[[Row], bool]:
     return lambda row: row["available"] > 0
 
@@ -136,7 +141,7 @@ NODES = Table(
     filters={
         "status": _status,
         "product": lambda wanted: lambda row: row["product"] == wanted,
-        "type": lambda wanted: lambda row: wanted in row["resources"],
+        "type": lambda wanted: lambda row: any(_is_type(wanted, name) for name in row["resources"]),
         "available": _available,
     },
 )
@@ -157,7 +162,7 @@ RESOURCES = Table(
     ),
     identity=("cluster", "type"),
     searched=("cluster", "type", "title"),
-    filters={"kind": _kind, "type": lambda wanted: lambda row: row["type"] == wanted, "available": _available},
+    filters={"kind": _kind, "type": lambda wanted: lambda row: _is_type(wanted, row["type"]), "available": _available},
 )
 
 
