@@ -1,9 +1,12 @@
 """The pages in Chromium. tests/lab/lending/test_web.py has what needs machines."""
 
+import json
 import re
+from contextlib import ExitStack
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -12,6 +15,7 @@ from tests import browsing
 from tests.browsing import PHONE, cell, choose, node_names, node_row
 
 MARKUP = "<img src=x id=injected>{{7*7}}\"'</td><script>"
+OVERFLOWING = "all => all.filter(it => it.offsetWidth > it.parentElement.offsetWidth + 1).map(it => it.textContent)"
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,28 @@ def test_the_view_is_in_the_address(page):
     page.get_by_label("Search nodes").fill("no such node")
     page.get_by_role("link", name="Clear the filters").click()
     expect(page.get_by_label("Search nodes")).to_have_value("")
+
+
+def test_another_cluster_is_only_read_and_an_unreachable_one_is_stale(page, hub, fleet):
+    far = json.loads(hub.kubeconfig.read_text())
+    far["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{hub.reserve_port()}"
+    with ExitStack() as undo:
+        for name, content in (("twin", hub.kubeconfig.read_bytes()), ("far", json.dumps(far).encode())):
+            clusters.add(fleet.rest, name, content, check=False)
+            undo.callback(clusters.remove, fleet.rest, name)
+        expect(page.locator("#state-far")).to_contain_text("is stale")
+        page.get_by_label("Search nodes").fill("render")
+        expect(page.locator("#nodes tbody [data-label=Cluster]")).to_have_text(["main", "twin"])
+        page.get_by_label("Cluster", exact=True).select_option("twin")
+        expect(page.locator("#nodes tbody [data-label=Cluster]")).to_have_text(["twin"])
+        expect(page.locator("#state-far")).to_be_hidden()
+        node_row(page, "render", "twin").get_by_role("button").click()
+        expect(page.locator(".menu:popover-open a")).to_have_text(["View details"])
+        page.get_by_role("link", name="View details").click()
+        expect(page.locator(".card")).to_have_count(1)
+        expect(page.get_by_role("button", name="Pause node")).to_have_count(0)
+    page.goto("/capacity")
+    expect(page.locator("#cluster option")).to_have_text(["All clusters", "main"])
 
 
 def test_a_change_shows_without_losing_focus_scroll_typing_or_a_menu(page, fleet):
@@ -225,6 +251,7 @@ def test_markup_in_a_name_or_reason_stays_text(page, hub, fleet):
 def test_every_page_fits_its_screen_and_axe_finds_nothing_serious(browser, hub, key, options):
     def check(what):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{what} is wider than the screen"
+        assert page.locator("td > .badge").evaluate_all(OVERFLOWING) == [], what
         found = Axe().run(page).response["violations"]
         serious = [each for each in found if each["impact"] in ("serious", "critical")]
         assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], what
@@ -242,7 +269,10 @@ def test_every_page_fits_its_screen_and_axe_finds_nothing_serious(browser, hub, 
         node_row(page, "dgx-10").get_by_role("button").click()
         check("the menu")
         page.keyboard.press("Escape")
-        expect(choose(page, "dgx-2", "Config")).to_be_visible()
+        dialog = choose(page, "dgx-2", "Config")
+        dialog.get_by_label("MIG layout").select_option("all-1g.5gb")
+        expect(dialog).to_contain_text("default/llm")
+        expect(dialog.get_by_role("button", name="Apply")).to_be_in_viewport(ratio=0.9)
         check("the dialog")
 
 

@@ -73,7 +73,7 @@ def routes():
 
 
 def alert(response):
-    return html.unescape(re.search(r'role="alert"[^>]*>([^<]*)', response.text)[1])
+    return html.unescape(re.search(r'role="alert"[^>]*>(.*?)</p>', response.text, re.DOTALL)[1])
 
 
 def test_an_owner_gets_403_from_every_admin_route(hub, ann, fleet):

@@ -44,6 +44,8 @@ _TEMPLATES.filters |= {
     "relative": wording.relative,
     "product": wording.product,
     "sentence": wording.sentence,
+    "message": wording.message,
+    "usage": wording.usage,
     "operation_title": wording.operation_title,
     "pictures": pictures.pictures,
     "card_state": pictures.state_words,

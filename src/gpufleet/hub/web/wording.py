@@ -1,8 +1,11 @@
 """Numbers and times as the pages say them."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
+
+from markupsafe import Markup, escape
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 _OPERATIONS = {
@@ -38,6 +41,17 @@ def product(label: str | None) -> str:
 def sentence(text: str) -> str:
     """Jinja's `capitalize` would also put the rest in lower case."""
     return text[:1].upper() + text[1:]
+
+
+def message(text: str) -> Markup:
+    """A message that the terminal shows too. What it has between backticks is set as code."""
+    parts = re.split(r"`([^`]+)`", text)
+    return Markup().join(Markup("<code>%s</code>") % part if at % 2 else escape(part) for at, part in enumerate(parts))
+
+
+def usage(row: Mapping[str, Any]) -> str:
+    """From the counts, since `usage_percent` is rounded already."""
+    return f"{round(100 * row['in_use'] / row['total'], 1) if row['total'] else 0:g}%"
 
 
 def operation_title(operation: Mapping[str, Any]) -> str:
