@@ -35,6 +35,8 @@ class Cluster:
 @pytest.fixture(scope="package")
 def cluster(lab, play):
     """With LAB_KEEP=1 its hosts are reused and stay up. LAB_KEEP=asis also skips `site`."""
+    if os.environ.get("GPUFLEET_THROWAWAY_MACHINE") != "1":
+        pytest.skip("it may crash this machine: see docs/testing.md, and set GPUFLEET_THROWAWAY_MACHINE=1")
     made, keep = Cluster(lab, os.environ.get("LAB_PREFIX", "v")), os.environ.get("LAB_KEEP")
     if not keep:
         lab.down(made.hosts)
