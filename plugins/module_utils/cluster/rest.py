@@ -98,11 +98,12 @@ class Rest:
     def watch(self, path: str, seconds: int = 300, **query: str) -> Iterator[bytes]:
         """Each event of a collection, undecoded, until the server ends the watch.
 
-        Without a `resourceVersion` in the query, it starts with what exists.
+        Without a `resourceVersion` in the query, it starts with what the server's cache has. Asking for the newest
+        state instead fails on a quiet collection, wherever the datastore does not tell that cache of its progress.
         """
         connection = _Connection(self._address, self._timeout, self._tls, self._name)
         try:
-            parameters = urlencode({"watch": "true", "timeoutSeconds": seconds, **query})
+            parameters = urlencode({"watch": "true", "timeoutSeconds": seconds, "resourceVersion": "0", **query})
             headers = {"User-Agent": "gpufleet", **self._login}
             connection.request("GET", f"{self._server.path.rstrip('/')}{path}?{parameters}", headers=headers)
             connection.sock.settimeout(seconds + self._timeout)

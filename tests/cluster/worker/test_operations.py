@@ -369,6 +369,12 @@ def test_the_commands(bench, fleet):
     ]
 
 
+def test_a_watch_opens_on_a_collection_that_has_long_been_quiet(fleet):
+    fleet.api.request("GET", ops.PATH)
+    fleet.add_node()
+    assert {json.loads(line)["type"] for line in fleet.api.watch(ops.PATH, 4)} <= {"ADDED"}
+
+
 def test_the_service_is_woken_by_its_watches_also_after_an_outage(bench, fleet, tmp_path):
     node = fleet.add_node()
     with worker_process(fleet, tmp_path):
