@@ -21,10 +21,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt imp
     settings,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import dig, find, holds, items
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import dig, holds, items
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, find
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 
 from lab.control_plane import USUAL_CONTROLLERS

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from ...errors import FleetError
 from .. import passthrough_states
 from ..resources import for_vms
-from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find
 from .names import MANAGED_BY, NODES_PATH, RESOURCE_PATH, US
-from .reading import dig, find, items
+from .reading import dig, items
 
 # Nodes write the reports, so one node must be able neither to fill the list nor to push a model off it.
 MOST_MODELS = 128

@@ -8,10 +8,10 @@ from dataclasses import replace
 from ...errors import FleetError, Problem, Refused
 from ...host.system import wait_until
 from ..api import ClusterError
-from ..rest import ApiRefused, Json
+from ..rest import ApiRefused, Json, find
 from . import cards, readiness, release, resource
 from .names import DEFINITION_PATH, NAMESPACE, NAMESPACE_PATH, OPERATOR, RESOURCE_PATH, RESOURCES_PATH
-from .reading import dig, find, holds, listed
+from .reading import dig, holds, listed
 from .release import Record, Release
 from .settings import Settings, first_changes, numbers
 from .work import FOREIGN, POLL_SECONDS, Work

@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ...values import printable
-from ..rest import NOT_FOUND, Api, ApiRefused, Json
+from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
 from .names import APPS_PATH, COMPONENT_LABEL, HANDLER, NODES_PATH, OPERATOR, PODS_PATH, RESOURCE_PATH
-from .reading import condition, dig, find, holds, items, listed
+from .reading import condition, dig, holds, items, listed
 from .release import Record
 
 CONTROL = ("virt-api", "virt-controller")

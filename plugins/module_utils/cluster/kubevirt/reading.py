@@ -4,16 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..rest import NOT_FOUND, Api, ApiRefused, Json
-
-
-def find(api: Api, path: str) -> Json | None:
-    try:
-        return dict(api.request("GET", path))
-    except ApiRefused as error:
-        if error.code != NOT_FOUND:
-            raise
-    return None
+from ..rest import Api, Json, find
 
 
 def items(api: Api, path: str) -> list[Json]:

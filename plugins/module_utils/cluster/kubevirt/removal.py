@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ...errors import FleetError, Problem, Refused
 from ...host.system import wait_until
-from ..rest import Api, Json
+from ..rest import Api, Json, find
 from . import readiness, release
 from .names import APPS_PATH, DEFINITION_PATH, NAME, NAMESPACE, NAMESPACE_PATH, NODES_PATH, OPERATOR, RESOURCE_PATH
-from .reading import dig, find, items, listed
+from .reading import dig, items, listed
 from .work import FOREIGN, POLL_SECONDS, Work
 
 WORKLOADS = ("virtualmachines", "virtualmachineinstances", "virtualmachineinstancereplicasets")
