@@ -19,5 +19,5 @@ kubevirt_sha256: 9cf518da3d7ed706b1cde90a1facfec2c78fa734947d0da974913260c1ec99f
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
 gpufleet_allow_reboot: true
-# Five more pods slow a small machine down. Pass `-e gpufleet_kubevirt=true` to have them.
+# Its stand-in may crash the machine that holds the lab: see docs/testing.md.
 gpufleet_kubevirt: false
