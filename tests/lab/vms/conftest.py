@@ -1,35 +1,10 @@
 """One cluster for all the tests of VMs. Each leaves it as it found it."""
 
 import os
-from dataclasses import dataclass
 
 import pytest
 
-
-@dataclass(frozen=True)
-class Cluster:
-    lab: object
-    prefix: str
-
-    @property
-    def hub(self):
-        return f"{self.prefix}hub"
-
-    @property
-    def node(self):
-        return f"{self.prefix}node"
-
-    @property
-    def hosts(self):
-        return [self.hub, self.node]
-
-    @property
-    def admin_key(self):
-        """The first admin's access key, which `site` left on the controller."""
-        return (self.lab.directory / f"{self.hub}.admin-key").read_text().strip()
-
-    def kubectl(self, *args, **options):
-        return self.lab.kubectl(*args, host=self.hub, **options)
+from tests.lab.lending.conftest import Cluster
 
 
 @pytest.fixture(scope="package")
