@@ -18,9 +18,10 @@ def overrides(guest, *addresses):
     return set(guest.run(f"cd {DEVICES} && cat {' '.join(f'{a}/driver_override' for a in addresses)}").stdout.split())
 
 
-def switch(play, mode, address, ok=True):
+def switch(play, mode, address, ok=True, allow_display=True):
+    """The emulated cards always report a monitor."""
     settings = {"vfio_mode_state": mode, "vfio_mode_gpus": [address], "vfio_mode_allow_other_devices": True}
-    return play("gpu_mode", ok=ok, **settings)
+    return play("gpu_mode", ok=ok, vfio_mode_allow_display=allow_display, **settings)
 
 
 def test_i3_the_iommu_is_turned_on_through_grub_and_a_reboot(guest, play):
@@ -46,6 +47,7 @@ def test_v2_a_shared_group_is_refused_before_any_write(guest, play):
 
 
 def test_v1_every_function_goes_to_vfio_and_stays_over_a_reboot_and_comes_back(guest, play):
+    assert "display" in switch(play, "vfio", CARD[0], ok=False, allow_display=False).problems(NAME)[0]["message"]
     assert drivers(guest, *CARD) == OWN_DRIVERS
 
     switch(play, "vfio", CARD[0])
