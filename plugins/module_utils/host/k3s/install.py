@@ -16,7 +16,7 @@ from . import certificates, cluster, files, footprint, isolation, ownership, tok
 from .address import Address, forwarded_ip, own_address
 from .joining import JOINING, must_join
 from .kubectl import ApiError
-from .launch import await_ready, launch
+from .launch import launch
 from .layout import (
     BINARY,
     CONFIG,
@@ -27,6 +27,7 @@ from .layout import (
     TOKEN_FILE,
     UNITS,
 )
+from .readiness import await_ready
 from .settings import Settings, read_settings
 from .version import Version, choose_version, parse_version
 

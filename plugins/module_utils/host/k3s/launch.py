@@ -8,8 +8,8 @@ import time
 from ...errors import FleetError
 from ..system import Host, wait_until
 from ..systemd import journal, unit_state
-from .kubectl import ApiError, get
-from .layout import KUBELET_KUBECONFIG, UNITS
+from .layout import UNITS
+from .readiness import Readiness
 from .settings import Settings
 
 # What k3s logs, whether waiting can cure it, and what it means.
@@ -37,7 +37,6 @@ _CAUSES = (
     ),
 )
 _CRASHES_ALLOWED = 1
-_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 
 def launch(host: Host, settings: Settings, url: str | None) -> None:
@@ -45,6 +44,7 @@ def launch(host: Host, settings: Settings, url: str | None) -> None:
     unit = UNITS[settings.role]
     host.must("systemctl", "stop", unit, timeout=180)
     since = time.time()
+    readiness = Readiness(host, settings, since)
     host.must("systemctl", "start", "--no-block", unit)
 
     def hopeless() -> bool:
@@ -56,10 +56,10 @@ def launch(host: Host, settings: Settings, url: str | None) -> None:
     wait_until(lambda: unit_state(host, unit).active or hopeless(), settings.timeout, interval=0.5)
     # A server counts as active once its API answers, and can still die of its network settings.
     if unit_state(host, unit).active:
-        wait_until(lambda: not _unready(host, settings) or hopeless(), settings.timeout, interval=1)
+        wait_until(lambda: readiness.check() or hopeless(), settings.timeout, interval=1)
     if not unit_state(host, unit).active or hopeless():
         raise FleetError(f"{unit} did not start: {explain(journal(host, unit, since), settings, url)}")
-    await_ready(host, settings, 0)
+    readiness.insist()
 
 
 def explain(log: list[str], settings: Settings, url: str | None) -> str:
@@ -73,27 +73,3 @@ def explain(log: list[str], settings: Settings, url: str | None) -> str:
         return f"k3s gave up. Check k3s_config, and the files in /etc/rancher/k3s.\nk3s said: {fatal[-1]}"
     ending = "\n".join(log[-10:])
     return f"it crashed, or was not ready within {settings.timeout} seconds (k3s_timeout). Its log ends:\n{ending}"
-
-
-def await_ready(host: Host, settings: Settings, seconds: float) -> None:
-    if not wait_until(lambda: not _unready(host, settings), seconds, interval=1):
-        raise FleetError(
-            f"Node {settings.node_name} is not Ready: {_unready(host, settings) or 'it comes and goes'}. "
-            f"Check that the servers are up, and see journalctl -u {UNITS[settings.role]}."
-        )
-
-
-def _unready(host: Host, settings: Settings) -> str:
-    """Why the Node is not known to be Ready, or empty if it is."""
-    try:
-        node = get(host, f"/api/v1/nodes/{settings.node_name}", KUBELET_KUBECONFIG)
-    except ApiError as error:
-        return str(error)
-    status = node["status"]
-    if any(taint["key"] == _UNINITIALIZED for taint in node["spec"].get("taints", [])):
-        return "k3s has not finished setting it up, so it takes no pods (a restart of k3s cures that)"
-    # A Node reads as Ready for a while after its machine went down.
-    if status.get("nodeInfo", {}).get("bootID") != host.read("/proc/sys/kernel/random/boot_id"):
-        return "kubelet has not reported since the machine started"
-    condition: dict[str, str] = next((c for c in status.get("conditions", []) if c["type"] == "Ready"), {})
-    return "" if condition.get("status") == "True" else condition.get("message") or "kubelet has not reported"
