@@ -108,7 +108,7 @@ def test_answers_keep_their_fields(hub, tmp_path):
             connection.request(route.split()[0], path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             answer = json.load(response)
-            assert response.status < 300, (route, answer)
+            assert response.status < 300, f"{route}: {answer}\n{hub.log()}"
             present |= {name: {} for name in fields(f"route {route}", answer)}
     recorded = snapshot.read(ANSWERS)
     broken = snapshot.breaks(recorded, present)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .api import Api, ClusterError, Place
 from .names import LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
-from .policy import Object, add, mutating_policy
+from .policy import NOT_BY_HUB, Object, add, mutating_policy
 
 GROUP = "admissionregistration.k8s.io"
 # Best first. Kubernetes 1.36 has v1; 1.34 and 1.35 have v1beta1, behind a feature gate.
@@ -54,7 +54,7 @@ def _mark(version: str) -> list[Object]:
         f" : [{add(repr('/metadata/labels'), repr({LENT_LABEL: 'true'}))}])"
         f" : {value}.hasValue() ? [JSONPatch{{op: 'remove', path: {path}}}] : []"
     )
-    spec = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}}
+    spec = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, **NOT_BY_HUB}
     # Without the roster no Node can be made, and those that exist must still be able to report.
     binding = {"paramRef": {"name": ROSTER, "namespace": NAMESPACE, "parameterNotFoundAction": "Allow"}}
     rule = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .names import HUB_USER
+
 Object = dict[str, Any]
 RBAC = "rbac.authorization.k8s.io"
 _ADMISSION_GROUP = "admissionregistration.k8s.io"
 _ADMISSION = f"{_ADMISSION_GROUP}/v1"
+# For a policy that forces a Node's labels. The hub may change none, so one forced into its write would get it refused.
+NOT_BY_HUB = {"matchConditions": [{"name": "not-the-hub", "expression": f"request.userInfo.username != {HUB_USER!r}"}]}
 
 
 def rule(group: str, resources: Sequence[str], verbs: Sequence[str], names: Sequence[str] = ()) -> Object:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Collection
 
 from ...host.k3s.layout import OPERATOR_LABEL
-from ..policy import Object, add, mutating_policy
+from ..policy import NOT_BY_HUB, Object, add, mutating_policy
 from ..rest import Json
 from .chart import FORMAT, MARK
 
@@ -36,7 +36,7 @@ def objects(version: str, uids: Collection[str]) -> list[Object]:
     ]
     rule = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
     metadata = {"name": NAME, "labels": {MARK: FORMAT}, "annotations": {_CHOSEN: json.dumps(sorted(uids))}}
-    return [{**each, "metadata": metadata} for each in mutating_policy(version, NAME, rule, {}, patches, {})]
+    return [{**each, "metadata": metadata} for each in mutating_policy(version, NAME, rule, NOT_BY_HUB, patches, {})]
 
 
 def chosen_uids(policy: Json | None) -> set[str]:
