@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
 from ..errors import FleetError
+from ..host.hub import published
 from . import status
 from .names import HUB, NAMESPACE, SERVER_LABEL
 from .rest import NOT_FOUND, Api, ApiRefused, Json
@@ -44,8 +44,10 @@ def read(api: Api) -> Directory:
         if error.code == NOT_FOUND:
             raise FleetError("This cluster has no hub. Run the site playbook on its servers.") from None
         raise
+    if not (settings := published.decode(hub)):
+        raise FleetError(published.NO_HUB)
     registrations, nodes = (api.request("GET", path)["items"] for path in (status.REGISTRATIONS, "/api/v1/nodes"))
-    return assemble(json.loads(hub["data"]["hub.json"])["addresses"], registrations, nodes, Reports.read(api))
+    return assemble(settings["addresses"], registrations, nodes, Reports.read(api))
 
 
 def assemble(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from lightkube import Client
 
 from ..errors import FleetError
+from ..host.hub import published
 from . import audit
 from .api import Api, Conflict, Place
 from .names import GROUP, HUB, NAMESPACE, VERSION
@@ -22,7 +22,6 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 CONFIG_MAPS = Place("v1", "ConfigMap", NAMESPACE)
 _ATTEMPTS = 40
-_FORMAT = 1
 
 
 class Denied(FleetError):
@@ -68,15 +67,12 @@ class HubSettings:
     @classmethod
     def from_object(cls, found: Object) -> HubSettings:
         try:
-            data = json.loads(found["data"]["hub.json"])
-            if data.pop("version") == _FORMAT:
-                return cls(**data)
-        except (KeyError, TypeError, ValueError):
-            pass
-        raise Denied(503, "no_hub", "This cluster has no hub of this release. Run the site playbook on its servers.")
+            return cls(**published.decode(found))
+        except TypeError:
+            raise Denied(503, "no_hub", published.NO_HUB) from None
 
     def to_object(self) -> Object:
-        data = {"hub.json": json.dumps({"version": _FORMAT, **asdict(self)}, sort_keys=True)}
+        data = published.encode(asdict(self))
         metadata = {"name": HUB, "namespace": NAMESPACE}
         return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 

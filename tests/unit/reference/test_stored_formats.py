@@ -16,6 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
     audit,
     card_states,
+    directory,
     holds,
     long_operations,
     passthrough_states,
@@ -30,7 +31,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pool, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings, guardian_status, registration
 from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby
 from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall
@@ -227,8 +230,19 @@ def test_the_clusters_settings(store, objects):
     sharing = Settings.from_object(objects["ConfigMap", "gpufleet-sharing"])
     assert (sharing.default_slicing, sharing.mig("first").name) == ("time-slice-2", "first")
     assert taint.is_on(store)
-    api = SimpleNamespace(request=lambda *_: objects["Secret", "gpufleet-clusters"])
+    api = answering(objects["Secret", "gpufleet-clusters"])
     assert clusters.listing(api) == [{"name": "east", "server": "east.example:6443"}]
+
+
+@pytest.mark.parametrize("read", [HubSettings.from_object, lambda found: directory.read(answering(found))])
+def test_a_later_format_of_the_hubs_settings_is_not_taken_for_this_one(objects, read):
+    later = {**json.loads(objects["ConfigMap", "gpufleet-hub"]["data"]["hub.json"]), "version": 2}
+    with pytest.raises(FleetError, match="no hub of this release"):
+        read({"data": {"hub.json": json.dumps(later)}})
+
+
+def answering(found):
+    return SimpleNamespace(request=lambda *_: found)
 
 
 @opens("hold.gpufleet.io/HOLDER", "gpufleet.io/cards", "gpufleet.io/guardian-labels", "gpufleet.io/passthrough")

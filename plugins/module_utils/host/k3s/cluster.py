@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import FleetError
+from ..hub import published
 from ..hub.layout import HUB, NAMESPACE
 from ..manifest import Manifest
 from ..system import Host, wait_until
@@ -34,11 +35,8 @@ def describe_cluster(host: Host) -> dict[str, Any]:
 
 def _hub(host: Host) -> dict[str, Any]:
     found = get(host, f"/api/v1/namespaces/{NAMESPACE}/configmaps?fieldSelector=metadata.name={HUB}")["items"]
-    try:
-        settings = json.loads(found[0]["data"]["hub.json"])
-        return {"addresses": settings["addresses"], "pin": settings["pin"]}
-    except (LookupError, TypeError, ValueError):
-        return {}
+    settings = published.decode(found[0]) if found else {}
+    return {key: settings[key] for key in ("addresses", "pin")} if settings else {}
 
 
 def remote_kubeconfig(host: Host) -> str:
