@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import base64
 
-from .names import HUB_USER, JOIN_GROUP, JOIN_LABEL, NAMESPACE, ROSTER, SERVER_LABEL
-from .policy import Object, admission_policy
+from .names import JOIN_GROUP, JOIN_LABEL, NAMESPACE, ROSTER, SERVER_LABEL
+from .policy import BY_HUB, Object, admission_policy
 
 REGISTERED = "gpufleet-registered-nodes"
 HUB_SECRETS = "gpufleet-hub-secrets"
-_BY_HUB = [{"name": "hub", "expression": f"request.userInfo.username == '{HUB_USER}'"}]
 _BOOTSTRAP = "bootstrap.kubernetes.io/token"
 _KEYS = ["token-id", "token-secret", "expiration", "usage-bootstrap-authentication", "auth-extra-groups", "description"]
 # Its declared type is bytes, but an expression is handed the Base64 text.
@@ -53,7 +52,7 @@ _HUB_SECRETS = admission_policy(
     ["secrets"],
     ["CREATE", "DELETE"],
     {
-        "matchConditions": _BY_HUB,
+        **BY_HUB,
         "validations": [
             _check(
                 f"request.operation != 'CREATE' || ({_is_join_token('object')} "
@@ -77,7 +76,7 @@ _HUB_SERVERS = admission_policy(
     ["nodes"],
     ["DELETE"],
     {
-        "matchConditions": _BY_HUB,
+        **BY_HUB,
         "validations": [
             _check(
                 f"!has(oldObject.metadata.labels) || !('{SERVER_LABEL}' in oldObject.metadata.labels)",

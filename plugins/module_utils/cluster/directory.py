@@ -9,7 +9,7 @@ from ..errors import FleetError
 from ..host.hub import published
 from . import status
 from .names import HUB, NAMESPACE, SERVER_LABEL
-from .rest import NOT_FOUND, Api, ApiRefused, Json
+from .rest import Api, Json, find
 from .tunnels import Endpoint, Reports
 
 
@@ -38,12 +38,9 @@ class Directory(TypedDict):
 
 
 def read(api: Api) -> Directory:
-    try:
-        hub = api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            raise FleetError("This cluster has no hub. Run the site playbook on its servers.") from None
-        raise
+    hub = find(api, f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")
+    if hub is None:
+        raise FleetError("This cluster has no hub. Run the site playbook on its servers.")
     if not (settings := published.decode(hub)):
         raise FleetError(published.NO_HUB)
     registrations, nodes = (api.request("GET", path)["items"] for path in (status.REGISTRATIONS, "/api/v1/nodes"))

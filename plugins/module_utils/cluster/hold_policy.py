@@ -5,7 +5,7 @@ from __future__ import annotations
 from .drain import LAUNCHER, VM_LABEL
 from .holds import CORDON, MODE_SWITCH, OWNER, PREFIX
 from .names import GROUP, HUB_USER
-from .policy import admission_policy, rule
+from .policy import BY_HUB, admission_policy, rule
 
 NAME = "gpufleet-holds"
 # Besides its kubelet's certificate, every k3s agent holds these two, and they are the same on all agents.
@@ -94,7 +94,7 @@ OBJECTS += admission_policy(
     ["pods"],
     ["DELETE"],
     {
-        "matchConditions": [{"name": "by-the-hub", "expression": f"request.userInfo.username == {HUB_USER!r}"}],
+        **BY_HUB,
         "validations": [
             {
                 "expression": f"oldObject.metadata.?labels.orValue({{}})[?{VM_LABEL!r}].orValue('') == {LAUNCHER!r}",

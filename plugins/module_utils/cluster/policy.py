@@ -11,6 +11,7 @@ Object = dict[str, Any]
 RBAC = "rbac.authorization.k8s.io"
 _ADMISSION_GROUP = "admissionregistration.k8s.io"
 _ADMISSION = f"{_ADMISSION_GROUP}/v1"
+BY_HUB = {"matchConditions": [{"name": "the-hub", "expression": f"request.userInfo.username == {HUB_USER!r}"}]}
 # For a policy that forces a Node's labels. The hub may change none, so one forced into its write would get it refused.
 NOT_BY_HUB = {"matchConditions": [{"name": "not-the-hub", "expression": f"request.userInfo.username != {HUB_USER!r}"}]}
 
