@@ -1,48 +1,13 @@
 """One cluster for all the tests of lending. Each leaves it as it found it."""
 
 import os
-from dataclasses import dataclass
 
 import pytest
 
-
-@dataclass(frozen=True)
-class Cluster:
-    lab: object
-    prefix: str
-
-    @property
-    def hub(self):
-        return f"{self.prefix}hub"
-
-    @property
-    def node(self):
-        return f"{self.prefix}node"
-
-    @property
-    def hosts(self):
-        return [self.hub, self.node]
-
-    @property
-    def admin_key(self):
-        """The first admin's access key, which `site` left on the controller."""
-        return (self.lab.directory / f"{self.hub}.admin-key").read_text().strip()
-
-    def kubectl(self, *args, **options):
-        return self.lab.kubectl(*args, host=self.hub, **options)
+from tests.lab.clusters import Cluster
 
 
 @pytest.fixture(scope="package")
 def cluster(lab, play):
-    """With LAB_KEEP=1 its hosts are reused and stay up. LAB_KEEP=asis also skips `site`."""
-    made, keep = Cluster(lab, os.environ.get("LAB_PREFIX", "l")), os.environ.get("LAB_KEEP")
-    if not keep:
-        lab.down(made.hosts)
-    try:
-        lab.up([f"{made.hub}=server", f"{made.node}=a100"])
-        if keep != "asis":
-            play("site", made.hosts)
+    with Cluster(lab, os.environ.get("LAB_PREFIX", "l")).running(play, ["server", "a100"]) as made:
         yield made
-    finally:
-        if not keep:
-            lab.down(made.hosts)
