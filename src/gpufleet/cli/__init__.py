@@ -12,12 +12,15 @@ from .. import __version__
 from . import (
     capacity,
     cluster,
+    fleet,
     login,
     node,
     node_delete,
+    node_doctor,
     node_gpu_mode,
     node_state,
     node_token,
+    node_upgrade,
     open_pages,
     operation,
     pool,
@@ -40,6 +43,7 @@ app.command()(login.logout)
 app.command()(capacity.capacity)
 app.add_typer(cluster.app, name="cluster")
 app.command("open")(open_pages.open_pages)
+app.add_typer(fleet.app, name="fleet")
 app.add_typer(node.app, name="node")
 app.add_typer(sharing.app, name="sharing")
 app.add_typer(user.app, name="user")
@@ -48,6 +52,8 @@ app.add_typer(pool.app, name="pool")
 app.add_typer(taint.app, name="taint")
 node.app.add_typer(node_token.app, name="token")
 node.app.add_typer(node_gpu_mode.app, name="gpu-mode")
+node.app.add_typer(node_doctor.app)
+node.app.add_typer(node_upgrade.app)
 node.app.command()(node_delete.delete)
 node.app.command()(operation.reprovision)
 app.add_typer(operation.app, name="operation")

@@ -1,0 +1,5 @@
+"""`gpufleet fleet smoke`."""
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)

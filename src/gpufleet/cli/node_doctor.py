@@ -1,0 +1,5 @@
+"""`gpufleet node doctor`."""
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)

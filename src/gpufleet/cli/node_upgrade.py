@@ -1,0 +1,5 @@
+"""`gpufleet node upgrade`."""
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)
