@@ -72,6 +72,22 @@ RemainAfterExit=yes
 Environment=PYTHONPATH=/opt/lab
 ExecStart=/usr/bin/python3 -m lab.guest.cards boot
 """,
+    "etc/systemd/system/lab-kubevirt.path": """\
+[Unit]
+DefaultDependencies=no
+
+[Path]
+PathExists=/run/kubevirt/container-disks
+""",
+    "etc/systemd/system/lab-kubevirt.service": """\
+[Unit]
+Description=The mount that KubeVirt leaves behind
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/bin/mount -t tmpfs -o size=1m kubevirt /run/kubevirt/container-disks
+""",
 }
 
 
@@ -87,7 +103,7 @@ def prepare(host: hosts.Host, root: Path) -> None:
     units = root / "etc/systemd/system"
     for unit in MASKED:
         symlink(units / unit, "/dev/null")
-    for unit in ("lab-prep.service", "lab-cards.service"):
+    for unit in ("lab-prep.service", "lab-cards.service", "lab-kubevirt.path"):
         symlink(units / "sysinit.target.wants" / unit, f"../{unit}")
 
     keys = host.state / "ssh"

@@ -14,7 +14,7 @@ nvidia_driver_cuda_mirror: http://10.77.0.1/cuda
 nvidia_driver_toolkit_mirror: http://10.77.0.1/toolkit
 kubevirt_mirror: http://10.77.0.1/kubevirt
 # The stand-in's manifest is not the one whose digest the role knows.
-kubevirt_sha256: 9cf518da3d7ed706b1cde90a1facfec2c78fa734947d0da974913260c1ec99f5
+kubevirt_sha256: 7f66e88bdf261cdbfeb1ea9c79e752f7c269775b9f0e1a1c348fb839c036274b
 
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw

@@ -1,7 +1,7 @@
 """What the stand-in operator deploys, placed and marked as the real components are."""
 
 from lab.guest.k3s.kube import Object
-from lab.guest.kubevirt import pods
+from lab.guest.kubevirt import handler, pods
 from lab.guest.kubevirt.pods import NAMESPACE
 
 API, CONTROLLER, HANDLER = "virt-api", "virt-controller", "virt-handler"
@@ -89,7 +89,7 @@ def component(name: str, resource: Object, annotations: dict[str, str]) -> Objec
     spec = resource.get("spec", {})
     if name == HANDLER:
         node = {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
-        pod = pods.running(name, HANDLER_ACCOUNT, RUNTIME_PYTHON, [node])
+        pod = pods.running(name, HANDLER_ACCOUNT, RUNTIME_PYTHON, [node], handler.FOLDERS)
         made = workload("DaemonSet", name, pod, spec.get("workloads", {}).get("nodePlacement", {}), annotations)
     else:
         placement = spec.get("infra", {}).get("nodePlacement", ON_SERVERS)

@@ -5,27 +5,28 @@ runs keeps the list that it started with.
 """
 
 import os
-import subprocess
 from collections import defaultdict
 from pathlib import Path
 
 from lab.guest.k3s.kube import NODES, Object
 from lab.guest.kubevirt import pods
 
-DEVICES = Path("/sys/bus/pci/devices")
+DEVICES = Path("/run/lab-cards/sys/bus/pci/devices")
 # The real one makes these, and nothing of KubeVirt's removes them.
-MOUNT = "/var/run/kubevirt/container-disks"
-FOLDERS = (
-    *(MOUNT, "/var/run/kubevirt-private", "/var/run/kubevirt-libvirt-runtimes"),
+TRACES = (
+    *("/run/kubevirt", "/run/kubevirt-private", "/run/kubevirt-libvirt-runtimes"),
     *("/var/lib/kubevirt-node-labeller", "/var/lib/kubelet/seccomp/kubevirt"),
+)
+FOLDERS = (
+    pods.Folder("/run/lab-cards/sys"),
+    pods.Folder("/dev", "/host/dev"),
+    *(pods.Folder(path, writable=True) for path in (*TRACES, "/var/lib/kubelet/device-plugins")),
 )
 
 
 def leave_traces() -> None:
-    for folder in FOLDERS:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    if not os.path.ismount(MOUNT):
-        subprocess.run(["/usr/bin/mount", "-t", "tmpfs", "-o", "size=1m", "kubevirt", MOUNT], check=True)
+    """A container cannot mount for its host, so lab-kubevirt.path does that when it sees the folder."""
+    Path("/run/kubevirt/container-disks").mkdir(exist_ok=True)
     Path("/var/lib/kubevirt-node-labeller/capabilities.xml").write_text("<capabilities/>\n")
     Path("/var/lib/kubelet/seccomp/kubevirt/kubevirt.json").write_text("{}\n")
 

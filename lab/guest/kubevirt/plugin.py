@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
-VFIO = Path("/dev/vfio")
+VFIO, HOSTS_VFIO = Path("/dev/vfio"), Path("/host/dev/vfio")
 PAUSE = 0.2
 
 
@@ -75,7 +75,7 @@ class Plugin:
     def _list(self, request: bytes, context: Any) -> Iterator[bytes]:
         sent = b""
         while context.is_active() and not self._stopped.is_set():
-            health = {group: "Healthy" if (VFIO / group).exists() else "Unhealthy" for group in self._groups}
+            health = {group: "Healthy" if (HOSTS_VFIO / group).exists() else "Unhealthy" for group in self._groups}
             if (now := b"".join(field(1, field(1, group), field(2, word)) for group, word in health.items())) != sent:
                 yield (sent := now)
             self._stopped.wait(PAUSE)

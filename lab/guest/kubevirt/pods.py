@@ -1,15 +1,28 @@
-"""How a stand-in runs as a pod. The lab's one image has no Python, so the pod steps into its host's file system."""
+"""How a stand-in runs as a pod. The lab's one image has no Python, so the pod mounts its host's."""
 
 import os
-import tempfile
+import signal
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lab.guest.k3s.kube import Client, Object
 from lab.guest.k3s.paths import LAB_IMAGE
 
 NAMESPACE = "kubevirt"
 RESOURCES = f"/apis/kubevirt.io/v1/namespaces/{NAMESPACE}/kubevirts"
-_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class Folder(NamedTuple):
+    """One of the host's, in a pod."""
+
+    path: str
+    inside: str = ""
+    writable: bool = False
+
+
+_PYTHON = (Folder("/usr"), Folder("/usr/lib", "/lib"), Folder("/usr/lib64", "/lib64"), Folder("/opt"))
 
 
 def sleeping(name: str) -> Object:
@@ -21,24 +34,24 @@ def sleeping(name: str) -> Object:
     }
 
 
-def running(name: str, account: str, python: str, variables: list[Object]) -> Object:
-    pod = sleeping(name)
-    script = (
-        f'export TOKEN="$(cat {_ACCOUNT}/token)" CA="$(cat {_ACCOUNT}/ca.crt)" PYTHONPATH=/opt/lab; '
-        f"exec nsenter -t 1 -m -- {python} -B -m lab.guest.kubevirt.{name.removeprefix('virt-')}"
-    )
+def running(name: str, account: str, python: str, variables: list[Object], folders: Sequence[Folder] = ()) -> Object:
+    """An ordinary container. The real handler is privileged, which here would reach the machine under the lab."""
+    pod, named = sleeping(name), list(enumerate((*_PYTHON, *folders)))
     pod["containers"][0] |= {
-        "command": ["sh", "-c", script],
-        "env": variables,
-        # Not privileged, as the real handler is: that would give it this machine's kernel settings and devices.
-        "securityContext": {"capabilities": {"add": ["SYS_ADMIN", "SYS_PTRACE"]}},
+        "command": [python, "-B", "-m", f"lab.guest.kubevirt.{name.removeprefix('virt-')}"],
+        "env": [{"name": "PYTHONPATH", "value": "/opt/lab"}, *variables],
+        "volumeMounts": [
+            {"name": f"host-{n}", "mountPath": each.inside or each.path, "readOnly": not each.writable}
+            for n, each in named
+        ],
     }
-    return pod | {"serviceAccountName": account, "hostPID": True, "hostNetwork": True}
+    volumes = [{"name": f"host-{n}", "hostPath": {"path": each.path, "type": "DirectoryOrCreate"}} for n, each in named]
+    return pod | {"serviceAccountName": account, "volumes": volumes}
 
 
 def connect() -> Client:
     """With the pod's own account."""
+    # As a container's first process, it gets no signal that it does not handle.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
-    with tempfile.NamedTemporaryFile("w") as ca:
-        print(os.environ["CA"], file=ca, flush=True)
-        return Client(port, Path(ca.name), None, host, os.environ["TOKEN"])
+    return Client(port, _ACCOUNT / "ca.crt", None, host, (_ACCOUNT / "token").read_text())
