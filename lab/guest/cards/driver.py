@@ -14,6 +14,8 @@ KVM_MAJOR = 125
 WITHOUT_GSP = {"maxwell", "pascal", "volta"}
 LAST_BRANCH_WITHOUT_GSP = 580
 FIRST_BLACKWELL_BRANCH = 570
+# Made up, to try a rollback: it builds, loads and binds, and then starts no card.
+FAULTY_VERSION = "625.10.01"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Driver:
 
     def starts(self, model: Model) -> bool:
         """The proprietary module binds a Blackwell card, and only fails when the card is first opened."""
+        if self.version == FAULTY_VERSION:
+            return False
         return self.binds(model) and (self.open_modules or model.architecture != "blackwell")
 
 

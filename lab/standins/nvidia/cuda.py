@@ -1,7 +1,7 @@
 """A stand-in for NVIDIA's CUDA repository for Debian 13.
 
 The real index could not be read, so the relations follow NVIDIA's installation guide, and the version of branch 620
-is made up. Branch 595 has two versions, so that an upgrade can be tried.
+is made up. Branch 595 has two versions, so that an upgrade can be tried, and branch 625 is a faulty one.
 """
 
 import os
@@ -10,12 +10,13 @@ from pathlib import Path
 
 from lab import aptrepo
 from lab.aptrepo import Package
+from lab.guest.cards.driver import FAULTY_VERSION
 from lab.guest.cards.launch import script
 from lab.standins.nvidia import parts
 from lab.standins.nvidia.parts import Binaries, shell
 from lab.system import write
 
-VERSIONS = ("595.45.04", "595.58.03", "620.70.01")
+VERSIONS = ("595.45.04", "595.58.03", "620.70.01", FAULTY_VERSION)
 LAST_PROPRIETARY_BRANCH = 595
 PLATFORM = {"x86_64": "x86_64", "aarch64": "sbsa"}[os.uname().machine]
 KEYRING = "cuda-archive-keyring.gpg"

@@ -44,8 +44,8 @@ LIBRARY = "libnvidia-ml.so.1"
 SOURCES = Path(__file__).with_name("c")
 _LIBRARY_SOURCES = ["nvml.c", "mig.c"]
 
-# The CUDA version that each branch reports, as NVML encodes it. That of 620 is a guess.
-CUDA_VERSIONS = {535: 12020, 550: 12040, 570: 12080, 580: 13000, 595: 13020, 620: 13050}
+# The CUDA version that each branch reports, as NVML encodes it. Those from 620 on are guesses.
+CUDA_VERSIONS = {535: 12020, 550: 12040, 570: 12080, 580: 13000, 595: 13020, 620: 13050, 625: 13050}
 
 
 def build(out_dir: Path, version: str = DEFAULT_VERSION) -> Path:
