@@ -8,8 +8,11 @@ from . import log, paths
 from .log import FatalError, NotCoveredError
 
 _TOOLS = ("kubectl", "ctr", "crictl")
-_NOT_COVERED = ("crictl", "check-config", "etcd-snapshot", "secrets-encrypt", "certificate", "completion")
-_USAGE = "The gpufleet lab's stand-in for k3s.\n\nUsage: k3s [--version] server|agent|kubectl|ctr|token [OPTIONS]"
+_NOT_COVERED = ("crictl", "check-config", "secrets-encrypt", "certificate", "completion")
+_USAGE = (
+    "The gpufleet lab's stand-in for k3s.\n\n"
+    "Usage: k3s [--version] server|agent|kubectl|ctr|token|etcd-snapshot [OPTIONS]"
+)
 
 
 def main(version: str, argv: list[str]) -> int:
@@ -34,6 +37,10 @@ def main(version: str, argv: list[str]) -> int:
             from . import token_command
 
             token_command.run(arguments)
+        elif command == "etcd-snapshot":
+            from . import snapshots
+
+            snapshots.run(arguments)
         elif command in _NOT_COVERED:
             raise NotCoveredError(f"k3s {command}")
         else:

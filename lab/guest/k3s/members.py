@@ -23,14 +23,7 @@ class Member:
 
 class Members:
     def __init__(self, endpoint: str, tls: Path) -> None:
-        self._command = [
-            str(paths.KUBERNETES / "etcdctl"),
-            f"--endpoints={endpoint}",
-            f"--cacert={tls}/etcd/server-ca.crt",
-            f"--cert={tls}/etcd/client.crt",
-            f"--key={tls}/etcd/client.key",
-            "member",
-        ]
+        self._endpoint, self._tls = endpoint, tls
 
     def all(self) -> list[Member]:
         return [
@@ -64,7 +57,13 @@ class Members:
             log.warning(f"Failed to remove etcd member {name}: {error}")
 
     def _run(self, *arguments: str) -> str:
-        result = subprocess.run([*self._command, *arguments], capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise EtcdError(result.stderr.strip().rpartition("\n")[2])
-        return result.stdout
+        return etcdctl(self._endpoint, self._tls, "member", *arguments)
+
+
+def etcdctl(endpoint: str, tls: Path, *arguments: str) -> str:
+    access = (f"--cacert={tls}/etcd/server-ca.crt", f"--cert={tls}/etcd/client.crt", f"--key={tls}/etcd/client.key")
+    command = [str(paths.KUBERNETES / "etcdctl"), f"--endpoints={endpoint}", *access, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise EtcdError(result.stderr.strip().rpartition("\n")[2])
+    return result.stdout

@@ -21,7 +21,7 @@ SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "loca
 
 
 def describe_cluster(host: Host) -> dict[str, Any]:
-    recorded = _server_record(host)
+    recorded = server_record(host)
     nodes = [node["metadata"] for node in get(host, "/api/v1/nodes")["items"]]
     return {
         "url": recorded["url"],
@@ -40,14 +40,14 @@ def _hub(host: Host) -> dict[str, Any]:
 
 
 def remote_kubeconfig(host: Host) -> str:
-    url = _server_record(host)["url"]
+    url = server_record(host)["url"]
     text, found = re.subn(r"(?m)^(\s*server:).*", lambda line: f"{line[1]} {url}", host.read(ADMIN_KUBECONFIG) or "")
     if not found:
         raise FleetError(f"{ADMIN_KUBECONFIG} is missing or damaged. Restart k3s, which writes it anew.")
     return f"{text}\n"
 
 
-def _server_record(host: Host) -> dict[str, Any]:
+def server_record(host: Host) -> dict[str, Any]:
     recorded: dict[str, Any] = Manifest(host).section("settings").get("k3s", {})
     if recorded.get("role") != "server":
         raise FleetError("The site playbook has not set up a k3s server there.")

@@ -1,0 +1,55 @@
+DOCUMENTATION = r"""
+module: etcd_snapshot
+short_description: Take a snapshot of the cluster's etcd
+description:
+  - Runs on a server whose k3s is up. Each run takes a new snapshot, and checks the file against its checksum.
+  - A snapshot stays on that server, and is of no use without the server token. The C(backup) playbook saves both.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  name:
+    description: The start of the file's name, in lower-case letters, digits, dots and hyphens.
+    type: str
+    default: manual
+  keep:
+    description:
+      - How many of this module's snapshots of that O(name) stay on the server, the new one included.
+      - Older ones go only once the new one has been checked. No other snapshot is removed.
+    type: int
+    default: 5
+"""
+
+EXAMPLES = r"""
+- name: Take a snapshot before an upgrade
+  gpufleet.core.etcd_snapshot:
+    name: upgrade
+  register: snapshot
+"""
+
+RETURN = r"""
+path:
+  description: The snapshot, on the server. Empty in check mode.
+  type: str
+  returned: success
+  sample: /var/lib/rancher/k3s/server/db/snapshots/upgrade-gpufleet-hub-1798761600
+changes:
+  description: What was done, or would be in check mode.
+  type: list
+  elements: str
+  returned: always
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.k3s.snapshot import plan_snapshot
+from ..module_utils.module import converge
+
+
+def main() -> None:
+    spec = {"name": {"type": "str", "default": "manual"}, "keep": {"type": "int", "default": 5}}
+    module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
+    converge(module, lambda plan: plan_snapshot(plan, module.params))
+
+
+if __name__ == "__main__":
+    main()
