@@ -22,6 +22,7 @@ LABEL = "gpufleet.io/verify"
 USUAL_PODS = 4
 # Should this process die, the pods end by themselves that long after its own time was up.
 SPARE_SECONDS = 60
+_CORDON = "node.kubernetes.io/unschedulable"
 _END = "end of list"
 _STUCK = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 
@@ -34,9 +35,10 @@ class Seen(TypedDict):
 
 
 class Trial:
-    """The pods run side by side, so that they show how the slices are spread."""
+    """The pods run side by side, so that they show how the slices are spread. With `held` they tolerate a cordon."""
 
-    def __init__(self, api: Api, read_log: Callable[[str], str], namespace: str, node: str) -> None:
+    def __init__(self, api: Api, read_log: Callable[[str], str], namespace: str, node: str, held: bool = False) -> None:
+        self._tolerated = [WHOLE, _CORDON] if held else [WHOLE]
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
             raise FleetError(f"{namespace[:80]!r} is not a namespace's name. `kubectl get namespaces` lists them.")
         self._api, self._read_log, self._node = api, read_log, get_node(api, node)
@@ -48,15 +50,19 @@ class Trial:
         """How many pods for each resource. They take only what is free, and so displace nobody."""
         if self._node["spec"].get("unschedulable"):
             raise FleetError(f"{self._name} is paused, so no pod can start there. Resume it first.")
-        free = Counter(nodes.advertised(self._node, "allocatable"))
-        live = f"spec.nodeName%3D{self._name},status.phase!%3DSucceeded,status.phase!%3DFailed"
-        for pod in self._api.request("GET", f"/api/v1/pods?fieldSelector={live}")["items"]:
-            free -= sum((_asked(container) for container in pod["spec"]["containers"]), Counter())
+        free = self.free()
         if not free:
             raise FleetError(f"{self._name} has no free GPU to try. See `gpufleet node status {self._name}`.")
         if each and each > max(free.values()):
             raise FleetError(f"{self._name} has only {counted(free)} free. Ask for fewer pods.")
         return {resource: min(count, each or USUAL_PODS) for resource, count in free.items()}
+
+    def free(self) -> Counter[str]:
+        free = Counter(nodes.advertised(self._node, "allocatable"))
+        live = f"spec.nodeName%3D{self._name},status.phase!%3DSucceeded,status.phase!%3DFailed"
+        for pod in self._api.request("GET", f"/api/v1/pods?fieldSelector={live}")["items"]:
+            free -= sum((_asked(container) for container in pod["spec"]["containers"]), Counter())
+        return free
 
     def run(self, counts: Mapping[str, int], image: str, seconds: int) -> list[Seen]:
         seen: dict[str, Seen] = {}
@@ -154,7 +160,7 @@ class Trial:
             "affinity": {
                 "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
             },
-            "tolerations": [{"key": WHOLE, "operator": "Exists", "effect": "NoSchedule"}],
+            "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in self._tolerated],
         }
         return {
             "apiVersion": "v1",
