@@ -9,8 +9,6 @@ from tests.lab.clusters import Cluster
 
 @pytest.fixture(scope="package")
 def cluster(lab, play):
-    if os.environ.get("GPUFLEET_THROWAWAY_MACHINE") != "1":
-        pytest.skip("it may crash this machine: see docs/testing.md, and set GPUFLEET_THROWAWAY_MACHINE=1")
     made = Cluster(lab, os.environ.get("LAB_PREFIX", "v"))
     with made.running(play, ["server", "workstation"], {"gpufleet_kubevirt": True}):
         yield made
