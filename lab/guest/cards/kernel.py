@@ -38,6 +38,7 @@ def insert(machine: Machine, module: Module) -> None:
         elif module.name == "vfio_pci":
             tree.add_module(module.name)
             tree.add_driver(VFIO)
+            machine.make_node("vfio/vfio", f"{VFIO_MAJOR}:255")
             for function in machine.shape.functions:
                 if not tree.driver_of(function) and matches(machine, function, VFIO):
                     attach(machine, function, VFIO)

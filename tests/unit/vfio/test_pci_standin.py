@@ -23,11 +23,11 @@ def test_each_write_has_the_kernels_effect(pair):
     assert write(f"drivers/{HOST}/unbind") == write("drivers_probe") == (None, VFIO)
     assert write(f"drivers/{HOST}/bind") == write(f"drivers/{HOST}/unbind") == "ENODEV"
     kernel.insert(pair.machine, Module("vfio_pci"))
-    assert (pair.host.names("/dev/vfio"), write(f"drivers/{VFIO}/bind")) == (["15"], "EBUSY")
+    assert (pair.host.names("/dev/vfio"), write(f"drivers/{VFIO}/bind")) == (["15", "vfio"], "EBUSY")
     assert (write(OVERRIDE, "\n"), write(f"drivers/{VFIO}/bind")) == ((VFIO, "(null)"), "ENODEV")
     pair.process(5, "qemu", "/dev/vfio/15")
     assert write(f"drivers/{VFIO}/unbind", f"{AUDIO}\n") == (None, "(null)")
     assert (write("drivers_probe"), write(f"drivers/{HOST}/bind")) == ("EINVAL", "EBUSY")
     pair.host.path("/proc/5/fd/3").unlink()
-    assert (write("drivers_probe"), pair.host.names("/dev/vfio")) == ((HOST, "(null)"), [])
+    assert (write("drivers_probe"), pair.host.names("/dev/vfio")) == ((HOST, "(null)"), ["vfio"])
     assert write("drivers_probe", "61:00.1") == write("drivers_probe", "0000:99:00.0") == "ENODEV"
