@@ -33,6 +33,10 @@ options:
     description: How many seconds each wait may take.
     type: raw
     default: 900
+  allow_upgrade:
+    description: If false, a KubeVirt of an earlier release is left as it is, with a warning.
+    type: raw
+    default: true
 """
 
 EXAMPLES = r"""
@@ -82,6 +86,7 @@ def main() -> None:
             "registry": {"type": "raw"},
             "spec": {"type": "raw"},
             "timeout": {"type": "raw", "default": 900},
+            "allow_upgrade": {"type": "raw", "default": True},
             **KUBECONFIG_OPTION,
         },
         supports_check_mode=True,

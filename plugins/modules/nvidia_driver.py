@@ -16,6 +16,10 @@ options:
     description: A driver branch such as V(580), or V(auto).
     type: raw
     default: auto
+  version:
+    description: An exact version such as V(595.58.03), for a machine that has no driver yet. If empty, the newest.
+    type: raw
+    default: ""
   flavor:
     description: The kernel modules, V(open) or V(proprietary), or V(auto).
     type: raw

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
+import httpx2
 import yaml
 from lightkube import Client, ConfigError, KubeConfig
 
@@ -19,3 +21,16 @@ def connect(kubeconfig: Path, field_manager: str = "gpufleet") -> Client:
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, AssertionError):
         # A parser's message would quote the file, which may hold a key.
         raise FleetError(f"{kubeconfig} is not a complete kubeconfig") from None
+
+
+def log_reader(kubeconfig: Path, namespace: str) -> Callable[[str], str]:
+    """Gives the end of a pod's log."""
+    client = connect(kubeconfig)
+
+    def read(pod: str) -> str:
+        try:
+            return "".join(client.log(pod, namespace=namespace, tail_lines=200))
+        except httpx2.HTTPError as error:
+            raise FleetError(str(error)) from None
+
+    return read

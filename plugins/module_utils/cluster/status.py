@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ..values import printable
-from . import card_states, drain, holds, passthrough_states, resources
+from . import card_states, drain, holds, notices, passthrough_states, resources
 from .drain import Work
 from .holds import Hold, NoSuchNode
 from .rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
@@ -42,6 +42,8 @@ class Status(TypedDict):
     work: list[Work]
     tunnel: Json | None
     """None when the node has none, or the caller may not read its registration."""
+    upgrade: notices.Notice | None
+    """What the last rollout has left to the owner."""
 
 
 def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[str, str]:
@@ -78,6 +80,7 @@ def assemble(name: str, node: Json | None, work: list[Work], registration: Json 
         cards=cards(node or {}, work),
         work=work,
         tunnel=tunnels.state(registration),
+        upgrade=notices.waiting(node or {}),
     )
 
 

@@ -45,7 +45,7 @@ def _check(plan: Plan, options: Options) -> None:
         raise FleetError(f"This machine has no record of having joined as {name}. {_RECORD_AGAIN}")
     if "options" not in k3s:
         raise FleetError(f"{name} was installed by a release that did not record all its settings. {_RECORD_AGAIN}")
-    _secret_config(plan)
+    secret_config(plan)
     if not k3s["options"]["first"] and must_join(plan.host, name, k3s["role"], options["cluster"]):
         raise FleetError(f"{name} has lost its k3s credentials, and joining takes a token. Install it again.")
 
@@ -65,7 +65,7 @@ def _protection(plan: Plan, record: Options, options: Options) -> None:
 
 
 def _k3s(plan: Plan, record: Options, options: Options) -> None:
-    settings = {**record["options"], "secrets": {"config": _secret_config(plan)}, "timeout": _K3S_SECONDS}
+    settings = {**record["options"], "secrets": {"config": secret_config(plan)}, "timeout": _K3S_SECONDS}
     # systemd calls a hung k3s active. A server is spared, since its restart costs everyone the API.
     if record["role"] == "agent" or not options["ready"]:
         unit = UNITS[record["role"]]
@@ -80,7 +80,7 @@ def _guardian(plan: Plan, record: Options, options: Options) -> None:
     guardian.build(plan, {**settings, "timeout": _GUARDIAN_SECONDS})
 
 
-def _secret_config(plan: Plan) -> dict[str, Any]:
+def secret_config(plan: Plan) -> dict[str, Any]:
     """The manifest holds no secret, so their only copy is the file that k3s reads."""
     if SECRET_CONFIG not in plan.manifest.section("paths"):
         return {}

@@ -28,6 +28,11 @@ argument_specs:
         type: raw
         default: v1.9.0
         description: The release. It can rise by one minor version at a time, and never fall.
+      kubevirt_allow_upgrade:
+        type: bool
+        default: false
+        description: Whether an installed KubeVirt follows C(kubevirt_version). The C(upgrade) playbook sets it, after
+          its snapshot.
       kubevirt_mirror:
         type: str
         default: https://github.com/kubevirt/kubevirt/releases/download

@@ -8,6 +8,7 @@
     registry: "{{ kubevirt_registry }}"
     spec: "{{ kubevirt_spec }}"
     timeout: "{{ kubevirt_timeout }}"
+    allow_upgrade: "{{ kubevirt_allow_upgrade }}"
   when: inventory_hostname == kubevirt_server and (not __kubevirt_off or kubevirt_state != 'present')
   register: __kubevirt_result
 

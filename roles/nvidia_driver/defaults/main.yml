@@ -1,6 +1,7 @@
 ---
 nvidia_driver_source: auto
 nvidia_driver_branch: auto
+nvidia_driver_version: ""
 nvidia_driver_flavor: auto
 nvidia_driver_kernel: ""
 nvidia_driver_persistence: true

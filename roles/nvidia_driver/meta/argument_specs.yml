@@ -21,7 +21,13 @@ argument_specs:
       nvidia_driver_branch:
         type: raw
         default: auto
-        description: A driver branch such as C(580), or C(auto). It does not change a driver that is installed.
+        description: A driver branch such as C(580), or C(auto). Only the C(upgrade) playbook changes a driver that is
+          installed.
+      nvidia_driver_version:
+        type: raw
+        default: ""
+        description: An exact version such as C(595.58.03). If empty, a new driver is the newest of its branch. A
+          distribution's own packages come in one version only.
       nvidia_driver_flavor:
         type: str
         default: auto

@@ -2,6 +2,7 @@
 __nvidia_driver_options:
   source: "{{ nvidia_driver_source }}"
   branch: "{{ nvidia_driver_branch }}"
+  version: "{{ nvidia_driver_version }}"
   flavor: "{{ nvidia_driver_flavor }}"
   kernel: "{{ nvidia_driver_kernel }}"
   persistence: "{{ nvidia_driver_persistence }}"

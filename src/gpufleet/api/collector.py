@@ -59,6 +59,7 @@ class Collector:
         self._plays: set[str] = set()
         self._aborted = False
         self._recap: Data | None = None
+        self._rollout: Data | None = None
         self._remarks: deque[str] = deque(maxlen=200)
 
     def add(self, raw: Data) -> list[Event]:
@@ -102,7 +103,9 @@ class Collector:
         else:
             status = stopped_as or RunStatus.FAILED
         hosts = {name: self._host_result(name, None if complete else _CUT_OFF[status]) for name in sorted(self._hosts)}
-        return Result(playbook=self._playbook, status=status, check=self._check, hosts=hosts, error=error)
+        return Result(
+            playbook=self._playbook, status=status, check=self._check, hosts=hosts, error=error, rollout=self._rollout
+        )
 
     def _host(self, data: Data) -> _Host:
         return self._hosts.setdefault(data["host"], _Host())
@@ -127,6 +130,8 @@ class Collector:
             host.went_on = False
         if _action(data) == "gpufleet.core.node_outcome":
             host.node = result.get("node")
+        if _action(data) == "ansible.builtin.set_fact":
+            self._rollout = (result.get("ansible_facts") or {}).get("upgrade_rollout", self._rollout)
         host.running = ""
         host.changes += changes
         host.warnings += [warning for warning in warnings if warning not in host.warnings]

@@ -155,6 +155,44 @@ class Fleet:
         given = {"timeout": deadline, "stop_vms": stop_vms, "allow_reboot": allow_reboot}
         return self._run_with("reprovision", "reprovision", given, options)
 
+    def upgrade(
+        self,
+        *,
+        k3s: str | None = None,
+        driver: str | int | None = None,
+        kubevirt: str | None = None,
+        max_unavailable: int | str | None = None,
+        max_failures: int | None = None,
+        deadline: int | None = None,
+        stop_vms: bool | None = None,
+        allow_reboot: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Roll the hosts to this gpufleet, and to the versions given here or in the inventory. See `Result.rollout`.
+
+        `driver` is a branch or a whole version. `deadline` is the seconds that each drain may take.
+        """
+        # The roles' own variables, since an inventory that sets one would win over a shared one.
+        wanted: dict[str, object] = {"k3s_version": k3s, "kubevirt_version": kubevirt}
+        wanted["nvidia_driver_allow_reboot"] = allow_reboot
+        if driver is not None:
+            exact = not str(driver).strip().isdecimal()
+            wanted["nvidia_driver_branch"], wanted["nvidia_driver_version"] = (
+                ("auto", driver) if exact else (driver, "")
+            )
+        chosen = {name: value for name, value in wanted.items() if value is not None}
+        options["variables"] = {**(options.get("variables") or {}), **chosen}
+        given = {"max_unavailable": max_unavailable, "max_failures": max_failures, "drain_timeout": deadline}
+        return self._run_with("upgrade", "upgrade", {**given, "stop_vms": stop_vms}, options)
+
+    def backup(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
+        """Save the cluster's state and the hub's keys on this machine."""
+        return self._run_with("backup", "backup", {"dest": inputs.absolute(destination)}, options)
+
+    def restore(self, source: StrPath, **options: Unpack[RunOptions]) -> Result:
+        """Bring the cluster back to what `backup` saved."""
+        return self._run_with("restore", "restore", {"src": inputs.absolute(source)}, options)
+
     def sharing(self, **options: Unpack[RunOptions]) -> Result:
         """Slice, partition, reserve and pool the cards, as the `gpu_sharing_` variables say."""
         return self.run("sharing", **options)

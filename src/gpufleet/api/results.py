@@ -52,7 +52,10 @@ class HostResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """True only if the run succeeded. `error` holds a failure of Ansible itself, which belongs to no host."""
+    """True only if the run succeeded. `error` holds a failure of Ansible itself, which belongs to no host.
+
+    `rollout` is the plan of the playbook `upgrade`, with what became of each node.
+    """
 
     playbook: str
     status: RunStatus
@@ -60,6 +63,7 @@ class Result:
     hosts: Mapping[str, HostResult]
     error: str = ""
     artifacts: Path | None = None
+    rollout: Mapping[str, Any] | None = None
 
     @property
     def ok(self) -> bool:
@@ -93,6 +97,7 @@ class Result:
             "check": self.check,
             "error": self.error,
             "hosts": {name: _plain(host) for name, host in self.hosts.items()},
+            **({"rollout": dict(self.rollout)} if self.rollout else {}),
         }
 
 

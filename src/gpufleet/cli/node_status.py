@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, notices
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import (
     DRAINING,
@@ -91,8 +91,10 @@ def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
     try:
         report = dict(answer())
     except ApiUnreachable as error:
-        unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel"))
+        unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel", "upgrade"))
         report = {"name": own, "status": OFFLINE, "reason": str(error), **unknown}
+    if report.get("upgrade") and not _lags_behind(report["upgrade"]):
+        report["upgrade"] = None
     return {**report, "local": local}
 
 
@@ -132,6 +134,14 @@ def _local() -> dict[str, Any]:
     return {"services": local_services(Host()), "tunnel": tunnel.read(Host()), **_guardian()}
 
 
+def _lags_behind(notice: notices.Notice) -> bool:
+    """The cluster does not know what a machine runs, and tells every owner whom it cannot reach."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.record import lags_behind
+
+    return lags_behind(Host(), notice)
+
+
 def _guardian() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
     from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
@@ -145,6 +155,7 @@ def _show(report: Report) -> None:
     sections = {
         "Owner": [report["owner"]] if report["owner"] else [],
         "Holds": [UNKNOWN] if report["holds"] is None else [*map(_hold_line, report["holds"])] or ["none"],
+        "Upgrade": _upgrade_lines(report),
         "Cards": card_lines(report),
         "Problems": local.get("problems", []),
         "Work": [UNKNOWN] if report["work"] is None else [*map(drain.describe, report["work"])] or ["none"],
@@ -174,6 +185,13 @@ def _product(cards: Report) -> str:
     for_pods = [f"{cards['count']} x {cards['product'] or 'GPU'}"] if cards["count"] else []
     for_vms = [f"{len(cards['vfio'])} for VMs"] if cards.get("vfio") else []
     return " and ".join([*for_pods, *for_vms]) or "-"
+
+
+def _upgrade_lines(report: Report) -> list[str]:
+    if not report.get("upgrade"):
+        return []
+    who = "run" if report["local"] else "its owner runs"
+    return [f"to {notices.describe(report['upgrade'])}: {who} `sudo gpufleet node upgrade`"]
 
 
 def _hold_line(hold: holds.Hold) -> str:

@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version imp
     PINNED,
     choose_version,
     parse_version,
+    target_version,
 )
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from hypothesis import given, settings
@@ -81,9 +82,14 @@ def choose(wanted=None, installed=None, server=None, role="agent"):
 
 def test_k6_the_servers_version_is_the_default():
     assert choose(server="v1.31.2+k3s1") == "v1.31.2+k3s1"
-    assert choose(installed="v1.31.2+k3s1", server="v1.31.10+k3s1") == "v1.31.10+k3s1"
     assert choose(installed="v1.35.3+k3s1", role="server") == "v1.35.3+k3s1"
     assert choose(role="server") == str(PINNED)
+
+
+def test_only_an_upgrade_moves_an_installed_k3s():
+    old, new = map(parse_version, ("v1.31.2+k3s1", "v1.31.10+k3s1"))
+    for case in ((None, old, new, "agent"), (new, old, None, "server")):
+        assert (choose_version(*case), target_version(*case)) == (old, new)
 
 
 @pytest.mark.parametrize("installed", [None, "v1.31.2+k3s1"])

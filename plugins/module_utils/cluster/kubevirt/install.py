@@ -30,7 +30,11 @@ def converge(work: Work, settings: Settings) -> None:
         fix = "Finish that with kubevirt_state: absent, then install it again."
         raise Refused([Problem("kubevirt_leaving", "KubeVirt is being removed from this cluster.", fix)])
     if record:
-        _check_step(dig(found, "status", "observedKubeVirtVersion") or record.release, settings.version)
+        check_step(running_version(found, record), settings.version)
+        if record.release != settings.version and not settings.allow_upgrade:
+            stays = f"kubevirt_version is {settings.version}, but KubeVirt {record.release} is installed and stays."
+            work.warnings.append(f"{stays} To change it, run `gpufleet fleet upgrade`.")
+            return
     wanted = resource.wanted(settings.spec)
     new_operator = not (record and _is_installed(work, record, settings))
     new_resource = not resource.is_stored(found, wanted)
@@ -51,7 +55,11 @@ def converge(work: Work, settings: Settings) -> None:
         _await(work, record, settings.timeout, thorough=new_operator or new_resource)
 
 
-def _check_step(running: str, wanted: str) -> None:
+def running_version(found: Json | None, record: Record) -> str:
+    return str(dig(found, "status", "observedKubeVirtVersion") or record.release)
+
+
+def check_step(running: str, wanted: str) -> None:
     old, new = numbers(running), numbers(wanted)
     if old and new < old:
         message = f"The cluster runs KubeVirt {running}, which cannot go back to {wanted}."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import Refused
-from ...values import BadSetting, Checker, as_choice, as_count, as_sha256, as_text, as_url
+from ...values import BadSetting, Checker, as_bool, as_choice, as_count, as_sha256, as_text, as_url
 from ..rest import Json
 
 # Of kubevirt-operator.yaml. KubeVirt publishes no sums beside a release, so any other version needs kubevirt_sha256.
@@ -32,6 +32,7 @@ class Settings:
     registry: str
     spec: Json
     timeout: int
+    allow_upgrade: bool = True
 
 
 def read(values: Mapping[str, Any]) -> Settings:
@@ -46,6 +47,7 @@ def read(values: Mapping[str, Any]) -> Settings:
         registry=check.take("", _as_registry, values["registry"]),
         spec=check.take({}, _as_spec, values["spec"]),
         timeout=check.take(0, as_count, values["timeout"], "kubevirt_timeout", 1, LONGEST_WAIT),
+        allow_upgrade=check.take(False, as_bool, values.get("allow_upgrade", True), "kubevirt_allow_upgrade"),
     )
     if check.problems:
         raise Refused(check.problems)

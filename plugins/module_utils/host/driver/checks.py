@@ -42,7 +42,7 @@ class Survey:
         self.fabric = fabric.find_fabric(host, functions)
         self.loaded = state.loaded_module(host)
         self.record: dict[str, Any] = manifest.section("settings").get(ROLE, {})
-        self._added = {name for name, before in manifest.section("packages").items() if before is None}
+        self.added = {name for name, before in manifest.section("packages").items() if before is None}
         self.offer: Offer | None = None
         if self.gpus and not self.system.problems():
             self.problems += (
@@ -66,12 +66,12 @@ class Survey:
         if present or kernel.newer_with_module(self.host, self.system.kernel):
             by_dkms = any("dkms" in name and "no-dkms" not in name for name in others)
             return self._check_kept() + (self._check_signing() if by_dkms else [])
-        choices = self._choices()
+        choices = self.choices()
         if not choices:
             return [offers.nothing_suits(self.system, self.gpus, self.fabric, self.settings)]
         if others:
             # Packages with no module for this kernel, most often for want of headers, are completed.
-            choices = [offer for offer in choices if self._installed_version(offer).startswith(f"{offer.branch}.")]
+            choices = [offer for offer in choices if self.installed_version(offer).startswith(f"{offer.branch}.")]
             if not choices:
                 message = f"{', '.join(others)} is installed, but gives kernel {self.system.kernel} no NVIDIA module."
                 fix = "Repair that driver (`dkms status` shows its builds) or remove it, then run again."
@@ -79,7 +79,7 @@ class Survey:
         self.offer = choices[0]
         return self._check_install(self.offer)
 
-    def _choices(self) -> list[Offer]:
+    def choices(self) -> list[Offer]:
         # Cards that are with a VM today may come back, so they count for as long as one driver fits all.
         found = offers.suitable(self.system, self.all_gpus, self.fabric, self.settings)
         found = found or offers.suitable(self.system, self.gpus, self.fabric, self.settings)
@@ -88,23 +88,23 @@ class Survey:
             found.sort(key=lambda offer: offer.source != NVIDIA)
         return sorted(found, key=lambda offer: builds.doubtful(self.system, offer, self.release))
 
-    def _installed_version(self, offer: Offer) -> str:
+    def installed_version(self, offer: Offer) -> str:
         return self.packages.installed.get(offer.packages(self.system)[0].partition("=")[0], "")
 
     def _still_ours(self, earlier: Offer, others: list[str], present: bool) -> bool:
-        if self._installed_version(earlier):
+        if self.installed_version(earlier):
             return True
         # On Ubuntu the package that went missing can be the one above those that hold the modules.
         prebuilt = f"linux-modules-nvidia-{earlier.ubuntu_name}-"
-        if any(name not in self._added and not name.startswith(prebuilt) for name in others):
+        if any(name not in self.added and not name.startswith(prebuilt) for name in others):
             return False
-        return present or earlier in self._choices()
+        return present or earlier in self.choices()
 
     def _check_earlier(self, offer: Offer) -> list[Problem]:
         reasons = offer.objections(self.gpus)
         if not offer.serves(self.system, self.fabric):
             reasons.append(f"The {self.fabric} needs Fabric Manager from NVIDIA's repository")
-        fix = "A driver is not replaced in place: remove its packages, reboot, and run again."
+        fix = "Set nvidia_driver_branch or nvidia_driver_flavor to one that fits, and run `gpufleet fleet upgrade`."
         found = [Problem("wrong_driver", f"{reason}, but the {offer} is installed.", fix) for reason in reasons]
         return found or self._check_install(offer)
 

@@ -15,6 +15,7 @@ from .offers import Offer, has_streams
 from .settings import NVIDIA
 
 TOOLKIT = "nvidia-container-toolkit-base"
+PIN = "nvidia-driver-pinning-"
 APT_SHIELD = "/etc/apt/apt.conf.d/60gpufleet-nvidia"
 DNF_LOCKS = "/etc/dnf/plugins/versionlock.list"
 DNF_STREAM = "/etc/dnf/modules.d/nvidia-driver.module"
@@ -35,7 +36,7 @@ def plan_driver(plan: Plan, survey: Survey, offer: Offer) -> None:
         plan.file(APT_SHIELD, f"{HEADER.replace('#', '//')}Unattended-Upgrade::Package-Blacklist {{\n{patterns}}};\n")
         if offer.source == NVIDIA:
             # apt reads pins when it starts, so this one cannot share a run with the driver.
-            plan.packages([f"nvidia-driver-pinning-{offer.branch}"])
+            plan.packages([_pin(survey, offer)])
     for_kernel = kernel.kernel_packages(plan.host, system, offer, installed, survey.settings.kernel)
     release = survey.release
     if offer.prebuilt(system):
@@ -63,6 +64,18 @@ def plan_toolkit(plan: Plan, survey: Survey) -> None:
         plan.packages([f"{TOOLKIT}={survey.settings.toolkit_version}"])
 
 
+def _exact_version(survey: Survey, offer: Offer) -> str:
+    """Only for a driver that is yet to be installed: no run of the role moves one that is there."""
+    asked = survey.settings.version
+    return asked if asked.startswith(f"{offer.branch}.") and not survey.installed_version(offer) else ""
+
+
+def _pin(survey: Survey, offer: Offer) -> str:
+    """The pinning packages conflict with each other, so the one that is there stays."""
+    present = (name for name in survey.packages.installed if f"{name}.".startswith(f"{PIN}{offer.branch}."))
+    return next(present, f"{PIN}{_exact_version(survey, offer) or offer.branch}")
+
+
 def _kernel_packages(plan: Plan, wanted: list[str], release: str) -> bool:
     missing = plan.package_manager.missing(wanted)
 
@@ -82,6 +95,8 @@ def _kernel_packages(plan: Plan, wanted: list[str], release: str) -> bool:
 
 def _dkms_packages(plan: Plan, survey: Survey, offer: Offer) -> bool:
     wanted = offer.packages(survey.system)
+    if survey.system.family == "rhel" and (version := _exact_version(survey, offer)):
+        wanted = [f"{entry.partition('=')[0]}={version}" for entry in wanted]
     missing = plan.package_manager.missing(wanted)
 
     def install() -> None:

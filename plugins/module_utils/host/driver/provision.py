@@ -142,11 +142,13 @@ def _warn(plan: Plan, survey: Survey) -> None:
     if not present and loaded:
         flavor = loaded.flavor or settings.flavor or ""
         present = Offer(settings.source or "", state.branch_of(loaded.version), flavor)
-    if present and not present.fits(settings):
+    other_version = loaded and settings.version not in ("", loaded.version)
+    if present and (other_version or not present.fits(settings)):
         name = survey.offer or f"{present.flavor} driver {present.branch}".strip()
+        by_hand = "remove its packages, reboot, and run again"
+        way = "run `gpufleet fleet upgrade`" if survey.offer and "k3s" in plan.manifest.section("settings") else by_hand
         plan.warnings.append(
-            f"The settings ask for another driver, but the {name} is installed and stays. "
-            "To change it, remove its packages, reboot, and run again."
+            f"The settings ask for another driver, but the {name} is installed and stays. To change it, {way}."
         )
     addresses = [gpu.address for gpu in survey.all_gpus]
     for address in survey.record.get("cards", []):

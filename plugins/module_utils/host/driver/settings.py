@@ -14,6 +14,7 @@ from .cards import OPEN, PROPRIETARY
 DISTRIBUTION = "distribution"
 NVIDIA = "nvidia"
 AUTO = "auto"
+RELEASE = r"[1-9][0-9]{2,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
 
     source: str | None = None
     branch: int | None = None
+    version: str = ""
     flavor: str | None = None
     kernel: str = ""
     persistence: bool = True
@@ -50,6 +52,12 @@ def read_settings(options: Mapping[str, object]) -> tuple[Settings, list[Problem
             values[option] = read(options[option], f"nvidia_driver_{option}")
         except BadSetting as error:
             problems.append(Problem("bad_setting", error.message, error.fix))
+    if version := values.get("version"):
+        branch = int(version.partition(".")[0])
+        if values.get("branch") not in (None, branch):
+            message = f"nvidia_driver_version is {version}, but nvidia_driver_branch is {values['branch']}."
+            problems.append(Problem("bad_setting", message, "Set only one of them, or make them agree."))
+        values["branch"] = branch
     return Settings(**values), problems
 
 
@@ -69,6 +77,13 @@ def _branch(value: object, name: str) -> int | None:
     if not re.fullmatch(r"[1-9][0-9]{2,3}", text):
         raise BadSetting(name, f"is {text!r}, which is not a branch", 'Use auto, or a number such as "580".')
     return int(text)
+
+
+def _release(value: object, name: str) -> str:
+    text = as_text(value, name).lower()
+    if text not in (AUTO, "") and not re.fullmatch(RELEASE, text):
+        raise BadSetting(name, f"is {text!r}", 'Give a whole version, such as "595.58.03", or leave it empty.')
+    return "" if text == AUTO else text
 
 
 def _kernel(value: object, name: str) -> str:
@@ -96,6 +111,7 @@ def _mirror(value: object, name: str) -> str:
 _READERS: dict[str, Callable[[object, str], Any]] = {
     "source": _one_of(DISTRIBUTION, NVIDIA),
     "branch": _branch,
+    "version": _release,
     "flavor": _one_of(OPEN, PROPRIETARY),
     "kernel": _kernel,
     "persistence": as_bool,

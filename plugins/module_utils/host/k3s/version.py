@@ -36,10 +36,16 @@ def parse_version(value: object) -> Version | None:
 
 
 def choose_version(wanted: Version | None, installed: Version | None, server: Version | None, role: str) -> Version:
+    """What the role installs. A machine keeps the k3s that it has, since only an upgrade holds and gates it."""
+    target = target_version(wanted, installed, server, role)
+    return installed or target
+
+
+def target_version(wanted: Version | None, installed: Version | None, server: Version | None, role: str) -> Version:
     """`server` is the first server's version, for every other machine. Nothing moves unless that or `wanted` does."""
     chosen = wanted or server or installed or PINNED
     if server and chosen > server:
-        fix = "Upgrade the servers first, or remove the setting to follow them."
+        fix = "Upgrade the servers first, with `gpufleet fleet upgrade`, or remove the setting to follow them."
         raise BadSetting(SETTING, f"is {chosen}, newer than the first server's {server}", fix)
     if server and role == "server" and chosen != server:
         raise BadSetting(SETTING, f"is {chosen}, but the first server runs {server}", "Give all servers one version.")

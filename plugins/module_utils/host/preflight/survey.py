@@ -22,6 +22,7 @@ from ..names import hostname
 from ..runtime.settings import read_settings as read_runtime_settings
 from ..system import Host
 from ..tunnel import settings as tunnel
+from ..upgrade import guard
 from . import firewall, machine, network
 
 _DEPEND_ON_CLUSTER = ("firewall", "network_overlap", "no_wireguard")
@@ -53,9 +54,10 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         found += network.taken(host, tunnel_ports, "the tunnel")
     if options["gpu_node"]:
         found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
-    notes = []
+    found += guard.problems(host, manifest, settings)
+    notes = guard.notes(manifest, settings)
     if not options["cluster_known"]:
-        notes = [str(problem) for problem in found if problem.code in _DEPEND_ON_CLUSTER]
+        notes += [str(problem) for problem in found if problem.code in _DEPEND_ON_CLUSTER]
         found = [problem for problem in found if problem.code not in (*_DEPEND_ON_CLUSTER, "fixed_setting")]
     if not ours and not options["k3s"].get("node_name") and settings.node_name not in ("", hostname(host).lower()):
         notes.append(f"Kubernetes refuses the name {hostname(host)!r}, so the node is named {settings.node_name}.")

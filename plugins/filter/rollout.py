@@ -1,0 +1,18 @@
+"""Filters of the upgrade role. Each is documented in the YAML file of its name."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..module_utils.cluster.rollout import plan, progress
+from ..module_utils.host.runtime.bundle import collect
+from ..module_utils.host.upgrade.record import release_of
+from ..plugin_utils.settings import COLLECTION
+
+
+def rollout_plan(hosts: list[Mapping[str, Any]], cluster: Mapping[str, Any], settings: Mapping[str, Any]) -> object:
+    return plan.make({each["host"]: each for each in hosts}, cluster, settings, release_of(collect(COLLECTION)))
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., object]]:
+        return {"rollout_plan": rollout_plan, "rollout_turn": progress.turn, "rollout_report": progress.report}

@@ -1,0 +1,1 @@
+"""Rolling upgrades: the plan, each node's turn, and the gate."""

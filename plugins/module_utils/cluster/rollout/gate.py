@@ -1,0 +1,75 @@
+"""What a node must show before an upgrade's hold is lifted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...errors import FleetError
+from ...host.k3s.layout import OPERATOR_LABEL
+from ...host.system import wait_until
+from .. import card_states, holds, status
+from ..names import NAMESPACE
+from ..rest import Api, ApiUnreachable
+from ..sharing.nodes import advertised
+from ..sharing.verify import Trial
+
+
+def is_ready(node: Mapping[str, Any]) -> bool:
+    conditions = node.get("status", {}).get("conditions") or []
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
+
+def lack(node: Mapping[str, Any], before: Mapping[str, int]) -> str:
+    """What the Node does not show yet. `before` is what it advertised, for one that has no guardian to tell."""
+    if not is_ready(node):
+        return f"it is not Ready: {status.derive(node)[1]}"
+    expected: Counter[str] = Counter()
+    if node["metadata"].get("labels", {}).get(OPERATOR_LABEL) == "true":
+        expected.update(before)
+    for card in card_states.read(node) or ():
+        if card["state"] in ("starting", "reshaping"):
+            return f"GPU {card['address']} is still {card['state']}"
+        if card["state"] in ("free", "lent") and not card["reservation"]:
+            for device in (card, *card["instances"]):
+                expected.update({device["resource"]: device["replicas"]} if device["resource"] else {})
+    listed = advertised(node, "allocatable")
+    short = (name for name, count in expected.items() if listed.get(name, 0) < count)
+    return next((f"it advertises {listed.get(name, 0)} {name}, not {expected[name]}" for name in short), "")
+
+
+def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int) -> None:
+    why = ""
+
+    def passes() -> bool:
+        nonlocal why
+        try:
+            why = lack(holds.get_node(api, name), before)
+        except ApiUnreachable as error:
+            why = str(error)
+        return not why
+
+    if not wait_until(passes, seconds, interval=1):
+        raise FleetError(f"{name} did not pass the gate within {seconds} seconds: {why}.")
+
+
+def check(
+    api: Api, read_log: Callable[[str], str], name: str, before: Mapping[str, int], image: str, seconds: int
+) -> str:
+    """Raises unless the node passes. Returns what the probe saw, or why there was none."""
+    await_cards(api, name, before, seconds)
+    if not image:
+        return "upgrade_probe_image is empty"
+    if any(hold["holder"] == holds.OWNER for hold in holds.read(holds.get_node(api, name))):
+        return "its owner has paused it"
+    trial = Trial(api, read_log, NAMESPACE, name, held=True)
+    if not (free := trial.free()):
+        return "no card is free"
+    (seen,) = trial.run({min(free): 1}, image, seconds)
+    if not seen["problem"]:
+        return f"a pod got {seen['uuids'][0]}"
+    # The owner may have taken the card meanwhile, which is no fault of the upgrade.
+    if any(card["state"] == "busy" for card in card_states.read(holds.get_node(api, name)) or ()):
+        return "its owner took the card"
+    raise FleetError(f"The probe pod on {name} got no working card. {seen['problem']}")

@@ -1,0 +1,114 @@
+"""How a rollout goes on from what has become of its nodes so far, and how it ends. It is pure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .plan import (
+    CURRENT,
+    FAILED,
+    OWNER,
+    PENDING,
+    POSTPONED,
+    ROLLED_BACK,
+    SKIPPED,
+    STARTED,
+    UPGRADED,
+    trials,
+)
+
+Data = Mapping[str, Any]
+FAILURES = (FAILED, ROLLED_BACK, STARTED)
+_SHOWN = ("node", "host", "server", "state", "reason", "changes", "drain", "reboot", "notes")
+_LOST = "it stopped answering, and stays held"
+
+
+def rows_now(plan: Data, outcomes: Mapping[str, Data]) -> list[dict[str, Any]]:
+    """`outcomes` has a `state` and a `reason` for each host that has had its turn."""
+    return [{**row, **outcomes.get(row["host"], {})} for row in plan["nodes"]]
+
+
+def stop_reason(plan: Data, outcomes: Mapping[str, Data]) -> str:
+    rows = rows_now(plan, outcomes)
+    for row in rows:
+        if row["server"] and row["host"] in outcomes and row["state"] != UPGRADED:
+            return f"the server {row['node']} was not upgraded"
+    failed, proven = [row for row in rows if row["state"] in FAILURES], _proven(rows)
+    if canary := next((row for row in failed if not trials(row) <= proven), None):
+        return f"the canary {canary['node']} failed"
+    if len(failed) > plan["max_failures"]:
+        names = ", ".join(row["node"] for row in failed)
+        return f"{names} failed, which is more than upgrade_max_failures ({plan['max_failures']}) allows"
+    return ""
+
+
+def turn(plan: Data, outcomes: Mapping[str, Data], batch: Mapping[str, Data]) -> dict[str, Any]:
+    """Which of a batch may start. `batch` has each host's fresh survey, since the plan may be hours old."""
+    rows = rows_now(plan, outcomes)
+    proven = _proven(rows)
+    going, others, trying = [], {}, False
+    for row in (row for row in rows if row["host"] in batch):
+        survey, untried = batch[row["host"]], not trials(row) <= proven
+        if why := survey.get("in_use") if survey.get("node_name") else "it is offline":
+            others[row["host"]] = {"state": SKIPPED, "reason": why}
+        elif untried and trying:
+            others[row["host"]] = {"state": POSTPONED, "reason": "no canary has passed yet"}
+        else:
+            going.append({"node": row["node"], "host": row["host"], "drain": row["drain"], "why": _aim(row)})
+            trying |= untried
+    return {"stop": stop_reason(plan, outcomes), "going": going, "others": others}
+
+
+def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[str, Any]:
+    """`rollout` is for people and programs, `nodes` for each host's own result, and `notices` for the owners."""
+    rows, stop = rows_now(plan, outcomes), stop_reason(plan, outcomes)
+    for row in rows:
+        if row["state"] == STARTED:
+            row.update(state=FAILED, reason=_LOST)
+        elif row["state"] == PENDING and stop:
+            row.update(state=POSTPONED, reason="the rollout stopped before its turn")
+    if not stop and (late := next((row for row in rows if row["state"] == POSTPONED), None)):
+        stop = f"{late['node']} could not start: {late['reason'].rstrip('.')}"
+    shown = [{key: row[key] for key in _SHOWN} for row in rows]
+    owed = {row["node"]: None if row["state"] in (CURRENT, UPGRADED) and row["host"] else row["notice"] for row in rows}
+    return {
+        "rollout": {"nodes": shown, "kubevirt": plan["kubevirt"], "order": plan["order"], "stopped": stop},
+        "lines": lines(rows, plan["kubevirt"]),
+        "nodes": {row["host"]: _result(row, check_mode) for row in rows if row["host"]},
+        # A version that has stopped a rollout is offered to nobody.
+        "notices": {} if stop else {row["node"]: owed[row["node"]] for row in rows if row["lent"]},
+    }
+
+
+def lines(rows: Sequence[Data], kubevirt: Data | None) -> list[str]:
+    return [*map(line, rows), *([describe({"KubeVirt": kubevirt})] if kubevirt else [])]
+
+
+def line(row: Data) -> str:
+    needs = [word for word in ("drain", "reboot") if row[word]]
+    parts = [describe(row["changes"]) + (f", with a {' and a '.join(needs)}" if needs else ""), row["reason"]]
+    return "; ".join(filter(None, [f"{row['node']}: {row['state'].replace('_', ' ')}", *parts]))
+
+
+def describe(changes: Mapping[str, Data]) -> str:
+    return ", ".join(f"{part} {change['from']} -> {change['to']}" for part, change in changes.items())
+
+
+def _aim(row: Data) -> str:
+    return ", ".join(f"{part} to {change['to']}" for part, change in row["changes"].items())
+
+
+def _proven(rows: list[dict[str, Any]]) -> set[tuple[str, str]]:
+    return {trial for row in rows if row["state"] == UPGRADED and not row["server"] for trial in trials(row)}
+
+
+def _result(row: Data, check_mode: bool) -> dict[str, Any]:
+    warnings = [f"{row['host']}: {note}" for note in row["notes"]]
+    if row["state"] in (SKIPPED, POSTPONED, OWNER):
+        warnings.append(f"{row['host']} was not upgraded: {row['reason'].rstrip('.')}.")
+    result: dict[str, Any] = {"changes": [], "warnings": warnings, "msg": line(row)}
+    if row["state"] == (PENDING if check_mode else UPGRADED):
+        steps = [f"upgrade {part} from {change['from']} to {change['to']}" for part, change in row["changes"].items()]
+        result["changes"] = steps or ["finish an earlier upgrade"]
+    return {**result, "failed": True} if row["state"] in FAILURES else result

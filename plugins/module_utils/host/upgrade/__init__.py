@@ -1,0 +1,1 @@
+"""Upgrading one machine, and taking that back."""

@@ -1,0 +1,49 @@
+---
+- name: Read the other roles' settings
+  ansible.builtin.import_tasks: settings.yml
+
+- name: See that the machine is still free
+  gpufleet.core.node_upgrade_info:
+  ignore_unreachable: true
+  failed_when: false
+  register: __upgrade_survey
+
+- name: Choose the nodes that go now
+  ansible.builtin.set_fact:
+    __upgrade_turn: "{{ __upgrade_plan | gpufleet.core.rollout_turn(__upgrade_outcomes, __upgrade_batch) }}"
+  vars:
+    __upgrade_batch: "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '__upgrade_survey'))) }}"
+  run_once: true # noqa: run-once[task]
+
+- name: Stop the rollout
+  ansible.builtin.meta: end_play
+  when: __upgrade_turn['stop'] | length > 0
+
+- name: Hold the nodes, and drain those that need it
+  gpufleet.core.rollout:
+    step: admit
+    going: "{{ __upgrade_turn['going'] }}"
+    limits: "{{ __upgrade_limits }}"
+  delegate_to: "{{ __upgrade_server }}"
+  run_once: true # noqa: run-once[task]
+  changed_when: false # Each node tells its own changes.
+  register: __upgrade_admitted
+
+- name: Note whose turn it is
+  ansible.builtin.set_fact:
+    __upgrade_outcome: "{{ (__upgrade_turn['others'] | combine(__upgrade_admitted['outcomes']))[inventory_hostname] }}"
+
+- name: Upgrade the node
+  ansible.builtin.include_tasks: node.yml
+  when: __upgrade_outcome['state'] == 'started'
+
+# Of the batch as it began, since a host that was lost has left it.
+- name: Note how the batch went
+  ansible.builtin.set_fact:
+    __upgrade_ended: "{{ __upgrade_outcomes | combine(dict(__upgrade_hosts | zip(__upgrade_theirs))) }}"
+  vars:
+    __upgrade_hosts: "{{ __upgrade_turn['others'] | list + __upgrade_admitted['outcomes'] | list }}"
+    __upgrade_theirs: "{{ __upgrade_hosts | map('extract', hostvars, '__upgrade_outcome') }}"
+  delegate_to: localhost
+  delegate_facts: true
+  run_once: true # noqa: run-once[task]

@@ -1,0 +1,44 @@
+---
+- name: Change the node, or else take the change back
+  block:
+    - name: Change the machine
+      ansible.builtin.import_tasks: change.yml
+      vars: {__upgrade_state: upgraded}
+
+    - name: Forget the earlier versions
+      gpufleet.core.node_upgrade:
+        state: kept
+
+    - name: Note the success
+      ansible.builtin.set_fact:
+        __upgrade_outcome:
+          state: "{{ 'skipped' if __upgrade_changed['declined'] else 'upgraded' }}"
+          reason: "{{ __upgrade_changed['declined'] }}"
+  rescue:
+    - name: Note the failure
+      ansible.builtin.set_fact:
+        __upgrade_failure: "{{ ansible_failed_result['msg'] | default('It gave no reason.') }}"
+
+    - name: Go back
+      block:
+        - name: Put the earlier versions back
+          ansible.builtin.import_tasks: change.yml
+          vars: {__upgrade_state: reverted}
+
+        - name: Note the rollback
+          ansible.builtin.set_fact:
+            __upgrade_outcome: {state: rolled_back, reason: "{{ __upgrade_failure }}"}
+      rescue:
+        - name: Note that the node stays held
+          ansible.builtin.set_fact:
+            __upgrade_outcome:
+              state: failed
+              reason: "{{ __upgrade_failure }}\nIt stays held, since going back failed too: {{ ansible_failed_result['msg'] | default('') }}"
+
+- name: Lift the hold, unless the node has failed
+  gpufleet.core.rollout:
+    step: release
+    name: "{{ __upgrade_row['node'] }}"
+    failure: "{{ __upgrade_outcome['reason'] if __upgrade_outcome['state'] == 'failed' else '' }}"
+  delegate_to: "{{ __upgrade_server }}"
+  any_errors_fatal: true
