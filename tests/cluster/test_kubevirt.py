@@ -25,6 +25,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.rea
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 
 from lab.control_plane import USUAL_CONTROLLERS
@@ -270,6 +271,18 @@ def test_a_workstation_that_is_off_neither_fails_nor_stalls_a_run(fleet):
     until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
     result = fleet.converge(OLD, spec={"imagePullPolicy": "IfNotPresent"})
     assert not result["deployed"] and result["warnings"] == ["KubeVirt waits for nodes that are down: ws."]
+
+
+def test_site_leaves_a_new_release_to_a_rollout(fleet):
+    result = fleet.converge(NEW, allow_upgrade=False)
+    assert not result["changed"] and "fleet upgrade" in result["warnings"][0]
+
+    def planned(version):
+        values = {"state": "present", "mirror": "file:///", "sha256": "0" * 64, "registry": "", "spec": {}}
+        return rollout.look(fleet.api, {**values, "version": version, "timeout": 1})
+
+    assert (planned(NEW)["kubevirt"], planned(OLD)["kubevirt"]) == ({"from": OLD, "to": NEW}, None)
+    assert planned("v1.11.0")["problems"][0]["code"] == "kubevirt_skips_a_minor"
 
 
 def test_an_upgrade_finishes_while_a_workstation_is_off(fleet):

@@ -19,7 +19,7 @@
 - name: Upgrade KubeVirt
   ansible.builtin.include_role: {name: gpufleet.core.kubevirt}
   vars: {kubevirt_allow_upgrade: true}
-  when: inventory_hostname == __upgrade_server and __upgrade_plan['kubevirt'] is not none and not upgrade_rollout['stopped']
+  when: inventory_hostname == __upgrade_server and upgrade_rollout['kubevirt'] is not none
 
 - name: Show how it went
   ansible.builtin.debug:

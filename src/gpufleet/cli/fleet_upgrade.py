@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_markup_mode=None)
 
-_NEWS = {
-    "gpufleet.core.etcd_snapshot",
-    "gpufleet.core.kubevirt",
-    "gpufleet.core.node_upgrade",
-    "gpufleet.core.rollout",
-    "ansible.builtin.reboot",
+# The steps that take long enough to be announced.
+_SLOW = {
+    "Hold the nodes, and drain those that need it": "its batch is next",
+    "Have the versions upgraded": "upgrading",
+    "Have the versions reverted": "going back",
+    "Pass the gate": "at the gate",
 }
+_SUMMED_UP = ("gpufleet.core.node_outcome", "gpufleet.core.refuse")
 
 
 @app.command()
@@ -95,10 +96,12 @@ def upgrade(
 
 
 def _tell(event: "Event") -> None:
-    from ..api import TaskFinished, TaskStatus
+    from ..api import TaskFinished, TaskStarted, TaskStatus
 
-    if isinstance(event, TaskFinished) and event.action in _NEWS and event.status is not TaskStatus.SKIPPED:
-        for text in [f"failed: {event.message}"] if event.message else event.changes or [event.task]:
+    if isinstance(event, TaskStarted) and event.task in _SLOW:
+        say(f"  {event.host}: {_SLOW[event.task]}")
+    elif isinstance(event, TaskFinished) and event.action.startswith("gpufleet.") and event.action not in _SUMMED_UP:
+        for text in [f"failed: {event.message}"] if event.status is TaskStatus.FAILED else event.changes:
             say(f"  {event.host}: {text}")
 
 

@@ -72,9 +72,10 @@ def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[s
         stop = f"{late['node']} could not start: {late['reason'].rstrip('.')}"
     shown = [{key: row[key] for key in _SHOWN} for row in rows]
     owed = {row["node"]: None if row["state"] in (CURRENT, UPGRADED) and row["host"] else row["notice"] for row in rows}
+    kubevirt = None if stop else plan["kubevirt"]
     return {
-        "rollout": {"nodes": shown, "kubevirt": plan["kubevirt"], "order": plan["order"], "stopped": stop},
-        "lines": lines(rows, plan["kubevirt"]),
+        "rollout": {"nodes": shown, "kubevirt": kubevirt, "order": plan["order"], "stopped": stop},
+        "lines": lines(rows, kubevirt),
         "nodes": {row["host"]: _result(row, check_mode) for row in rows if row["host"]},
         # A version that has stopped a rollout is offered to nobody.
         "notices": {} if stop else {row["node"]: owed[row["node"]] for row in rows if row["lent"]},

@@ -121,12 +121,16 @@ def plan_sources(plan: Plan, survey: Survey, driver: Driver) -> None:
     plan.verify(check)
 
 
+def loaded_modules(host: Host) -> list[str]:
+    return [name for name in _MODULES if host.exists(f"/sys/module/{name}")]
+
+
 def unload(host: Host) -> str:
     """Stop the services that hold the cards, and unload the modules. Returns why one stays, or nothing."""
     if units := wanted(host):
         host.must("systemctl", "stop", *units, timeout=STOP_SECONDS)
-    for name in _MODULES:
-        if host.exists(f"/sys/module/{name}") and not (result := host.run("rmmod", name, timeout=120)).ok:
+    for name in loaded_modules(host):
+        if not (result := host.run("rmmod", name, timeout=120)).ok:
             return f"{name} cannot be unloaded ({result.tail(1)})"
     return ""
 

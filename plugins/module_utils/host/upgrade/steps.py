@@ -122,6 +122,7 @@ class Upgrade:
             settings={role: recorded[role] for role in _RECORDS if role in recorded},
             k3s_binary=manifest.section("inputs").get(BINARY, ""),
             cards=self._working_cards(),
+            modules=change.loaded_modules(self.host),
             services=services.wanted(self.host),
         )
         return True
@@ -228,9 +229,13 @@ class Upgrade:
             raise FleetError(f"GPU {lost} worked before, and does not now. `gpufleet node status` gives the reason.")
 
     def _start_services(self) -> None:
-        if self.started.get(DRIVER):
-            for unit in self.started["services"]:
-                self.host.run("systemctl", "start", unit, timeout=services.START_SECONDS)
+        """Whatever ran before the driver was unloaded. The roles start only what every machine needs."""
+        if not (started := self.started).get(DRIVER):
+            return
+        commands = [("modprobe", name) for name in reversed(started["modules"])]
+        for argv in (*commands, *(("systemctl", "start", unit) for unit in started["services"])):
+            if not (result := self.host.run(*argv, timeout=services.START_SECONDS)).ok:
+                self.warnings.append(f"{argv[-1]} ran before the upgrade, and does not start now: {result.tail(1)}")
 
     def _working_cards(self) -> list[str]:
         cards = (live_status(self.host) or {}).get("cards", [])
