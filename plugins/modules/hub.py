@@ -92,6 +92,8 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils.cluster_module import enter_runtime, open_store
 from ..module_utils.errors import FleetError
 from ..module_utils.host.hub.install import plan_hub
+from ..module_utils.host.runtime.presets import way_out
+from ..module_utils.host.system import Host
 from ..module_utils.module import converge
 
 if TYPE_CHECKING:
@@ -124,7 +126,7 @@ def main() -> None:
             raise FleetError("gpufleet's own code is not installed here. Run the runtime role first.")
         from ..module_utils.cluster.setup import Setup
 
-        return Setup(*open_store())
+        return Setup(*open_store(), way_out(Host()))
 
     converge(module, lambda plan: plan_hub(plan, module.params, look))
 

@@ -3,6 +3,7 @@ module: k3s
 short_description: Make a machine a k3s server or agent
 description:
   - Installs a checksummed k3s binary with its configuration and unit, starts it, and waits until the Node is Ready.
+  - k3s and containerd get the proxy that M(gpufleet.core.runtime) has stored.
   - k3s restarts only when one of its inputs changed. A start that cannot join ends with the reason.
   - A further server that must join and was given no O(token) changes nothing and returns RV(needs_token).
   - An agent joins with the bootstrap token that M(gpufleet.core.node_registration) has fetched. The hub is told to
@@ -44,6 +45,12 @@ options:
         description: Where k3s' SELinux policy is.
         type: raw
         default: https://rpm.rancher.io
+      airgap_images:
+        description: Whether to fetch the release's archive of k3s' own images from O(settings.mirror).
+        type: raw
+      registry_mirrors:
+        description: By registry, the address of its mirror, or a list of them.
+        type: raw
       hub_address:
         description: The name or IP address at which others reach the servers, with a port unless it is 6443.
         type: raw
@@ -122,12 +129,15 @@ cluster:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.host.k3s.install import plan_k3s
+from ..module_utils.host.k3s.settings import MIRROR
+from ..module_utils.host.k3s.supplies import plan_supplies
+from ..module_utils.host.plan import Plan
 from ..module_utils.host.registration import end_join
 from ..module_utils.host.system import Host
 from ..module_utils.module import converge
 
 DEFAULTS = {
-    "mirror": "https://github.com/k3s-io/k3s/releases/download",
+    "mirror": MIRROR,
     "selinux_mirror": "https://rpm.rancher.io",
     "flannel_backend": "wireguard-native",
     "cluster_cidr": "10.42.0.0/16",
@@ -135,6 +145,7 @@ DEFAULTS = {
     "disable": ["servicelb", "traefik"],
     "timeout": 300,
     **dict.fromkeys(("node_name", "version", "sha256", "hub_address", "config", "server_config")),
+    **dict.fromkeys(("airgap_images", "registry_mirrors")),
 }
 SETTINGS = {
     "role": {"type": "raw", "required": True},
@@ -155,8 +166,13 @@ def main() -> None:
         supports_check_mode=True,
     )
     options = {**module.params["settings"], "secrets": module.params["secrets"]}
+
+    def build(plan: Plan) -> None:
+        plan_supplies(plan, options, module.params["cluster"])
+        plan_k3s(plan, options, module.params["cluster"], module.params["token"])
+
     try:
-        converge(module, lambda plan: plan_k3s(plan, options, module.params["cluster"], module.params["token"]))
+        converge(module, build)
     finally:
         if not module.check_mode:
             end_join(Host())

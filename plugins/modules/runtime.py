@@ -28,6 +28,18 @@ options:
   wheelhouse:
     description: A URL or a folder on the host that holds all the wheels. No index is used then.
     type: raw
+  proxy:
+    description: The HTTP proxy for all downloads on this host and for k3s. Unset keeps the stored one, and empty
+      removes it.
+    type: raw
+  no_proxy:
+    description: Names, addresses and ranges to reach without the proxy. Unset keeps the stored ones.
+    type: raw
+  cluster:
+    description: The cluster's ranges and servers, which never go through the proxy. They add to the stored ones.
+    type: list
+    elements: raw
+    default: []
 """
 
 EXAMPLES = r"""
@@ -63,6 +75,9 @@ def main() -> None:
             "bundle": {"type": "str", "required": True, "no_log": True},
             "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
             **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
+            "proxy": {"type": "raw", "no_log": True},
+            "no_proxy": {"type": "raw"},
+            "cluster": {"type": "list", "elements": "raw", "default": []},
         },
         supports_check_mode=True,
     )

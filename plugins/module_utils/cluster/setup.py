@@ -33,8 +33,9 @@ _WARNING_TIME = timedelta(days=14)
 class Setup:
     """Starts as what the cluster holds. After `want`, it is what the cluster should hold."""
 
-    def __init__(self, store: Store, caller: Caller) -> None:
-        self._store, self._caller = store, caller
+    def __init__(self, store: Store, caller: Caller, shared: dict[str, str] | None = None) -> None:
+        """`shared` adds to the variables that the hub passes on."""
+        self._store, self._caller, self._shared = store, caller, shared or {}
         self.identity = tls.read(store)
         self.account_token = self._read_account_token()
         self.addresses: list[str] = []
@@ -64,7 +65,7 @@ class Setup:
 
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
         self.identity, self.addresses = self._choose_identity(settings), settings.addresses
-        described = HubSettings(self.addresses, self.pin, cluster, variables, settings.join_minutes)
+        described = HubSettings(self.addresses, self.pin, cluster, self._shared | variables, settings.join_minutes)
         version = lent_policy.served_version(self._store.api)
         self.warnings += [] if version else [lent_policy.NOT_SERVED]
         policies = [*lent_policy.objects(version), *tenancy.mutations(version)] if version else []

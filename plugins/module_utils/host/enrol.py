@@ -10,12 +10,12 @@ from ..credentials import Credential, machine_credential, new_machine_key, parse
 from ..errors import FleetError, Problem, Refused
 from ..hub_client import HubClient, HubRefused, HubUnreachable
 from ..values import BadSetting, as_bool, as_count, as_text
-from .hub.settings import SHARED_VARIABLES
 from .k3s.joining import must_join
 from .k3s.layout import JOIN_TOKEN
 from .names import node_name
 from .plan import Plan
 from .registration import HUB_FILE, MACHINE_KEY, Membership, hub_client, read_machine_key, read_membership
+from .runtime.presets import TAKEN
 from .system import Host
 
 ROLE = "node_registration"
@@ -43,7 +43,7 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         message = f"This machine's clock differs from the hub's by {abs(time.time() - hub['time']):.0f} seconds."
         raise Refused([Problem("clock_skew", message, "Certificates need them to agree: `timedatectl set-ntp true`.")])
     must_join(host, name, "agent", hub["cluster"])
-    variables = {key: value for key, value in hub["variables"].items() if key in SHARED_VARIABLES}
+    variables = {key: value for key, value in hub["variables"].items() if key in TAKEN}
     return {
         "node_name": name,
         "owner": owner,

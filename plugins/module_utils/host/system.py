@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import FleetError
+from . import proxy
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The shell's codes for these two ends.
 TIMED_OUT = 124
 NOT_FOUND = 127
+# These get the machine's proxy, whoever runs them.
+_DOWNLOADERS = ("apt-get", "dnf")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,15 @@ class Host:
 
     def run(self, *argv: str, timeout: float = 60, env: Mapping[str, str] | None = None) -> Result:
         """Never raises: a missing program gives NOT_FOUND, and a slow one TIMED_OUT."""
-        return self._runner(argv, timeout, {**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C", **(env or {})})
+        environment = {**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C", **(env or {})}
+        if argv[0] not in _DOWNLOADERS:
+            return self._runner(argv, timeout, environment)
+        try:
+            chosen = proxy.load(self.root)
+        except (FleetError, OSError) as error:
+            return Result(1, err=str(error))
+        result = self._runner(argv, timeout, {**environment, **chosen.environment(proxy.repository_hosts(self.root))})
+        return Result(result.code, chosen.hide(result.out), chosen.hide(result.err))
 
     def must(self, *argv: str, timeout: float = 60, env: Mapping[str, str] | None = None) -> str:
         result = self.run(*argv, timeout=timeout, env=env)

@@ -6,6 +6,8 @@ k3s_version: "{{ gpufleet_k3s_version | default('') }}"
 k3s_mirror: "{{ gpufleet_k3s_mirror | default('https://github.com/k3s-io/k3s/releases/download') }}"
 k3s_sha256: ""
 k3s_selinux_mirror: https://rpm.rancher.io
+k3s_airgap_images: false
+k3s_registry_mirrors: {}
 k3s_flannel_backend: "{{ gpufleet_flannel_backend | default('wireguard-native') }}"
 k3s_cluster_cidr: "{{ gpufleet_cluster_cidr | default('10.42.0.0/16') }}"
 k3s_service_cidr: "{{ gpufleet_service_cidr | default('10.43.0.0/16') }}"

@@ -57,6 +57,15 @@ argument_specs:
         type: str
         default: https://rpm.rancher.io
         description: Where k3s' SELinux policy is.
+      k3s_airgap_images:
+        type: raw
+        default: false
+        description: Also fetch the release's archive of k3s' own images, so that k3s needs no registry for them.
+      k3s_registry_mirrors:
+        type: raw
+        default: {}
+        description: By registry, such as C(docker.io), the address of its mirror or a list of them. An address may hold
+          a login. It writes C(/etc/rancher/k3s/registries.yaml), and refuses to replace someone else's.
       k3s_flannel_backend:
         type: str
         default: "{{ gpufleet_flannel_backend | default('wireguard-native') }}"

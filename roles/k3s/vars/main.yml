@@ -11,6 +11,8 @@ __k3s_options:
   mirror: "{{ k3s_mirror }}"
   sha256: "{{ k3s_sha256 }}"
   selinux_mirror: "{{ k3s_selinux_mirror }}"
+  airgap_images: "{{ k3s_airgap_images }}"
+  registry_mirrors: "{{ k3s_registry_mirrors }}"
   hub_address: "{{ k3s_hub_address }}"
   flannel_backend: "{{ k3s_flannel_backend }}"
   cluster_cidr: "{{ k3s_cluster_cidr }}"

@@ -36,3 +36,13 @@ argument_specs:
         type: str
         default: ""
         description: A URL, or a folder on the host, that holds all the wheels. No index is used then.
+      runtime_proxy:
+        type: raw
+        default: "{{ gpufleet_proxy | default(none) }}"
+        description: An HTTP proxy, such as C(http://proxy.example.org:3128), for gpufleet's downloads, pip, apt, dnf, k3s
+          and containerd. It may hold a login. Unset keeps what the machine has, and an empty string removes it.
+      runtime_no_proxy:
+        type: raw
+        default: "{{ gpufleet_no_proxy | default(none) }}"
+        description: Names, addresses and ranges to reach without the proxy, besides the cluster's ranges and servers.
+          Unset keeps what the machine has.

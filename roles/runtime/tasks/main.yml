@@ -7,3 +7,6 @@
     python_sha256: "{{ runtime_python_sha256 }}"
     index_url: "{{ runtime_index_url }}"
     wheelhouse: "{{ runtime_wheelhouse }}"
+    proxy: "{{ runtime_proxy }}"
+    no_proxy: "{{ runtime_no_proxy }}"
+    cluster: "{{ __runtime_cluster | flatten if runtime_proxy is string else [] }}"

@@ -5,3 +5,12 @@ __runtime_options:
   python_sha256: "{{ runtime_python_sha256 }}"
   index_url: "{{ runtime_index_url }}"
   wheelhouse: "{{ runtime_wheelhouse }}"
+
+__runtime_servers: "{{ k3s_servers | default([]) | select('in', hostvars) | list }}"
+__runtime_cluster:
+  - "{{ k3s_cluster_cidr | default('') }}"
+  - "{{ k3s_service_cidr | default('') }}"
+  - "{{ k3s_hub_address | default('') }}"
+  - "{{ __runtime_servers }}"
+  - "{{ __runtime_servers | map('extract', hostvars, 'ansible_host') | map('default', '') | list }}"
+  - "{{ __runtime_servers | map('extract', hostvars, ['__preflight_survey', 'address']) | map('default', '') | list }}"

@@ -14,6 +14,8 @@ from .isolation import SHIM_DIR
 from .layout import BINARY, CONFIG_DIR, DROP_INS, SECRET_CONFIG, TOKEN_FILE
 from .settings import Network, Settings, merge
 
+PROXY_ENVIRONMENT = f"{CONFIG_DIR}/proxy.env"
+REGISTRIES = f"{CONFIG_DIR}/registries.yaml"
 RENEWAL = "gpufleet-certificates"
 
 RENEWAL_SERVICE = f"""{HEADER}[Unit]
@@ -48,6 +50,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 Environment=PATH={SHIM_DIR}:{SYSTEM_PATH}
+EnvironmentFile=-{PROXY_ENVIRONMENT}
 EnvironmentFile=-/etc/default/%N
 EnvironmentFile=-/etc/sysconfig/%N
 ExecStartPre=-/sbin/modprobe br_netfilter
@@ -108,8 +111,13 @@ def as_yaml(values: Mapping[str, Any]) -> str:
 def foreign_inputs(host: Host) -> str:
     """A digest of the files that k3s also reads at its start, and that others write."""
     drop_ins = (f"{DROP_INS}/{name}" for name in host.names(DROP_INS))
-    paths = [f"{CONFIG_DIR}/registries.yaml", *(path for path in drop_ins if path != SECRET_CONFIG)]
-    return hashlib.sha256(b"\0".join(host.read_bytes(path) or b"" for path in paths)).hexdigest()
+    registries = None if wrote_registries(host) else host.read_bytes(REGISTRIES)
+    contents = [registries, *(host.read_bytes(path) for path in drop_ins if path != SECRET_CONFIG)]
+    return hashlib.sha256(b"\0".join(content or b"" for content in contents)).hexdigest()
+
+
+def wrote_registries(host: Host) -> bool:
+    return (host.read_bytes(REGISTRIES) or b"").startswith(HEADER.encode())
 
 
 def selinux_repository(mirror: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from .version import Version, parse_version
 
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 
+MIRROR = "https://github.com/k3s-io/k3s/releases/download"
 BACKENDS = ("wireguard-native", "vxlan", "host-gw", "none")
 COMPONENTS = ("coredns", "local-storage", "metrics-server", "runtimes", "servicelb", "traefik")
 _OWN_CONTAINERD = "Remove it: cards are kept apart by k3s' own containerd."
@@ -58,6 +60,8 @@ class Settings:
     config: dict[str, Any]
     secret_config: dict[str, Any]
     timeout: int
+    airgap_images: bool
+    registry_mirrors: dict[str, list[str]]
 
     @property
     def port(self) -> int:
@@ -102,6 +106,8 @@ def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, lis
         config=extra(options),
         secret_config=extra(options.get("secrets", {})),
         timeout=take(300, as_count, options["timeout"], "k3s_timeout", 5, 3600),
+        airgap_images=take(False, as_bool, options.get("airgap_images") or False, "k3s_airgap_images"),
+        registry_mirrors=take({}, _registry_mirrors, options.get("registry_mirrors")),
     )
     if any(pods.overlaps(services) for pods in settings.cluster_cidr for services in settings.service_cidr):
         message = "gpufleet_cluster_cidr and gpufleet_service_cidr overlap."
@@ -165,6 +171,29 @@ def address_ranges(value: object, name: str) -> tuple[Network, ...]:
         fix = "Give a range of at least 256 addresses by its first one, such as 10.42.0.0/16; at most one per family."
         raise BadSetting(name, f"is {','.join(words)!r}", fix)
     return networks
+
+
+def _registry_mirrors(value: object) -> dict[str, list[str]]:
+    """A mapping, or the same as JSON text. An address is never echoed: it may hold a password."""
+    name, example = "k3s_registry_mirrors", "docker.io: https://registry.example.org"
+    try:
+        value = json.loads(value.strip() or "{}") if isinstance(value, str) else value
+    except ValueError:
+        value = ()
+    if value is not None and not isinstance(value, Mapping):
+        raise BadSetting(name, "is not a mapping", f"Give each registry a line, as in `{example}`.")
+    mirrors = {}
+    for key, urls in (value or {}).items():
+        registry = str(key).strip().lower()
+        if not re.fullmatch(r"\*|(localhost|[a-z0-9-]+(\.[a-z0-9-]+)+)(:[0-9]+)?|[a-z0-9-]+:[0-9]+", registry):
+            fix = f'Name a registry as images do, as in `{example}`, or "*" for all.'
+            raise BadSetting(name, f"has the key {registry.rpartition('@')[2]!r}", fix)
+        if registry in mirrors:
+            raise BadSetting(name, f"has {registry} twice", "Give it once, with a list of addresses.")
+        mirrors[registry] = [as_url(url, f"{registry} in {name}") for url in listed(urls)]
+        if not mirrors[registry] or any(url.startswith("file:") for url in mirrors[registry]):
+            raise BadSetting(f"{registry} in {name}", "names no registry", "Give an https:// or http:// address.")
+    return mirrors
 
 
 def _components(value: object) -> tuple[str, ...]:

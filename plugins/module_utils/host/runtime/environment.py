@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ...errors import FleetError
+from .. import proxy
 from ..distribution import read_distribution
 from ..plan import Plan
 from .interpreter import SYSTEM_PYTHON
@@ -65,12 +66,13 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     # Compiling everything takes longer than installing it. The first import compiles what is used.
     options = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
     argv = (f"{slot}/bin/python", "-I", "-m", "pip", "install", "--quiet", *options, "-r", f"{slot}/requirements.txt")
-    result = host.run(*argv, timeout=1800, env=_pip_environment(settings))
+    way = proxy.load(host.root)
+    result = host.run(*argv, timeout=1800, env=pip_environment(settings, way))
     if not result.ok:
         shutil.rmtree(host.path(slot))
         raise FleetError(
-            "pip could not install gpufleet's requirements. Check the network, or set runtime_index_url or "
-            f"runtime_wheelhouse.\n{result.tail(6)}"
+            "pip could not install gpufleet's requirements. Check the network, or set gpufleet_proxy, "
+            f"runtime_index_url or runtime_wheelhouse.\n{way.hide(result.tail(6))}"
         )
     host.write(f"{slot}/lib/python{minor}/site-packages/gpufleet.pth", f"{CODE}\n".encode(), 0o644)
     switch = host.path(f"{HOME}/.venv")
@@ -80,7 +82,7 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     shutil.rmtree(host.path(f"{HOME}/{old}"), ignore_errors=True)
 
 
-def _pip_environment(settings: Settings) -> dict[str, str]:
+def pip_environment(settings: Settings, way: proxy.Proxy) -> dict[str, str]:
     """Not arguments, since an address may hold a password."""
     environment = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"}
     source = settings.wheelhouse or settings.index_url
@@ -91,4 +93,4 @@ def _pip_environment(settings: Settings) -> dict[str, str]:
     # Every file is checked against the lock's hashes, so plain HTTP is safe.
     if source.startswith("http://"):
         environment["PIP_TRUSTED_HOST"] = urlsplit(source).netloc.rpartition("@")[2]
-    return environment
+    return {**environment, **way.environment([urlsplit(source).hostname or ""])}

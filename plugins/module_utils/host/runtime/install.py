@@ -19,6 +19,7 @@ from . import bundle
 from .environment import plan_environment
 from .interpreter import plan_interpreter
 from .layout import CODE, COMMAND, HOME, PYTHON, RELEASE, SUDO_COMMAND
+from .proxying import plan_proxy
 from .settings import read_settings
 
 _LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'
@@ -30,12 +31,14 @@ def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
     if problems:
         raise Refused(problems)
     files = bundle.unpack(packed)
+    plan_proxy(plan, options)
+    before = len(plan.steps)
     python, minor = plan_interpreter(plan, settings)
     recipe = plan_environment(plan, settings, python, minor, files[bundle.REQUIREMENTS])
     if bundle.read_tree(plan.host.path(CODE)) != files:
         plan.add(f"install gpufleet {VERSION} in {CODE}", lambda: _install_code(plan, files))
     digest = hashlib.sha256(f"{recipe} {bundle.digest(files)}".encode()).hexdigest()
-    if plan.steps:
+    if plan.steps[before:]:
         plan.add("check that gpufleet starts", lambda: plan.host.must(PYTHON, "-I", "-c", _IMPORTS, timeout=300))
     # A gpufleet that someone installed here with pip stays theirs.
     if not plan.host.exists(COMMAND) or COMMAND in plan.manifest.section("paths"):

@@ -16,6 +16,7 @@ from ...version import VERSION
 from ..distribution import read_distribution
 from ..manifest import Manifest, host_lock
 from ..plan import Plan
+from ..proxy import URL_SETTING
 from ..system import Host
 from . import bundle, presets
 from .install import plan_runtime
@@ -25,6 +26,8 @@ from .settings import PYTHON_MIRROR
 # Where the hub serves it. Invitations that were sent long ago hold this path.
 PATH = "/installer"
 _PRESETS = "presets.json"
+# For an owner whose proxy is not the operator's, or needs a login. Empty means none.
+PROXY_VARIABLE = "GPUFLEET_PROXY"
 # Written for any Python 3, so that an old one gives this advice and not a syntax error.
 _MAIN = f"""import os, sys
 if sys.version_info < (3, 9):
@@ -54,7 +57,10 @@ def plan_installation(plan: Plan, archive_path: str) -> None:
         files = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
     del files["__main__.py"]
     variables = json.loads(files.pop(_PRESETS))
-    options = {name.removeprefix("runtime_"): value for name, value in variables.items()}
+    options = {name.removeprefix("runtime_").removeprefix("gpufleet_"): value for name, value in variables.items()}
+    if PROXY_VARIABLE in os.environ:
+        options["proxy"] = os.environ[PROXY_VARIABLE]
+        variables.pop(URL_SETTING, None)
     plan_runtime(plan, {"python_mirror": PYTHON_MIRROR, **options}, bundle.pack(files))
     presets.plan_presets(plan, variables)
 

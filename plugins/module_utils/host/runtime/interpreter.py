@@ -37,6 +37,10 @@ def plan_interpreter(plan: Plan, settings: Settings) -> tuple[str, str]:
     return path, STANDALONE_VERSION.rpartition(".")[0]
 
 
+def standalone_asset(machine: str) -> str:
+    return f"cpython-{STANDALONE_VERSION}+{STANDALONE_RELEASE}-{machine}-unknown-linux-gnu-install_only_stripped.tar.gz"
+
+
 def _version(host: Host, python: str) -> tuple[int, ...]:
     match = re.match(r"Python ([0-9]+)\.([0-9]+)", host.run(python, "--version").out)
     return (int(match[1]), int(match[2])) if match else ()
@@ -44,8 +48,7 @@ def _version(host: Host, python: str) -> tuple[int, ...]:
 
 def _install_standalone(plan: Plan, settings: Settings) -> None:
     host, setting = plan.host, "runtime_python_mirror"
-    platform = f"{read_distribution(host).machine}-unknown-linux-gnu"
-    asset = f"cpython-{STANDALONE_VERSION}+{STANDALONE_RELEASE}-{platform}-install_only_stripped.tar.gz"
+    asset = standalone_asset(read_distribution(host).machine)
     release = f"{settings.python_mirror}/{STANDALONE_RELEASE}"
     wanted = settings.python_sha256 or published_digest(f"{release}/SHA256SUMS", asset, setting)
     content = fetch(f"{release}/{quote(asset)}", setting, wanted)

@@ -8,13 +8,27 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...errors import FleetError
+from .. import proxy
 from ..download import shown
 from ..hub.settings import MIRRORS, SHARED_VARIABLES
+from ..k3s import supplies
 from ..plan import Plan
 from ..system import Host
 
 PRESETS = "/etc/gpufleet/presets.json"
 FORMAT = 1
+# All that a machine with no inventory takes from the hub, whatever a hub says.
+TAKEN = (*SHARED_VARIABLES, proxy.URL_SETTING, proxy.BYPASS_SETTING, "k3s_airgap_images", "k3s_registry_mirrors")
+
+
+def way_out(host: Host) -> dict[str, str]:
+    """A server's proxy and image sources, for the hub to pass on. A proxy that needs a login stays unknown."""
+    stored, shared = proxy.load(host.root), supplies.shareable(host)
+    if stored.url:
+        shared[proxy.BYPASS_SETTING] = ",".join(dict.fromkeys((*stored.cluster, *stored.no_proxy)))
+    if stored.url and not stored.login:
+        shared[proxy.URL_SETTING] = stored.url
+    return shared
 
 
 def public(variables: Mapping[str, Any]) -> dict[str, str]:
@@ -22,10 +36,10 @@ def public(variables: Mapping[str, Any]) -> dict[str, str]:
     chosen = {}
     for name, value in variables.items():
         text = value.strip() if isinstance(value, str) else ""
-        if name in MIRRORS:
+        if name in (*MIRRORS, proxy.URL_SETTING):
             if _is_public_address(text):
                 chosen[name] = shown(text)
-        elif name in SHARED_VARIABLES and text:
+        elif name in TAKEN and text:
             chosen[name] = text
     return chosen
 
