@@ -23,6 +23,10 @@ class NotThere(FleetError):
     """The server has answered that it has no such file."""
 
 
+class BadRange(FleetError):
+    """The file is shorter than the part that was said to be here already."""
+
+
 class _ProxyHandler(urllib.request.ProxyHandler):
     """Decides anew after each redirect, and knows ranges."""
 
@@ -71,7 +75,8 @@ def transfer(
             code = error.code if isinstance(error, urllib.error.HTTPError) else None
             absent = code in (404, 410) or isinstance(getattr(error, "reason", None), FileNotFoundError)
             if attempt == ATTEMPTS or absent or (code and code < 500):
-                raise (NotThere if absent else FleetError)(_failure(url, setting, proxy, error)) from None
+                kind = NotThere if absent else BadRange if code == 416 else FleetError
+                raise kind(_failure(url, setting, proxy, error)) from None
             time.sleep(attempt)
 
 

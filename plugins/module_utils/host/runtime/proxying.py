@@ -17,7 +17,7 @@ def plan_proxy(plan: Plan, options: Mapping[str, Any]) -> None:
     """What is unset stays as it is, so that a repair or an operator's run keeps an owner's proxy and its login."""
     check = Checker()
     url = check.take("", proxy.parse_url, options.get("proxy"))
-    listed = check.take((), proxy.parse_bypass, options.get("no_proxy"))
+    listed: tuple[str, ...] = check.take((), proxy.parse_bypass, options.get("no_proxy"))
     if check.problems:
         raise Refused(check.problems)
     try:
