@@ -1,0 +1,3 @@
+---
+- name: Form the cluster
+  ansible.builtin.import_playbook: gpufleet.core.site

@@ -1,0 +1,35 @@
+"""The commands of docs/molecule.md, as they are written."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from lab import paths
+from tests.lab.conftest import lab  # noqa: F401
+
+pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
+HOST = f"{os.environ.get('LAB_PREFIX', 'o')}staging"
+
+
+def test_the_example_passes_and_notices_a_node_that_takes_no_work(lab, tmp_path):  # noqa: F811
+    def run(commands):
+        environment = {**os.environ, "GPUFLEET": str(paths.CHECKOUT), "ANSIBLE_HOME": str(tmp_path / "ansible")}
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, text=True, **pipes)
+
+    with lab.borrowed([f"{HOST}=a100"]):
+        hosts = yaml.safe_load(lab.inventory([HOST]).read_text())
+        hosts["gpufleet_servers"]["hosts"] = {HOST: None}
+        (tmp_path / "inventory/group_vars").mkdir(parents=True)
+        (tmp_path / "inventory/group_vars/all.yml").write_text(yaml.safe_dump(hosts.pop("all")["vars"]))
+        (tmp_path / "inventory/staging.yml").write_text(yaml.safe_dump(hosts))
+
+        (commands,) = re.findall(r"```sh\n(.*?)```", (paths.CHECKOUT / "docs/molecule.md").read_text(), re.DOTALL)
+        tested = run(commands)
+        assert tested.returncode == 0, tested.stdout
+        lab.kubectl("cordon", HOST, host=HOST)
+        verified = run("molecule verify")
+        assert verified.returncode != 0 and "It is draining" in verified.stdout, verified.stdout
