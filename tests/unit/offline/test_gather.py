@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import tarfile
+from itertools import pairwise
 
 import pytest
 import yaml
@@ -127,7 +128,7 @@ def test_only_wheels_that_fit_and_are_locked_count(tmp_path):
 
 def test_versions_sort_as_dpkg_does():
     rising = ["1.9-1", "1.10~rc.1-1", "1.10", "1.10-1", "1.10-1ubuntu1", "1.10-2", "1.10a-1", "1.10.1-1", "1:0.1-1"]
-    assert sorted(rising[::-1], key=apt.order) == rising
+    assert all(apt.order(older) < apt.order(newer) for older, newer in pairwise(rising))
 
 
 def publish_drivers(tmp_path, *versions):
