@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import NoReturn
 
 from . import log, paths
 from .log import FatalError, NotCoveredError
@@ -51,8 +50,8 @@ def main(version: str, argv: list[str]) -> int:
     return 0
 
 
-def _serve(version: str, role: str, arguments: list[str]) -> NoReturn:
-    from . import agent, config, containerd, flags, processes, server
+def _serve(version: str, role: str, arguments: list[str]) -> None:
+    from . import agent, config, containerd, flags, processes, reset, server
 
     settings = config.load(flags.SERVER if role == "server" else flags.AGENT, arguments, os.environ)
     if not paths.LAB_DISK.is_dir():
@@ -60,6 +59,9 @@ def _serve(version: str, role: str, arguments: list[str]) -> NoReturn:
     if os.geteuid() != 0:
         raise FatalError(f"{role} must be run as root")
     log.info(f"Starting k3s {'agent ' if role == 'agent' else ''}{version} (stand-in)")
+    if settings.switch("cluster-reset") or settings.text("cluster-reset-restore-path"):
+        reset.run(settings)
+        return
     Path("/proc/self/comm").write_text(f"k3s-{role}")
     containerd.unpack(settings.data, version)
     (settings.data / "agent").mkdir(mode=0o700, exist_ok=True)

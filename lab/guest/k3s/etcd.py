@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from . import log, paths, processes
+from . import log, paths, processes, stored_keys
 from .config import Config
 from .members import EtcdError, Members
 from .settings import Node
 
-_CLIENT_PORT = 2379
+CLIENT_PORT = 2379
 _PEER_PORT = 2380
-LOCAL_URL = f"https://127.0.0.1:{_CLIENT_PORT}"
+LOCAL_URL = f"https://127.0.0.1:{CLIENT_PORT}"
 
 _Result = TypeVar("_Result")
 
@@ -31,9 +31,9 @@ class Datastore:
         # Whether real k3s would be using etcd.
         self.is_embedded = has_data or self.must_join or config.switch("cluster-init")
         host = node.ips[0] if self.is_embedded else "127.0.0.1"
-        self.url, self._peer_listener = f"https://{host}:{_CLIENT_PORT}", f"https://{host}:{_PEER_PORT}"
+        self.url, self._peer_listener = f"https://{host}:{CLIENT_PORT}", f"https://{host}:{_PEER_PORT}"
         # etcd keeps its first peer address for good, and `cluster-init` may be set later.
-        self._peer_url = f"https://{node.ips[0]}:{_PEER_PORT}"
+        self._peer_url = peer_url(node)
         self.members = Members(LOCAL_URL, self._tls)
 
     def start(self, sponsor: str = "") -> None:
@@ -43,14 +43,15 @@ class Datastore:
             paths.write(self._sponsor, sponsor)
             options["initial-cluster-state"] = "existing"
             options["initial-cluster"] = _patiently(lambda: Members(sponsor, self._tls).add(self._name, self._peer_url))
-        os.environ["ETCD_LOG_LEVEL"] = "error"  # As a flag it would be logged, and look like an error line.
-        if platform.machine() == "aarch64":
-            os.environ["ETCD_UNSUPPORTED_ARCH"] = "arm64"
+        os.environ.update(environment())
         processes.start(paths.KUBERNETES / "etcd", processes.arguments(options, self._config.each("etcd-arg")))
-        processes.wait_until(_listening, 0.05)
+        processes.wait_until(is_listening, 0.05)
         if self._sponsor.exists():
             _patiently(lambda: Members(self._sponsor.read_text(), self._tls).promote(self._peer_url))
             self._sponsor.unlink()
+
+    def keep_keys(self, password: str, files: dict[str, str]) -> None:
+        _patiently(lambda: stored_keys.save(LOCAL_URL, self._tls, password, files))
 
     def is_alone(self) -> bool:
         return len(_patiently(self.members.all)) == 1
@@ -85,6 +86,18 @@ class Datastore:
         }
 
 
+def peer_url(node: Node) -> str:
+    return f"https://{node.ips[0]}:{_PEER_PORT}"
+
+
+def environment() -> dict[str, str]:
+    # As a flag the level would be logged, and look like an error line.
+    return {
+        "ETCD_LOG_LEVEL": "error",
+        **({"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() == "aarch64" else {}),
+    }
+
+
 def _patiently(step: Callable[[], _Result]) -> _Result:
     while True:
         try:
@@ -94,6 +107,6 @@ def _patiently(step: Callable[[], _Result]) -> _Result:
             time.sleep(1)
 
 
-def _listening() -> bool:
+def is_listening() -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", _CLIENT_PORT)) == 0
+        return probe.connect_ex(("127.0.0.1", CLIENT_PORT)) == 0

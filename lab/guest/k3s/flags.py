@@ -101,7 +101,7 @@ NOT_COVERED = frozenset(
     _all(
         Kind.TEXT,
         """docker rootless container-runtime-endpoint image-service-endpoint vpn-auth vpn-auth-file with-node-id
-        datastore-endpoint cluster-reset cluster-reset-restore-path supervisor-port apiserver-port
+        datastore-endpoint supervisor-port apiserver-port
         disable-apiserver disable-controller-manager disable-etcd disable-cloud-controller""",
     )
 )

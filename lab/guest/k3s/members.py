@@ -60,10 +60,10 @@ class Members:
         return etcdctl(self._endpoint, self._tls, "member", *arguments)
 
 
-def etcdctl(endpoint: str, tls: Path, *arguments: str) -> str:
+def etcdctl(endpoint: str, tls: Path | None, *arguments: str, stdin: str = "") -> str:
     access = (f"--cacert={tls}/etcd/server-ca.crt", f"--cert={tls}/etcd/client.crt", f"--key={tls}/etcd/client.key")
-    command = [str(paths.KUBERNETES / "etcdctl"), f"--endpoints={endpoint}", *access, *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [str(paths.KUBERNETES / "etcdctl"), f"--endpoints={endpoint}", *(access if tls else ()), *arguments]
+    result = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
     if result.returncode:
         raise EtcdError(result.stderr.strip().rpartition("\n")[2])
     return result.stdout

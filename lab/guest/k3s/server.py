@@ -14,9 +14,11 @@ from . import (
     kube,
     log,
     manifests,
+    node_passwords,
     nodes,
     paths,
     processes,
+    reset,
 )
 from .config import Config
 from .credentials import Credentials
@@ -53,6 +55,10 @@ def run(config: Config, notifier: processes.Notifier) -> None:
         containerd.start(config)
 
     processes.wait_until(lambda: api.answers("/readyz"))
+    datastore.keep_keys(credentials.passwords()["server"], credentials.shared())
+    if (folder / reset.FLAG).exists():
+        node_passwords.forget(api, node.name)
+        (folder / reset.FLAG).unlink()
     supervisor.ready = True
     if datastore.is_alone():
         control_plane.release_leases(api)
