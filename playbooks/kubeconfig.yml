@@ -12,6 +12,9 @@
         problems: "{{ __inventory_problems }}"
       run_once: true # noqa: run-once[task]
 
+    - name: Choose a server
+      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
+
     - name: Fetch the kubeconfig
       ansible.builtin.import_role:
         name: gpufleet.core.k3s

@@ -8,10 +8,13 @@
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    reprovision_server: "{{ groups['gpufleet_servers'][0] }}"
+    reprovision_server: "{{ __k3s_answering | default(groups['gpufleet_servers'][0]) }}"
   pre_tasks:
     - name: Check the inventory
       gpufleet.core.refuse:
         problems: "{{ __inventory_problems }}"
+
+    - name: Choose a server
+      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
   roles:
     - role: gpufleet.core.reprovision

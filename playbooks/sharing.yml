@@ -6,12 +6,15 @@
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    gpu_sharing_server: "{{ groups['gpufleet_servers'][0] }}"
+    gpu_sharing_server: "{{ __k3s_answering | default(groups['gpufleet_servers'][0]) }}"
     gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
   pre_tasks:
     - name: Check the inventory
       gpufleet.core.refuse:
         problems: "{{ __inventory_problems }}"
       run_once: true # noqa: run-once[task]
+
+    - name: Choose a server
+      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
   roles:
     - role: gpufleet.core.gpu_sharing

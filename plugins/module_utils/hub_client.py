@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import http.client
 import json
+import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +15,9 @@ from .credentials import pin_of
 from .errors import FleetError
 
 API = "/api/v1"
+# On each answer to a known caller: all of the hub's addresses, with spaces between them.
+ADDRESSES_HEADER = "Gpufleet-Addresses"
+_MOST_ADDRESSES = 32
 _CONNECT_SECONDS = 5
 _LONGEST_ANSWER = 64 * 2**20
 _UNAVAILABLE = 503
@@ -33,14 +37,29 @@ class _Impostor(Exception):
     pass
 
 
+def are_addresses(found: object) -> bool:
+    """Whether what a hub has said is a list of host:port, and so safe to keep and to hand to ssh."""
+    form = r"([a-z0-9][a-z0-9.-]{0,252}|\[[0-9a-f:.]{2,45}\]):[0-9]{1,5}"
+    return (
+        isinstance(found, list)
+        and 0 < len(found) <= _MOST_ADDRESSES
+        and all(isinstance(each, str) and re.fullmatch(form, each) for each in found)
+    )
+
+
 class HubClient:
     """`addresses` (host:port) are tried in order. A server counts as the hub if it has the pinned key, or else a
     certificate for that address which the system trusts, unless `pin_only` is set. Proxy variables are ignored.
+
+    After each answer `remember` is given the addresses, with any new ones that the hub has named, and first the one
+    that answered.
     """
 
     def __init__(self, addresses: Sequence[str], pin: str, credential: str = "", timeout: float = 30) -> None:
         self.addresses, self.pin, self.timeout = list(addresses), pin, timeout
         self.pin_only = False
+        self.remember: Callable[[list[str]], object] | None = None
+        self._named: list[str] = []
         self._credential = credential
 
     def request(self, method: str, path: str, body: object = None) -> Any:
@@ -69,6 +88,9 @@ class HubClient:
                     failures.append(f"{address}: {refusal.message.rstrip('.')}")
                 else:
                     self.addresses.sort(key=address.__ne__)
+                    if self.remember:
+                        known = dict.fromkeys([address, *self._named, *self.addresses])
+                        self.remember(list(known)[:_MOST_ADDRESSES])
                     return answer
         raise HubUnreachable(
             f"The hub cannot be reached ({'; '.join(failures)}). Check the network, or ask the hub's operator."
@@ -105,6 +127,8 @@ class HubClient:
             headers["Content-Type"] = "application/json"
         connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
         response = connection.getresponse()
+        named = response.getheader(ADDRESSES_HEADER, "").split()
+        self._named = named if are_addresses(named) else []
         return response.status, response.read(_LONGEST_ANSWER)
 
 

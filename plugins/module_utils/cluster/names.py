@@ -2,6 +2,7 @@
 
 from ..host.hub.layout import HUB as HUB
 from ..host.hub.layout import NAMESPACE as NAMESPACE
+from ..host.hub.layout import ROSTER as ROSTER
 from ..host.k3s.layout import SERVER_LABEL as SERVER_LABEL
 
 GROUP = "gpufleet.io"
@@ -9,7 +10,6 @@ VERSION = "v1"
 HUB_USER = f"system:serviceaccount:{NAMESPACE}:{HUB}"
 TLS_SECRET = "gpufleet-hub-tls"
 ACCOUNT_SECRET = "gpufleet-hub-token"
-ROSTER = "gpufleet-roster"
 # The roster's entry that names the lent machines. No node can have this name.
 LENT_KEY = "_lent"
 LENT_LABEL = "gpufleet.io/lent"

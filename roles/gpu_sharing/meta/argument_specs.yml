@@ -17,7 +17,7 @@ argument_specs:
       gpu_sharing_server:
         type: str
         default: "{{ inventory_hostname }}"
-        description: The inventory name of a server. The playbooks take the first of C(gpufleet_servers).
+        description: The inventory name of a server. The playbooks take the first of C(gpufleet_servers) that answers.
       gpu_sharing_gpu_node:
         type: bool
         default: true

@@ -4,7 +4,7 @@
   gpufleet.core.k3s:
     settings: "{{ __k3s_options }}"
     secrets: "{{ __k3s_secrets }}"
-    cluster: "{{ __k3s_cluster }}"
+    cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
   throttle: 1
   register: __k3s_server
 
@@ -14,7 +14,7 @@
     # A failure here would hide its reason, so the next task tells it.
     - name: Read the server token
       gpufleet.core.k3s_server_token_info:
-      delegate_to: "{{ __k3s_first_server }}"
+      delegate_to: "{{ __k3s_answering | default(__k3s_first_server) }}"
       no_log: true
       failed_when: false
       ignore_unreachable: true
@@ -22,14 +22,14 @@
 
     - name: Check that there is a server token
       ansible.builtin.fail:
-        msg: "{{ __k3s_first_server }} gave no server token: {{ __k3s_token['msg'] | default('no answer') }}"
+        msg: "{{ __k3s_answering | default(__k3s_first_server) }} gave no server token: {{ __k3s_token['msg'] | default('no answer') }}"
       when: "'token' not in __k3s_token"
 
     - name: Join the further k3s servers
       gpufleet.core.k3s:
         settings: "{{ __k3s_options }}"
         secrets: "{{ __k3s_secrets }}"
-        cluster: "{{ __k3s_cluster }}"
+        cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
         token: "{{ __k3s_token['token'] }}"
       throttle: 1
 

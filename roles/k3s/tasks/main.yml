@@ -24,5 +24,5 @@
   gpufleet.core.k3s:
     settings: "{{ __k3s_options }}"
     secrets: "{{ __k3s_secrets }}"
-    cluster: "{{ __k3s_cluster }}"
+    cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
   when: inventory_hostname not in k3s_servers

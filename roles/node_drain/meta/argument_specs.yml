@@ -13,7 +13,7 @@ argument_specs:
       node_drain_server: &server
         type: str
         default: "{{ inventory_hostname }}"
-        description: The inventory name of a server. The playbooks take the first of C(gpufleet_servers).
+        description: The inventory name of a server. The playbooks take the first of C(gpufleet_servers) that answers.
       node_drain_state:
         type: str
         choices: [paused, resumed]

@@ -19,7 +19,7 @@
 - name: Make a registration token for each new machine
   gpufleet.core.registration_token:
     hosts: "{{ ansible_play_batch | map('extract', hostvars, '__node_registration_request') | select('defined') }}"
-  delegate_to: "{{ __k3s_first_server }}"
+  delegate_to: "{{ __k3s_answering | default(__k3s_first_server) }}"
   run_once: true # noqa: run-once[task]
   no_log: true
   failed_when: false
@@ -30,7 +30,7 @@
 - name: Check that there is a registration token
   ansible.builtin.fail:
     msg: >-
-      {{ __k3s_first_server }} made no registration token:
+      {{ __k3s_answering | default(__k3s_first_server) }} made no registration token:
       {{ __node_registration_minted['errors'][__node_registration_found['node_name']]
       | default(__node_registration_minted['msg'] | default('no answer')) }}
   when: __node_registration_found['node_name'] not in __node_registration_minted['tokens'] | default({})

@@ -14,7 +14,7 @@ argument_specs:
       reprovision_server:
         type: str
         default: "{{ inventory_hostname }}"
-        description: The inventory name of a server. The playbook takes the first of C(gpufleet_servers).
+        description: The inventory name of a server. The playbook takes the first of C(gpufleet_servers) that answers.
       reprovision_timeout:
         type: int
         default: 300

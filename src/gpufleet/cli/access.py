@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -64,6 +65,12 @@ class Login(NamedTuple):
 
         return HubClient(self.addresses, self.pin, self.key, timeout)
 
+    def remember(self, addresses: list[str]) -> None:
+        """Keep up with the servers. It costs no command its result, and undoes no login or logout made meanwhile."""
+        with suppress(FleetError, OSError):
+            if addresses != self.addresses and read_login() == self:
+                save_login(self._replace(addresses=addresses))
+
     def __repr__(self) -> str:
         return f"<login of {self.user}>"
 
@@ -73,7 +80,9 @@ def resolve(kubeconfig: Path | None = None, host: "Host | None" = None, timeout:
     if kubeconfig:
         return Access(Way.KUBECONFIG, kubeconfig.expanduser())
     if login := read_login():
-        return Access(Way.LOGIN, hub=login.client(timeout), user=login.user)
+        hub = login.client(timeout)
+        hub.remember = login.remember
+        return Access(Way.LOGIN, hub=hub, user=login.user)
     return _of_machine(host, timeout)
 
 

@@ -38,9 +38,11 @@ def login(
     client = access.Login(key.user, addresses, key.pin, key.text).client()
     # A mistyped name may be a stranger's, with a certificate that the system trusts.
     client.pin_only = bool(wanted) and addresses[0].rpartition(":")[0] not in _ports(key.addresses)
+    named: list[str] = []
+    client.remember = named.extend
     me = client.request("GET", "/me")
     # The others are for the day on which this one does not answer.
-    known = list(dict.fromkeys([*client.addresses, *key.addresses]))
+    known = list(dict.fromkeys([*client.addresses, *named, *key.addresses]))
     path = access.save_login(access.Login(me["name"], known, key.pin, key.text))
     say(f"Logged in to {known[0]} as {me['name']}, an {me['role']}. The login is kept in {path}.")
 

@@ -39,6 +39,7 @@ def serve(store: Store, rest: Rest, port: int, address: str = "") -> None:
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     load_certificate(store, context)
     app = create_app(store, rest)
+    app.state.addresses = store.settings().addresses  # `site` restarts the hub when they change.
     # No proxy is trusted to say where a request came from, and paths stay out of the log.
     config = uvicorn.Config(
         app,

@@ -7,7 +7,7 @@ import httpx2
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import ADDRESSES_HEADER, API
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -33,6 +33,7 @@ def create_app(store: Store, rest: Rest | None = None) -> FastAPI:
     )
     app.state.store, app.state.guesses, app.state.joins_begun = store, Guesses(), threading.Event()
     app.state.rest, app.state.cache = rest, rest and Cache(rest)
+    app.state.addresses = []
     app.state.recent_sessions = web.RecentSessions()
     app.get("/healthz", tags=["health"])(health)
     for router in routes.API:
@@ -58,7 +59,10 @@ async def _account(request: Request, call_next: Callable[[Request], Awaitable[Re
     """Log each known caller's attempt at a change, whichever route it took."""
     response = await call_next(request)
     response.headers.setdefault("Cache-Control", "no-store")
-    if request.method not in ("GET", "HEAD") and (caller := getattr(request.state, "caller", None)):
+    caller = getattr(request.state, "caller", None)
+    if caller and request.app.state.addresses:
+        response.headers[ADDRESSES_HEADER] = " ".join(request.app.state.addresses)
+    if caller and request.method not in ("GET", "HEAD"):
         # A path that was not found may hold anything, such as a whole token in place of its id.
         path = request.url.path if response.status_code < 400 else getattr(request.scope.get("route"), "path", "")
         request.app.state.store.audit(caller, "request", f"{request.method} {path}", status=response.status_code)

@@ -11,12 +11,13 @@ from typing import Any, Protocol
 from ...errors import FleetError
 from ...hub_client import HubClient
 from ..k3s.address import parse_address
+from ..k3s.cluster import RESTORED
 from ..plan import Plan
 from ..runtime.layout import PYTHON, RELEASE
 from ..system import wait_until
 from ..systemd import HEADER, UNIT_DIR, journal
 from .layout import CONFINEMENT, KUBECONFIG, UNIT, USER
-from .settings import NETWORK, ROLE, Settings, is_private, read_settings
+from .settings import NETWORK, ROLE, Settings, is_private, read_settings, weak_points
 from .worker import plan_worker
 
 _OBJECTS = "bring the hub's objects in the cluster up to date"
@@ -46,6 +47,8 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
     """`look` reads the cluster. In check mode that may fail, since k3s may be only planned."""
     k3s = plan.manifest.section("settings").get("k3s", {})
     cluster = {key: options["cluster"].get(key, "") for key in ("url", "version", "ca_hash")}
+    if restored := options["cluster"].get(RESTORED):
+        cluster[RESTORED] = restored
     joined_at = parse_address(cluster["url"] or k3s.get("url"))
     if not joined_at or (k3s.get("role") != "server" and not plan.check_mode):
         raise FleetError("The hub runs on k3s servers, and this machine is none. Run the site playbook.")
@@ -60,6 +63,8 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
             plan.warnings.append(f"The hub's objects in the cluster were not checked. {error}")
     settings = read_settings(options, joined_at, setup.addresses if setup else [])
 
+    if settings.first:
+        plan.warnings += weak_points(len(options["further_servers"]) + 1, settings.addresses, options["named"])
     if settings.first and setup:
         setup.want(settings, cluster, _shared_variables(plan, settings, k3s))
         if setup.outdated:

@@ -21,3 +21,4 @@ SystemCallArchitectures=native"""
 NAMESPACE = "gpufleet-system"
 # The ServiceAccount, its roles, and the ConfigMap of the hub's settings.
 HUB = "gpufleet-hub"
+ROSTER = "gpufleet-roster"

@@ -83,3 +83,16 @@ def _addresses(options: Mapping[str, Any], k3s: Address, port: int, earlier: Seq
 
 def is_private(mirror: str) -> bool:
     return bool(re.match(r"[a-z]+://[^/]*@", mirror, re.IGNORECASE))
+
+
+def weak_points(servers: int, addresses: Sequence[str], named: bool) -> list[str]:
+    """What keeps further servers from making the fleet any safer."""
+    found = []
+    if servers == 2:
+        found.append("With two servers, the loss of either stops the cluster. Add a third.")
+    if named and len(addresses) == 1 < servers:
+        found.append(
+            f"Nodes reach the hub only at {addresses[0]}, so each has a tunnel to one of the {servers} servers. "
+            "List an address for each server in hub_addresses."
+        )
+    return found

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import FleetError
@@ -13,9 +14,14 @@ from ..hub.layout import HUB, NAMESPACE
 from ..manifest import Manifest
 from ..system import Host, wait_until
 from . import tokens
+from .address import Address, own_address, parse_address
 from .kubectl import ApiError, get, kubectl
 from .layout import ADMIN_KUBECONFIG, OPERATOR_LABEL, SERVER_LABEL
+from .settings import listed
 
+# When the cluster was last restored: in its description, in an agent's manifest, and on the hub's ConfigMap.
+RESTORED = "restored"
+_RESTORED_AT = "gpufleet.io/restored"
 # k3s' component, and its Deployment. On a lent machine these would vanish whenever it is switched off.
 SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "local-storage": "local-path-provisioner"}
 
@@ -23,28 +29,61 @@ SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "loca
 def describe_cluster(host: Host) -> dict[str, Any]:
     recorded = server_record(host)
     nodes = [node["metadata"] for node in get(host, "/api/v1/nodes")["items"]]
+    hub = _hub_object(host)
+    restored = hub.get("metadata", {}).get("annotations", {}).get(_RESTORED_AT)
     return {
         "url": recorded["url"],
         "version": recorded["version"],
         "ca_hash": tokens.ca_hash(tokens.server_token(host)),
         "nodes": [node["name"] for node in nodes],
         "gpu_operator": any(OPERATOR_LABEL in node.get("labels", {}) for node in nodes),
-        "hub": _hub(host),
+        "hub": _addresses_and_pin(hub),
+        **({RESTORED: restored} if restored else {}),
     }
 
 
-def _hub(host: Host) -> dict[str, Any]:
+def describe_hub(host: Host) -> dict[str, Any]:
+    return _addresses_and_pin(_hub_object(host))
+
+
+def _hub_object(host: Host) -> dict[str, Any]:
     found = get(host, f"/api/v1/namespaces/{NAMESPACE}/configmaps?fieldSelector=metadata.name={HUB}")["items"]
-    settings = published.decode(found[0]) if found else {}
+    return dict(found[0]) if found else {}
+
+
+def _addresses_and_pin(hub: Mapping[str, Any]) -> dict[str, Any]:
+    settings = published.decode(hub)
     return {key: settings[key] for key in ("addresses", "pin")} if settings else {}
 
 
+def mark_restored(host: Host) -> None:
+    if _hub_object(host):
+        mark = f"{_RESTORED_AT}={time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())}"
+        kubectl(host, "annotate", "configmap", HUB, f"--namespace={NAMESPACE}", "--overwrite", mark)
+
+
+def missed_restore(manifest: Manifest, cluster: Mapping[str, Any]) -> bool:
+    """A restore turns etcd's revision back, and a kubelet that watches from the old one hears nothing more."""
+    is_agent = manifest.section("settings").get("k3s", {}).get("role", "agent") == "agent"
+    return is_agent and cluster.get(RESTORED, "") not in ("", manifest.section("inputs").get(RESTORED))
+
+
 def remote_kubeconfig(host: Host) -> str:
-    url = server_record(host)["url"]
+    url = _own_url(server_record(host))
     text, found = re.subn(r"(?m)^(\s*server:).*", lambda line: f"{line[1]} {url}", host.read(ADMIN_KUBECONFIG) or "")
     if not found:
         raise FleetError(f"{ADMIN_KUBECONFIG} is missing or damaged. Restart k3s, which writes it anew.")
     return f"{text}\n"
+
+
+def _own_url(recorded: Mapping[str, Any]) -> str:
+    """A further server has on record the one that it joined by, which may be down."""
+    options, joined_by = recorded.get("options", {}), parse_address(recorded["url"])
+    if not joined_by or options.get("first", True) or options["hub_address"]:
+        return str(recorded["url"])
+    chosen = options["config"].get("node-external-ip") or options["config"].get("node-ip")
+    address = str(listed(chosen)[0]).split(",")[0].strip() if chosen else own_address()
+    return Address(address or joined_by.host, joined_by.port).url
 
 
 def server_record(host: Host) -> dict[str, Any]:

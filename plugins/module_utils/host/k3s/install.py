@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from ...errors import FleetError, Refused
+from ...errors import FleetError, Problem, Refused
 from ..distribution import read_distribution
 from ..download import fetch, published_digest, shown
 from ..plan import Plan
 from ..systemd import UNIT_DIR, unit_state
-from . import certificates, cluster, files, footprint, isolation, ownership, tokens
+from . import certificates, cluster, files, footprint, isolation, ownership, servers, tokens
 from .address import Address, forwarded_ip, own_address
-from .joining import JOINING, must_join
+from .joining import JOINING, RESTORING, must_join
 from .kubectl import ApiError
 from .launch import launch
 from .layout import (
@@ -35,16 +35,24 @@ from .version import Version, choose_version, parse_version
 GLANCE_SECONDS = 60
 
 
-def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], token: str | None) -> None:
+def plan_k3s(
+    plan: Plan,
+    options: Mapping[str, Any],
+    server: Mapping[str, Any],
+    token: str | None,
+    before_start: Callable[[], object] | None = None,
+) -> None:
     """`server` is the first server's description of the cluster, or an `error` that says why there is none.
 
     A server that must join and has no token plans nothing, and asks for one with `needs_token`. An agent takes the
-    one that its registration yielded.
+    one that its registration yielded. A restore plans its own steps in `before_start`.
     """
     host = plan.host
     settings, problems = read_settings(host, options)
     problems += read_distribution(host).problems()
     problems += ownership.problems(host, plan.manifest, settings) + isolation.problems(host)
+    if plan.triggered(RESTORING) and not before_start:
+        problems.append(Problem("restoring", "A restore of this server was cut short.", "Run that playbook again."))
     if problems:
         raise Refused(problems)
     recorded = plan.manifest.section("settings").get("k3s", {})
@@ -64,7 +72,7 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
     token = tokens.checked_token(token, settings.role) if joining and token else None
 
     unit = UNITS[settings.role]
-    url = _url(settings, server, recorded)
+    url = _url(settings, server, recorded, joining)
     join_url = None if settings.first else url
     running = unit_state(host, unit).active
     selinux = _plan_packages(plan, settings)
@@ -78,6 +86,11 @@ def plan_k3s(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any], 
         plan.permissions(TOKEN_FILE, 0o600)
     if running and certificates.expiring(host):
         plan.add("renew the certificates, which are near their end", lambda: None, [unit])
+    if settings.role == "agent" and cluster.missed_restore(plan.manifest, server):
+        note = f"catch up with the restore of {server[cluster.RESTORED]}"
+        plan.add(note, lambda: plan.manifest.set("inputs", cluster.RESTORED, server[cluster.RESTORED]), [unit])
+    if before_start:
+        before_start()
     _plan_service(plan, settings, join_url, joining)
     if settings.first:
         _plan_addons(plan, settings, running, new=not recorded)
@@ -96,11 +109,12 @@ def _write_token(plan: Plan, settings: Settings, token: str) -> None:
         plan.host.path(KUBELET_CERTIFICATE).unlink(missing_ok=True)
 
 
-def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, Any]) -> str:
-    if settings.hub:
+def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, Any], joining: bool) -> str:
+    if settings.hub and settings.role == "server":
         return settings.hub.url
     if not settings.first:
-        return str(server.get("url") or recorded.get("url"))
+        named = {"url": settings.hub.url} if settings.hub else {}
+        return servers.choose_url({**server, **named}, recorded.get("url"), joining)
     address = settings.node_ip or own_address()
     if not address:
         raise FleetError("This machine has no default route, which k3s needs. Add one, even one that leads nowhere.")

@@ -14,6 +14,8 @@ from .layout import DATA, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKE
 
 # Pending from when a token is written until k3s has come up with it.
 JOINING = "k3s-join"
+# Pending on a server from when a restore stops it until it holds the backup, or nothing.
+RESTORING = "k3s-restore"
 
 
 def must_join(host: Host, name: str, role: str, server: Mapping[str, Any]) -> bool:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from ...errors import FleetError
 from ...hub_client import HubClient, HubRefused, HubUnreachable
 from ...values import as_bool, as_count
+from ..k3s.servers import host_of
 from ..manifest import Manifest
 from ..plan import Plan
 from ..registration import Membership, hub_client, read_membership
 from ..system import Host, wait_until
-from ..systemd import UNIT_DIR
+from ..systemd import UNIT_DIR, unit_state
 from . import keys, layout, openssh, status, texts
 from .layout import CLIENT_USER, LOGIN_UNIT, UNIT
 from .settings import read_consent
@@ -59,6 +60,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     if registration is not None:
         _plan_report(plan, registration, asked)
     _plan_service(plan, settings.servers, asked)
+    _plan_follower(plan)
     plan.result["remote_admin"] = asked
     plan.verify(lambda: _observe(plan, timeout))
 
@@ -76,6 +78,26 @@ def set_remote_admin(plan: Plan, allowed: bool) -> None:
     _plan_files(plan, recorded._replace(remote_admin=allowed))
     _plan_service(plan, recorded.servers, allowed)
     plan.verify(tell_hub)
+
+
+def follow_servers(plan: Plan, membership: Membership) -> None:
+    """Open tunnels to new servers, and close those to servers that are gone. The others are left as they stand."""
+    host, recorded, servers = plan.host, _recorded(plan.manifest), _servers(membership)
+    if not recorded or recorded.servers == servers:
+        return
+    gone = [layout.client_unit(server) for server in recorded.servers if server not in servers]
+
+    def move() -> None:
+        host.must("systemctl", "daemon-reload")
+        if gone:
+            host.must("systemctl", "stop", *gone)
+        # A tunnel that the owner has stopped stays so.
+        if unit_state(host, UNIT).active:
+            host.must("systemctl", "start", "--no-block", *map(layout.client_unit, servers))
+
+    plan.file(f"{UNIT_DIR}/{UNIT}", texts.group_unit(servers, recorded.remote_admin))
+    plan.add(f"keep tunnels to {', '.join(servers)}", move)
+    plan.settings(ROLE, recorded._replace(servers=servers)._asdict())
 
 
 def installed(manifest: Manifest) -> Settings:
@@ -115,9 +137,7 @@ def _ask_hub(plan: Plan, recorded: Settings | None) -> tuple[Settings, dict[str,
             raise
         plan.warnings.append(f"The tunnel keeps its settings, and the hub was told nothing. {error}")
         return recorded, None
-    # A server needs no way in but its own endpoint, and many routers would not let it reach its public address.
-    hosts = (address.rpartition(":")[0].strip("[]") for address in membership.addresses)
-    servers = ["127.0.0.1"] if membership.local_port else list(dict.fromkeys(hosts))
+    servers = _servers(membership)
     found = Settings(servers, endpoint["port"], registration["tunnel_port"], *(endpoint[key] for key in _KEY_NAMES))
     # All of this goes into files that ssh, sshd and systemd take as orders.
     if not (
@@ -127,6 +147,11 @@ def _ask_hub(plan: Plan, recorded: Settings | None) -> tuple[Settings, dict[str,
     ):
         raise FleetError("The hub gave no usable address, port and keys for the tunnel. Ask the hub's operator.")
     return found, registration
+
+
+def _servers(membership: Membership) -> list[str]:
+    # A server needs no way in but its own endpoint, and many routers would not let it reach its public address.
+    return ["127.0.0.1"] if membership.local_port else list(dict.fromkeys(map(host_of, membership.addresses)))
 
 
 def _keep_pins(plan: Plan, recorded: Settings, offered: Settings) -> Settings:
@@ -207,6 +232,13 @@ def _plan_service(plan: Plan, servers: list[str], remote_admin: bool) -> None:
         stopped = [unit for unit, state in zip(parts, states) if state in ("inactive", "failed")]
         if stopped:
             plan.add(f"start {', '.join(stopped)}", start(stopped))
+
+
+def _plan_follower(plan: Plan) -> None:
+    timer = f"{layout.FOLLOWER}.timer"
+    plan.file(f"{UNIT_DIR}/{layout.FOLLOWER}.service", texts.FOLLOWER_SERVICE, triggers=[timer])
+    plan.file(f"{UNIT_DIR}/{timer}", texts.FOLLOWER_TIMER, triggers=[timer])
+    plan.service(timer)
 
 
 def _observe(plan: Plan, timeout: int) -> None:

@@ -68,6 +68,11 @@ def _plan_keys(plan: Plan, shared: dict[str, str] | None) -> None:
         plan.permissions(layout.ADMIN_KEY, 0o600)
 
 
+def public_keys(host: Host) -> dict[str, str]:
+    """Those that the cluster holds. Empty if it has none yet."""
+    return {name: str(keys.public_of(text)) for name, text in (_shared_keys(host) or {}).items()}
+
+
 def _shared_keys(host: Host) -> dict[str, str] | None:
     try:
         data = get(host, layout.KEYS_PATH).get("data") or {}

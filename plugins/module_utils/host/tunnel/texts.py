@@ -197,3 +197,25 @@ StandardError=journal
 # A module that restarts the tunnel it came through must be able to finish.
 KillMode=process
 """
+
+FOLLOWER_SERVICE = f"""{HEADER}[Unit]
+Description=Learn the hub's present addresses, and keep a tunnel to each
+
+[Service]
+Type=oneshot
+ExecStart={PYTHON} -I -m gpufleet.following
+TimeoutStartSec=240
+"""
+
+FOLLOWER_TIMER = f"""{HEADER}[Unit]
+Description=Regular check of the hub's addresses
+
+[Timer]
+OnActiveSec=2min
+OnUnitInactiveSec=4min
+RandomizedDelaySec=1min
+AccuracySec=1s
+
+[Install]
+WantedBy=timers.target
+"""

@@ -25,6 +25,7 @@ class Cluster(BaseModel):
     version: str
     ca_hash: str
     nodes: list[str]
+    restored: str = ""
 
 
 class Hub(BaseModel):

@@ -1,0 +1,27 @@
+"""Run every few minutes by gpufleet-servers.timer."""
+
+import os
+
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.following import ask_hub, plan_following
+from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+
+def main() -> None:
+    os.umask(0o022)
+    host = Host()
+    try:
+        hub = ask_hub(host)
+        with host_lock(host, patience=0):
+            plan = Plan(host, Manifest(host, "tunnel"))
+            plan_following(plan, hub)
+            plan.apply(lambda step: print(step.summary))
+    except FleetError as error:
+        # A machine that is away from its network has not failed, and the timer comes again.
+        print(error)
+
+
+if __name__ == "__main__":
+    main()
