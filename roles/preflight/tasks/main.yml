@@ -36,6 +36,6 @@
 
 - name: Check that nothing is in the way
   gpufleet.core.refuse:
-    problems: "{{ __preflight_problems[inventory_hostname] }}"
+    problems: "{{ __preflight_problems[inventory_hostname] | rejectattr('code', 'in', __preflight_unheeded | default([])) }}"
     notes: "{{ __preflight_survey['notes'] }}"
     ignore: "{{ preflight_ignore }}"

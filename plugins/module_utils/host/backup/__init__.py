@@ -1,0 +1,1 @@
+"""Saving the cluster in one file, and bringing it back."""

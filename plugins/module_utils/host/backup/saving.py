@@ -1,0 +1,43 @@
+"""A server's side of a backup."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import PurePosixPath
+
+from ..k3s.cluster import describe_cluster, server_record
+from ..k3s.snapshot import Snapshots
+from ..k3s.tokens import server_token
+from ..plan import Plan
+from ..tunnel.endpoint import public_keys
+from . import archive
+
+
+def plan_saving(plan: Plan, staged: str) -> None:
+    """The file goes to `staged`, and to whoever owns that folder: the login that fetches it."""
+    host = plan.host
+    snapshots, recorded, cluster = Snapshots(host, "backup"), server_record(host), describe_cluster(host)
+    description = archive.Description(
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        k3s_version=cluster["version"],
+        url=cluster["url"],
+        ca_hash=cluster["ca_hash"],
+        cluster_cidr=recorded["cluster_cidr"],
+        service_cidr=recorded["service_cidr"],
+        hub=cluster["hub"],
+        tunnel=public_keys(host),
+    )
+
+    def save() -> None:
+        snapshot, target = snapshots.take(), host.path(staged)
+        try:
+            with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                archive.write(file, description, server_token(host), host.path(snapshot))
+                os.fchown(file.fileno(), target.parent.stat().st_uid, -1)
+        finally:
+            # Any other is left from a run that was killed.
+            snapshots.remove(list(dict.fromkeys([*snapshots.names(), PurePosixPath(snapshot).name])))
+
+    plan.result["backup"] = description._asdict()
+    plan.add("save the cluster's state, the server token and the hub's keys", save)

@@ -1,0 +1,86 @@
+DOCUMENTATION = r"""
+module: cluster_restore
+short_description: Take one server through a step of a restore
+description:
+  - The role C(restore) puts the steps in order. Each checks the whole backup and this server first.
+  - The first server gets k3s, with the backup's state and keys. The others stop before that, and are emptied after it.
+  - A server's earlier data is moved aside in C(/var/lib/rancher/k3s), never deleted.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes]
+options:
+  src:
+    description: A file from M(gpufleet.core.cluster_backup), on the controller.
+    type: raw
+    required: true
+  settings:
+    description: As for M(gpufleet.core.k3s), with every key given.
+    type: dict
+    required: true
+  secrets:
+    description: As for M(gpufleet.core.k3s).
+    type: dict
+    default: {}
+  allow_overwrite:
+    description: Consent, on a server that holds a cluster.
+    type: raw
+    default: false
+  step:
+    description: What a further server does.
+    type: str
+    choices: [stop, empty]
+    default: stop
+  kept_nodes:
+    description: For the first server, the RV(kept_node) of each server. The Nodes of other servers are deleted.
+    type: list
+    elements: str
+    default: []
+"""
+
+EXAMPLES = r"""
+- name: Restore a lone server, with the settings of the k3s role
+  gpufleet.core.cluster_restore:
+    src: fleet.tar.gz
+    settings: "{{ k3s_settings }}"
+"""
+
+RETURN = r"""
+backup:
+  description: As from M(gpufleet.core.cluster_backup).
+  type: dict
+  returned: once the file has been checked
+kept_node:
+  description: This server's name, if it was in the backup's cluster and still has its node password. Otherwise empty.
+  type: str
+  returned: success
+changes:
+  description: What was changed, or in check mode would be.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.host.backup.restoring import plan_step
+from ..module_utils.module import converge
+
+
+def main() -> None:
+    """The action plugin turns `src` into `backup` and `staged`."""
+    module = AnsibleModule(
+        argument_spec={
+            "backup": {"type": "dict", "required": True},
+            "staged": {"type": "path"},
+            "settings": {"type": "dict", "required": True},
+            "secrets": {"type": "dict", "default": {}, "no_log": True},
+            "allow_overwrite": {"type": "raw", "default": False},
+            "step": {"type": "str", "choices": ["stop", "empty"], "default": "stop"},
+            "kept_nodes": {"type": "list", "elements": "str", "default": []},
+        },
+        supports_check_mode=True,
+    )
+    converge(module, lambda plan: plan_step(plan, module.params), role="k3s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+---
+backup_dest: ""
+backup_server: "{{ inventory_hostname }}"

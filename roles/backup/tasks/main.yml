@@ -1,0 +1,13 @@
+---
+- name: Save the cluster
+  gpufleet.core.cluster_backup:
+    dest: "{{ backup_dest }}"
+  delegate_to: "{{ backup_server }}"
+  run_once: true # noqa: run-once[task]
+  register: __backup_saved
+
+- name: Say where the backup is
+  ansible.builtin.debug:
+    msg: "The backup is {{ __backup_saved['path'] }}. Whoever can read it owns the cluster."
+  run_once: true # noqa: run-once[task]
+  when: not ansible_check_mode

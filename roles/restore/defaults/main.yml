@@ -1,0 +1,3 @@
+---
+restore_src: ""
+restore_allow_overwrite: false

@@ -1,0 +1,51 @@
+---
+- name: Read the k3s role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: settings, public: true}
+
+- name: Restore the servers
+  # No server may go on without the others.
+  any_errors_fatal: true
+  module_defaults:
+    gpufleet.core.cluster_restore:
+      src: "{{ restore_src }}"
+      settings: "{{ __k3s_options }}"
+      secrets: "{{ __k3s_secrets }}"
+      allow_overwrite: "{{ restore_allow_overwrite }}"
+  block:
+    - name: Check that every server takes part
+      gpufleet.core.refuse:
+        problems:
+          - code: server_left_out
+            message: "This run leaves out {{ absent | join(', ') }}, where the old cluster could live on."
+            fix: Run it on all servers. Take one that is gone for good out of the inventory.
+      vars:
+        absent: "{{ k3s_servers | difference(ansible_play_batch) }}"
+      when: absent | length > 0
+
+    - name: Check the backup and the servers
+      gpufleet.core.cluster_restore:
+      check_mode: true
+      changed_when: false
+      diff: false
+      register: __restore_checked
+
+    - name: Look the servers over
+      ansible.builtin.import_role: {name: gpufleet.core.preflight}
+      vars:
+        # The others are about to leave their cluster for that of the first.
+        __preflight_unheeded: [second_cluster]
+
+    - name: Stop the further servers
+      gpufleet.core.cluster_restore:
+        step: stop
+      when: not __k3s_is_first
+
+    - name: Give the first server the backup
+      gpufleet.core.cluster_restore:
+        kept_nodes: "{{ k3s_servers | map('extract', hostvars, ['__restore_checked', 'kept_node']) | select | list }}"
+      when: __k3s_is_first
+
+    - name: Empty the further servers
+      gpufleet.core.cluster_restore:
+        step: empty
+      when: not __k3s_is_first
