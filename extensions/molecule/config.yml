@@ -9,6 +9,7 @@ ansible:
       ansible_playbook:
         - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/inventory.yml
         - --extra-vars=@${MOLECULE_SCENARIO_DIRECTORY}/../../../inventories/lab/group_vars/all.yml
+        - --extra-vars=gpufleet_kubevirt=true
   cfg:
     defaults:
       display_skipped_hosts: false

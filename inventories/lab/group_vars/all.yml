@@ -19,5 +19,5 @@ kubevirt_sha256: 7f66e88bdf261cdbfeb1ea9c79e752f7c269775b9f0e1a1c348fb839c036274
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
 gpufleet_allow_reboot: true
-# Its stand-in may crash the machine that holds the lab: see docs/testing.md.
+# To save time. The tests that need it turn it on.
 gpufleet_kubevirt: false
