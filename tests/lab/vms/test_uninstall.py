@@ -3,7 +3,7 @@
 from tests.lab.vms.switching import CARDS, FOR_VMS, Workstation
 
 LEFT = """findmnt -rn -o TARGET | grep kubevirt
-find /run /var/lib /etc -xdev -name 'lab-*' -prune -o -print | grep -e kubevirt -e vfio -e passthrough; true"""
+find /run /var/lib /etc -xdev -name '*lab-*' -prune -o -print | grep -e kubevirt -e vfio -e passthrough; true"""
 
 
 def test_uninstall_ends_the_vm_gives_the_cards_back_and_clears_what_kubevirt_left(cluster):
@@ -12,7 +12,7 @@ def test_uninstall_ends_the_vm_gives_the_cards_back_and_clears_what_kubevirt_lef
     node.start_pod("virt-launcher-last", FOR_VMS, labels={"kubevirt.io": "virt-launcher"})
     before = node.run(LEFT).stdout.split()
     assert {"/run/kubevirt", "/var/lib/kubevirt-node-labeller"} <= set(before)
-    assert any(path.startswith("/run/kubevirt/") for path in before)
+    node.run("mountpoint /run/kubevirt/container-disks")
     assert "VM default/virt-launcher-last" in node.run("gpufleet node uninstall --yes --timeout 0", check=False).stdout
 
     node.run("gpufleet node uninstall --yes --force --timeout 10m")
