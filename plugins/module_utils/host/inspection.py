@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import FleetError, Problem
 from ..values import BadSetting
-from . import names
+from . import capture, names
 from .distribution import Distribution, read_distribution
 from .driver import cards, secure_boot, state
 from .iommu import Iommu
@@ -17,6 +17,7 @@ from .system import Host
 
 def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
     """The report of `gpufleet node inspect`. Null stands for whatever the files do not tell."""
+    capture.check_format(host)
     functions = find_functions(host)
     gpus = gpus_among(functions)
     system = read_distribution(host)
@@ -29,9 +30,9 @@ def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
     name, name_problems = _name(host, node_name)
     problems = [
         *(system.problems() if system.id else []),
-        *_bus_problems(functions, gpus),
+        *bus_problems(functions, gpus),
         *(choice.problems if on_host else ()),
-        *_driver_problems(host, system, on_host),
+        *driver_problems(host, system, on_host),
         *name_problems,
     ]
     return {
@@ -41,7 +42,7 @@ def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
             "kernel": system.kernel or None,
             "architecture": system.architecture or None,
         },
-        "secure_boot": secure_boot.is_on(host),
+        "secure_boot": False if capture.started_by_bios(host) else secure_boot.is_on(host),
         "iommu": {"enabled": iommu.enabled},
         "gpus": [_card(host, gpu, iommu) for gpu in gpus],
         "nvswitches": [function.address for function in functions if function.is_nvswitch],
@@ -72,7 +73,7 @@ def _card(host: Host, gpu: Gpu, iommu: Iommu) -> dict[str, Any]:
     }
 
 
-def _bus_problems(functions: list[Function], gpus: list[Gpu]) -> list[Problem]:
+def bus_problems(functions: list[Function], gpus: list[Gpu]) -> list[Problem]:
     parts = {address for gpu in gpus for address in gpu.functions}
     unread = [
         function
@@ -92,7 +93,7 @@ def _bus_problems(functions: list[Function], gpus: list[Gpu]) -> list[Problem]:
     return []
 
 
-def _driver_problems(host: Host, system: Distribution, gpus: list[Gpu]) -> list[Problem]:
+def driver_problems(host: Host, system: Distribution, gpus: list[Gpu]) -> list[Problem]:
     found = [problem] if (problem := state.mismatch(host)) else []
     for gpu in state.held_by_rival(gpus):
         fix = "`gpufleet node prepare` blocks it and installs NVIDIA's, which takes a reboot."

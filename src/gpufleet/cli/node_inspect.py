@@ -15,16 +15,26 @@ PARTS = ("sys", "proc", "etc")
 
 
 def run(root: Path | None, output: Format) -> None:
-    root = root or Path("/")
+    report = _of_archive(root) if root and root.is_file() else _of_folder(root or Path("/"))
+    emit(report, output, lambda: _show(report))
+
+
+def _of_archive(path: Path) -> dict[str, Any]:
+    from ansible_collections.gpufleet.core.plugins.module_utils.host import bundles
+
+    with bundles.opened(bundles.read_archive(path)) as copy:
+        return _of_folder(copy.root, path)
+
+
+def _of_folder(root: Path, shown: Path | None = None) -> dict[str, Any]:
     if not root.is_dir():
         found = "is not a folder" if root.exists() else "does not exist"
         raise FleetError(f"{root} {found}. Give --root the folder that holds sys/, proc/ and etc/.")
     if not os.access(root, os.X_OK):
         raise FleetError(f"{root} cannot be read. Run this as a user who may enter it.")
     if not any(os.path.lexists(root / part) for part in PARTS):
-        say(f"Warning: {root} holds none of sys/, proc/ and etc/, so everything is unknown.")
-    report = inspect(Host(root))
-    emit(report, output, lambda: _show(report))
+        say(f"Warning: {shown or root} holds none of sys/, proc/ and etc/, so everything is unknown.")
+    return inspect(Host(root))
 
 
 def _show(report: dict[str, Any]) -> None:

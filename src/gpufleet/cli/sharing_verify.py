@@ -1,5 +1,6 @@
 """`gpufleet sharing verify`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import httpx2
@@ -15,13 +16,12 @@ from .outcomes import needs_kubeconfig
 from .output import Format, emit, say, table
 
 
-def run(
-    kubeconfig: Path | None, node: str, pods: int | None, image: str, namespace: str, seconds: int, output: Format
-) -> None:
-    node, way = as_node_name(node), access.resolve(kubeconfig)
+def reach(kubeconfig: Path | None, namespace: str) -> tuple[Rest, Callable[[str], str]]:
+    """The cluster, and a function that reads the log of a pod in that namespace."""
+    way = access.resolve(kubeconfig)
     if way.hub or not way.kubeconfig:
         raise needs_kubeconfig()
-    client = connect(way.kubeconfig)
+    api, client = Rest(way.kubeconfig), connect(way.kubeconfig)
 
     def read_log(pod: str) -> str:
         try:
@@ -29,7 +29,14 @@ def run(
         except httpx2.HTTPError as error:
             raise FleetError(str(error)) from None
 
-    trial = Trial(Rest(way.kubeconfig), read_log, namespace, node)
+    return api, read_log
+
+
+def run(
+    kubeconfig: Path | None, node: str, pods: int | None, image: str, namespace: str, seconds: int, output: Format
+) -> None:
+    node, (api, read_log) = as_node_name(node), reach(kubeconfig, namespace)
+    trial = Trial(api, read_log, namespace, node)
     counts = trial.counts(pods)
     say(f"Running pods on {node} for {counted(counts)}.")
     seen = trial.run(counts, image, seconds)

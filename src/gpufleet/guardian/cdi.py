@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import missing_paths
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CDI_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
@@ -62,7 +63,7 @@ class SpecFile:
         """Look at the files that the spec depends on. Too dear for every update."""
         tool = self._host.which(cdi_spec.TOOL)
         self._files = tuple(self._stamp(path) for path in (*WITNESSES, *([tool] if tool else [])))
-        self._broken = bool(self._made.spec and cdi_spec.missing_paths(self._host, self._made.spec))
+        self._broken = bool(self._made.spec and missing_paths(self._host, self._made.spec))
 
     def update(self, driver: str, entries: Sequence[Entry], all_answer: bool, now: float) -> None:
         wanted = _Inputs(driver, tuple(entries), self._files)

@@ -8,9 +8,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import Spec, host_paths, missing_paths
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, STATE_DIR
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
@@ -25,8 +25,6 @@ SHARED_PART = f"{STATE_DIR}/cdi-shared.json"
 NO_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES=void"
 CAPABILITIES = "/dev/nvidia-caps/"
 CAPABILITY_MINORS = "/proc/driver/nvidia-caps/mig-minors"
-
-Spec = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -76,12 +74,6 @@ def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) ->
     return Made({**shared, "devices": sound} if sound else None, problem)
 
 
-def missing_paths(host: Host, spec: Spec) -> list[str]:
-    """A container cannot be created while one of these is missing."""
-    parts = [spec["containerEdits"], *(device["containerEdits"] for device in spec.get("devices", []))]
-    return [path for edits in parts for path in _paths(edits) if not host.path(path).exists()]
-
-
 def _generate(host: Host, *arguments: str) -> Spec:
     draft = host.path(DRAFT)
     draft.unlink(missing_ok=True)
@@ -93,7 +85,9 @@ def _generate(host: Host, *arguments: str) -> Spec:
     try:
         spec: Spec = json.loads(draft.read_bytes())
         draft.unlink()
-        spec["devices"] = [device for device in spec["devices"] if device["name"] and _paths(device["containerEdits"])]
+        spec["devices"] = [
+            device for device in spec["devices"] if device["name"] and host_paths(device["containerEdits"])
+        ]
         _check_shared(host, _shared(spec))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise FleetError(f"`{TOOL} cdi generate` wrote no usable spec") from None
@@ -168,7 +162,7 @@ def _fits(host: Host, device: Spec, entry: Entry, minors: Mapping[str, str]) -> 
     granted = _capability_nodes(edits)
     if len(granted) != (2 if entry.instance else 0) or (minors and granted != _capabilities(entry, minors)):
         return False
-    return _card_nodes(edits) == [f"/dev/nvidia{entry.minor}"] and all(map(host.exists, _paths(edits)))
+    return _card_nodes(edits) == [f"/dev/nvidia{entry.minor}"] and all(map(host.exists, host_paths(edits)))
 
 
 def _card_nodes(edits: Spec) -> list[str]:
@@ -177,11 +171,3 @@ def _card_nodes(edits: Spec) -> list[str]:
 
 def _capability_nodes(edits: Spec) -> list[str]:
     return sorted(node["path"] for node in edits.get("deviceNodes", []) if node["path"].startswith(CAPABILITIES))
-
-
-def _paths(edits: Spec) -> list[str]:
-    return [
-        *(node.get("hostPath", node["path"]) for node in edits.get("deviceNodes", [])),
-        *(mount["hostPath"] for mount in edits.get("mounts", []) if mount["hostPath"].startswith("/")),
-        *(hook["path"] for hook in edits.get("hooks", [])),
-    ]

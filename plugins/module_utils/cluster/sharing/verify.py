@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
@@ -39,8 +39,7 @@ class Trial:
 
     def __init__(self, api: Api, read_log: Callable[[str], str], namespace: str, node: str, held: bool = False) -> None:
         self._tolerated = [WHOLE, _CORDON] if held else [WHOLE]
-        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
-            raise FleetError(f"{namespace[:80]!r} is not a namespace's name. `kubectl get namespaces` lists them.")
+        check_namespace(namespace)
         self._api, self._read_log, self._node = api, read_log, get_node(api, node)
         self._name, self._id = self._node["metadata"]["name"], secrets.token_hex(3)
         self._path = f"/api/v1/namespaces/{namespace}/pods"
@@ -142,7 +141,6 @@ class Trial:
         raise FleetError(f"The trial's pods could not be removed. Check your rights and the node. {fix}")
 
     def _pod(self, name: str, resource: str, image: str, seconds: int) -> Json:
-        here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self._name]}]}
         container = {
             "name": "main",
             "image": image,
@@ -157,10 +155,7 @@ class Trial:
             "terminationGracePeriodSeconds": 2,
             "automountServiceAccountToken": False,
             "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
-            "affinity": {
-                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}
-            },
-            "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in self._tolerated],
+            **placement(self._name, self._tolerated),
         }
         return {
             "apiVersion": "v1",
@@ -168,6 +163,20 @@ class Trial:
             "metadata": {"name": name, "labels": {LABEL: self._id}},
             "spec": spec,
         }
+
+
+def check_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        raise FleetError(f"{namespace[:80]!r} is not a namespace's name. `kubectl get namespaces` lists them.")
+
+
+def placement(node: str, tolerated: Sequence[str] = (WHOLE,)) -> Json:
+    """Through the scheduler, so that a pause holds."""
+    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    return {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
+        "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in tolerated],
+    }
 
 
 def _asked(container: Json) -> Counter[str]:

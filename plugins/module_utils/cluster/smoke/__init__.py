@@ -1,0 +1,1 @@
+"""Proves that each node runs GPU work, with probes that displace nobody."""

@@ -1,0 +1,214 @@
+"""What differs between a fleet and its inventory."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import OFFLINE, PROVISIONING
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.host.names import derive
+
+from .events import Event
+from .results import HostResult, HostStatus, Result, RunStatus
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
+
+Data = Mapping[str, Any]
+CENSUS = Path(__file__).with_name("census.yml")
+_DOCTOR = "Run `sudo gpufleet node doctor` on it."
+
+
+class DriftState(StrEnum):
+    IN_SYNC = "in_sync"
+    DRIFTED = "drifted"
+    FAILED = "failed"
+    OFF = "off"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostDrift:
+    """`changes` are what `site` would do, and `problems` what it would not mend. `notes` are no drift."""
+
+    name: str
+    node: str | None
+    state: DriftState
+    changes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+    diff: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift:
+    """`problems` and `notes` belong to no host. True if some host was checked, and nothing differs or failed."""
+
+    hosts: tuple[HostDrift, ...]
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems and {host.state for host in self.hosts} - {DriftState.OFF} == {DriftState.IN_SYNC}
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON or YAML."""
+        hosts = [{**asdict(host, dict_factory=_plain), "state": host.state.value} for host in self.hosts]
+        return {"ok": self.ok, **asdict(self, dict_factory=_plain), "hosts": hosts}
+
+
+def check(
+    fleet: "Fleet",
+    *,
+    limit: str | Sequence[str] | None = None,
+    diff: bool = False,
+    strict: bool = False,
+    ignore_nodes: Sequence[str] = (),
+    timeout: float | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    verbosity: int = 0,
+) -> Drift:
+    """Changes nothing. `timeout` is for each of its two runs.
+
+    With `strict`, hosts that are off count as a problem. `ignore_nodes` has shell patterns for nodes that the
+    inventory may lack, such as those that their owners joined.
+    """
+
+    def run(playbook: str | Path) -> Result:
+        return fleet.run(
+            playbook, check=True, limit=limit, diff=diff, timeout=timeout, on_event=on_event, verbosity=verbosity
+        )
+
+    site = run("site")
+    # Those are the words of a faulty inventory, which has no hosts to compare.
+    for host in site.hosts.values():
+        if host.task == "Check the inventory":
+            raise FleetError(host.message)
+    return compare(site, run(CENSUS), whole=limit is None, strict=strict, ignore_nodes=ignore_nodes)
+
+
+def compare(site: Result, census: Result, whole: bool, strict: bool = False, ignore_nodes: Sequence[str] = ()) -> Drift:
+    found = {name: host.node for name, host in census.hosts.items() if host.node}
+    answers = [answer for each in found.values() for answer in each["answers"]]
+    listing = next((answer["nodes"] for answer in answers if "nodes" in answer), None)
+    nodes = None if listing is None else {name: each["node"] for name, each in listing.items()}
+    names = {name: _node_name(name, found.get(name, {}), nodes or {}) for name in site.hosts}
+    hosts = [_host(result, found.get(name, {}), names[name], nodes) for name, result in site.hosts.items()]
+    problems, notes = [], []
+    for run in (site, census):
+        if run.error or run.status in (RunStatus.TIMED_OUT, RunStatus.CANCELLED):
+            message = run.error or f"The check {run.status.replace('_', ' ')}."
+            problems.append(Problem("incomplete", message, "Mend that, or allow more time, and run it again."))
+    if nodes is None:
+        said = "; ".join(f"{answer['item']}: {_line(answer.get('msg', ''))}" for answer in answers) or census.summary
+        problems.append(Problem("no_cluster", f"No server lists the nodes ({said}).", "Check that a server runs."))
+    elif not whole:
+        notes.append("With a limit, nodes that the inventory lacks are not looked for.")
+    else:
+        patterns = [ignore_nodes] if isinstance(ignore_nodes, str) else ignore_nodes
+        for name in sorted(nodes.keys() - {host.node for host in hosts}):
+            if not any(fnmatchcase(name, pattern.strip().lower()) for pattern in patterns):
+                problems.append(_stranger(nodes[name]))
+    if strict and (off := [host.name for host in hosts if host.state is DriftState.OFF]):
+        problems.append(Problem("off", f"Not checked, since off: {', '.join(off)}.", "Switch them on."))
+    problems += _twins(hosts)
+    return Drift(hosts=tuple(hosts), problems=tuple(dict.fromkeys(problems)), notes=tuple(notes))
+
+
+def _node_name(name: str, found: Data, nodes: Data) -> str | None:
+    """A host that does not answer cannot say under which name it joined."""
+    if found.get("joined_as") is not None:
+        return found["joined_as"] or None
+    guesses = [str(found["set_name"])] if found.get("set_name") else [name, name.partition(".")[0]]
+    return next((guess for guess in map(derive, guesses) if guess in nodes), None)
+
+
+def _host(result: HostResult, found: Data, name: str | None, nodes: Data | None) -> HostDrift:
+    node = (nodes or {}).get(name or "")
+    notes = [*result.warnings, *(f"Held by {holds.describe(hold)}." for hold in (node["holds"] if node else ()))]
+    problems: list[Problem] = []
+    if result.status is HostStatus.UNREACHABLE:
+        problems += _silence(result, found, node, nodes is not None)
+        state = DriftState.FAILED if problems else DriftState.OFF
+        notes += [f"It does not answer, and {node['reason']}."] if node and not problems else []
+    else:
+        if not result.ok:
+            stop = Problem("check_failed", f'It stopped at "{result.task}": {result.message}', "")
+            problems += result.problems or [stop]
+        problems += _faults(result, name, node) if nodes is not None else []
+        state = DriftState.DRIFTED if result.status is HostStatus.CHANGED or problems else DriftState.IN_SYNC
+        state = state if result.ok else DriftState.FAILED
+    # What a run found before it lost its host still differs.
+    state = DriftState.DRIFTED if state is DriftState.OFF and result.changes else state
+    return HostDrift(
+        name=result.name,
+        node=name,
+        state=state,
+        changes=result.changes,
+        problems=tuple(problems),
+        notes=tuple(notes),
+        diff=result.diff,
+    )
+
+
+def _silence(result: HostResult, found: Data, node: Data | None, listed: bool) -> Iterator[Problem]:
+    """A host counts as switched off only if the cluster has lost it too. A refused key must not pass for that."""
+    said = f"It cannot be reached: {_line(result.message)}"
+    if found.get("server"):
+        yield Problem("server_unreachable", said, "A server is meant to be on. Check it, and the way to it.")
+    elif not listed:
+        yield Problem("unreachable", said, "Without the cluster, nothing shows that it is only switched off.")
+    elif node is None:
+        fix = "If it has joined under another name, set gpufleet_node_name for it. If not, run the site playbook."
+        yield Problem("unreachable", f"{said} No node has its name.", fix)
+    elif node["status"] != OFFLINE:
+        fix = "Check SSH to it. If it has only just been switched off, the cluster knows within a minute."
+        yield Problem("unreachable", f"{said} Yet its node is {node['status']}.", fix)
+    elif any(words in result.message for words in ("Permission denied", "Host key verification failed")):
+        yield Problem("unreachable", said, "It is on, since it refuses. Check the keys of SSH.")
+
+
+def _faults(result: HostResult, name: str | None, node: Data | None) -> Iterator[Problem]:
+    if result.reboot_required:
+        yield Problem("reboot_required", "It needs a reboot.", "Reboot it, or run site with gpufleet_allow_reboot.")
+    if node is None:
+        message = f"The cluster has no node {name}." if name else "It has not joined the cluster."
+        yield Problem("not_joined", message, "Run the site playbook.")
+        return
+    if node["status"] in (OFFLINE, PROVISIONING):
+        yield Problem("not_online", f"It answers, but its node is {node['status']}: {node['reason']}.", _DOCTOR)
+    for card in node["cards"]["each"] or ():
+        if card["state"] == "failed":
+            yield Problem("card_failed", f"GPU {card['address']} has failed: {card['reason']}.", _DOCTOR)
+    if node["tunnel"] and node["tunnel"]["state"] == "down":
+        yield Problem("tunnel_down", "The servers have no tunnel from it.", _DOCTOR)
+
+
+def _stranger(node: Data) -> Problem:
+    owner = f", of {node['owner']}," if node["owner"] else ""
+    message = f"The node {node['name']}{owner} is {node['status']} in the cluster, and the inventory lacks it."
+    fix = f"Add it, pass --ignore-node, or remove it with `gpufleet node delete {node['name']}`."
+    return Problem("not_in_inventory", message, fix)
+
+
+def _twins(hosts: Sequence[HostDrift]) -> Iterator[Problem]:
+    first: dict[str, str] = {}
+    for host in hosts:
+        if host.node and first.setdefault(host.node, host.name) != host.name:
+            message = f"{first[host.node]} and {host.name} are both the node {host.node}."
+            yield Problem("same_node", message, "Keep one of them in the inventory.")
+
+
+def _line(message: str) -> str:
+    return (message.strip().splitlines() or ["no reason is given"])[-1].rstrip(".") + "."
+
+
+def _plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in pairs}
