@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import virtual_machine
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target
 from jsonschema import Draft4Validator
 
 EXAMPLE = Path(__file__).parents[3] / "examples/gpu-vm.yaml"
@@ -16,12 +18,22 @@ def problems(upstream):
     for schema in definitions.values():
         if schema.get("type") == "object":
             schema.setdefault("additionalProperties", False)
-    validator = Draft4Validator({"$ref": "#/definitions/v1.VirtualMachine", "definitions": definitions})
-    return lambda text: [error.message for error in validator.iter_errors(yaml.safe_load(text))]
+
+    def find(text):
+        found = yaml.safe_load(text)
+        validator = Draft4Validator({"$ref": f"#/definitions/v1.{found['kind']}", "definitions": definitions})
+        return [error.message for error in validator.iter_errors(found)]
+
+    return find
 
 
 def test_the_example_vm_is_valid(problems):
     assert problems(EXAMPLE.read_text()) == []
+
+
+def test_the_vm_of_the_smoke_test_is_valid(problems):
+    target = Target("gpu-1", resource="vm.gpufleet.io/10de-2684")
+    assert problems(json.dumps(virtual_machine("probe", target, "example.invalid/disk", 60))) == []
 
 
 @pytest.mark.parametrize(("right", "wrong"), [("deviceName:", "devicename:"), ("cores: 4", "cores: four")])

@@ -1,0 +1,167 @@
+"""The doctor's decisions, on a synthetic node. tests/slow has the faults that a lab host can have."""
+
+import json
+import os
+import threading
+import time
+from collections import namedtuple
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor import cluster, gpus, report, system
+from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor.patient import Patient
+from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.services import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import STATUS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
+from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL, RECORD
+
+from lab.made_up import GPU, node, pod
+
+ADDRESS, UUID = "0000:41:00.0", "GPU-1"
+CARD, SPEC = f"/sys/bus/pci/devices/{ADDRESS}", "/var/run/cdi/gpufleet.io-gpu.json"
+Usage = namedtuple("Usage", "total free")
+
+
+class Cluster:
+    def __init__(self):
+        self.node, self.pods, self.ahead, self.error, self.calls = node("gpu-1", {GPU: 1}), [], 0, None, 0
+
+    def request(self, method, path, body=None):
+        self.calls += 1
+        if self.error:
+            raise self.error
+        if method == "POST":
+            stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + self.ahead))
+            return {"metadata": {"creationTimestamp": stamp}}
+        return {"items": self.pods} if "/pods" in path else self.node
+
+
+def spec(device="/dev/nvidia0", library="/dev/nvidiactl"):
+    devices = [{"name": UUID, "containerEdits": {"deviceNodes": [{"path": device}]}}]
+    return json.dumps({"containerEdits": {"mounts": [{"hostPath": library}]}, "devices": devices})
+
+
+@pytest.fixture
+def api():
+    return Cluster()
+
+
+@pytest.fixture
+def patient(host, api):
+    for name, value in {"vendor": "0x10de", "device": "0x2684", "class": "0x030000"}.items():
+        host.put(f"{CARD}/{name}", value)
+    host.path(f"{CARD}/driver").symlink_to("nvidia")
+    for path in (*NODES, "/dev/nvidia0", "/dev/nvidia1", "/run/systemd/system"):
+        host.put(path)
+    host.put("/sys/module/nvidia/version", "580.95.05")
+    host.put(f"/proc/driver/nvidia/gpus/{ADDRESS}/information", "Device Minor: 0")
+    joined = {"role": "agent", "node_name": "gpu-1", "url": "https://hub.example:6443"}
+    host.put(MANIFEST, json.dumps({"version": 1, "settings": {"k3s": joined}}))
+    card = {"address": ADDRESS, "uuid": UUID, "state": "free", "reason": "", "resource": GPU, "instances": []}
+    offers = {GPU: {"registered": True, "healthy": 1}}
+    host.put(
+        STATUS, json.dumps({"version": 1, "pid": os.getpid(), "cards": [card], "problems": [], "resources": offers})
+    )
+    host.put(SPEC, spec())
+    host.on("systemctl show", "LoadState=loaded\nUnitFileState=enabled\nActiveState=active")
+    host.on("nvidia-smi", f"{ADDRESS}, {UUID}, RTX 4090")
+    return Patient(host, 5, api, root=True)
+
+
+def verdict(check, patient):
+    finding = report.run(check, patient)
+    return finding.status, *(problem.code for problem in finding.problems)
+
+
+def test_what_is_sound_passes_and_what_is_missing_does_not(patient):
+    found = report.examine(patient)
+    others = {each["name"]: each["status"] for each in found["checks"] if each["status"] != "ok"}
+    others.pop("disk", None)
+    assert others == {"vfio": "not_needed", "tunnel": "not_needed", "certificates": "failed", "hub": "failed"}
+    assert not found["ok"]
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "check", "expected"),
+    [
+        (f"{CARD}/config", b"\xff" * 64, gpus.cards, ("failed", "card_lost")),
+        (SPEC, "{", gpus.cdi, ("failed", "no_cdi_spec")),
+        (SPEC, spec("/dev/nvidia1"), gpus.cdi, ("failed", "cdi_wrong")),
+        (SPEC, spec(library="/usr/lib/libcuda.so.550"), gpus.cdi, ("failed", "cdi_stale")),
+        (MANIFEST, "{", system.install, ("failed", "manifest")),
+        (MANIFEST, "{", system.k3s, ("unknown", "manifest")),
+        (STATUS, json.dumps({"version": 1, "pid": 1}), gpus.guardian, ("unknown", "cannot_check")),
+        (RECORD, "{", gpus.vfio, ("unknown", "cannot_check")),
+    ],
+    ids=range(8),
+)
+def test_a_file_that_is_wrong(patient, path, content, check, expected):
+    patient.host.put(path, content)
+    assert verdict(check, patient) == expected
+
+
+def test_the_cards_are_not_asked_where_that_would_load_the_driver_or_hold_up_a_switch(patient, host):
+    host.put(JOURNAL)
+    assert verdict(gpus.nvml, patient) == ("unknown", "switching")
+    host.path(JOURNAL).unlink()
+    host.path("/sys/module/nvidia/version").unlink()
+    assert (verdict(gpus.driver, patient), verdict(gpus.nvml, patient)[0]) == (("failed", "no_driver"), "unknown")
+    assert host.commands == []
+
+
+def test_a_card_for_vms(patient, host):
+    entry = {"ids": {ADDRESS: "10de:2684"}, "earlier": {ADDRESS: ["nvidia", None]}}
+    host.put(RECORD, json.dumps({"version": 1, "cards": {ADDRESS: entry}, "owner": []}))
+    assert verdict(gpus.vfio, patient) == ("failed", "vfio_unbound", "no_kvm")
+    host.path(f"{CARD}/driver").unlink()
+    host.path(f"{CARD}/driver").symlink_to("vfio-pci")
+    host.path(f"{CARD}/iommu_group").symlink_to("14")
+    host.put("/dev/kvm")
+    assert verdict(gpus.vfio, patient) == ("failed", "no_vfio_node")
+    host.put("/dev/vfio/14")
+    assert (verdict(gpus.vfio, patient), verdict(gpus.nvml, patient)) == (("ok",), ("not_needed",))
+
+
+@pytest.mark.parametrize(("ahead", "expected"), [(0, "ok"), (600, "failed"), (-600, "failed")])
+def test_the_clock_is_compared_with_the_servers(patient, api, ahead, expected):
+    api.ahead = ahead
+    assert verdict(system.clock, patient)[0] == expected
+
+
+@pytest.mark.parametrize(("days", "expected"), [(55, "ok"), (30, "warning"), (-1, "failed")])
+def test_certificates(patient, monkeypatch, days, expected):
+    monkeypatch.setattr(system.pki, "expiry", lambda *_: time.time() + days * system.DAY)
+    assert verdict(system.certificates, patient)[0] == expected
+
+
+@pytest.mark.parametrize(("free", "expected"), [(20, "ok"), (10, "warning"), (4, "failed")])
+def test_disk(patient, monkeypatch, free, expected):
+    monkeypatch.setattr(system.shutil, "disk_usage", lambda _: Usage(100 * system.GIB, free * system.GIB))
+    assert verdict(system.disk, patient)[0] == expected
+
+
+@pytest.mark.parametrize(("error", "code"), [(ApiUnreachable("No."), "no_api"), (ApiRefused(404, {}), "node_deleted")])
+def test_a_silent_cluster_is_one_failure_and_is_asked_once(patient, api, error, code):
+    api.error = error
+    assert (verdict(cluster.node, patient), verdict(cluster.holds, patient)[0]) == (("failed", code), "unknown")
+    assert api.calls == 1
+
+
+def test_what_the_cluster_sees(patient, api):
+    api.node = node("gpu-1", {GPU: 1}, healthy={GPU: 0}, ready="False", unschedulable=True)
+    api.pods = [pod("job", "gpu-1", {GPU: 1}, phase="Pending")]
+    api.pods[0]["status"]["containerStatuses"] = [{"state": {"waiting": {"reason": "CreateContainerError"}}}]
+    found = [verdict(check, patient) for check in (cluster.node, cluster.advertised, cluster.holds, cluster.pods)]
+    expected = [
+        ("failed", "not_ready"),
+        ("failed", "not_advertised"),
+        ("warning", "held"),
+        ("failed", "pod_not_started"),
+    ]
+    assert found == expected
+
+
+def test_a_check_that_hangs_is_left_behind(host):
+    never = threading.Event()
+    assert verdict(lambda _: never.wait(), Patient(host, 0.001)) == ("unknown", "timeout")
+    never.set()
