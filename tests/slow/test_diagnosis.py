@@ -100,17 +100,23 @@ def bench(lab, play):  # noqa: F811
         yield running
 
 
+def files(bench):
+    """etcd never stops writing."""
+    state = disk_state(bench.lab, bench.hosts)
+    return {(host, line) for host, lines in state.items() for line in lines if "/db/etcd/" not in line}
+
+
 def codes(entry):
     return [problem["code"] for problem in entry["problems"]]
 
 
 def test_a_sound_cluster_passes_all_three_and_is_left_as_it_was(bench):
-    before = disk_state(bench.lab, bench.hosts)
+    before = files(bench)
     assert bench.finds()["nvml"]["summary"] == "3 of 3 cards answer."
     assert bench.finds(bench.hub)["cards"]["status"] == "not_needed"
     quiet = bench.check("--quiet")
     assert (quiet.returncode, quiet.stdout, quiet.stderr) == (0, "", "")
-    assert disk_state(bench.lab, bench.hosts) == before
+    assert files(bench) ^ before == set()
     assert bench.smoke()["detail"].split()[-1].rstrip(".") in bench.on_node("nvidia-smi -L")
 
 
