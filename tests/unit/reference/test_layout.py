@@ -74,7 +74,8 @@ def test_host_code_uses_the_standard_library_only():
                 f"{file.relative_to(ROOT)}: {name}"
             )
             if within(name, [f"{UTILS}.cluster"]):
-                module = ROOT / f"plugins/module_utils/cluster/{name.removeprefix(UTILS).split('.')[2]}.py"
+                path = ROOT / "plugins/module_utils" / name.removeprefix(f"{UTILS}.").replace(".", "/")
+                module = next(filter(Path.exists, (each.with_suffix(".py") for each in (path, path.parent))))
                 reached += [] if module in reached else [module]
 
 
