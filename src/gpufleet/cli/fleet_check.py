@@ -75,7 +75,9 @@ def _show(found: "Drift") -> None:
         for host in (host for host in hosts if host.name not in plain):
             show(f"  {host.name}")
             lines = [f"site would: {change}" for change in host.changes] + [str(each).strip() for each in host.problems]
-            for line in (*lines, *(f"Note: {note}" for note in host.notes), *filter(None, [host.diff.rstrip()])):
+            # A diff repeats the list of changes.
+            differing = [line for line in host.diff.splitlines() if not line.startswith("* ")]
+            for line in (*lines, *(f"Note: {note}" for note in host.notes), *differing):
                 show(indent(line, "    "))
     if found.problems or found.notes:
         show("The cluster:")

@@ -21,7 +21,7 @@ app = typer.Typer(rich_markup_mode=None)
 @app.command()
 def smoke(
     nodes: Annotated[
-        list[str] | None, typer.Argument(metavar="[NODE]...", help="By default all.", show_default=False)
+        list[str] | None, typer.Argument(metavar="NODE", help="By default all.", show_default=False)
     ] = None,
     image: Annotated[
         str, typer.Option("--image", metavar="IMAGE", help="For the pods: any with glibc and sh.")
