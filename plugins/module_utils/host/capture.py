@@ -158,16 +158,16 @@ def _driver(copier: _Copier) -> None:
 
 def _secure_boot(copier: _Copier) -> None:
     host, system = copier.host, read_distribution(copier.host)
-    for path in (secure_boot.SECURE_BOOT, *secure_boot._VALIDATION_OFF):
+    for path in (secure_boot.SECURE_BOOT, *secure_boot.VALIDATION_OFF):
         copier.file(path)
     certificate = secure_boot.certificate(host, system)
-    copier.text(secure_boot._DKMS_SETTINGS, f"mok_certificate={certificate}")
+    copier.text(secure_boot.DKMS_SETTINGS, f"mok_certificate={certificate}")
     # The setting may name a file that holds the private key too, so a word stands for the certificate.
     place = "/" + posixpath.normpath(certificate).lstrip("/")
     if host.path(certificate).is_file():
         copier.text(place, "certificate")
     if secure_boot.listed_as_enrolled(host, system):
-        copier.text(secure_boot._KEY_LISTS[0], "certificate")
+        copier.text(secure_boot.KEY_LISTS[0], "certificate")
 
 
 def _manifest(copier: _Copier) -> None:

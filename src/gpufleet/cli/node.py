@@ -18,7 +18,7 @@ app.add_typer(node_owner.app)
 @app.command()
 def inspect(
     root: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Read sys/, proc/ and etc/ under DIR, a capture of a machine.")
+        Path | None, typer.Option(metavar="DIR", help="Read a capture of a machine: a folder, or the doctor's .tar.gz.")
     ] = None,
     output: FormatOption = Format.TABLE,
 ) -> None:

@@ -19,6 +19,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
     directory,
     holds,
     long_operations,
+    notices,
     passthrough_states,
     records,
     registrations,
@@ -34,10 +35,19 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.sett
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pool, pools, taint
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings, guardian_status, registration
+from ansible_collections.gpufleet.core.plugins.module_utils.host import (
+    capture,
+    guardian_settings,
+    guardian_status,
+    inspection,
+    proxy,
+    registration,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive
 from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby
 from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import record
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
@@ -267,3 +277,28 @@ def test_the_marks_on_namespaces(store, objects):
     assert pools.find(store, "team-a")
     assert pool.describe(objects["ResourceQuota", "gpufleet-pool"])["quota"] == {"nvidia.com/gpu": 2}
     assert chart.is_ours(objects["Namespace", "gpu-operator"])
+
+
+@opens("gpufleet.io/upgrade")
+def test_the_note_to_an_owner(objects):
+    wanted = {"gpufleet": "0.1.0", "k3s": "v1.36.5+k3s1", "driver": {"branch": "620"}}
+    assert notices.waiting(objects["Node", "gpu-1"]) == wanted
+
+
+@opens("/etc/gpufleet/proxy.json")
+def test_the_proxy(host):
+    found = proxy.load(host.root)
+    assert (found.login, found.bypasses("a.example.org"), found.bypasses("10.43.0.1")) == ("ada:made-up", True, True)
+
+
+@opens("backup.json")
+def test_a_backup():
+    description, token = archive.read(STORED / "backup.tgz")
+    assert (description.cluster_cidr, bool(token)) == ("10.42.0.0/16", True)
+
+
+@opens("gpufleet-capture.json")
+def test_a_bundle():
+    machine = Host(STORED / "capture")
+    capture.check_format(machine)
+    assert inspection.inspect(machine)["node_name"] == "gpu-1"

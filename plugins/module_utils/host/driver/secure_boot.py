@@ -12,10 +12,10 @@ VARIABLES = "/sys/firmware/efi/efivars"
 SECURE_BOOT = f"{VARIABLES}/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _SHIM = "605dab50-e046-4300-abb6-3dd810dd8b23"
 _SHIM_COPIES = "/sys/firmware/efi/mok-variables"
-_KEY_LISTS = (f"{_SHIM_COPIES}/MokListRT", f"{VARIABLES}/MokListRT-{_SHIM}")
-_VALIDATION_OFF = (f"{_SHIM_COPIES}/MokSBStateRT", f"{VARIABLES}/MokSBStateRT-{_SHIM}")
+KEY_LISTS = (f"{_SHIM_COPIES}/MokListRT", f"{VARIABLES}/MokListRT-{_SHIM}")
+VALIDATION_OFF = (f"{_SHIM_COPIES}/MokSBStateRT", f"{VARIABLES}/MokSBStateRT-{_SHIM}")
 _DEBIAN_KEY = "/var/lib/dkms/mok.key"
-_DKMS_SETTINGS = "/etc/dkms/framework.conf"
+DKMS_SETTINGS = "/etc/dkms/framework.conf"
 
 
 def is_on(host: Host) -> bool | None:
@@ -28,14 +28,14 @@ def is_on(host: Host) -> bool | None:
 
 def demands_signatures(host: Host) -> bool:
     """`mokutil --disable-validation` leaves Secure Boot on in the firmware and off for the kernel."""
-    return bool(is_on(host)) and not any(_flag(host, path) for path in _VALIDATION_OFF)
+    return bool(is_on(host)) and not any(_flag(host, path) for path in VALIDATION_OFF)
 
 
 def certificate(host: Host, system: Distribution) -> str:
     """The certificate of the key that DKMS signs with."""
     found = "/var/lib/shim-signed/mok/MOK.der" if system.family == "ubuntu" else "/var/lib/dkms/mok.pub"
-    drop_ins = (f"{_DKMS_SETTINGS}.d/{name}" for name in host.names(f"{_DKMS_SETTINGS}.d") if name.endswith(".conf"))
-    for path in (_DKMS_SETTINGS, *drop_ins):
+    drop_ins = (f"{DKMS_SETTINGS}.d/{name}" for name in host.names(f"{DKMS_SETTINGS}.d") if name.endswith(".conf"))
+    for path in (DKMS_SETTINGS, *drop_ins):
         for value in re.findall(r"""^\s*mok_certificate=["']?(/[^"'\s\0]+)""", host.read(path) or "", re.MULTILINE):
             found = value
     return found
@@ -44,7 +44,7 @@ def certificate(host: Host, system: Distribution) -> str:
 def listed_as_enrolled(host: Host, system: Distribution) -> bool:
     """A list of keys holds each certificate byte for byte."""
     ours = host.read_bytes(certificate(host, system))
-    return ours is not None and len(ours) > 0 and any(ours in (host.read_bytes(path) or b"") for path in _KEY_LISTS)
+    return ours is not None and len(ours) > 0 and any(ours in (host.read_bytes(path) or b"") for path in KEY_LISTS)
 
 
 def enrolled(host: Host, system: Distribution) -> bool:
