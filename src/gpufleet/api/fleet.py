@@ -186,12 +186,14 @@ class Fleet:
         return self._run_with("upgrade", "upgrade", {**given, "stop_vms": stop_vms}, options)
 
     def backup(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
-        """Save the cluster's state and the hub's keys on this machine."""
-        return self._run_with("backup", "backup", {"dest": inputs.absolute(destination)}, options)
+        """Save the cluster's state and the hub's keys on this machine. A closing slash means a folder."""
+        dest = f"{inputs.absolute(destination)}{'/' * str(destination).endswith('/')}"
+        return self._run_with("backup", "backup", {"dest": dest}, options)
 
-    def restore(self, source: StrPath, **options: Unpack[RunOptions]) -> Result:
-        """Bring the cluster back to what `backup` saved."""
-        return self._run_with("restore", "restore", {"src": inputs.absolute(source)}, options)
+    def restore(self, source: StrPath, *, overwrite: bool | None = None, **options: Unpack[RunOptions]) -> Result:
+        """Bring the cluster back to what `backup` saved. Servers that hold a cluster need `overwrite`."""
+        given = {"src": inputs.absolute(source), "allow_overwrite": overwrite}
+        return self._run_with("restore", "restore", given, options)
 
     def sharing(self, **options: Unpack[RunOptions]) -> Result:
         """Slice, partition, reserve and pool the cards, as the `gpu_sharing_` variables say."""

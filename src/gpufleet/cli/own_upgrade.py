@@ -6,10 +6,10 @@ import os
 import signal
 import sys
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, notices
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, notices, status
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable, Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
@@ -50,7 +50,7 @@ class _Downloader(HubClient):
 
 
 class _Machine:
-    """What the cluster asks of this machine, and the ways to it."""
+    """What the cluster asks of this machine. It asks the hub, since its own k3s may be what an upgrade has broken."""
 
     def __init__(self, host: Host) -> None:
         recorded = Manifest(host).section("settings")
@@ -64,7 +64,7 @@ class _Machine:
         self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
         servers = parse_version(hub.request("GET", "/hub")["cluster"]["version"])
         self.code = _Downloader(hub.addresses[:1], hub.pin).code()
-        self.notice = notices.read(holds.get_node(self.api, self.name))[0]
+        self.notice = self.nodes.status(self.name).get("upgrade")
         wish = self.notice["driver"] if self.notice else {}
         # A wish replaces all of the earlier choices, since an old version would contradict a new branch.
         driver = {**recorded.get("nvidia_driver", {}), **dict.fromkeys(notices.DRIVER_CHOICES), **wish}
@@ -80,7 +80,7 @@ class _Machine:
         self.target = plan.target_for(self.survey, k3s)
 
     def own_hold(self) -> holds.Hold | None:
-        held = holds.read(holds.get_node(self.api, self.name))
+        held = self.nodes.status(self.name)["holds"]
         return next((hold for hold in held if hold["holder"] == holds.OWNER), None)
 
     def is_paused_for_this(self) -> bool:
@@ -90,7 +90,7 @@ class _Machine:
         if not self.own_hold():
             say("  pause this machine")
             self.nodes.pause(self.name, REASON, False)
-        if self.drain and gate.is_ready(holds.get_node(self.api, self.name)):
+        if self.drain and self.nodes.status(self.name)["status"] != status.OFFLINE:
             drain.wait_until_empty(
                 lambda: self.nodes.evict(self.name), seconds, lambda left: say(f"  wait for {drain.title(left[0])}")
             )
@@ -234,5 +234,7 @@ def _reboot_if(cause: str, consent: _Consent) -> None:
 
 
 def _sign_off(machine: _Machine) -> None:
-    if machine.notice and notices.waiting(holds.get_node(machine.api, machine.name)):
-        notices.write(machine.api, machine.name, machine.notice, done=True)
+    """Only the operator's listing depends on it, and the next run makes up for it."""
+    if machine.notice:
+        with suppress(ApiUnreachable):
+            notices.write(machine.api, machine.name, machine.notice, done=True)
