@@ -77,7 +77,7 @@ class _Machine:
         wanted = parse_version(self.notice["k3s"]) if self.notice else installed
         k3s = target_version(max(filter(None, [wanted, installed])), installed, servers, "agent")
         self.changes, self.drain = plan.changes_for(self.survey, k3s, record.release_of(self.code))
-        self.target = plan.target_for(self.survey, k3s)
+        self.target = plan.target_for(self.survey, k3s, self.changes)
 
     def own_hold(self) -> holds.Hold | None:
         held = self.nodes.status(self.name)["holds"]
@@ -186,8 +186,8 @@ def _carry_out(machine: _Machine, upgrade: Upgrade, consent: _Consent) -> str:
         raise FleetError(f"{error} Nothing was upgraded. Close what uses the cards, or pass --reboot.") from None
     except _Rebooting:
         raise
-    except (FleetError, OSError) as error:
-        failure = str(error)
+    except Exception as error:  # A fault in the new release is a reason to go back too.
+        failure = str(error) if isinstance(error, (FleetError, OSError)) else repr(error)
         say(f"That failed: {failure}\nGoing back.")
     if failure:
         _go_back(machine, upgrade, failure, consent)

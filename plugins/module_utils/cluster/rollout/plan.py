@@ -58,9 +58,9 @@ def changes_for(survey: Data, k3s: Version, release: str) -> tuple[dict[str, dic
     return changes, DRIVER in changes or numbers(have[K3S])[:2] != [k3s.major, k3s.minor]
 
 
-def target_for(survey: Data, k3s: Version) -> dict[str, Any]:
-    """What the machine is told. After an unfinished attempt its k3s may be at either end, so that is always named."""
-    moves = survey["unfinished"] or survey["versions"][K3S] != str(k3s)
+def target_for(survey: Data, k3s: Version, changes: Data) -> dict[str, Any]:
+    """What the machine is told. A new gpufleet may configure k3s otherwise, and that restart belongs under the hold."""
+    moves = survey["unfinished"] or K3S in changes or GPUFLEET in changes
     return {K3S: str(k3s) if moves else "", DRIVER: survey[DRIVER]["target"] if survey[DRIVER] else None}
 
 
@@ -165,7 +165,7 @@ class _Planner:
         k3s = check.take(None, target_version, wanted, installed, None if first else self._k3s, survey["role"])
         if k3s:
             row["changes"], row["drain"] = check.take((row["changes"], False), changes_for, survey, k3s, self._release)
-            row["target"] = target_for(survey, k3s)
+            row["target"] = target_for(survey, k3s, row["changes"])
             self._k3s = k3s if first else self._k3s
         if row["server"] and len(self._servers) == 1 and DRIVER not in row["changes"]:
             row["drain"] = False  # The cluster's own pods have nowhere else to go.
