@@ -4,7 +4,7 @@ import re
 
 from ...module_utils.errors import FleetError
 from ...module_utils.host.distribution import Distribution
-from ...module_utils.host.driver.install import TOOLKIT
+from ...module_utils.host.driver.install import PIN, TOOLKIT
 from ...module_utils.host.driver.offers import Offer, cuda_folder, on_offer
 from ...module_utils.host.driver.repositories import CUDA_KEYRING_PACKAGE
 from ...module_utils.host.driver.settings import DISTRIBUTION, NVIDIA, Settings
@@ -13,9 +13,8 @@ from .folder import Folder, Source
 from .report import Report
 from .request import Request
 
-_PIN = "nvidia-driver-pinning-"
-_PIN_FILE = re.compile(rf"{_PIN}([0-9]+)_")
-_DRIVER_VERSION = re.compile(r"([0-9]{3})[.-]")
+_PIN_FILE = re.compile(rf"{PIN}([0-9]+)_")
+_DRIVER_VERSION = re.compile(r"[0-9]{3}[.-]")
 
 
 def gather_toolkit(folder: Folder, request: Request, report: Report) -> None:
@@ -46,8 +45,10 @@ def gather_driver(folder: Folder, request: Request, report: Report) -> None:
             keyring = f"{path}/{CUDA_KEYRING_PACKAGE}"
             repository = Repository(source, path, "cuda", system.architecture)
             packages = driver_packages(repository.packages, system, offers)
+            if settings.version:
+                packages += driver_packages(repository.packages, system, offers, settings.version)
             # A newer index would send the hosts on a branch of an earlier run to packages that are not here.
-            pins = (_PIN_FILE.match(file.name) for file in folder.path(f"cuda/{path}").glob(f"{_PIN}*"))
+            pins = (_PIN_FILE.match(file.name) for file in folder.path(f"cuda/{path}").glob(f"{PIN}*"))
             branches = sorted({offers[0].branch, *(int(pin[1]) for pin in pins if pin)})
             for earlier in (branch for branch in branches if branch != offers[0].branch):
                 more = driver_offers(system, Settings(branch=earlier))
@@ -75,24 +76,27 @@ def driver_offers(system: Distribution, settings: Settings) -> list[Offer]:
     return [offer for offer in found if offer.branch == found[0].branch]
 
 
-def driver_packages(offered: list[Package], system: Distribution, offers: list[Offer]) -> list[Package]:
-    """What apt picks under the branch's pin, which is its newest version, with Fabric Manager."""
-    branch = offers[0].branch
-    pin = f"{_PIN}{branch}"
+def driver_packages(
+    offered: list[Package], system: Distribution, offers: list[Offer], version: str = ""
+) -> list[Package]:
+    """What apt picks under the pin of that version, or else of the branch, with Fabric Manager."""
+    start = version or str(offers[0].branch)
 
     def is_allowed(package: Package) -> bool:
-        found = _DRIVER_VERSION.match(package.upstream)
-        return not found or int(found[1]) == branch
+        return not _DRIVER_VERSION.match(package.upstream) or package.upstream.startswith((f"{start}.", f"{start}-"))
 
-    allowed = list(filter(is_allowed, offered))
-    needed = {pin, *(name for offer in offers for name in offer.packages(system))}
+    allowed = [package for package in offered if is_allowed(package) or package.name.startswith(PIN)]
+    needed = {f"{PIN}{start}", *(name for offer in offers for name in offer.packages(system))}
     if absent := needed - {package.name for package in allowed}:
         raise FleetError(
-            f"NVIDIA's repository for {system.id} {system.version} lacks {', '.join(sorted(absent))} of branch "
-            f"{branch}. Check nvidia_driver_branch and nvidia_driver_flavor, or set nvidia_driver_source=distribution."
+            f"NVIDIA's repository for {system.id} {system.version} lacks {', '.join(sorted(absent))} of driver "
+            f"{start}. Check its version, branch and flavor, or set nvidia_driver_source=distribution."
         )
     wanted = {*needed, *offers[0].fabric_packages(), "nvlsm"}
-    return closure(allowed, newest(package for package in allowed if package.name in wanted))
+    roots = newest(package for package in allowed if package.name in wanted)
+    # An upgrade that fails goes back by the pin of the exact version.
+    exact = {f"{PIN}{package.upstream.partition('-')[0]}" for package in roots if not package.name.startswith(PIN)}
+    return closure(allowed, [*roots, *newest(package for package in allowed if package.name in exact)])
 
 
 def _by_hand(what: str, home: str, path: str) -> str:

@@ -136,6 +136,7 @@ def publish_drivers(tmp_path, *versions):
     packages = [("dkms", "3.1-1", ""), ("dkms", "1:3.0-1", ""), ("cuda-toolkit", "13.0-1", "")]
     for version in versions:
         names = (f"nvidia-driver-pinning-{version[:3]}", "nvidia-kernel-dkms", "nvidia-kernel-open-dkms")
+        packages += [(f"nvidia-driver-pinning-{version[:-2]}", version, "")]
         packages += [(name, version, "dkms:any (>= 2), libc6") for name in names]
         packages += [("nvidia-driver-cuda", version, f"gone | libcuda1 (= {version}),\n virtual")]
         packages += [("libcuda1", version, ""), ("provider", version, "libc6\nProvides: virtual")]
@@ -158,11 +159,12 @@ def test_a_branchs_newest_driver_comes_with_what_it_needs(tmp_path):
 
     publish_drivers(tmp_path, "595.9-1", "595.10-1", "620.1-1")
     parts = ["nvidia-driver-pinning-595", "nvidia-kernel-dkms", "nvidia-kernel-open-dkms", "nvidia-driver-cuda"]
-    driver = {f"{name}_595.10-1" for name in (*parts, "libcuda1", "provider")}
+    driver = {f"{name}_595.10-1" for name in (*parts, "libcuda1", "provider", "nvidia-driver-pinning-595.10")}
     assert debs(nvidia_driver_branch=595) == {*driver, "dkms_13.0-1", "cuda-keyring_1.1-1"}
+    assert debs(nvidia_driver_version="595.9") == {name.replace(".10", ".9") for name in driver if "-595_" not in name}
     top = publish_drivers(tmp_path, "595.10-1", "595.11-1", "620.1-1")
     assert {name.split("_")[1] for name in debs()} == {"620.1-1", "595.11-1"}
-    with pytest.raises(FleetError, match="of branch 630"):
+    with pytest.raises(FleetError, match="of driver 630"):
         debs(nvidia_driver_branch=630)
     put(top / "Packages.gz", gzip.compress(b""))
     with pytest.raises(FleetError, match="differs from its signed index"):

@@ -163,4 +163,8 @@ def test_the_archive_of_images_is_fetched_once_for_each_version(host, tmp_path):
     assert host.read(supplies.IMAGES) == "images" and presets.way_out(host) == {"k3s_airgap_images": "true"}
     with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
         supply(host, **options, version="v1.99.0+k3s1")
+    replayed = k3s_options(mirror=tmp_path.as_uri(), version="v1.99.0+k3s1")
+    del replayed["airgap_images"]
+    with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
+        converge(host, supplies.plan_supplies, replayed, {})
     assert supply(host) == [f"remove {supplies.IMAGES}"]

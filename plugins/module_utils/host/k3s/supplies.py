@@ -32,14 +32,19 @@ def images_asset(architecture: str) -> str:
 
 
 def plan_supplies(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any]) -> None:
-    """Comes before `plan_k3s`, which reports bad settings and restarts k3s."""
+    """Comes before `plan_k3s`, which reports bad settings and restarts k3s.
+
+    Options that are replayed from the manifest name neither mirrors nor archive. The machine then keeps what it has,
+    and its archive follows the version.
+    """
     settings, problems = read_settings(plan.host, options)
     if problems or ownership.problems(plan.host, plan.manifest, settings):
         return
     unit = UNITS[settings.role]
     _plan_proxy(plan, settings, server, unit)
-    _plan_registries(plan, settings, unit)
-    if settings.airgap_images:
+    if "registry_mirrors" in options:
+        _plan_registries(plan, settings, unit)
+    if settings.airgap_images if "airgap_images" in options else plan.host.exists(IMAGES):
         _plan_images(plan, settings, server, unit)
     else:
         plan.withdraw(IMAGES)
