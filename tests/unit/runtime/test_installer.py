@@ -1,9 +1,12 @@
+import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host import proxy
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, installer, presets
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 
@@ -82,3 +85,13 @@ def test_the_real_installer_imports_from_its_archive_with_the_standard_library_a
     (tmp_path / "installer").write_bytes(installer.build(bundle.collect(COLLECTION), {}))
     program = f"import sys; sys.path.insert(0, sys.argv[1]); import {installer.__name__}"
     subprocess.run([sys.executable, "-ISc", program, tmp_path / "installer"], check=True)
+
+
+@pytest.mark.parametrize("own", [None, "", "http://ada:secret@home.example:8080"])
+def test_an_owners_proxy_takes_the_place_of_the_operators(host, archive, monkeypatch, own):
+    operators = "http://proxy.example:3128"
+    Path(archive).write_bytes(installer.build(FILES, {"gpufleet_proxy": operators}))
+    monkeypatch.setattr(os, "environ", {} if own is None else {"GPUFLEET_PROXY": own})
+    planned(host, archive).apply()
+    assert proxy.load(host.root).url == (operators if own is None else own)
+    assert presets.read_presets(host) == ({"gpufleet_proxy": operators} if own is None else {})

@@ -190,9 +190,10 @@ def _registry_mirrors(value: object) -> dict[str, list[str]]:
             raise BadSetting(name, f"has the key {registry.rpartition('@')[2]!r}", fix)
         if registry in mirrors:
             raise BadSetting(name, f"has {registry} twice", "Give it once, with a list of addresses.")
-        mirrors[registry] = [as_url(url, f"{registry} in {name}") for url in listed(urls)]
-        if not mirrors[registry] or any(url.startswith("file:") for url in mirrors[registry]):
-            raise BadSetting(f"{registry} in {name}", "names no registry", "Give an https:// or http:// address.")
+        where = f"{registry} in {name}"
+        if not urls or not all(as_text(url, where).startswith(("http://", "https://")) for url in listed(urls)):
+            raise BadSetting(where, "names no mirror", "Give an https:// or http:// address, or a list of them.")
+        mirrors[registry] = [as_url(url, where) for url in listed(urls)]
     return mirrors
 
 
