@@ -1,6 +1,9 @@
+import errno
 import json
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, passthrough_states
@@ -333,3 +336,26 @@ def test_check_mode_plans_for_the_node_that_earlier_tasks_would_have_made(make):
     assert not rig.switch(joining=True).steps
     foreseen = [step.summary for step in rig.switch(check=True, joining=True).steps]
     assert {f"enable {layout.REPORT_UNIT}", "describe the cards on the Node"} <= set(foreseen)
+
+
+def test_a_full_disk_is_refused_before_any_work_is_ended(pair, monkeypatch):
+    pair.job("training", UUID)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, used=2**30))
+    assert "is full" in refusal(pair, "vfio", SECOND, evict=True)
+
+
+@pytest.mark.parametrize(("start", "goal"), [("nvidia", "vfio"), ("vfio", "nvidia")])
+def test_a_disk_that_fills_in_mid_switch_does_not_stop_the_rollback(pair, monkeypatch, start, goal):
+    pair.switch("vfio", SECOND)
+    pair.switch(start, SECOND)
+    before, write = pair.bindings(), pair.host.write
+
+    def only_in_memory(path, *rest):
+        if not path.startswith("/run/"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, *rest)
+
+    monkeypatch.setattr(pair.host, "write", only_in_memory)
+    with pytest.raises(FleetError, match="It was rolled back"):
+        pair.switch(goal, SECOND)
+    assert (pair.bindings(), pair.holds(), GUARDIAN in pair.active) == (before, [], True)

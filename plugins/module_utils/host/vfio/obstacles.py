@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ...cluster import drain
 from ...cluster.drain import Work
 from ...errors import Problem
 from ..pci import DEVICES
+from ..system import Host
 from . import binding, holders, services
 from .cards import Bus, Card
+from .layout import BOOT_SCRIPT, JOURNAL, RECORD
 from .node import Node
 
 IFF_UP = 1
+LEAST_FREE = 128 * 1024
 
 
 class Users(NamedTuple):
@@ -22,6 +27,18 @@ class Users(NamedTuple):
     pods: list[Problem]
     """Those that are no such work, as a DaemonSet's."""
     others: list[Problem]
+
+
+def full_disks(host: Host) -> list[Problem]:
+    """Otherwise a switch would fail only after it has ended people's work."""
+    problems = []
+    for file in (RECORD, BOOT_SCRIPT, JOURNAL):
+        folder = next(each for each in map(str, PurePosixPath(file).parents) if host.exists(each))
+        usage = shutil.disk_usage(host.path(folder))
+        # Not `free`, which leaves out the blocks that are kept for root. Some file systems give no size.
+        if usage.total and usage.total - usage.used < LEAST_FREE:
+            problems.append(Problem("disk_full", f"The disk that holds {folder} is full.", "Free some space there."))
+    return problems
 
 
 def against_vfio(bus: Bus, cards: Sequence[Card], allow_display: bool) -> list[Problem]:

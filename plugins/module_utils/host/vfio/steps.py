@@ -185,8 +185,12 @@ class Switch:
                 raise FleetError(f"GPU {address} does not answer: {reason}. `dmesg | grep NVRM` gives the reason.")
 
     def _record(self) -> None:
-        record.save(self._host, self._journal.goal.record)
-        self._plan.put(BOOT_SCRIPT, boot.script(self._journal.goal.record).encode())
+        """Only what differs, so that a rollback needs no room on a disk that has filled meanwhile."""
+        goal = self._journal.goal.record
+        if record.load_record(self._host) != goal:
+            record.save(self._host, goal)
+        if self._host.read_bytes(BOOT_SCRIPT) != (script := boot.script(goal).encode()):
+            self._plan.put(BOOT_SCRIPT, script)
 
     def _tell(self) -> None:
         if self._node:

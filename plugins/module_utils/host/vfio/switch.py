@@ -166,7 +166,7 @@ class _Planner:
         elif users.work and self._plan.check_mode:
             fate = "will be ended" if options.evict else f"has {options.seconds} seconds to finish"
             self._plan.warnings.append(f"This work {fate}: {', '.join(map(drain.describe, users.work))}.")
-        return [*problems, *users.others, *users.pods, *self._cut_off()]
+        return [*problems, *users.others, *users.pods, *self._cut_off(), *obstacles.full_disks(self._host)]
 
     def _cut_off(self) -> list[Problem]:
         if not (self._outage and kubelet_runs(self._host)):
