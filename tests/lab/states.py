@@ -24,9 +24,9 @@ cd /; find etc usr/local opt/gpufleet var/lib/gpufleet -xdev \( -name __pycache_
 """
 _TEXTS = "cat /var/lib/gpufleet/manifest.json /etc/rancher/k3s/config.yaml /etc/systemd/system/k3s*.service"
 # A login's unit lives only as long as one connection, such as the servers' probe of a tunnel.
-# gpufleet-passthrough.service runs for a moment after a boot.
-_UNITS = """systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia*' |
-  awk '$4 != "dead" && $1 !~ /^gpufleet-(login@|passthrough)/ {print $1, $3}'"""
+# gpufleet-passthrough.service runs for a moment after a boot, and gpufleet-servers.service every few minutes.
+_UNITS = r"""systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia*' |
+  awk '$4 != "dead" && $1 !~ /^gpufleet-(login@|passthrough|servers\.service)/ {print $1, $3}'"""
 
 
 def starts(lab, hosts=HOSTS):
