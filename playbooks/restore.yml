@@ -18,16 +18,16 @@
   roles:
     - role: gpufleet.core.restore
 
-# A play whose hosts are all left out by --limit is passed over in silence.
-- name: Check that the servers took part
-  hosts: gpufleet_nodes:!gpufleet_servers
+# Ansible goes on to the next play if --limit has left the servers out, or if one of them did not answer.
+- name: Check that the servers were restored
+  hosts: gpufleet_servers:gpufleet_nodes
   gather_facts: false
   tasks:
-    - name: Refuse a restore of nodes alone
+    - name: Go no further without the servers
       ansible.builtin.fail:
-        msg: A restore is of the servers, and this run leaves them out. Nothing was changed.
+        msg: The servers were not restored, since this run leaves them out or has lost one. The nodes were not touched.
       run_once: true # noqa: run-once[task]
-      when: hostvars[groups['gpufleet_servers'][0]]['__restore_checked'] is undefined
+      when: hostvars[groups['gpufleet_servers'][0]]['__restore_done'] is undefined
 
 - name: Bring up the hub, the further servers and the nodes
   ansible.builtin.import_playbook: site.yml

@@ -220,6 +220,11 @@ def test_a_restore_that_is_refused_or_only_checked_changes_nothing(story, tmp_pa
     assert "leaves out h3" in story.restore(hosts, "--limit", "h1,h2", ok=False, **consent).output
     assert "leaves them out" in story.restore(hosts, "--limit", LATE, ok=False, **consent).output
     assert "replace the cluster's state" in " ".join(story.restore(SERVERS, "--check", **consent).changes["h1"])
+    story.lab.link("h3", up=False)
+    try:
+        assert "were not restored" in story.restore(hosts, ok=False, **consent).output
+    finally:
+        story.lab.link("h3", up=True)
     assert state() == before
 
 

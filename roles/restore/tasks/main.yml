@@ -49,3 +49,7 @@
       gpufleet.core.cluster_restore:
         step: empty
       when: not __k3s_is_first
+
+    - name: Note that the servers are restored
+      ansible.builtin.set_fact:
+        __restore_done: true
