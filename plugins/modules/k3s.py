@@ -130,8 +130,6 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.host.k3s.install import plan_k3s
 from ..module_utils.host.k3s.settings import MIRROR
-from ..module_utils.host.k3s.supplies import plan_supplies
-from ..module_utils.host.plan import Plan
 from ..module_utils.host.registration import end_join
 from ..module_utils.host.system import Host
 from ..module_utils.module import converge
@@ -166,13 +164,8 @@ def main() -> None:
         supports_check_mode=True,
     )
     options = {**module.params["settings"], "secrets": module.params["secrets"]}
-
-    def build(plan: Plan) -> None:
-        plan_supplies(plan, options, module.params["cluster"])
-        plan_k3s(plan, options, module.params["cluster"], module.params["token"])
-
     try:
-        converge(module, build)
+        converge(module, lambda plan: plan_k3s(plan, options, module.params["cluster"], module.params["token"]))
     finally:
         if not module.check_mode:
             end_join(Host())

@@ -29,6 +29,7 @@ from .layout import (
 )
 from .readiness import await_ready
 from .settings import Settings, read_settings
+from .supplies import plan_supplies
 from .version import Version, choose_version, parse_version
 
 # How long a k3s that was already running may take to show as Ready.
@@ -76,6 +77,7 @@ def plan_k3s(
     join_url = None if settings.first else url
     running = unit_state(host, unit).active
     selinux = _plan_packages(plan, settings)
+    plan_supplies(plan, options, server)
     _plan_binary(plan, settings, version, unit)
     footprint.plan_record(plan)
     _plan_config(plan, settings, join_url, selinux)

@@ -32,7 +32,7 @@ def images_asset(architecture: str) -> str:
 
 
 def plan_supplies(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any]) -> None:
-    """Comes before `plan_k3s`, which reports bad settings and restarts k3s.
+    """Part of `plan_k3s`, which reports bad settings and restarts k3s.
 
     Options that are replayed from the manifest name neither mirrors nor archive. The machine then keeps what it has,
     and its archive follows the version.
