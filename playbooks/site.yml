@@ -48,7 +48,7 @@
     - role: gpufleet.core.kubevirt
     - role: gpufleet.core.gpu_sharing
       vars:
-        gpu_sharing_server: "{{ k3s_servers[0] }}"
+        gpu_sharing_server: "{{ __k3s_answering | default(k3s_servers[0]) }}"
         gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
         gpu_sharing_node_name: "{{ __node_registration_found['node_name'] | default('') }}"
       when: k3s_servers | length > 0
