@@ -110,7 +110,7 @@ class Fleet:
                     self._run(pod)
                 leaders = [pod for pod in pods if names.OPERATOR in pod["metadata"]["name"] and holds(pod, "Ready")]
                 if len(leaders) == 1:
-                    Operator(client, leaders[0]["spec"]["containers"][0]["env"][0]["value"]).sync()
+                    Operator(client, release.operator_image({"spec": {"template": leaders[0]}})).sync()
 
     def _run(self, pod):
         node, path = pod["spec"].get("nodeName"), f"{names.PODS_PATH}/{pod['metadata']['name']}"
