@@ -19,5 +19,6 @@ kubevirt_sha256: 7f66e88bdf261cdbfeb1ea9c79e752f7c269775b9f0e1a1c348fb839c036274
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
 gpufleet_allow_reboot: true
+upgrade_probe_image: localhost/busybox:lab
 # To save time. The tests that need it turn it on.
 gpufleet_kubevirt: false

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import httpx2
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import log_reader
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import as_node_name
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
@@ -21,15 +20,7 @@ def reach(kubeconfig: Path | None, namespace: str) -> tuple[Rest, Callable[[str]
     way = access.resolve(kubeconfig)
     if way.hub or not way.kubeconfig:
         raise needs_kubeconfig()
-    api, client = Rest(way.kubeconfig), connect(way.kubeconfig)
-
-    def read_log(pod: str) -> str:
-        try:
-            return "".join(client.log(pod, namespace=namespace, tail_lines=200))
-        except httpx2.HTTPError as error:
-            raise FleetError(str(error)) from None
-
-    return api, read_log
+    return Rest(way.kubeconfig), log_reader(way.kubeconfig, namespace)
 
 
 def run(

@@ -213,7 +213,7 @@ class Upgrade:
             # A machine without the internet needs the new release's images. It still has those of the old one.
             if images and self.host.exists(supplies.IMAGES):
                 settings = read_settings(self.host, given)[0]
-                supplies._plan_images(plan, settings, cluster, UNITS[settings.role])
+                supplies.plan_images(plan, settings, cluster, UNITS[settings.role])
             plan_k3s(plan, given, cluster, None)
             if plan.result["needs_token"]:
                 raise FleetError("This machine has lost its k3s credentials. Run the site playbook, or install again.")
