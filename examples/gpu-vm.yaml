@@ -1,7 +1,7 @@
 ---
 # A virtual machine with one whole card. Switch a card to vfio first, and put its resource name in `deviceName`:
 #
-#   sudo gpufleet node gpu-mode vfio --gpu 0000:41:00.0
+#   sudo gpufleet node gpu-mode vfio --gpu 0000:61:00.0
 #   kubectl get kubevirt -n kubevirt kubevirt -o jsonpath='{..pciHostDevices[*].resourceName}'
 #   kubectl apply -f examples/gpu-vm.yaml
 #   virtctl ssh ubuntu@vm/gpu-vm

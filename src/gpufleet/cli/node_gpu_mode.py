@@ -37,7 +37,9 @@ def switch(
     gpus: Gpus = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the cluster's work on these cards.")] = False,
     evict: Annotated[bool, typer.Option("--evict", help="Evict the pods on them, and shut down the VMs.")] = False,
-    timeout: Annotated[int, time_option("How long that work has. Default: 5m for --evict, 1h for --wait.")] = 0,
+    timeout: Annotated[
+        int, time_option("How long that work has. Default: 5m for --evict, 1h for --wait.", show_default=False)
+    ] = 0,
     allow_display: Annotated[
         bool, typer.Option("--allow-display", help="Take the card that drives the display, too.")
     ] = False,

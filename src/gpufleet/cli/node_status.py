@@ -160,7 +160,7 @@ def _show(report: Report) -> None:
         "Problems": local.get("problems", []),
         "Work": [UNKNOWN] if report["work"] is None else [*map(drain.describe, report["work"])] or ["none"],
         "Tunnel": [_tunnel(report)],
-        "Services": [f"{unit.removesuffix('.service')} {state}" for unit, state in local.get("services", {}).items()],
+        "Services": [_service_line(unit, state) for unit, state in local.get("services", {}).items()],
     }
     show(headline(report))
     for title, lines in sections.items():
@@ -185,6 +185,15 @@ def _product(cards: Report) -> str:
     for_pods = [f"{cards['count']} x {cards['product'] or 'GPU'}"] if cards["count"] else []
     for_vms = [f"{len(cards['vfio'])} for VMs"] if cards.get("vfio") else []
     return " and ".join([*for_pods, *for_vms]) or "-"
+
+
+def _service_line(unit: str, state: str) -> str:
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import resting
+
+    on_purpose = (unit, state) == ("gpufleet-guardian.service", "inactive") and resting(Host())
+    why = ", since every card is for VMs or a switch is under way" if on_purpose else ""
+    return f"{unit.removesuffix('.service')} {state}{why}"
 
 
 def _upgrade_lines(report: Report) -> list[str]:

@@ -7,9 +7,9 @@ import typer
 from .. import durations
 
 
-def time_option(explained: str) -> Any:
+def time_option(explained: str, show_default: bool = True) -> Any:
     """For an `Annotated[int, ...]` parameter, which gets seconds."""
-    return typer.Option(metavar="TIME", parser=_parse, help=explained)
+    return typer.Option(metavar="TIME", parser=_parse, help=explained, show_default=show_default)
 
 
 def _parse(given: object) -> int:

@@ -63,6 +63,7 @@ def test_v3_with_both_cards_switched_the_guardian_rests_and_the_mode_lasts(node,
         node.switch("vfio")
         node.await_counts(0, 2)
     assert node.guardian() == "inactive"
+    assert "guardian inactive, since every card is for VMs" in node.run("gpufleet node status").stdout
 
     node.lab.reboot(node.name)
     assert [node.mode(card) for card in CARDS] == ["vfio", "vfio"]

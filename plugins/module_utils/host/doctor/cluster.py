@@ -71,7 +71,10 @@ def advertised(patient: Patient) -> Finding:
     for name, cards in Counter(resources.for_vms(c["pci_id"]) for c in passthrough_states.in_vfio(found)).items():
         if listed.get(name, 0) != cards:
             message = f"The Node lists {listed.get(name, 0)} {name}, and vfio-pci has {cards}."
-            fix = f"If KubeVirt is to run here, delete this node's pod in {NAMESPACE} that has {HANDLER_SELECTOR}."
+            fix = (
+                f"If KubeVirt runs here, delete this node's pod in {NAMESPACE} that has {HANDLER_SELECTOR}. If not, "
+                "install it, or give the card back with `sudo gpufleet node gpu-mode nvidia`."
+            )
             warnings.append(Problem("vm_card_not_advertised", message, fix))
     words = ", ".join(f"{number} {name}" for name, number in listed.items()) or "no card, and none is on offer"
     return judge(f"The Node lists {words}.", problems, warnings)

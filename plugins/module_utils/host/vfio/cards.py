@@ -140,5 +140,6 @@ class Bus:
             card = next((card for card in self.gpus if (card.uuid or "").lower() == uuid), None)
         if card is None:
             listed = ", ".join(f"{card.index}: {card.address} ({card.uuid or 'UUID unknown'})" for card in self.gpus)
-            raise BadSetting("This machine", f"has no card {text!r}", f"Its cards are {listed or 'none'}.")
+            several = " For several, repeat --gpu." if "," in text else ""
+            raise BadSetting("This machine", f"has no card {text!r}", f"Its cards are {listed or 'none'}.{several}")
         return card
