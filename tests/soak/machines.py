@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from tests.lab.vms.switching import CARDS, Workstation
+from tests.slow.vms.switching import CARDS, Workstation
 
 STATE = "/var/lib/gpufleet"
 # A really full disk would be that of the machine under the lab, so the state moves to a small file system.

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
 
 from lab import pods
 from lab.system import wait_until
-from tests.lab.vms.switching import CARDS, FOR_PODS, FOR_VMS, PATIENCE
+from tests.slow.vms.switching import CARDS, FOR_PODS, FOR_VMS, PATIENCE
 
 WITH_VMS = {"gpufleet_kubevirt": True}
 WEIGHTS = {

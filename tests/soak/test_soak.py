@@ -8,7 +8,7 @@ import pytest
 from lab.system import wait_until
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play
-from tests.lab.vms.switching import CARDS, PATIENCE, counts
+from tests.slow.vms.switching import CARDS, PATIENCE, counts
 from tests.soak.machines import Machine
 from tests.soak.steps import WEIGHTS, WITH_VMS, Soak
 

@@ -228,6 +228,6 @@ def test_it_installs_again_and_the_playbook_removes_all_without_the_hub(home):
     assert done.results[home.name][-1]["admin_command"] == f"gpufleet node delete {home.name}"
     named = {line for line in home.snapshot() if re.search("gpufleet|k3s|kube|cni0|^package.*nvidia", line, re.I)}
     # The lab's own, which a bare host has too.
-    labs = {line for line in named if re.search(r"gpufleet-lab|^\S+ /var/lib/kubelet ", line)}
+    labs = {line for line in named if re.search(r"gpufleet-lab|lab-kubevirt|^\S+ /var/lib/kubelet ", line)}
     assert not (left := traces(labs, named)), "\n".join(left)
     assert "RUNNING" in home.run("ctr task list").stdout

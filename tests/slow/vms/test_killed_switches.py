@@ -1,16 +1,9 @@
 """SIGKILL at each step of a switch, in both directions. tests/integration has every single write, on a folder."""
 
-import os
-
 import pytest
 
-from tests.lab.conftest import lab, play
-from tests.lab.vms.conftest import cluster
-from tests.lab.vms.switching import Workstation, survive_a_kill
+from tests.slow.vms.switching import Workstation, survive_a_kill
 
-__all__ = ["cluster", "lab", "play"]
-
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 STEPS = ("keep new work", "wait for", "begin", "stop", "withdraw", "bind", "keep that mode", "tell", "start", "lift")
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lab import pods
-from tests.lab.vms.switching import CARDS, FIRST, FOR_VMS, SECOND, Workstation, survive_a_kill
+from tests.slow.vms.switching import CARDS, FIRST, FOR_VMS, SECOND, Workstation
 
 ROLES = """
 - hosts: gpufleet_nodes
@@ -75,8 +75,3 @@ def test_v3_with_both_cards_switched_the_guardian_rests_and_the_mode_lasts(node,
     assert (node.mode(FIRST), node.mode(SECOND), node.guardian()) == ("vfio", "nvidia", "active")
     uuid = json.loads(node.run("gpufleet node gpu-mode status -o json").stdout)["cards"][1]["uuid"]
     assert uuid in pods.run(node.lab, "returned", pods.spec("nvidia-smi -L", gpus=1), server=node.cluster.hub)
-
-
-def test_a_kill_between_two_drivers_is_finished_by_the_next_run(node):
-    """tests/slow has every step."""
-    survive_a_kill(node, "nvidia", "vfio", "bind")

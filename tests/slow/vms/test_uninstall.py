@@ -1,6 +1,6 @@
 """It comes last in this folder, since it takes the workstation out of the cluster."""
 
-from tests.lab.vms.switching import CARDS, FOR_VMS, Workstation
+from tests.slow.vms.switching import CARDS, FOR_VMS, Workstation
 
 LEFT = """findmnt -rn -o TARGET | grep kubevirt
 find /run /var/lib /etc -xdev -name '*lab-*' -prune -o -print | grep -e kubevirt -e vfio -e passthrough; true"""
