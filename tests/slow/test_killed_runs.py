@@ -1,4 +1,4 @@
-"""Each kill on an install of its own. The lab tier has all five on one install."""
+"""Each kill on an install of its own, and then all on one."""
 
 import os
 
@@ -30,4 +30,12 @@ def test_a_killed_run_that_is_run_again_reaches_the_same_state(undisturbed, poin
     lab, expected = undisturbed
     lab.reset(HOSTS)
     kill_site_at(lab, point)
+    assert finish(lab) ^ expected == set()
+
+
+def test_an_install_that_is_killed_five_times_reaches_the_same_state(undisturbed):
+    lab, expected = undisturbed
+    lab.reset(HOSTS)
+    for point in KILL_POINTS:
+        kill_site_at(lab, point)
     assert finish(lab) ^ expected == set()

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from tests.lab.states import HOSTS, KILL_POINTS, disk_state, fleet_state, kill_site_at
+from tests.lab.states import HOSTS, disk_state
 
 CONFIG = "/etc/rancher/k3s/config.yaml"
 
@@ -104,11 +104,3 @@ def test_a_failing_server_does_not_stop_the_nodes(site, lab, play, tmp_path):
     run = play("site", tmp_path / "hosts.yml", "--ssh-extra-args=-oControlPath=none", "--limit=hub,a100", ok=False)
     assert (run.recap["hub"]["unreachable"], run.recap["a100"]["failed"]) == (1, 0)
     assert run.changes["a100"] == ["start gpufleet-guardian.service"]
-
-
-def test_an_install_that_is_killed_five_times_reaches_the_same_state(site, lab, play):
-    lab.reset(HOSTS)
-    for point in KILL_POINTS:
-        kill_site_at(lab, point)
-    play("site", HOSTS)
-    assert fleet_state(lab) ^ site.state == set()
