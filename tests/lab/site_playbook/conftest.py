@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.lab.states import HOSTS, disk_state, fleet_state
+from tests.lab.states import HOSTS, disk_state
 
 
 @pytest.fixture(scope="package")
@@ -15,4 +15,4 @@ def site(lab, play):
         check = play("site", HOSTS, "--check", "--diff")
         after_check = disk_state(lab)
         first = play("site", HOSTS, "--diff", "-vvv")
-        yield SimpleNamespace(bare=bare, check=check, after_check=after_check, first=first, state=fleet_state(lab))
+        yield SimpleNamespace(bare=bare, check=check, after_check=after_check, first=first)
