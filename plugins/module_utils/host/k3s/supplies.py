@@ -45,7 +45,7 @@ def plan_supplies(plan: Plan, options: Mapping[str, Any], server: Mapping[str, A
     if "registry_mirrors" in options:
         _plan_registries(plan, settings, unit)
     if settings.airgap_images if "airgap_images" in options else plan.host.exists(IMAGES):
-        plan_images(plan, settings, server, unit)
+        _plan_images(plan, settings, server, unit)
     else:
         plan.withdraw(IMAGES)
 
@@ -105,7 +105,7 @@ def _plan_registries(plan: Plan, settings: Settings, unit: str) -> None:
         plan.withdraw(REGISTRIES, [unit])
 
 
-def plan_images(plan: Plan, settings: Settings, server: Mapping[str, Any], unit: str) -> None:
+def _plan_images(plan: Plan, settings: Settings, server: Mapping[str, Any], unit: str) -> None:
     host = plan.host
     installed, _ = ownership.installed_binary(plan.manifest)
     version = choose_version(settings.version, installed, parse_version(server.get("version")), settings.role)

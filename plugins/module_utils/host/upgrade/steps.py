@@ -18,10 +18,8 @@ from ..driver.checks import Survey
 from ..driver.provision import provision
 from ..driver.reboot import BOOT_ID
 from ..guardian_status import live_status
-from ..k3s import supplies
 from ..k3s.install import plan_k3s
 from ..k3s.layout import BINARY, UNITS
-from ..k3s.settings import read_settings
 from ..k3s.version import parse_version
 from ..manifest import Manifest
 from ..packages import package_manager
@@ -200,9 +198,9 @@ class Upgrade:
         if not manifest.section("inputs")[BINARY].startswith(f"{version} "):
             # The role keeps the version on record, and fetches it if the binary lacks the digest beside it.
             manifest.set("inputs", BINARY, f"{version} ")
-        self._converge_k3s(version, {**manifest.section("settings")["k3s"]["options"], **source}, images=True)
+        self._converge_k3s(version, {**manifest.section("settings")["k3s"]["options"], **source})
 
-    def _converge_k3s(self, version: str, options: Options, images: bool = False) -> None:
+    def _converge_k3s(self, version: str, options: Options) -> None:
         def build(plan: Plan) -> None:
             recorded = plan.manifest.section("settings")["k3s"]
             cluster = {} if options["first"] else {"url": recorded["url"], "version": version}
@@ -210,10 +208,6 @@ class Upgrade:
             # A run of site may have put a version on record that it did not install.
             if parse_version(given["version"]) != parse_version(version):
                 given["version"] = ""
-            # A machine without the internet needs the new release's images. It still has those of the old one.
-            if images and self.host.exists(supplies.IMAGES):
-                settings = read_settings(self.host, given)[0]
-                supplies.plan_images(plan, settings, cluster, UNITS[settings.role])
             plan_k3s(plan, given, cluster, None)
             if plan.result["needs_token"]:
                 raise FleetError("This machine has lost its k3s credentials. Run the site playbook, or install again.")
