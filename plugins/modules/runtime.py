@@ -9,9 +9,12 @@ author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   bundle:
-    description: The result of the P(gpufleet.core.bundle#lookup) lookup.
+    description: The result of the P(gpufleet.core.bundle#lookup) lookup, which a task must give. It is sent only to
+      a host whose code differs.
     type: str
-    required: true
+  digest:
+    description: Set by the action plugin, in place of O(bundle).
+    type: str
   python:
     description: A Python 3.11 or later on the host. By default the system's, or a standalone one if that is older.
     type: raw
@@ -63,7 +66,7 @@ ansible_facts:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.host.runtime.install import plan_runtime
+from ..module_utils.host.runtime.install import plan_installed_runtime, plan_runtime
 from ..module_utils.host.runtime.settings import PYTHON_MIRROR
 from ..module_utils.module import converge
 
@@ -72,16 +75,21 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             # No secret, but far too long for a log.
-            "bundle": {"type": "str", "required": True, "no_log": True},
+            "bundle": {"type": "str", "no_log": True},
+            "digest": {"type": "str"},
             "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
             **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
             "proxy": {"type": "raw", "no_log": True},
             "no_proxy": {"type": "raw"},
             "cluster": {"type": "list", "elements": "raw", "default": []},
         },
+        required_one_of=[("bundle", "digest")],
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_runtime(plan, module.params, module.params["bundle"]))
+    if module.params["bundle"]:
+        converge(module, lambda plan: plan_runtime(plan, module.params, module.params["bundle"]))
+    else:
+        converge(module, lambda plan: plan_installed_runtime(plan, module.params, module.params["digest"]))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,10 @@ import tarfile
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, interpreter
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.install import plan_runtime
+from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.install import (
+    plan_installed_runtime,
+    plan_runtime,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
 
 FILES = {bundle.REQUIREMENTS: b"rich==1\n", "gpufleet/__init__.py": b"one"}
@@ -44,6 +47,24 @@ def test_a_second_run_changes_nothing_and_damage_is_repaired(host):
     assert host.read(f"{SITE}/rich.py") == "code"
     assert host.names("/opt/gpufleet/lib/gpufleet") == ["__init__.py"]
     assert planned(host).steps == []
+
+
+def test_the_digest_is_enough_only_for_a_host_whose_code_is_whole(host):
+    def by_digest(files=FILES):
+        plan = host.plan()
+        options = {"python_mirror": "https://mirror.example.org"}
+        plan_installed_runtime(plan, options, bundle.packed_digest(bundle.pack(files)))
+        return plan
+
+    assert by_digest().result == {"needs_bundle": True}
+    planned(host).apply()
+    assert (by_digest().steps, by_digest().result) == ([], planned(host).result)
+    assert by_digest({**FILES, "gpufleet/__init__.py": b"two"}).result == {"needs_bundle": True}
+    host.path(f"{SITE}/rich.py").unlink()
+    by_digest().apply()
+    assert host.read(f"{SITE}/rich.py") == "code"
+    host.put("/opt/gpufleet/lib/gpufleet/__init__.py", "eno")
+    assert (by_digest().steps, by_digest().result) == ([], {"needs_bundle": True})
 
 
 def test_a_failed_pip_leaves_the_earlier_version_whole(host):

@@ -17,12 +17,16 @@ REQUIREMENTS = f"{COLLECTION}/roles/runtime/files/requirements.txt"
 
 def read_tree(directory: Path, prefix: str = "") -> dict[str, bytes]:
     files = {}
-    for file in directory.rglob("*"):
-        relative = file.relative_to(directory)
-        incidental = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in relative.parts)
-        # An admin's kubeconfig that was fetched into a checkout must not travel to the nodes.
-        if not incidental and file.suffix not in (".md", ".kubeconfig", ".admin-key") and file.is_file():
-            files[f"{prefix}{relative}"] = file.read_bytes()
+    for entry in directory.iterdir() if directory.is_dir() else ():
+        name = entry.name
+        if name == "__pycache__" or name.startswith(".") or name.endswith("~"):
+            continue
+        if entry.is_file():
+            # An admin's kubeconfig that was fetched into a checkout must not travel to the nodes.
+            if not name.endswith((".md", ".kubeconfig", ".admin-key")):
+                files[f"{prefix}{name}"] = entry.read_bytes()
+        elif not entry.is_symlink():
+            files.update(read_tree(entry, f"{prefix}{name}/"))
     return files
 
 
@@ -48,7 +52,14 @@ def pack(files: Mapping[str, bytes]) -> str:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
             archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED, compresslevel=3)
+        archive.comment = digest(files).encode()
     return base64.b64encode(buffer.getvalue()).decode()
+
+
+def packed_digest(text: str) -> str:
+    """The digest of an archive's files, without unpacking them."""
+    with zipfile.ZipFile(io.BytesIO(base64.b64decode(text))) as archive:
+        return archive.comment.decode()
 
 
 def unpack(text: str) -> dict[str, bytes]:

@@ -27,15 +27,28 @@ _IMPORTS = "import cryptography.x509, grpc, lightkube, pydantic, pynvml, rich.ta
 
 
 def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
+    files = bundle.unpack(packed)
+    _plan(plan, options, files, installed=bundle.read_tree(plan.host.path(CODE)) == files)
+
+
+def plan_installed_runtime(plan: Plan, options: Mapping[str, Any], digest: str) -> None:
+    """For a host that has the code with that digest. Any other plans nothing, and asks with `needs_bundle`."""
+    files = bundle.read_tree(plan.host.path(CODE))
+    if bundle.REQUIREMENTS in files and bundle.digest(files) == digest:
+        _plan(plan, options, files, installed=True)
+    else:
+        plan.result["needs_bundle"] = True
+
+
+def _plan(plan: Plan, options: Mapping[str, Any], files: Mapping[str, bytes], installed: bool) -> None:
     settings, problems = read_settings(options)
     if problems:
         raise Refused(problems)
-    files = bundle.unpack(packed)
     plan_proxy(plan, options)
     before = len(plan.steps)
     python, minor = plan_interpreter(plan, settings)
     recipe = plan_environment(plan, settings, python, minor, files[bundle.REQUIREMENTS])
-    if bundle.read_tree(plan.host.path(CODE)) != files:
+    if not installed:
         plan.add(f"install gpufleet {VERSION} in {CODE}", lambda: _install_code(plan, files))
     digest = hashlib.sha256(f"{recipe} {bundle.digest(files)}".encode()).hexdigest()
     if plan.steps[before:]:
