@@ -41,8 +41,12 @@ def k3s_options(**options):
     return {**DEFAULTS, "role": "agent", "first": False, "lone": True, **options}
 
 
-def supply(host, **options):
-    return converge(host, supplies.plan_supplies, k3s_options(**options), {"url": "https://198.51.100.1:6443"})
+def supply(host, without="", **options):
+    options = {name: value for name, value in k3s_options(**options).items() if name != without}
+    settings, problems = read_settings(host, options)
+    assert not problems
+    server = {"url": "https://198.51.100.1:6443"}
+    return converge(host, supplies.plan_supplies, settings, options, settings.version or PINNED, server)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +167,6 @@ def test_the_archive_of_images_is_fetched_once_for_each_version(host, tmp_path):
     assert host.read(supplies.IMAGES) == "images" and presets.way_out(host) == {"k3s_airgap_images": "true"}
     with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
         supply(host, **options, version="v1.99.0+k3s1")
-    replayed = k3s_options(mirror=tmp_path.as_uri(), version="v1.99.0+k3s1")
-    del replayed["airgap_images"]
     with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
-        converge(host, supplies.plan_supplies, replayed, {})
+        supply(host, without="airgap_images", mirror=tmp_path.as_uri(), version="v1.99.0+k3s1")
     assert supply(host) == [f"remove {supplies.IMAGES}"]

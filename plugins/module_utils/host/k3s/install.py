@@ -77,7 +77,7 @@ def plan_k3s(
     join_url = None if settings.first else url
     running = unit_state(host, unit).active
     selinux = _plan_packages(plan, settings)
-    plan_supplies(plan, options, server)
+    plan_supplies(plan, settings, options, version, server)
     _plan_binary(plan, settings, version, unit)
     footprint.plan_record(plan)
     _plan_config(plan, settings, join_url, selinux)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -16,11 +16,11 @@ from ..plan import Plan
 from ..runtime.proxying import entries
 from ..system import Host
 from ..systemd import HEADER
-from . import files, ownership
+from . import files
 from .files import PROXY_ENVIRONMENT, REGISTRIES
 from .layout import DATA, UNITS
-from .settings import Settings, read_settings
-from .version import choose_version, parse_version
+from .settings import Settings
+from .version import Version
 
 IMAGES = f"{DATA}/agent/images/gpufleet-k3s-images.tar.zst"
 # k3s dials every node's kubelet and the other servers' etcd, at addresses that no machine knows in advance.
@@ -31,21 +31,20 @@ def images_asset(architecture: str) -> str:
     return f"k3s-airgap-images-{architecture}.tar.zst"
 
 
-def plan_supplies(plan: Plan, options: Mapping[str, Any], server: Mapping[str, Any]) -> None:
-    """Part of `plan_k3s`, which reports bad settings and restarts k3s.
+def plan_supplies(
+    plan: Plan, settings: Settings, given: Container[str], version: Version, server: Mapping[str, Any]
+) -> None:
+    """Part of `plan_k3s`, which restarts k3s. `given` names the options that `settings` were read from.
 
     Options that are replayed from the manifest name neither mirrors nor archive. The machine then keeps what it has,
     and its archive follows the version.
     """
-    settings, problems = read_settings(plan.host, options)
-    if problems or ownership.problems(plan.host, plan.manifest, settings):
-        return
     unit = UNITS[settings.role]
     _plan_proxy(plan, settings, server, unit)
-    if "registry_mirrors" in options:
+    if "registry_mirrors" in given:
         _plan_registries(plan, settings, unit)
-    if settings.airgap_images if "airgap_images" in options else plan.host.exists(IMAGES):
-        _plan_images(plan, settings, server, unit)
+    if settings.airgap_images if "airgap_images" in given else plan.host.exists(IMAGES):
+        _plan_images(plan, settings, version, unit)
     else:
         plan.withdraw(IMAGES)
 
@@ -105,10 +104,8 @@ def _plan_registries(plan: Plan, settings: Settings, unit: str) -> None:
         plan.withdraw(REGISTRIES, [unit])
 
 
-def _plan_images(plan: Plan, settings: Settings, server: Mapping[str, Any], unit: str) -> None:
+def _plan_images(plan: Plan, settings: Settings, version: Version, unit: str) -> None:
     host = plan.host
-    installed, _ = ownership.installed_binary(plan.manifest)
-    version = choose_version(settings.version, installed, parse_version(server.get("version")), settings.role)
 
     # The size, since a digest of some 200 MB would slow every run.
     def stamp() -> str:
