@@ -16,6 +16,15 @@ BY_HUB = {"matchConditions": [{"name": "the-hub", "expression": f"request.userIn
 NOT_BY_HUB = {"matchConditions": [{"name": "not-the-hub", "expression": f"request.userInfo.username != {HUB_USER!r}"}]}
 
 
+def covers(found: Any, wanted: Any) -> bool:
+    """Whether all that is wanted is there. The API server adds defaults, and leaves out what is empty."""
+    if isinstance(wanted, dict):
+        return isinstance(found or {}, dict) and all(covers((found or {}).get(k), v) for k, v in wanted.items())
+    if isinstance(wanted, list):
+        return len(found or []) == len(wanted) and all(map(covers, found or [], wanted))
+    return bool(found == wanted or (found is None and wanted == ""))
+
+
 def rule(group: str, resources: Sequence[str], verbs: Sequence[str], names: Sequence[str] = ()) -> Object:
     """An RBAC rule."""
     named = {"resourceNames": list(names)} if names else {}

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from ..errors import FleetError
 from ..host.hub.settings import Settings
@@ -19,7 +18,7 @@ from .api import Api, ClusterError, Place
 from .client import connect
 from .names import ACCOUNT_SECRET, GROUP, HUB, ROSTER
 from .objects import objects
-from .policy import Object
+from .policy import Object, covers
 from .records import ADMIN, RECORDS, User
 from .store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
 from .tenancy import objects as tenancy
@@ -144,15 +143,6 @@ class Setup:
         if given.ends - datetime.now(UTC) < _WARNING_TIME:
             self.warnings.append(f"hub_tls_certificate ends on {given.ends:%Y-%m-%d}. Renew it, and run again.")
         return given
-
-
-def covers(found: Any, wanted: Any) -> bool:
-    """Whether all that is wanted is there. The API server adds defaults, and leaves out what is empty."""
-    if isinstance(wanted, dict):
-        return isinstance(found or {}, dict) and all(covers((found or {}).get(k), v) for k, v in wanted.items())
-    if isinstance(wanted, list):
-        return len(found or []) == len(wanted) and all(map(covers, found or [], wanted))
-    return bool(found == wanted or (found is None and wanted == ""))
 
 
 def _stamped(wanted: Object) -> Object:

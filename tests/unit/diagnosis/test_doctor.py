@@ -10,7 +10,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor import cluster, gpus, report, system
 from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor.patient import Patient
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.services import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.layout import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import STATUS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL, RECORD

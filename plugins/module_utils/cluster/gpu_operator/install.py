@@ -16,10 +16,9 @@ from ...host.system import wait_until
 from ...values import BadSetting, as_count, as_text, as_url
 from .. import drain, holds, lent_policy
 from ..names import LENT_LABEL
-from ..policy import Object
+from ..policy import Object, covers
 from ..resources import is_gpu
 from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
-from ..setup import covers
 from . import chart, fence
 from .chart import FORMAT, MARK, NAMESPACE
 

@@ -7,9 +7,9 @@ import json
 from typing import Any
 
 from ..names import GROUP, SERVER_LABEL
+from ..policy import covers
 from ..resources import WHOLE
 from ..rest import Json
-from ..setup import covers
 from .names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US
 
 # Without it, a field that is no longer wanted would go unnoticed.

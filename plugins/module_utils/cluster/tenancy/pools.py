@@ -9,9 +9,8 @@ from ...errors import FleetError
 from ...host.system import wait_until
 from ..api import NODES, ClusterError, Place
 from ..capacity.quantities import count
-from ..policy import Object
+from ..policy import Object, covers
 from ..records import ADMIN
-from ..setup import covers
 from ..store import Caller, Denied, Store, retrying
 from . import index, pool_policy, tenants, upkeep
 from .outcome import Outcome, outcome

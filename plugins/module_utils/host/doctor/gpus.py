@@ -9,7 +9,7 @@ from .. import guardian as role
 from ..cdi import missing_paths
 from ..distribution import read_distribution
 from ..driver import fabric, probe, state
-from ..driver.services import NODES, UNIT
+from ..driver.layout import NODES, UNIT
 from ..guardian_settings import CDI_FILE, Settings
 from ..guardian_status import live_status, read_status
 from ..inspection import bus_problems, driver_problems

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from ...errors import FleetError, Problem, Refused
 from ..plan import Plan
 from ..vfio.layout import JOURNAL
-from . import cards, install, kernel, nouveau, probe, reboot, secure_boot, services, state
+from . import cards, install, kernel, layout, nouveau, probe, reboot, secure_boot, services, state
 from .checks import ROLE, RUN_FILE_FIX, Survey
 from .offers import Offer
 
@@ -91,7 +91,7 @@ def _plan_start(plan: Plan, survey: Survey) -> None:
             services.confirm_daemon(survey)
 
     if not survey.loaded or not all(host.exists(f"/sys/module/{n.replace('-', '_')}") for n in services.MODULES):
-        plan.add("load the kernel modules", load, [services.UNIT])
+        plan.add("load the kernel modules", load, [layout.UNIT])
     services.plan_services(plan, survey, start=True)
     plan.verify(confirm)
     if plan.check_mode and not plan.steps:

@@ -8,11 +8,9 @@ from ..system import Host, wait_until
 from ..systemd import HEADER, UNIT_DIR, unit_state
 from . import fabric
 from .checks import Survey
+from .layout import NODES, PERSISTENCED, UNIT
 
-UNIT = "gpufleet-nvidia.service"
-PERSISTENCED = "nvidia-persistenced.service"
 MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset")
-NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 MAKE_NODES = ("nvidia-ctk", "system", "create-device-nodes", "--control-devices")
 START_SECONDS = 150
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...errors import FleetError
 from .. import guardian
 from ..driver import fabric
-from ..driver import services as driver
+from ..driver import layout as driver
 from ..pci import DEVICES, find_gpus
 from ..system import Host
 from ..systemd import unit_state
