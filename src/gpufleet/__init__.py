@@ -10,9 +10,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.version import VERSI
 
 if TYPE_CHECKING:
     from .api import (
+        Drift,
+        DriftState,
         Event,
         Fleet,
         FleetError,
+        HostDrift,
         HostResult,
         HostStatus,
         Output,
@@ -39,9 +42,12 @@ else:
 
 __version__ = VERSION
 __all__ = [
+    "Drift",
+    "DriftState",
     "Event",
     "Fleet",
     "FleetError",
+    "HostDrift",
     "HostResult",
     "HostStatus",
     "Output",

@@ -2,15 +2,19 @@
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
 
+from .drift import Drift, DriftState, HostDrift
 from .events import Event, Output, PlayStarted, TaskFinished, TaskStarted, TaskStatus
 from .fleet import Fleet, RunOptions
 from .results import HostResult, HostStatus, Result, RunStatus
 from .run import Run
 
 __all__ = [
+    "Drift",
+    "DriftState",
     "Event",
     "Fleet",
     "FleetError",
+    "HostDrift",
     "HostResult",
     "HostStatus",
     "Output",

@@ -1,22 +1,18 @@
 """What differs between a fleet and its inventory."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import OFFLINE, PROVISIONING
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import Problem
 from ansible_collections.gpufleet.core.plugins.module_utils.host.names import derive
 
-from .events import Event
 from .results import HostResult, HostStatus, Result, RunStatus
-
-if TYPE_CHECKING:
-    from .fleet import Fleet
 
 Data = Mapping[str, Any]
 CENSUS = Path(__file__).with_name("census.yml")
@@ -62,36 +58,6 @@ class Drift:
         """Plain data, ready for JSON or YAML."""
         hosts = [{**asdict(host, dict_factory=_plain), "state": host.state.value} for host in self.hosts]
         return {"ok": self.ok, **asdict(self, dict_factory=_plain), "hosts": hosts}
-
-
-def check(
-    fleet: "Fleet",
-    *,
-    limit: str | Sequence[str] | None = None,
-    diff: bool = False,
-    strict: bool = False,
-    ignore_nodes: Sequence[str] = (),
-    timeout: float | None = None,
-    on_event: Callable[[Event], object] | None = None,
-    verbosity: int = 0,
-) -> Drift:
-    """Changes nothing. `timeout` is for each of its two runs.
-
-    With `strict`, hosts that are off count as a problem. `ignore_nodes` has shell patterns for nodes that the
-    inventory may lack, such as those that their owners joined.
-    """
-
-    def run(playbook: str | Path) -> Result:
-        return fleet.run(
-            playbook, check=True, limit=limit, diff=diff, timeout=timeout, on_event=on_event, verbosity=verbosity
-        )
-
-    site = run("site")
-    # Those are the words of a faulty inventory, which has no hosts to compare.
-    for host in site.hosts.values():
-        if host.task == "Check the inventory":
-            raise FleetError(host.message)
-    return compare(site, run(CENSUS), whole=limit is None, strict=strict, ignore_nodes=ignore_nodes)
 
 
 def compare(site: Result, census: Result, whole: bool, strict: bool = False, ignore_nodes: Sequence[str] = ()) -> Drift:

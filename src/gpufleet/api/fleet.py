@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+
 from . import inputs
+from .drift import CENSUS, Drift, compare
 from .events import Event
 from .inputs import StrPath
 from .job import Job
@@ -202,6 +205,32 @@ class Fleet:
     def status(self, **options: Unpack[RunOptions]) -> Result:
         """Read the status of the servers and GPU nodes into each host's `node`."""
         return self.run("status", **options)
+
+    def check(
+        self,
+        *,
+        limit: str | Sequence[str] | None = None,
+        diff: bool = False,
+        strict: bool = False,
+        ignore_nodes: Sequence[str] = (),
+        timeout: float | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        verbosity: int = 0,
+    ) -> Drift:
+        """Find what differs from the inventory, and change nothing. `timeout` is for each of its two runs.
+
+        With `strict`, hosts that are off count as a problem. `ignore_nodes` has shell patterns for nodes that the
+        inventory may lack, such as those that their owners joined.
+        """
+        options = RunOptions(
+            check=True, limit=limit, diff=diff, timeout=timeout, on_event=on_event, verbosity=verbosity
+        )
+        site = self.site(**options)
+        # A faulty inventory has no hosts to compare.
+        for host in site.hosts.values():
+            if host.task == "Check the inventory":
+                raise FleetError(host.message)
+        return compare(site, self.run(CENSUS, **options), whole=limit is None, strict=strict, ignore_nodes=ignore_nodes)
 
     def run(self, playbook: StrPath, **options: Unpack[RunOptions]) -> Result:
         """Run a playbook to its end. A failed host is a result; a run that reaches no host raises FleetError."""

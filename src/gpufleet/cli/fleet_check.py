@@ -12,7 +12,7 @@ from .output import Format, FormatOption, emit, say, show
 from .times import time_option
 
 if TYPE_CHECKING:
-    from ..api.drift import Drift
+    from ..api import Drift
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -39,7 +39,7 @@ def check(
 
     It exits 1 if something differs or could not be checked. Hosts that are switched off are listed apart.
     """
-    from ..api import Event, Output, drift
+    from ..api import Event, Output
 
     def on_event(event: Event) -> None:
         if verbose and isinstance(event, Output):
@@ -50,8 +50,7 @@ def check(
     fleet = open_fleet(inventory, extra_vars)
     if not quiet:
         say("Comparing the hosts and the cluster with the inventory. Nothing is changed.")
-    found = drift.check(
-        fleet,
+    found = fleet.check(
         limit=limit,
         diff=diff,
         strict=strict,

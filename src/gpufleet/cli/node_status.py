@@ -20,6 +20,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status impor
     PROVISIONING,
     count_work,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from . import access
 from .card_lines import describe
@@ -128,7 +129,6 @@ def _in_background(ask: Callable[[], Report], seconds: float) -> Callable[[], Re
 
 def _local() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import status as tunnel
 
     return {"services": local_services(Host()), "tunnel": tunnel.read(Host()), **_guardian()}
@@ -136,7 +136,6 @@ def _local() -> dict[str, Any]:
 
 def _lags_behind(notice: notices.Notice) -> bool:
     """The cluster does not know what a machine runs, and tells every owner whom it cannot reach."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.record import lags_behind
 
     return lags_behind(Host(), notice)
@@ -144,7 +143,6 @@ def _lags_behind(notice: notices.Notice) -> bool:
 
 def _guardian() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
     status = live_status(Host()) or {}
     return {"cards": status.get("cards"), "problems": status.get("problems", [])}
@@ -188,7 +186,6 @@ def _product(cards: Report) -> str:
 
 
 def _service_line(unit: str, state: str) -> str:
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import resting
 
     on_purpose = (unit, state) == ("gpufleet-guardian.service", "inactive") and resting(Host())
