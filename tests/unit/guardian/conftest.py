@@ -1,24 +1,16 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result, wait_until
 
-from gpufleet.guardian import holders, jobs, ledger, link, node, policy_file, reshapes, usage, watches, wishes
-from gpufleet.guardian.daemon import Guardian
-from gpufleet.guardian.service import Notifier
-from lab.guest.cards import tree
-from lab.guest.cards.driver import Driver
-from lab.guest.cards.shape import Shape
-from lab.guest.cards.state import DriverState, capability
-from lab.standins.nvidia import nvml
+from gpufleet.guardian import link, node
+from lab.guest.cards.state import capability
 from tests.unit.guardian.standins import ApiServer, Kubelet
 
 
@@ -97,13 +89,6 @@ def toolkit(host):
     return Toolkit(host)
 
 
-@pytest.fixture(scope="session")
-def nvml_library(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("the stand-in NVML needs a C compiler")
-    return nvml.build(tmp_path_factory.mktemp("nvml"))
-
-
 # Opens the nodes before `--`, and has a context of the stand-in NVML in the files after it.
 PROGRAM = """
 import fcntl, os, signal, sys
@@ -163,86 +148,3 @@ def programs(host, toolkit):
     started = Programs(host)
     yield started
     started.close()
-
-
-class Machine:
-    """Four synthetic A100s, with the whole guardian on them: real gRPC, and the real pynvml in its real child."""
-
-    def __init__(self, host, toolkit, state, programs):
-        shape, driver = Shape.named("a100"), Driver(nvml.DEFAULT_VERSION)
-        self.host, self.state, self._programs = host, state, programs
-        self.tree = tree.write(shape, host.root, driver=driver)
-        cards = state.load(shape, driver)
-        self.uuids = {card.function.address: card.uuid for card in cards}
-        self.minors = {card.function.address: card.minor for card in cards}
-        host.put(guardian_settings.POLICY, "version: 1\nquiet: 0s\n")
-        toolkit.minors = {card.uuid: card.minor for card in cards}
-        toolkit.fails = lambda: any(state.folder.glob("cards/*/lost"))
-        toolkit.instances = self._instances
-        self.guardian = None
-
-    def _instances(self):
-        """From the guardian's own reading, which saves a process for each card. The lab's nvidia-ctk asks NVML."""
-        known = [card.facts for card in self.guardian._cards.all() if card.facts]
-        return [(i.uuid, facts.minor, i.gpu_instance, i.compute_instance) for facts in known for i in facts.instances]
-
-    def start(self, **changes):
-        quick = {"check_seconds": 0.02, "recovery_seconds": 0.04, "plugin_dir": "/plugins", "metrics_address": ""}
-        self.guardian = Guardian(guardian_settings.Settings("gpu-1", **quick | changes), self.host, Notifier())
-        self._thread = threading.Thread(target=self.guardian.run)
-        self._thread.start()
-
-    def stop(self):
-        if self.guardian:
-            self.guardian.stop()
-            self._thread.join()
-        self.guardian = None
-
-    def program(self, opens=(), uses=(), kind="compute", **identity):
-        contexts = [self.state.folder / "cards" / address / kind for address in uses]
-        return self._programs.start([self.minors[address] for address in opens], contexts, **identity)
-
-    def load_driver(self):
-        self.state.load(Shape.named("a100"), Driver(nvml.DEFAULT_VERSION))
-
-    def states(self):
-        return [card["state"] for card in self.status()["cards"]]
-
-    def all_but(self, *addresses):
-        return {uuid for address, uuid in self.uuids.items() if address not in addresses}
-
-    def status(self):
-        return json.loads(self.host.read(guardian_settings.STATUS) or '{"cards": []}')
-
-    def card(self, address):
-        return next((card for card in self.status()["cards"] if card["address"] == address), {"state": None})
-
-    def spec(self):
-        spec = json.loads(self.host.read("/var/run/cdi/gpufleet.io-gpu.json") or '{"devices": []}')
-        return {device["name"]: device["containerEdits"]["deviceNodes"][0]["path"] for device in spec["devices"]}
-
-
-@pytest.fixture
-def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monkeypatch):
-    state = DriverState(tmp_path / "nvml")
-    for name, value in nvml.environment(nvml_library, state.folder).items():
-        monkeypatch.setenv(name, value)
-    real_path = host.path
-    monkeypatch.setattr(host, "path", lambda path: kubelet.folder if path == "/plugins" else real_path(path))
-    for module, name in ((wishes, "STEADY_SECONDS"), (jobs, "LENT_SECONDS"), (jobs, "ALERT_SECONDS")):
-        monkeypatch.setattr(module, name, 0.02)
-    monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, guardian_settings.POLICY))
-    for module, name in (
-        (ledger, "CLAIMANTS_FIRST_SECONDS"),
-        (reshapes, "LAST_RETRY_SECONDS"),
-        (jobs, "LINGER_SECONDS"),
-    ):
-        monkeypatch.setattr(module, name, 0.02)
-    for name in ("UNREACHABLE_SECONDS", "ABSENT_SECONDS"):
-        monkeypatch.setattr(watches, name, 0.1)
-    monkeypatch.setattr(holders, "SCAN_SECONDS", 0.1)
-    monkeypatch.setattr(usage, "NARROWING_SECONDS", 0.1)
-    kubelet.start()
-    built = Machine(host, toolkit, state, programs)
-    yield built
-    built.stop()
