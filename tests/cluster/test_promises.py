@@ -1,6 +1,8 @@
-"""The stored samples in a real API server, and the fields of the answers that OpenAPI shows only as `object`."""
+"""The stored samples in a real API server, and the fields of commands' JSON and of the answers that have no schema."""
 
 import json
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import 
 from lab import made_up
 from lab.plane_hub import PlaneHub
 from lab.system import wait_until
-from tests.promises import ANSWERS, stored_objects
+from tests.promises import ANSWERS, OUTPUTS, STORED, stored_objects
 from tools import sources
 from tools.interface import snapshot
 
@@ -42,6 +44,32 @@ ASKED = {
     "POST /api/v1/nodes/{name}/reprovision": ("/api/v1/nodes/gpu-1/reprovision", {}),
     "PUT /api/v1/pools/{name}": ("/api/v1/pools/team-b", {"quota": {"gpu": 1}}),
     "DELETE /api/v1/pools/{name}": ("/api/v1/pools/team-a?allow_busy=true", None),
+}
+# The commands that need no machine of the fleet, with arguments under which they leave the samples as they are.
+COMMANDS = {
+    "capacity": "",
+    "cluster list": "",
+    "fleet smoke": "--dry-run",
+    "node inspect": f"--root {STORED.relative_to(sources.ROOT)}/capture",
+    "node list": "",
+    "node pause": "gpu-1 --dry-run",
+    "node reprovision": "gpu-1 --dry-run",
+    "node resume": "gpu-1 --dry-run",
+    "node status": "gpu-1",
+    "node token create": "",
+    "node token list": "",
+    "operation list": "",
+    "operation show": "pool.team-a.1",
+    "pool delete": "team-a --dry-run",
+    "pool list": "",
+    "pool set": "team-b --quota gpu=1 --dry-run",
+    "reservation list": "",
+    "sharing defaults": "--time-slicing 4 --dry-run",
+    "sharing plan": "examples/time-slicing.yaml --config first-card-shared --gpus Tesla-T4",
+    "sharing show": "gpu-1",
+    "taint show": "",
+    "user add": "newcomer",
+    "user list": "",
 }
 
 
@@ -99,6 +127,26 @@ def fields(name, value):
             yield from fields(f"{name}{snapshot.SEPARATOR}{key if key.isidentifier() else 'each'}", each)
 
 
+def compare(present, record, scratch):
+    recorded = snapshot.read(record)
+    broken = snapshot.breaks(recorded, present)
+    assert not broken, "\n".join([*broken, snapshot.ADVICE.format(record)])
+    (scratch / record.name).write_text(snapshot.text(present))
+    new = snapshot.unrecorded(recorded, present)
+    assert not new, "\n".join([*new, f"To record these: cp {scratch / record.name} {record}"])
+
+
+def test_commands_keep_their_fields(hub, plane, tmp_path):
+    present = {}
+    for command, arguments in COMMANDS.items():
+        argv = [sys.executable, "-m", "gpufleet", *command.split(), *arguments.split(), "--output=json"]
+        argv += [] if command in ("node inspect", "sharing plan") else [f"--kubeconfig={plane.kubeconfig}"]
+        done = subprocess.run(argv, cwd=sources.ROOT, capture_output=True, text=True, check=False)
+        assert done.stdout, f"{command}: {done.stderr}"
+        present |= {name: {} for name in fields(f"command {command}", json.loads(done.stdout))}
+    compare(present, OUTPUTS, tmp_path)
+
+
 def test_answers_keep_their_fields(hub, tmp_path):
     present = {}
     with hub, closing(hub.connection()) as connection:
@@ -110,9 +158,4 @@ def test_answers_keep_their_fields(hub, tmp_path):
             answer = json.load(response)
             assert response.status < 300, f"{route}: {answer}\n{hub.log()}"
             present |= {name: {} for name in fields(f"route {route}", answer)}
-    recorded = snapshot.read(ANSWERS)
-    broken = snapshot.breaks(recorded, present)
-    assert not broken, "\n".join([*broken, snapshot.ADVICE.format(ANSWERS)])
-    (tmp_path / "answers.txt").write_text(snapshot.text(present))
-    new = snapshot.unrecorded(recorded, present)
-    assert not new, "\n".join([*new, f"To record these: cp {tmp_path}/answers.txt {ANSWERS}"])
+    compare(present, ANSWERS, tmp_path)

@@ -5,6 +5,7 @@ from pathlib import Path
 import yaml
 
 ANSWERS = Path(__file__).with_name("answers.txt")
+OUTPUTS = Path(__file__).with_name("outputs.txt")
 STORED = Path(__file__).with_name("stored") / "0.1.0"
 
 
