@@ -58,6 +58,16 @@ class AdminSsh:
             f"cluster's kubeconfig, or copy {layout.ADMIN_KEY} from a server to {self.key}, with mode 0600."
         )
 
+    def prepare(self, name: str, on_server: bool) -> Entry:
+        """Write the files for a login to that node, or say why none can be tried."""
+        node = next((node for node in self._directory["nodes"] if node["name"] == name), None)
+        if node is None:
+            raise FleetError(f"There is no registered node {name}. See `gpufleet node list`.")
+        if reason := self.obstacle(node) or self.missing_key():
+            raise FleetError(reason)
+        self.write(on_server)
+        return node
+
     def fetch_key(self, api: Api) -> None:
         """Keep a copy of the private key, if this credential may read it."""
         if not self.missing_key():

@@ -38,22 +38,14 @@ def ssh(
 
     name, way = as_node_name(name), access.resolve(kubeconfig)
     if way.hub:
-        found = way.hub.request("GET", "/directory")
-        files = AdminSsh(found)
+        files = AdminSsh(way.hub.request("GET", "/directory"))
     else:
         assert way.kubeconfig
         api = Rest(way.kubeconfig)
-        found = directory.read(api)
-        files = AdminSsh(found)
+        files = AdminSsh(directory.read(api))
         files.fetch_key(api)
-    node = next((node for node in found["nodes"] if node["name"] == name), None)
-    if node is None:
-        raise FleetError(f"There is no registered node {name}. See `gpufleet node list`.")
-    if reason := files.obstacle(node) or files.missing_key():
-        raise FleetError(reason)
-    if node["tunnel"] == "down":
+    if files.prepare(name, on_server=way.way is access.Way.SERVER)["tunnel"] == "down":
         say(f"The hub last saw the tunnel of {name} down. Trying all the same.")
-    files.write(on_server=way.way is access.Way.SERVER)
     try:
         os.execvp("ssh", ["ssh", "-F", str(files.config), "--", files.alias(name), *(command or ())])
     except FileNotFoundError:

@@ -25,15 +25,9 @@ _MOST_LINES = 40
 
 class Machine:
     def __init__(self, api: Api, claim: Claim, name: str) -> None:
-        found = directory.read(api)
-        ssh = AdminSsh(found)
+        ssh = AdminSsh(directory.read(api))
         ssh.fetch_key(api)
-        entry = next((node for node in found["nodes"] if node["name"] == name), None)
-        if entry is None:
-            raise FleetError(f"{name} has been deleted.")
-        if reason := ssh.obstacle(entry) or ssh.missing_key():
-            raise FleetError(reason)
-        ssh.write(on_server=True)
+        entry = ssh.prepare(name, on_server=True)
         (ssh.folder / "ansible.cfg").touch()
         hub = HubSettings.from_object(api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}"))
         self._claim, self._name = claim, name
