@@ -20,10 +20,11 @@ PROBE = {"upgrade_probe_image": pods.IMAGE}
 
 
 class Site:
-    def __init__(self, prefix, count, variables=None):
+    def __init__(self, prefix, count, variables=None, servers=1):
         self.lab, self.variables = Lab(), variables or {}
         self.hub, self.nodes = f"{prefix}hub", [f"{prefix}{number + 1}" for number in range(count)]
-        self.hosts = [self.hub, *self.nodes]
+        self.servers = [self.hub, *(f"{self.hub}{number}" for number in range(2, servers + 1))]
+        self.hosts = [*self.servers, *self.nodes]
 
     @contextmanager
     def running(self, k3s):
@@ -32,7 +33,7 @@ class Site:
         try:
             if keep != "asis":
                 self.lab.down(self.hosts)
-                self.lab.up([f"{self.hub}=server", *(f"{node}=trio" for node in self.nodes)])
+                self.lab.up([f"{host}={'server' if host in self.servers else 'trio'}" for host in self.hosts])
                 self.play("site", gpufleet_k3s_version=k3s, nvidia_driver_version=OLD_DRIVER)
             yield self
         finally:
@@ -112,7 +113,7 @@ class Site:
     def _is_out(self, node):
         """Held by the rollout, not Ready, or short of cards, whether or not anyone meant that."""
         ready = any(each["type"] == "Ready" and each["status"] == "True" for each in node["status"]["conditions"])
-        short = node["metadata"]["name"] != self.hub and node["status"]["allocatable"].get(GPU) != "3"
+        short = node["metadata"]["name"] in self.nodes and node["status"]["allocatable"].get(GPU) != "3"
         return "upgrade" in holders(node) or not ready or short
 
 
