@@ -4,17 +4,15 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from ansible.plugins.action import ActionBase
-
 from ..plugin_utils.inventory import variable_problems
 from ..plugin_utils.settings import setting_names
+from . import prefer_installed
 
 
-class ActionModule(ActionBase):
+class ActionModule(prefer_installed.ActionModule):
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
         sent = time.time()
-        result: dict[str, Any] = self._execute_module(module_name="gpufleet.core.preflight_info", task_vars=task_vars)
+        result: dict[str, Any] = super().run(tmp, task_vars)
         if "time" in result:
             read = result.pop("time")
             result["clock_offset"] = [read - time.time(), read - sent]

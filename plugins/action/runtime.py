@@ -1,29 +1,23 @@
-"""Sends the digest of gpufleet's code, and the code itself only to a host that has other code."""
+"""Sends gpufleet's code only to a host that has something to change."""
 
 from typing import Any
-from zipfile import BadZipFile
 
-from ansible.plugins.action import ActionBase
-
-from ..module_utils.host.runtime.bundle import packed_digest
+from ..plugin_utils import own_code
+from . import prefer_installed
 
 
-class ActionModule(ActionBase):
-    def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
+class ActionModule(prefer_installed.ActionModule):
+    def _execute_module(self, **given: Any) -> dict[str, Any]:
         options = dict(self._task.args)
-        packed = options.pop("bundle", None)
-        try:
-            digest = packed_digest(packed)
-        except (BadZipFile, TypeError, ValueError):
-            return {"failed": True, "msg": "`bundle` is not gpufleet's code. Use the gpufleet.core.bundle lookup."}
+        if not (packed := options.pop("bundle", None)):
+            return {"failed": True, "msg": "`bundle` is missing. Use the gpufleet.core.bundle lookup."}
+        found = self._look(options, **given) if packed == own_code.packed() else None
+        return found if found and not (found.get("changed") or found.get("failed")) else self._run_packed(**given)
 
-        def call(**code: str) -> dict[str, Any]:
-            result: dict[str, Any] = self._execute_module("gpufleet.core.runtime", options | code, task_vars=task_vars)
-            return result
-
+    def _look(self, options: dict[str, Any], **given: Any) -> dict[str, Any] | None:
+        """In check mode, since the installed copy must not replace itself while it runs."""
+        check_mode, self._task.check_mode = self._task.check_mode, True
         try:
-            result = call(digest=digest)
-            return call(bundle=packed) if result.get("needs_bundle") else result
+            return self._run_installed(options, **given)
         finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+            self._task.check_mode = check_mode

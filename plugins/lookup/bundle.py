@@ -18,30 +18,13 @@ _raw:
   elements: str
 """
 
-import fcntl
-from pathlib import Path
 from typing import Any
 
-from ansible import constants
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils.host.runtime.bundle import collect, pack
-from ..plugin_utils.settings import COLLECTION
+from ..plugin_utils import own_code
 
 
 class LookupModule(LookupBase):
     def run(self, terms: Any, variables: Any = None, **kwargs: Any) -> list[str]:
-        """Each host's task is a process of its own. They share one archive, in a folder that ends with the run."""
-        archive = Path(constants.DEFAULT_LOCAL_TMP, "gpufleet-bundle")
-        return [_shared(archive)]
-
-
-def _shared(archive: Path) -> str:
-    with archive.with_suffix(".draft").open("a") as draft:
-        fcntl.flock(draft, fcntl.LOCK_EX)
-        if not archive.exists():
-            draft.truncate(0)
-            draft.write(pack(collect(COLLECTION)))
-            draft.flush()
-            Path(draft.name).rename(archive)
-    return archive.read_text()
+        return [own_code.packed()]

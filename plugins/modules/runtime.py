@@ -10,10 +10,7 @@ extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   bundle:
     description: The result of the P(gpufleet.core.bundle#lookup) lookup, which a task must give. It is sent only to
-      a host whose code differs.
-    type: str
-  digest:
-    description: Set by the action plugin, in place of O(bundle).
+      a host that has something to change.
     type: str
   python:
     description: A Python 3.11 or later on the host. By default the system's, or a standalone one if that is older.
@@ -76,20 +73,18 @@ def main() -> None:
         argument_spec={
             # No secret, but far too long for a log.
             "bundle": {"type": "str", "no_log": True},
-            "digest": {"type": "str"},
             "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
             **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
             "proxy": {"type": "raw", "no_log": True},
             "no_proxy": {"type": "raw"},
             "cluster": {"type": "list", "elements": "raw", "default": []},
         },
-        required_one_of=[("bundle", "digest")],
         supports_check_mode=True,
     )
     if module.params["bundle"]:
         converge(module, lambda plan: plan_runtime(plan, module.params, module.params["bundle"]))
     else:
-        converge(module, lambda plan: plan_installed_runtime(plan, module.params, module.params["digest"]))
+        converge(module, lambda plan: plan_installed_runtime(plan, module.params))
 
 
 if __name__ == "__main__":

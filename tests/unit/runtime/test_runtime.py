@@ -49,22 +49,16 @@ def test_a_second_run_changes_nothing_and_damage_is_repaired(host):
     assert planned(host).steps == []
 
 
-def test_the_digest_is_enough_only_for_a_host_whose_code_is_whole(host):
-    def by_digest(files=FILES):
+def test_the_installed_code_gives_the_plan_that_its_bundle_would(host):
+    def installed():
         plan = host.plan()
-        options = {"python_mirror": "https://mirror.example.org"}
-        plan_installed_runtime(plan, options, bundle.packed_digest(bundle.pack(files)))
-        return plan
+        plan_installed_runtime(plan, {"python_mirror": "https://mirror.example.org"})
+        return [step.summary for step in plan.steps], plan.result
 
-    assert by_digest().result == {"needs_bundle": True}
     planned(host).apply()
-    assert (by_digest().steps, by_digest().result) == ([], planned(host).result)
-    assert by_digest({**FILES, "gpufleet/__init__.py": b"two"}).result == {"needs_bundle": True}
+    assert installed() == ([], planned(host).result)
     host.path(f"{SITE}/rich.py").unlink()
-    by_digest().apply()
-    assert host.read(f"{SITE}/rich.py") == "code"
-    host.put("/opt/gpufleet/lib/gpufleet/__init__.py", "eno")
-    assert (by_digest().steps, by_digest().result) == ([], {"needs_bundle": True})
+    assert installed()[0] == [step.summary for step in planned(host).steps] != []
 
 
 def test_a_failed_pip_leaves_the_earlier_version_whole(host):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import io
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,18 +17,22 @@ REQUIREMENTS = f"{COLLECTION}/roles/runtime/files/requirements.txt"
 
 
 def read_tree(directory: Path, prefix: str = "") -> dict[str, bytes]:
+    """Every call of a module reads the whole tree, and pathlib would triple the cost."""
     files = {}
-    for entry in directory.iterdir() if directory.is_dir() else ():
-        name = entry.name
-        if name == "__pycache__" or name.startswith(".") or name.endswith("~"):
-            continue
-        if entry.is_file():
+    for folder, folders, names in os.walk(directory):
+        folders[:] = [name for name in folders if not _is_incidental(name)]
+        inside = f"{folder}/"[len(f"{directory}/") :]
+        for name in names:
             # An admin's kubeconfig that was fetched into a checkout must not travel to the nodes.
-            if not name.endswith((".md", ".kubeconfig", ".admin-key")):
-                files[f"{prefix}{name}"] = entry.read_bytes()
-        elif not entry.is_symlink():
-            files.update(read_tree(entry, f"{prefix}{name}/"))
+            kept = not _is_incidental(name) and not name.endswith((".md", ".kubeconfig", ".admin-key"))
+            if kept and os.path.isfile(path := f"{folder}/{name}"):
+                with open(path, "rb", buffering=0) as file:
+                    files[f"{prefix}{inside}{name}"] = file.read()
     return files
+
+
+def _is_incidental(name: str) -> bool:
+    return name == "__pycache__" or name.startswith(".") or name.endswith("~")
 
 
 def collect(collection: Path) -> dict[str, bytes]:
@@ -52,14 +57,7 @@ def pack(files: Mapping[str, bytes]) -> str:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
             archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED, compresslevel=3)
-        archive.comment = digest(files).encode()
     return base64.b64encode(buffer.getvalue()).decode()
-
-
-def packed_digest(text: str) -> str:
-    """The digest of an archive's files, without unpacking them."""
-    with zipfile.ZipFile(io.BytesIO(base64.b64decode(text))) as archive:
-        return archive.comment.decode()
 
 
 def unpack(text: str) -> dict[str, bytes]:

@@ -31,13 +31,9 @@ def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
     _plan(plan, options, files, installed=bundle.read_tree(plan.host.path(CODE)) == files)
 
 
-def plan_installed_runtime(plan: Plan, options: Mapping[str, Any], digest: str) -> None:
-    """For a host that has the code with that digest. Any other plans nothing, and asks with `needs_bundle`."""
-    files = bundle.read_tree(plan.host.path(CODE))
-    if bundle.REQUIREMENTS in files and bundle.digest(files) == digest:
-        _plan(plan, options, files, installed=True)
-    else:
-        plan.result["needs_bundle"] = True
+def plan_installed_runtime(plan: Plan, options: Mapping[str, Any]) -> None:
+    """For a host that is known to have the controller's code."""
+    _plan(plan, options, bundle.read_tree(plan.host.path(CODE)), installed=True)
 
 
 def _plan(plan: Plan, options: Mapping[str, Any], files: Mapping[str, bytes], installed: bool) -> None:
