@@ -6,7 +6,7 @@ import os
 import pytest
 
 from lab.standins import kubevirt
-from tests.lab.rollouts import NEW_K3S, NEWEST_K3S, Site
+from tests.lab.rollouts import NEW_K3S, NEWEST_K3S, OLD_DRIVER, Site
 
 pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 
@@ -18,7 +18,12 @@ def release(version):
     return {"gpufleet_kubevirt": True, "kubevirt_version": version, "kubevirt_sha256": digest}
 
 
-WANTED = {"gpufleet_k3s_version": NEWEST_K3S, "upgrade_max_unavailable": 3, **release(NEW_KUBEVIRT)}
+WANTED = {
+    "gpufleet_k3s_version": NEWEST_K3S,
+    "nvidia_driver_version": OLD_DRIVER,
+    "upgrade_max_unavailable": 3,
+    **release(NEW_KUBEVIRT),
+}
 
 
 @pytest.fixture(scope="module")
