@@ -38,7 +38,8 @@ not_installed:
 import sys
 
 # Root must not import from the folder of whoever logged in.
-sys.path[:] = filter(None, sys.path)
+while "" in sys.path:
+    sys.path.remove("")
 
 import json
 import subprocess
