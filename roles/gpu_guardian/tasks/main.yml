@@ -11,5 +11,5 @@
     xid_recovery_seconds: "{{ gpu_guardian_xid_recovery_seconds }}"
     ignored_xids: "{{ gpu_guardian_ignored_xids }}"
     metrics_address: "{{ gpu_guardian_metrics_address }}"
-    runtime_digest: "{{ gpufleet_runtime['digest'] | default('') }}"
+    runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
     timeout: "{{ gpu_guardian_timeout }}"

@@ -12,7 +12,7 @@
     allow_new_key: "{{ hub_allow_new_key }}"
     join_minutes: "{{ hub_join_minutes }}"
     mirrors: "{{ dict(__hub_mirrors | zip(query('ansible.builtin.vars', *__hub_mirrors, default=''))) }}"
-    runtime_digest: "{{ gpufleet_runtime['digest'] | default('') }}"
+    runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
     timeout: "{{ hub_timeout }}"
   register: __hub_started
 

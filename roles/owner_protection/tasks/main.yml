@@ -11,4 +11,4 @@
     # `gpufleet node install` sets this.
     chooser: "{{ __owner_protection_chooser | default('role') }}"
     server: "{{ inventory_hostname in k3s_servers | default([]) }}"
-    runtime_digest: "{{ gpufleet_runtime['digest'] | default('') }}"
+    runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"

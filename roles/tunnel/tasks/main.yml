@@ -3,7 +3,7 @@
   gpufleet.core.tunnel_endpoint:
     port: "{{ tunnel_port }}"
     node_name: "{{ tunnel_node_name }}"
-    runtime_digest: "{{ gpufleet_runtime['digest'] | default('') }}"
+    runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
   when: tunnel_endpoint | bool
 
 - name: Open the tunnel to the hub
