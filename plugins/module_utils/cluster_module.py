@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.common.respawn import has_respawned, respawn_module
 
+from .ansible_module import Module
 from .errors import FleetError
 from .host.k3s.layout import ADMIN_KUBECONFIG
 from .host.runtime.layout import PYTHON
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
 
 
-def enter_runtime(module: AnsibleModule) -> bool:
+def enter_runtime(module: Module) -> bool:
     """Start the module again under gpufleet's own Python, if need be. Says whether `cluster/` can be imported."""
     if not has_respawned() and sys.executable != PYTHON and not module.params.get("kubeconfig") and _has_runtime():
         respawn_module(PYTHON)
@@ -47,7 +47,7 @@ def open_store(kubeconfig: str | None = None) -> tuple[Store, Caller]:
     return Store(connect(Path(kubeconfig or ADMIN_KUBECONFIG))), Caller("admin", f"({login})", "ansible")
 
 
-def with_store(module: AnsibleModule, act: Callable[[Store, Caller], dict[str, Any]]) -> None:
+def with_store(module: Module, act: Callable[[Store, Caller], dict[str, Any]]) -> None:
     """Return what `act` does. It must import from `cluster/` only once it is called."""
     usable = enter_runtime(module)
 
@@ -60,7 +60,7 @@ def with_store(module: AnsibleModule, act: Callable[[Store, Caller], dict[str, A
     report(module, run)
 
 
-def with_rest(module: AnsibleModule, act: Callable[[Api, Callable[..., None]], dict[str, Any]]) -> None:
+def with_rest(module: Module, act: Callable[[Api, Callable[..., None]], dict[str, Any]]) -> None:
     """Like `with_store`, for holds and status. `act` is given a client and a function that logs a change."""
 
     def run(store: Store, caller: Caller) -> dict[str, Any]:

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from .ansible_module import Module
 from .errors import FleetError, RebootNeeded, Refused
 from .host.manifest import Manifest, host_lock
 from .host.plan import Plan
 from .host.system import Host
 
 
-def converge(module: AnsibleModule, build: Callable[[Plan], None], role: str = "") -> None:
+def converge(module: Module, build: Callable[[Plan], None], role: str = "") -> None:
     """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes.
 
     The manifest files each change under `role`, by default the name of the module.
     """
-    _hide_passwords(module)
     # What root installs must be readable by all and writable by root alone, whatever the login's umask.
     os.umask(0o022)
     host = Host()
@@ -47,9 +43,8 @@ def converge(module: AnsibleModule, build: Callable[[Plan], None], role: str = "
     module.exit_json(**result)
 
 
-def report(module: AnsibleModule, read: Callable[[Host], dict[str, Any]]) -> None:
+def report(module: Module, read: Callable[[Host], dict[str, Any]]) -> None:
     """Return what `read` found. It is unchanged unless `read` says otherwise."""
-    _hide_passwords(module)
     try:
         result = read(Host())
     except (FleetError, OSError) as error:
@@ -58,12 +53,7 @@ def report(module: AnsibleModule, read: Callable[[Host], dict[str, Any]]) -> Non
     module.exit_json(**{"changed": False, **result})
 
 
-def _hide_passwords(module: AnsibleModule) -> None:
-    """Keep the login in a mirror's address out of results and diffs."""
-    module.no_log_values.update(re.findall(r"://([^/\s\"]+)@", json.dumps(module.params, ensure_ascii=False)))
-
-
-def _fail(module: AnsibleModule, error: Exception, **result: Any) -> None:
+def _fail(module: Module, error: Exception, **result: Any) -> None:
     if isinstance(error, Refused):
         result["problems"] = [asdict(problem) for problem in error.problems]
     if isinstance(error, RebootNeeded):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
+from .ansible_module import Module
 
 
-def result(module: AnsibleModule, outcome: Mapping[str, Any], key: str) -> dict[str, Any]:
+def result(module: Module, outcome: Mapping[str, Any], key: str) -> dict[str, Any]:
     """What now exists is returned under `key`."""
     for warning in outcome["warnings"]:
         module.warn(warning)

@@ -40,8 +40,7 @@ changes:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.errors import FleetError
 
@@ -64,7 +63,7 @@ def main() -> None:
     """The action plugin of this name calls it, with the key's id and hash in place of the documented options."""
     required = {"type": "str", "required": True}
     spec = {"name": required, "id": required, "digest": required, **KUBECONFIG_OPTION}
-    module = AnsibleModule(argument_spec=spec)
+    module = Module(argument_spec=spec)
     with_store(module, lambda store, caller: accept(store, caller, module.params))
 
 

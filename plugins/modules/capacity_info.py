@@ -57,8 +57,7 @@ clusters:
 from pathlib import Path
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
 from ..module_utils.values import as_text
@@ -67,7 +66,7 @@ TEXTS = ("cluster", "search", "status", "type", "sort")
 PATIENCE = 60
 
 
-def read(module: AnsibleModule) -> dict[str, Any]:
+def read(module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import live, tables
     from ..module_utils.cluster.rest import Rest
 
@@ -82,7 +81,7 @@ def read(module: AnsibleModule) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             **{name: {"type": "raw"} for name in TEXTS},
             "available": {"type": "bool", "default": False},

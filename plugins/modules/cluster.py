@@ -49,14 +49,13 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.rest import Api
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 from ..module_utils.values import as_text
 
 
-def run(api: Api, log: Callable[..., None], module: AnsibleModule) -> dict[str, Any]:
+def run(api: Api, log: Callable[..., None], module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import clusters
 
     options, dry_run = module.params, module.check_mode
@@ -78,7 +77,7 @@ def run(api: Api, log: Callable[..., None], module: AnsibleModule) -> dict[str, 
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "name": {"type": "raw", "required": True},
             "content": {"type": "raw", "no_log": True},

@@ -37,15 +37,14 @@ changes:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.backup.saving import plan_saving
 from ..module_utils.module import converge
 
 
 def main() -> None:
     """The action plugin takes `dest`, and gives this half a place on the server."""
-    module = AnsibleModule(argument_spec={"staged": {"type": "path", "required": True}}, supports_check_mode=True)
+    module = Module(argument_spec={"staged": {"type": "path", "required": True}}, supports_check_mode=True)
     converge(module, lambda plan: plan_saving(plan, module.params["staged"]))
 
 

@@ -59,15 +59,14 @@ changes:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.backup.restoring import plan_step
 from ..module_utils.module import converge
 
 
 def main() -> None:
     """The action plugin turns `src` into `backup` and `staged`."""
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "backup": {"type": "dict", "required": True},
             "staged": {"type": "path"},

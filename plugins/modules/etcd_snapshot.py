@@ -39,15 +39,14 @@ changes:
   returned: always
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.k3s.snapshot import plan_snapshot
 from ..module_utils.module import converge
 
 
 def main() -> None:
     spec = {"name": {"type": "str", "default": "manual"}, "keep": {"type": "int", "default": 5}}
-    module = AnsibleModule(argument_spec=spec, supports_check_mode=True)
+    module = Module(argument_spec=spec, supports_check_mode=True)
     converge(module, lambda plan: plan_snapshot(plan, module.params))
 
 

@@ -43,14 +43,13 @@ joined:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.backend import plan_backend
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}},
         supports_check_mode=True,
     )

@@ -81,8 +81,7 @@ allocatable:
   sample: {nvidia.com/gpu: 4}
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host import guardian
 from ..module_utils.host.guardian_settings import DURATIONS, PATHS
 from ..module_utils.module import converge
@@ -91,7 +90,7 @@ from ..module_utils.module import converge
 def main() -> None:
     optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
     arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
-    module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
+    module = Module(argument_spec=arguments, supports_check_mode=True)
     converge(module, lambda plan: guardian.build(plan, module.params))
 
 

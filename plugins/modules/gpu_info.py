@@ -69,14 +69,13 @@ problems:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.inspection import inspect
 from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(argument_spec={"node_name": {"type": "raw"}}, supports_check_mode=True)
+    module = Module(argument_spec={"node_name": {"type": "raw"}}, supports_check_mode=True)
     report(module, lambda host: inspect(host, module.params["node_name"]))
 
 

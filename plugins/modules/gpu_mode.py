@@ -87,15 +87,14 @@ problems:
   returned: when it refused
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.vfio.options import KEEP, SWITCHES, read_options
 from ..module_utils.host.vfio.switch import ROLE, plan_switch
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "mode": {"type": "raw", "default": KEEP},
             "gpus": {"type": "raw", "default": []},

@@ -58,15 +58,14 @@ nodes:
 from collections.abc import Callable
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.gpu_operator.chart import REPOSITORY, VERSION
 from ..module_utils.cluster.rest import Api
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             **{name: {"type": "list", "elements": "raw", "default": []} for name in ("nodes", "release")},
             "repository": {"type": "raw", "default": REPOSITORY},

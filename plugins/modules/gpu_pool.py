@@ -60,8 +60,7 @@ tenant_kubeconfig:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.outcome_module import result
 
@@ -69,7 +68,7 @@ if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
-def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.tenancy import pools, tenants
 
     given, dry_run = module.params, module.check_mode
@@ -84,7 +83,7 @@ def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, An
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "name": {"type": "str", "required": True},
             "quota": {"type": "dict"},

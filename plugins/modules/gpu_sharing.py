@@ -87,8 +87,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
 
@@ -96,7 +95,7 @@ if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
-def converge(module: AnsibleModule, store: "Store", caller: "Caller") -> dict[str, Any]:
+def converge(module: Module, store: "Store", caller: "Caller") -> dict[str, Any]:
     from ..module_utils.cluster.rest import Rest
     from ..module_utils.cluster.sharing import declared
     from ..module_utils.cluster.tenancy import declared as tenancy
@@ -117,7 +116,7 @@ def converge(module: AnsibleModule, store: "Store", caller: "Caller") -> dict[st
 
 def main() -> None:
     entries = {"type": "list", "elements": "dict", "default": []}
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "time_slicing_configs": {"type": "dict"},
             "mig_configs": {"type": "dict"},

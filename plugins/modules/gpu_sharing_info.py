@@ -31,8 +31,7 @@ nodes:
 
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.rest import Api
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 
@@ -44,7 +43,7 @@ def read(api: Api, name: Any) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = AnsibleModule(argument_spec={"name": {}, **KUBECONFIG_OPTION}, supports_check_mode=True)
+    module = Module(argument_spec={"name": {}, **KUBECONFIG_OPTION}, supports_check_mode=True)
     with_rest(module, lambda api, log: read(api, module.params["name"]))
 
 

@@ -33,8 +33,7 @@ taint:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.outcome_module import result
 
@@ -42,14 +41,14 @@ if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
-def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.tenancy import taint
 
     return result(module, taint.switch(store, caller, module.params["enabled"], dry_run=module.check_mode), "taint")
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "enabled": {"type": "bool", "required": True},
             **KUBECONFIG_OPTION,

@@ -87,8 +87,7 @@ needs_admin_key:
 
 from typing import TYPE_CHECKING
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import enter_runtime, open_store
 from ..module_utils.errors import FleetError
 from ..module_utils.host.hub.install import plan_hub
@@ -101,7 +100,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "first": {"type": "bool", "default": True},
             "cluster": {"type": "dict", "required": True},

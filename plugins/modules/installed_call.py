@@ -78,8 +78,10 @@ def call(arguments: "dict[str, Any]") -> "dict[str, Any]":
 
 
 def portable(result: "dict[str, Any]") -> "dict[str, Any]":
-    """Without the objects whose form differs between releases of Ansible."""
-    plain = {key: value for key, value in result.items() if key not in ("deprecations", "exception", "warnings")}
+    """Without what differs between releases of Ansible. A controller prints an `_ansible` key that it does not know,
+    and one of those lists the secrets."""
+    theirs = ("_ansible", "deprecations", "exception", "warnings")
+    plain = {key: value for key, value in result.items() if not key.startswith(theirs)}
     warnings = [each if isinstance(each, str) else each["event"]["msg"] for each in result.get("warnings", ())]
     return {**plain, "warnings": warnings} if warnings else plain
 

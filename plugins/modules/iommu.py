@@ -46,14 +46,13 @@ reboot:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.boot.turn_on import plan_iommu
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "addresses": {"type": "list", "elements": "raw", "default": []},
             "required": {"type": "raw", "default": False},

@@ -40,14 +40,13 @@ verdicts:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.passthrough import judge
 from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "addresses": {"type": "list", "elements": "raw", "default": []},
             "required": {"type": "raw", "default": False},

@@ -126,8 +126,7 @@ cluster:
   returned: on the first server
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.k3s.install import plan_k3s
 from ..module_utils.host.k3s.settings import MIRROR
 from ..module_utils.host.registration import end_join
@@ -154,7 +153,7 @@ SETTINGS = {
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "settings": {"type": "dict", "required": True, "options": SETTINGS},
             "secrets": {"type": "dict", "default": {}, "no_log": True},

@@ -25,8 +25,7 @@ cluster:
 
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.errors import FleetError
 from ..module_utils.host.k3s.cluster import describe_cluster
 from ..module_utils.host.system import Host
@@ -41,7 +40,7 @@ def read(host: Host) -> dict[str, Any]:
 
 
 def main() -> None:
-    report(AnsibleModule(argument_spec={}, supports_check_mode=True), read)
+    report(Module(argument_spec={}, supports_check_mode=True), read)
 
 
 if __name__ == "__main__":

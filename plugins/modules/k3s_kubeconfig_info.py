@@ -22,14 +22,13 @@ content:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.k3s.cluster import remote_kubeconfig
 from ..module_utils.module import report
 
 
 def main() -> None:
-    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"content": remote_kubeconfig(host)})
+    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"content": remote_kubeconfig(host)})
 
 
 if __name__ == "__main__":

@@ -22,14 +22,13 @@ token:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.k3s.tokens import server_token
 from ..module_utils.module import report
 
 
 def main() -> None:
-    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"token": server_token(host)})
+    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"token": server_token(host)})
 
 
 if __name__ == "__main__":

@@ -39,14 +39,13 @@ reboot_required:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.boot.kernel_args import plan_module
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={"options": {"type": "raw"}, "state": {"type": "raw", "default": "present"}},
         supports_check_mode=True,
     )

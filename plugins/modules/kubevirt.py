@@ -65,8 +65,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.kubevirt import settings
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
@@ -77,7 +76,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "state": {"type": "raw", "default": "present"},
             "version": {"type": "raw", "default": "v1.9.0"},

@@ -35,8 +35,7 @@ changes:
 
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.kubevirt import nodes
 from ..module_utils.cluster.rest import Rest
 from ..module_utils.cluster_module import enter_runtime
@@ -49,7 +48,7 @@ from ..module_utils.values import as_bool
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "enabled": {"type": "raw", "required": True},
             "by": {"choices": ["owner", "operator"], "default": "operator"},

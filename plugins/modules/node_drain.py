@@ -65,14 +65,13 @@ nodes:
 """
 
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster import node_drain
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "names": {"type": "list", "elements": "raw", "required": True},
             "state": {"choices": ["paused", "resumed"], "default": "paused"},

@@ -21,14 +21,13 @@ node_name:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.names import joined_name
 from ..module_utils.module import report
 
 
 def main() -> None:
-    report(AnsibleModule(argument_spec={}, supports_check_mode=True), lambda host: {"node_name": joined_name(host)})
+    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"node_name": joined_name(host)})
 
 
 if __name__ == "__main__":

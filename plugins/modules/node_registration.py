@@ -73,14 +73,13 @@ registration:
   returned: when it is registered and the hub answers
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.enrol import plan_registration
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "token": {"type": "str", "no_log": True},
             "cluster": {"type": "dict"},

@@ -46,14 +46,13 @@ variables:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.enrol import preview
 from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={"token": {"type": "str", "no_log": True}, "node_name": {"type": "raw"}}, supports_check_mode=True
     )
     report(module, lambda host: preview(host, module.params))

@@ -47,14 +47,13 @@ operation:
 from collections.abc import Callable
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.rest import Api
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "name": {"type": "raw", "required": True},
             "timeout": {"type": "int", "default": 300},

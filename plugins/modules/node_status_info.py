@@ -27,8 +27,7 @@ nodes:
 
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster import status
 from ..module_utils.cluster.holds import as_node_name
 from ..module_utils.cluster.rest import Api
@@ -42,7 +41,7 @@ def read(api: Api, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "names": {"type": "list", "elements": "raw"},
             **KUBECONFIG_OPTION,

@@ -67,8 +67,7 @@ declined:
 import os
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.errors import FleetError
 from ..module_utils.host.manifest import Manifest, host_lock
 from ..module_utils.host.protection.settings import ROLE as PROTECTION
@@ -78,7 +77,7 @@ from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "state": {"choices": ["upgraded", "reverted", "kept"], "required": True},
             "target": {"type": "dict", "default": {}},

@@ -52,14 +52,13 @@ unfinished:
   returned: if it has joined
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.upgrade.survey import survey
 from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "k3s": {"type": "dict", "default": {}},
             "driver": {"type": "dict", "default": {}},

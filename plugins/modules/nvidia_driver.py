@@ -100,8 +100,7 @@ problems:
   returned: on a refusal
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.driver.provision import provision
 from ..module_utils.host.driver.settings import AUTO, OPTIONS, Settings
 from ..module_utils.module import converge
@@ -109,7 +108,7 @@ from ..module_utils.module import converge
 
 def main() -> None:
     defaults = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}
-    module = AnsibleModule(
+    module = Module(
         argument_spec={name: {"type": "raw", "default": defaults[name]} for name in OPTIONS},
         supports_check_mode=True,
     )

@@ -67,15 +67,14 @@ kept:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.protection.install import plan_protection
 from ..module_utils.host.protection.settings import CHOICES
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
             "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},

@@ -78,14 +78,13 @@ clock_offset:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.preflight.survey import survey
 from ..module_utils.module import report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "k3s": {"type": "dict", "required": True},
             "runtime": {"type": "dict", "required": True},

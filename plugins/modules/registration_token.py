@@ -89,8 +89,7 @@ errors:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
@@ -124,7 +123,7 @@ def run(store: "Store", caller: "Caller", options: dict[str, Any], check_mode: b
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "state": {"choices": ["present", "absent"], "default": "present"},
             "owner": {"type": "str"},

@@ -27,8 +27,7 @@ tokens:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def read(store: "Store", caller: "Caller", owner: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = AnsibleModule(argument_spec={"owner": {"type": "str"}, **KUBECONFIG_OPTION}, supports_check_mode=True)
+    module = Module(argument_spec={"owner": {"type": "str"}, **KUBECONFIG_OPTION}, supports_check_mode=True)
     with_store(module, lambda store, caller: read(store, caller, (module.params["owner"] or "").strip().lower()))
 
 

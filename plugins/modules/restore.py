@@ -62,14 +62,13 @@ reboot_required:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.restore import PARTS, plan_part
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "part": {"type": "str", "required": True, "choices": list(PARTS)},
             "node_name": {"type": "str", "required": True},

@@ -76,8 +76,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
 from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
 from ..module_utils.host.manifest import Manifest
@@ -89,7 +88,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "step": {"choices": ["look", "admit", "gate", "release", "announce"], "required": True},
             "kubevirt": {"type": "dict"},

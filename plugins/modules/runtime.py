@@ -61,15 +61,14 @@ ansible_facts:
   returned: success
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.runtime.install import plan_installed_runtime, plan_runtime
 from ..module_utils.host.runtime.settings import PYTHON_MIRROR
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             # No secret, but far too long for a log.
             "bundle": {"type": "str", "no_log": True},

@@ -57,8 +57,7 @@ tunnel:
   type: dict
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.tunnel import client
 from ..module_utils.module import converge
 
@@ -70,7 +69,7 @@ def main() -> None:
         "trust_new_keys": {"type": "raw", "default": False},
         "timeout": {"type": "raw", "default": 60},
     }
-    module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
+    module = Module(argument_spec=arguments, supports_check_mode=True)
     converge(module, lambda plan: client.build(plan, module.params))
 
 

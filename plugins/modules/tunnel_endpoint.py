@@ -41,8 +41,7 @@ changes:
   sample: [write /etc/gpufleet/sshd/sshd_config, restart gpufleet-sshd.service]
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.tunnel import endpoint
 from ..module_utils.host.tunnel.layout import DEFAULT_PORT
 from ..module_utils.module import converge
@@ -54,7 +53,7 @@ def main() -> None:
         "node_name": {"type": "raw"},
         "runtime_digest": {"type": "raw"},
     }
-    module = AnsibleModule(argument_spec=arguments, supports_check_mode=True)
+    module = Module(argument_spec=arguments, supports_check_mode=True)
     converge(module, lambda plan: endpoint.build(plan, module.params), role="tunnel")
 
 

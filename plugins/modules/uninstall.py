@@ -66,8 +66,7 @@ admin_command:
 
 from typing import Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.host.manifest import MANIFEST, Manifest
 from ..module_utils.host.plan import Plan
 from ..module_utils.host.system import Host
@@ -76,7 +75,7 @@ from ..module_utils.module import converge, report
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             **{name: {"type": "raw", "default": False} for name in SWITCHES},
             "timeout": {"type": "raw", "default": 60},

@@ -49,15 +49,14 @@ key:
 
 from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.basic import AnsibleModule
-
+from ..module_utils.ansible_module import Module
 from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
-def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, Any]:
+def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.users import plan_user
 
     steps = plan_user(store, caller, *(module.params[name] for name in ("name", "role", "state", "new_key")))
@@ -71,7 +70,7 @@ def run(store: "Store", caller: "Caller", module: AnsibleModule) -> dict[str, An
 
 
 def main() -> None:
-    module = AnsibleModule(
+    module = Module(
         argument_spec={
             "name": {"type": "str", "required": True},
             "role": {"choices": ["owner", "admin"]},

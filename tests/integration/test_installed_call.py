@@ -79,3 +79,7 @@ def test_a_module_that_dies_fails_and_is_not_run_again(call):
     result = call(text="die")
 
     assert result["failed"] and "code -9" in result["msg"] and "not_installed" not in result
+
+
+def test_the_secrets_that_a_later_ansible_lists_do_not_reach_the_controller():
+    assert installed_call.portable({"changed": True, "_ansible_new_secrets": ["hunter2"]}) == {"changed": True}

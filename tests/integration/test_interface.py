@@ -72,7 +72,7 @@ WITH_SPEC = [n for n in MODULES if n != "installed_call" and not (sources.ROOT /
 def test_a_module_takes_what_it_documents(name, monkeypatch):
     """The snapshot and the reference go by the documentation."""
     module = import_module(f"ansible_collections.gpufleet.core.plugins.modules.{name}")
-    monkeypatch.setattr(module, "AnsibleModule", declare)
+    monkeypatch.setattr(module, "Module", declare)
     with pytest.raises(Declared) as declared:
         module.main()
     assert comparable(declared.value.args[0]) == comparable(MODULES[name].documentation.get("options") or {})
