@@ -13,7 +13,6 @@ SAID = "hunter2 at https://ann:hunter3@mirror.example.org"
 ENDS = {
     "exit": lambda module: module.exit_json(diff=[{"after": SAID}]),
     "fail": lambda module: module.fail_json(msg=SAID, problems=({"fix": SAID},)),
-    "warn": lambda module: (module.warn(SAID), module.exit_json()),
 }
 
 
@@ -42,6 +41,16 @@ def test_no_secret_reaches_the_result_or_the_hosts_log(end, logged, capsys):
     assert "******** at https://********@mirror.example.org" in result
     assert "********@mirror.example.org/k3s" in logged[0]
     assert "hunter" not in f"{result} {logged}"
+
+
+def test_nor_does_a_warning_hold_one(logged, monkeypatch):
+    # Once a controller's code has been imported, Ansible prints warnings and keeps them out of the result.
+    warnings = []
+    monkeypatch.setattr(basic.AnsibleModule, "warn", lambda _, text: warnings.append(text))
+    with patch_module_args(GIVEN):
+        Module(SPEC).warn(SAID)
+
+    assert warnings == ["******** at https://********@mirror.example.org"]
 
 
 def test_nor_does_a_refusal_of_the_options_quote_one(logged, capsys):
