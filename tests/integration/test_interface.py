@@ -63,9 +63,9 @@ def comparable(options):
     }
 
 
-# An action plugin takes the options in its module's place.
-# The others get their options from an action plugin.
-WITH_SPEC = [n for n in MODULES if n != "installed_call" and not (sources.ROOT / f"plugins/action/{n}.py").exists()]
+# An action plugin takes the options in its module's place, but runtime's passes them on. installed_call has no spec.
+WITHOUT_SPEC = {file.stem for file in sources.ROOT.glob("plugins/action/*.py")} - {"runtime"} | {"installed_call"}
+WITH_SPEC = [name for name in MODULES if name not in WITHOUT_SPEC]
 
 
 @pytest.mark.parametrize("name", WITH_SPEC)
