@@ -22,7 +22,8 @@ def publish(state: Path, base: rootfs.Rootfs) -> None:
 def _publish_packages(state: Path, base: rootfs.Rootfs) -> None:
     """Build the repositories aside and then switch to them, since hosts may be installing from the old ones."""
     sources = sorted(path for pattern in PACKAGE_SOURCES for path in paths.SOURCE.glob(pattern))
-    contents = [(path, path.read_bytes()) for path in sources if path.is_file() and path.suffix != ".pyc"]
+    files = [path for path in sources if path.is_file() and path.suffix != ".pyc"]
+    contents = [(path.relative_to(paths.SOURCE), path.read_bytes()) for path in files]
     edition = state / "repositories" / digest(contents, base.folder, aptrepo.key().fingerprint)
     if (state / "www/debian").resolve() == edition / "debian":
         return
