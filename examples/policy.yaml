@@ -11,3 +11,4 @@ hours:
   - Sat,Sun 00:00-24:00
 ignore:
   - firefox
+cpu_work: false

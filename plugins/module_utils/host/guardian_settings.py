@@ -28,6 +28,7 @@ SHARING_FORMAT = 1
 CARDS_ANNOTATION = "gpufleet.io/cards"
 CARDS_FORMAT = 1
 BUSY_LABEL = "gpufleet.io/owner-busy"
+CPU_WORK_LABEL = "gpufleet.io/cpu-work"
 CDI_FILE = "gpufleet.io-gpu.json"
 
 # A socket's path holds 107 bytes. The rest is for its own name.

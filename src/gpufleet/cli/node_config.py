@@ -69,5 +69,7 @@ def _confirm(host: Host, policy: Policy) -> None:
         raise FleetError(f"{POLICY} is saved, but the guardian has not taken it up. {local_guardian.CHECK}")
 
 
-def _shown(value: str | list[str]) -> str:
+def _shown(value: bool | str | list[str]) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     return value if isinstance(value, str) else "; ".join(value) or "none"

@@ -35,6 +35,9 @@ def config(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="PROGRAM", help="A program that does not count as use, or none.")
     ] = None,
+    cpu_work: Annotated[
+        str | None, typer.Option(metavar="true|false", help="Whether pods that ask for no card may run here too.")
+    ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Start from the defaults, not from the file.")] = False,
     dry_run: DryRunOption = False,
     output: FormatOption = Format.TABLE,
@@ -45,7 +48,7 @@ def config(
     """
     from . import node_config
 
-    single = {"scope": scope, "on_conflict": on_conflict, "grace": grace, "quiet": quiet}
+    single = {"scope": scope, "on_conflict": on_conflict, "grace": grace, "quiet": quiet, "cpu_work": cpu_work}
     lists = {"keep": keep or None, "hours": hours or None, "ignore": ignore or None}
     changes = {name: value for name, value in (*single.items(), *lists.items()) if value is not None}
     node_config.run(changes, reset=reset, dry_run=dry_run, output=output)

@@ -145,7 +145,7 @@ def _guardian() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
 
     status = live_status(Host()) or {}
-    return {"cards": status.get("cards"), "problems": status.get("problems", [])}
+    return {"cards": status.get("cards"), "cpu_work": status.get("cpu_work"), "problems": status.get("problems", [])}
 
 
 def _show(report: Report) -> None:
@@ -155,6 +155,7 @@ def _show(report: Report) -> None:
         "Holds": [UNKNOWN] if report["holds"] is None else [*map(_hold_line, report["holds"])] or ["none"],
         "Upgrade": _upgrade_lines(report),
         "Cards": card_lines(report),
+        "CPU work": _cpu_work_lines(report),
         "Problems": local.get("problems", []),
         "Work": [UNKNOWN] if report["work"] is None else [*map(drain.describe, report["work"])] or ["none"],
         "Tunnel": [_tunnel(report)],
@@ -177,6 +178,14 @@ def card_lines(report: Report) -> list[str]:
     if not (cards["count"] or cards["allocatable"]):
         return each or ["none"]
     return [f"{_product(cards)}: {cards['allocatable']} allocatable, {cards['in_use']} in use", *each]
+
+
+def _cpu_work_lines(report: Report) -> list[str]:
+    """A machine without an owner takes every kind of work."""
+    terms = (report["local"] or {}).get("cpu_work")
+    if not terms or not (report["owner"] or report["holds"] is None):
+        return []
+    return ["pods without a card may start" if terms["allowed"] else f"no pod without a card starts: {terms['reason']}"]
 
 
 def _product(cards: Report) -> str:

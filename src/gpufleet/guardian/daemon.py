@@ -24,7 +24,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-from . import metrics, reports
+from . import cpu_work, metrics, reports
 from .allocatable import Allocatable
 from .bus import Bus
 from .cdi import SpecFile
@@ -237,7 +237,8 @@ class Guardian:
         )
         looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
         progress = ledger.reshapes.progress(verdicts, ledger.cut)
-        view = View(verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine)
+        without_card = cpu_work.decide(verdicts, terms, clock)
+        view = View(verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine, without_card)
         self._view = self._view if self._view is not None and view == self._view else view
         return self._view
 
@@ -268,7 +269,7 @@ class Guardian:
                 view.labels,
                 {resource: plugin.healthy for resource, plugin in self._plugins.items()},
                 all(plugin.registered for plugin in self._plugins.values()),
-                reports.node_labels(view.verdicts, view.progress),
+                reports.node_labels(view.verdicts, view.progress, view.cpu_work),
                 view.annotations,
             )
             self._node.want(wish)
@@ -296,6 +297,7 @@ class Guardian:
                 "sharing": view.sharing,
                 "stopped_pods": sorted(map(str, tenancy.stopped)) if tenancy else [],
                 "policy": terms.policy and terms.policy.written(),
+                "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal},
                 "reclaims": terms.reclaims,
                 "problems": problems,
                 "resources": resources,

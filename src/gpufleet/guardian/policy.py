@@ -26,6 +26,7 @@ class Policy:
     hours: tuple[Window, ...] | None = None
     """None means always."""
     ignore: tuple[str, ...] = ()
+    cpu_work: bool = False
 
     @cached_property
     def ignored(self) -> Ignored:
@@ -44,6 +45,7 @@ class Policy:
             "quiet": span(self.quiet),
             "hours": "always" if self.hours is None else [*map(str, self.hours)] or "never",
             "ignore": list(self.ignore),
+            "cpu_work": self.cpu_work,
         }
 
     @classmethod
@@ -53,7 +55,8 @@ class Policy:
         windows = None if hours == "always" else () if hours == "never" else tuple(map(Window.parse, hours))
         grace, quiet = seconds(values["grace"]), seconds(values["quiet"])
         keep, ignore = tuple(values["keep"]), tuple(values["ignore"])
-        return cls(values["scope"], keep, values["on_conflict"], grace, quiet, windows, ignore)
+        cpu_work = values.get("cpu_work") is True
+        return cls(values["scope"], keep, values["on_conflict"], grace, quiet, windows, ignore, cpu_work)
 
 
 def card_name(text: str) -> str:

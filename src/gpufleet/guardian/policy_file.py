@@ -28,6 +28,7 @@ HELP = {
     "quiet": "How long a card must be unused before it is lent again.",
     "hours": "always, never, or a list of windows in this machine's time zone, such as Mon-Fri 18:00-08:00.",
     "ignore": "Programs that do not count as use, beside monitors, NVIDIA's daemons and the desktop.",
+    "cpu_work": "true: pods that ask for no card may run here too, while the machine is lent.",
 }
 
 
@@ -53,6 +54,10 @@ def _choice(*choices: str) -> Callable[[object], str]:
         return _text(value).lower()
 
     return choose
+
+
+def _switch(value: object) -> bool:
+    return _choice("true", "false", "yes", "no", "on", "off")(value) in ("true", "yes", "on")
 
 
 def _duration(least: int) -> Callable[[object], int]:
@@ -96,6 +101,7 @@ class _Values(BaseModel):
     quiet: Annotated[int, PlainValidator(_duration(0))] = Policy.quiet
     hours: Annotated[tuple[Window, ...] | None, PlainValidator(_hours)] = Policy.hours
     ignore: Annotated[tuple[str, ...], PlainValidator(_programs)] = Policy.ignore
+    cpu_work: Annotated[bool, PlainValidator(_switch)] = Policy.cpu_work
 
 
 class _Loader(yaml.BaseLoader):

@@ -11,9 +11,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     BUSY_LABEL,
     CARDS_ANNOTATION,
     CARDS_FORMAT,
+    CPU_WORK_LABEL,
 )
 
 from .cards import Card
+from .cpu_work import CpuWork
 from .cuts import MIG, Cut
 from .demands import Demands
 from .desk import unit_of
@@ -103,9 +105,9 @@ def users(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     }
 
 
-def node_labels(verdicts: Sequence[Verdict], progress: Progress) -> dict[str, str | None]:
+def node_labels(verdicts: Sequence[Verdict], progress: Progress, cpu_work: CpuWork) -> dict[str, str | None]:
     busy = any(verdict.state is State.BUSY for verdict in verdicts)
-    return {BUSY_LABEL: str(busy).lower(), MIG_STATE_LABEL: progress.state}
+    return {BUSY_LABEL: str(busy).lower(), MIG_STATE_LABEL: progress.state, CPU_WORK_LABEL: cpu_work.label}
 
 
 def node_annotations(verdicts: Sequence[Verdict], shared: Mapping[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from . import devices, labels, reports
+from .cpu_work import CpuWork
 from .cuts import Cut
 from .demands import Demands
 from .desk import Device, Key
@@ -24,6 +25,7 @@ class View:
     progress: Progress
     driver: Driver | None
     machine: str
+    cpu_work: CpuWork
 
     @cached_property
     def devices(self) -> dict[str, list[Device]]:

@@ -8,7 +8,12 @@ import urllib.request
 
 import grpc
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import POLICY, RECLAIMS, USERS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
+    CPU_WORK_LABEL,
+    POLICY,
+    RECLAIMS,
+    USERS,
+)
 
 from gpufleet.guardian import jobs, reclaims
 
@@ -178,3 +183,22 @@ def test_after_the_driver_is_loaded_again_its_new_nodes_are_watched(running, pro
     until(lambda: kubelet.healthy == running.all_but())
     running.program(opens=[THIRD])
     until(lambda: kubelet.healthy == running.all_but(THIRD))
+
+
+def test_the_node_welcomes_work_without_a_card_only_while_its_owner_lends_it_and_says_so(running, api, until):
+    def refused(reason):
+        until(lambda: reason in running.status()["cpu_work"]["reason"] and CPU_WORK_LABEL not in api.labels)
+
+    def welcome():
+        until(lambda: api.labels.get(CPU_WORK_LABEL) == "true")
+
+    refused("lends cards only")
+    write(running, POLICY, "version: 1\ncpu_work: true")
+    write(running, RECLAIMS, reclaims.render({FIRST: None}))
+    welcome()
+    write(running, RECLAIMS, reclaims.render(dict.fromkeys(EVERY)))
+    refused("every card back")
+    write(running, RECLAIMS, reclaims.render({}))
+    welcome()
+    write(running, POLICY, "version: 1\ncpu_work: true\nhours: never")
+    refused("at this hour")

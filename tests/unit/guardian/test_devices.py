@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
 
 from gpufleet.guardian.cdi import Coverage
+from gpufleet.guardian.cpu_work import CpuWork
 from gpufleet.guardian.demands import Demands, Reserved
 from gpufleet.guardian.desk import Desk, Refusal
 from gpufleet.guardian.ledger import Ledger
@@ -68,7 +69,7 @@ class Node:
             known = ([], frozenset({0, 1}), Tenancy(tuple(self.held)), Coverage(minors), Terms(self.policy))
             verdicts = self.ledger.decide(*known, Clock(self.now, datetime.now(UTC)), self.demands, promises)
             progress = self.ledger.reshapes.progress(verdicts, self.ledger.cut)
-            self.view = View(verdicts, None, self.demands, self.ledger.cut, progress, None, "")
+            self.view = View(verdicts, None, self.demands, self.ledger.cut, progress, None, "", CpuWork())
             self.desk.publish(self.view.devices, serial)
             self.tasks += [task.facts.uuid for task in self.ledger.begin_reshapes(verdicts, self.now)]
 

@@ -1,0 +1,33 @@
+"""Whether the owner takes pods that ask for no card. The Node's label says so, and admission follows the label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .offers import Clock, State, Terms, Verdict
+from .policy import Policy
+
+
+@dataclass(frozen=True)
+class CpuWork:
+    refusal: str = ""
+    """Why no new one may start. Empty if they are welcome."""
+
+    @property
+    def label(self) -> str | None:
+        return None if self.refusal else "true"
+
+
+def decide(verdicts: Sequence[Verdict], terms: Terms, clock: Clock) -> CpuWork:
+    """Whatever takes the whole machine back takes its processors too."""
+    policy = terms.policy or Policy()
+    if terms.policy is None or terms.reclaims is None:
+        return CpuWork("the owner's settings cannot be read")
+    if not policy.cpu_work:
+        return CpuWork("its owner lends cards only")
+    if verdicts and all(verdict.reclaimed for verdict in verdicts):
+        return CpuWork("its owner has taken every card back")
+    if not policy.lends_at(clock.local):
+        return CpuWork("its owner does not lend it at this hour")
+    if policy.scope == "node" and any(verdict.state is State.BUSY for verdict in verdicts):
+        return CpuWork("its owner is using it")
+    return CpuWork()
