@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import stat
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
 from ..errors import FleetError
+from . import stored
 from .accounts import group_id, identity, user_id
 from .manifest import STATE_DIR, Manifest
 from .packages import PackageManager, package_manager
@@ -118,6 +121,16 @@ class Plan:
         self.add(f"write {path}", lambda: self.put(path, wanted, mode, owner, group), triggers, diff)
         return True
 
+    def stored(
+        self, path: str, text: str, mode: int = 0o644, *, secret: bool = False, triggers: Sequence[str] = ()
+    ) -> bool:
+        """A state file and its last good copy. Says whether the file itself changes. A later release's is left."""
+        with suppress(stored.Damaged):
+            stored.read(self.host.path(path), json.loads(text)["version"], dict)
+        changes = self.file(path, text, mode, secret=secret, triggers=triggers)
+        self.file(path + stored.COPY, text, mode, secret=True)
+        return changes
+
     def permissions(self, path: str, mode: int, owner: str | None = None, group: str | None = None) -> bool:
         status = self.host.path(path).stat()
         uid = user_id(self.host, owner) if owner else os.geteuid()
@@ -199,8 +212,10 @@ class Plan:
             return False
 
         def apply() -> None:
-            self.host.path(path).unlink()
-            self.manifest.drop("paths", path)
+            for each in (path + stored.COPY, path):
+                if self.manifest.section("paths").get(each, True) is None:
+                    self.host.path(each).unlink(missing_ok=True)
+                    self.manifest.drop("paths", each)
 
         self.add(f"remove {path}", apply, triggers)
         return True

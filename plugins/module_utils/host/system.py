@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from ..errors import FleetError
-from . import proxy
+from . import proxy, stored
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The shell's codes for these two ends.
@@ -41,7 +42,7 @@ Runner = Callable[[Sequence[str], float, Mapping[str, str]], Result]
 
 def run_process(argv: Sequence[str], timeout: float, env: Mapping[str, str]) -> Result:
     # Files, not pipes: a daemon that the command leaves behind, or a process stuck in a driver, would hold a pipe open.
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+    with _scratch_file() as out, _scratch_file() as err:
         try:
             process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=env, umask=0o022)
         except OSError as error:
@@ -55,6 +56,13 @@ def run_process(argv: Sequence[str], timeout: float, env: Mapping[str, str]) -> 
         out.seek(0)
         err.seek(0)
         return Result(code, out.read().decode(errors="replace"), err.read().decode(errors="replace"))
+
+
+def _scratch_file() -> BinaryIO:
+    """In memory where the system allows, since a full disk would swallow a command's answer."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("gpufleet"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 class Host:
@@ -119,16 +127,7 @@ class Host:
 
     def write(self, path: str, content: bytes, mode: int, identity: tuple[int, int] = (-1, -1)) -> None:
         """Replace a file in one step, so that a crash leaves the old one or the new one."""
-        target = self.path(path)
-        draft = target.with_name(f".{target.name}.gpufleet")
-        draft.unlink(missing_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fchown(file.fileno(), *identity)
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        draft.replace(target)
+        stored.replace(self.path(path), content, mode, identity)
         if self.exists("/sys/fs/selinux/enforce"):
             self.run("restorecon", path)
 
