@@ -10,12 +10,17 @@ import yaml
 from lightkube import Client, ConfigError, KubeConfig
 
 from ..errors import FleetError
+from . import safe_yaml
 
 
 def connect(kubeconfig: Path, field_manager: str = "gpufleet") -> Client:
     """The certificate is read now: connect again after it has been replaced. Proxy variables are ignored."""
     try:
-        return Client(KubeConfig.from_file(kubeconfig), field_manager=field_manager, trust_env=False)
+        file = Path(kubeconfig).expanduser()
+        config = KubeConfig.from_dict(safe_yaml.load(file.read_bytes()), file)
+        return Client(config, field_manager=field_manager, trust_env=False)
+    except safe_yaml.Excessive as error:
+        raise FleetError(error.about(kubeconfig)) from None
     except (ConfigError, OSError) as error:
         raise FleetError(f"the kubeconfig {kubeconfig} cannot be used: {error}") from None
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, AssertionError):

@@ -167,8 +167,12 @@ def _decoded(answer: bytes) -> Json | None:
 def _parse(kubeconfig: Path) -> Any:
     import yaml
 
+    from . import safe_yaml
+
     try:
-        return yaml.load(kubeconfig.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return safe_yaml.load(kubeconfig.read_bytes())
+    except safe_yaml.Excessive as error:
+        raise FleetError(error.about(kubeconfig)) from None
     except yaml.YAMLError:
         raise ValueError from None
 

@@ -8,6 +8,7 @@ from urllib.parse import urljoin
 
 import yaml
 
+from ...module_utils.cluster import safe_yaml
 from ...module_utils.cluster.gpu_operator.chart import NAME
 from ...module_utils.errors import FleetError
 from ...module_utils.host import download
@@ -24,7 +25,7 @@ def gather_chart(folder: Folder, request: Request, source: Source, report: Repor
     version = request.chart_version
     name = f"{NAME}-{version}.tgz"
     try:
-        entries = yaml.load(source.read("index.yaml"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))["entries"][NAME]
+        entries = safe_yaml.load(source.read("index.yaml"), safe_yaml.AS_TEXT)["entries"][NAME]
         entry = next((each for each in entries if each["version"].removeprefix("v") == version[1:]), None)
         if not entry:
             raise FleetError(f"{download.shown(source.url)} has no {NAME} {version}. Check gpu_operator_version.")
@@ -48,7 +49,8 @@ def images(chart: bytes) -> set[str]:
     with tarfile.open(fileobj=io.BytesIO(chart)) as archive:
 
         def read(name: str) -> Mapping[str, Any]:
-            document: Mapping[str, Any] = yaml.load(archive.extractfile(f"{NAME}/{name}") or b"", yaml.BaseLoader)
+            file = archive.extractfile(f"{NAME}/{name}")
+            document: Mapping[str, Any] = safe_yaml.load(file.read() if file else b"", safe_yaml.AS_TEXT)
             return document
 
         values, own = read("values.yaml"), read("Chart.yaml")["appVersion"]

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import yaml
-
+from ...module_utils.cluster import safe_yaml
 from ...module_utils.cluster.kubevirt import settings as kubevirt
 from ...module_utils.errors import Problem, Refused
 from ...module_utils.host import proxy
@@ -79,7 +78,7 @@ def read_request(
         return variables.get(role_name, variables.get(f"gpufleet_{name}", default))
 
     def of_role(role: str) -> dict[str, Any]:
-        defaults = yaml.safe_load((COLLECTION / "roles" / role / "defaults/main.yml").read_text())
+        defaults = safe_yaml.load((COLLECTION / "roles" / role / "defaults/main.yml").read_text())
         plain = {name: value for name, value in defaults.items() if "{{" not in str(value)}
         chosen = {**plain, **{name: variables[name] for name in defaults if name in variables}}
         return {name.removeprefix(f"{role}_"): value for name, value in chosen.items()}

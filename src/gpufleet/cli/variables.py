@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import safe_yaml
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import setting_names
 
 
@@ -69,10 +70,12 @@ def _document(content: bytes, origin: str) -> dict[str, object]:
         # JSON may be indented with tabs, which YAML forbids.
         json.loads(content)
         content = content.replace(b"\t", b" ")
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     try:
-        document = yaml.load(content, _Loader)
+        document = safe_yaml.load(content, _Loader)
+    except safe_yaml.Excessive as error:
+        raise _bad(error.about(origin)) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise _bad(f"{origin}{line}, is not plain YAML or JSON. Check its indentation, quotes and tags.") from None

@@ -70,9 +70,8 @@ def test_host_code_uses_the_standard_library_only():
     for file in reached:
         for name in imports(file):
             # rest.py imports yaml only to parse a kubeconfig, and host code hands it a parsed one.
-            assert within(name, allowed) or (file.name, name) == ("rest.py", "yaml"), (
-                f"{file.relative_to(ROOT)}: {name}"
-            )
+            parses = file.name in ("rest.py", "safe_yaml.py") and name == "yaml"
+            assert within(name, allowed) or parses, f"{file.relative_to(ROOT)}: {name}"
             if within(name, [f"{UTILS}.cluster"]):
                 path = ROOT / "plugins/module_utils" / name.removeprefix(f"{UTILS}.").replace(".", "/")
                 module = next(filter(Path.exists, (each.with_suffix(".py") for each in (path, path.parent))))

@@ -11,7 +11,6 @@ from typing import Any
 
 from ...errors import FleetError
 
-DEEPEST = 200
 _SPACE = re.compile(r"\s*")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NO_KEY = object()
@@ -69,8 +68,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _yaml(text: str, subject: str) -> list[Any]:
     import yaml
 
+    from .. import safe_yaml
+
     try:
-        found = _built(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        found = _built(safe_yaml.parse(text))
+    except safe_yaml.Excessive as error:
+        raise FleetError(error.about(subject)) from None
     except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
         place = ""
         with suppress(AttributeError):
@@ -80,7 +83,7 @@ def _yaml(text: str, subject: str) -> list[Any]:
 
 
 def _built(events: Iterable[Any]) -> list[Any]:
-    """Without recursion, which the library's own builder follows until the process dies."""
+    """In one pass over the events, which is several times as fast as the library's own builder."""
     import yaml
 
     documents: list[Any] = []
@@ -112,8 +115,6 @@ def _built(events: Iterable[Any]) -> list[Any]:
             key = "" if value is None else value
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append(value)
-            if len(open_nodes) > DEEPEST:
-                raise RecursionError
     return documents
 
 

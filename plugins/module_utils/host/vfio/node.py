@@ -27,7 +27,13 @@ BY = "gpu-mode"
 NAMESPACE, HANDLER_SELECTOR = "kubevirt", "kubevirt.io=virt-handler"
 COUNT_SECONDS, HANDLER_SECONDS, OFFER_SECONDS = 60, 180, 90
 FOR_PODS = (resources.WHOLE, resources.MIG_PREFIX, resources.RESERVED_PREFIX)
-_TO_JSON = "import json, sys, yaml; json.dump(yaml.safe_load(open(sys.argv[1])), sys.stdout)"
+# The host's runtime may be another release's, so this needs only the library. Kubelet's file has no aliases.
+_TO_JSON = """
+import json, sys, yaml
+text = open(sys.argv[1]).read()
+assert not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text))
+json.dump(yaml.safe_load(text), sys.stdout)
+""".strip()
 
 
 class Node:
