@@ -1,4 +1,4 @@
-"""The lab's one container image, made from Debian's static busybox. It serves as pause image and as workload."""
+"""The lab's container images: Debian's static busybox, as pause image and as workload, and CoreDNS."""
 
 import hashlib
 import io
@@ -7,7 +7,8 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from lab import aptrepo
+from lab import aptrepo, kubernetes
+from lab.guest.k3s.paths import COREDNS_IMAGE, COREDNS_IMAGE_ARCHIVE
 from lab.rootfs import Rootfs
 from lab.system import cached, run
 
@@ -16,22 +17,29 @@ CONFIG = {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Cmd": ["sh", "-c", "tra
 
 
 def ensure(base: Rootfs) -> Path:
-    """The folder that holds busybox.tar, in the format of `docker save`."""
-    return cached("images", (1, base.folder.name, NAME, CONFIG), lambda out: _build(base.root / "usr/bin/busybox", out))
+    """The folder that holds busybox.tar and coredns.tar, in the format of `docker save`."""
+    recipe = (2, base.folder.name, NAME, CONFIG, kubernetes.COREDNS)
+    return cached("images", recipe, lambda out: _build(base.root / "usr/bin/busybox", out))
 
 
 def _build(busybox: Path, folder: Path) -> None:
     applets = {f"bin/{name}": "busybox" for name in run(busybox, "--list").split() if name != "busybox"}
     layer = _tar({"bin": 0o755, "etc": 0o755, "tmp": 0o1777, "bin/busybox": busybox.read_bytes(), **applets})
+    (folder / "busybox.tar").write_bytes(_image(NAME, CONFIG, layer))
+    layer = _tar({"etc": 0o755, "coredns": kubernetes.coredns().read_bytes()})
+    (folder / COREDNS_IMAGE_ARCHIVE.name).write_bytes(_image(COREDNS_IMAGE, {"Entrypoint": ["/coredns"]}, layer))
+
+
+def _image(name: str, settings: Mapping[str, object], layer: bytes) -> bytes:
     config = {
         "os": "linux",
         "architecture": aptrepo.architecture(),
-        "config": CONFIG,
+        "config": settings,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"RepoTags": [NAME], "Config": "config.json", "Layers": ["layer.tar"]}]
+    manifest = [{"RepoTags": [name], "Config": "config.json", "Layers": ["layer.tar"]}]
     documents = {"manifest.json": json.dumps(manifest).encode(), "config.json": json.dumps(config).encode()}
-    (folder / "busybox.tar").write_bytes(_tar({**documents, "layer.tar": layer}))
+    return _tar({**documents, "layer.tar": layer})
 
 
 def _tar(members: Mapping[str, bytes | str | int]) -> bytes:

@@ -1,6 +1,7 @@
 """`k3s agent`, and the node that every server also is."""
 
 import json
+import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -50,7 +51,7 @@ def start_node(config: Config, cluster: Cluster, node: Node, port: int) -> None:
     _start_kubelet(config, cluster, node, folder)
     own = kube.Client(port, ca, folder / "client-kubelet")
     processes.wait_until(lambda: own.answers(f"{kube.NODES}/{node.name}"))
-    processes.wait_until(lambda: _describe(own, config, node, flannel.annotations(cluster, node)), 2)
+    processes.wait_until(lambda: _describe(own, config, node, flannel.overrides(cluster, node)), 2)
 
     controller = kube.Client(port, ca, folder / "client-k3s-controller")
     processes.background(lambda: flannel.run(controller, cluster, node, folder))
@@ -114,11 +115,12 @@ def _start_kube_proxy(config: Config, cluster: Cluster, node: Node, folder: Path
     processes.start(paths.KUBERNETES / "kube-proxy", processes.arguments(options, config.each("kube-proxy-arg")))
 
 
-def _describe(api: kube.Client, config: Config, node: Node, extra: Mapping[str, str]) -> bool:
+def _describe(api: kube.Client, config: Config, node: Node, extra: Mapping[str, str | None]) -> bool:
     """Apply the labels again, never removing one, and state the addresses for the server to publish."""
     labels = dict(label.partition("=")[::2] for label in config.split("node-label"))
+    hostname = socket.gethostname()
     annotations = {
-        "k3s.io/hostname": node.name,
+        "k3s.io/hostname": hostname if hostname and "localhost" not in hostname else node.name,
         "k3s.io/internal-ip": ",".join(node.ips),
         "k3s.io/external-ip": ",".join(node.external_ips) or None,
         **extra,

@@ -69,7 +69,8 @@ def render(agent: Path, root: Path, runtimes: Mapping[str, str], default: str) -
     return "\n".join(lines) + "\n"
 
 
-def start(config: Config) -> None:
+def start(config: Config, *images: Path) -> None:
+    """`images` are archives that stand for what this node would pull."""
     agent = config.data / "agent"
     folder = agent / "etc" / "containerd"
     for template in folder.glob("config*.toml.tmpl"):
@@ -82,7 +83,7 @@ def start(config: Config) -> None:
     log.info("containerd is now running")
 
     archives = sorted(path for path in (agent / "images").glob("*") if path.name.endswith(_ARCHIVES))
-    for archive in [paths.LAB_IMAGE_ARCHIVE, *archives]:
+    for archive in [paths.LAB_IMAGE_ARCHIVE, *images, *archives]:
         log.info(f"Importing images from {archive}")
         command = [str(paths.CTR), "-a", str(paths.CONTAINERD_SOCKET), "-n", "k8s.io", "images", "import", str(archive)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -32,6 +32,7 @@ _CLIENTS = {
     "kube-apiserver": Identity("system:apiserver", ["system:masters"]),
     "controller": Identity("system:kube-controller-manager"),
     "scheduler": Identity("system:kube-scheduler"),
+    "k3s-cloud-controller": Identity("k3s-cloud-controller-manager"),
 }
 
 

@@ -1,7 +1,10 @@
 """The pod network: a bridge on each node, and a route to every other node's pods, as flannel's host-gw has."""
 
+import base64
+import hashlib
 import json
 import subprocess
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +12,10 @@ from . import kube, log, paths
 from .log import FatalError
 from .settings import Cluster, Node
 
-_PUBLIC_IP = "flannel.alpha.coreos.com/public-ip"
+_PREFIX = "flannel.alpha.coreos.com/"
+_PUBLIC_IP = f"{_PREFIX}public-ip"
+_OVERRIDE = f"{_PUBLIC_IP}-overwrite"
+_LEASE_ATTEMPTS, _LEASE_INTERVAL = 10, 3
 # Name and type of the device that each overlay backend needs the kernel to make.
 _DEVICES = {
     "vxlan": ("flannel.1", "vxlan", "id", "1", "dstport", "8472"),
@@ -17,11 +23,24 @@ _DEVICES = {
 }
 
 
-def annotations(cluster: Cluster, node: Node) -> dict[str, str]:
-    if cluster.flannel_backend == "none":
-        return {}
-    address = (node.external_ips if cluster.flannel_external_ip and node.external_ips else node.ips)[0]
-    return {_PUBLIC_IP: address, "flannel.alpha.coreos.com/backend-type": cluster.flannel_backend.split("-native")[0]}
+def overrides(cluster: Cluster, node: Node) -> dict[str, str | None]:
+    """The annotation that k3s writes for flannel, as kubelet."""
+    return {_OVERRIDE: node.external_ips[0] if cluster.flannel_external_ip and node.external_ips else None}
+
+
+def lease(backend: str, address: str, boot: str) -> dict[str, str]:
+    """The annotations that flannel writes, as system:k3s-controller. Each boot has a new key or MAC address."""
+    seed = hashlib.sha256(boot.encode()).digest()
+    data = {
+        "vxlan": {"VNI": 1, "VtepMAC": f"02:{seed[:5].hex(':')}"},
+        "wireguard-native": {"PublicKey": base64.b64encode(seed).decode()},
+    }
+    return {
+        f"{_PREFIX}backend-data": json.dumps(data.get(backend), separators=(",", ":")),
+        f"{_PREFIX}backend-type": backend.removesuffix("-native"),
+        f"{_PREFIX}kube-subnet-manager": "true",
+        _PUBLIC_IP: address,
+    }
 
 
 def routes(nodes: Mapping[str, kube.Object], own_name: str) -> dict[str, str]:
@@ -44,8 +63,25 @@ def run(api: kube.Client, cluster: Cluster, node: Node, agent: Path) -> None:
         assigned = nodes.get(node.name, {}).get("spec", {}).get("podCIDR")
         if assigned and assigned != subnet:
             subnet = assigned
+            _acquire_lease(api, cluster, node, nodes[node.name]["metadata"].get("annotations", {}))
             _configure_cni(agent, cluster, assigned)
         _set_routes(cluster.cluster_cidr, routes(nodes, node.name))
+
+
+def _acquire_lease(api: kube.Client, cluster: Cluster, node: Node, present: Mapping[str, str]) -> None:
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    wanted = lease(cluster.flannel_backend, present.get(_OVERRIDE) or node.ips[0], boot)
+    if wanted.items() <= present.items():
+        return
+    for _ in range(_LEASE_ATTEMPTS):
+        try:
+            api.call("PATCH", f"{kube.NODES}/{node.name}/status", {"metadata": {"annotations": wanted}})
+        except kube.ApiError as error:
+            log.error(f"Failed to patch node {node.name}: {error}")
+            time.sleep(_LEASE_INTERVAL)
+        else:
+            return
+    raise FatalError(f'flannel exited: failed to register flannel network: failed to patch node "{node.name}"')
 
 
 def _make_device(backend: str) -> None:

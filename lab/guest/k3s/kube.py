@@ -86,19 +86,22 @@ class Client:
             return False
         return True
 
-    def snapshots(self, path: str) -> Iterator[dict[str, Object]]:
-        """All objects of a collection by name: at first, after each change, and at least once a minute."""
+    def snapshots(self, path: str, key: str = "name") -> Iterator[dict[str, Object]]:
+        """All objects of a collection: at first, after each change, and at least once a minute.
+
+        `key` is the field of their metadata that they are listed by. Across namespaces, only `uid` tells them apart.
+        """
         while True:
             try:
                 listing = self.call("GET", path)
-                objects = {item["metadata"]["name"]: item for item in listing["items"]}
+                objects = {item["metadata"][key]: item for item in listing["items"]}
                 yield dict(objects)
                 since = listing["metadata"]["resourceVersion"]
                 for line in self._lines("GET", f"{path}?watch=1&timeoutSeconds=60&resourceVersion={since}"):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         break
-                    name = event["object"]["metadata"]["name"]
+                    name = event["object"]["metadata"][key]
                     objects[name] = event["object"]
                     if event["type"] == "DELETED":
                         del objects[name]

@@ -6,19 +6,20 @@ survives, and one that the manifest sets is put back.
 
 import subprocess
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import yaml
 
-from . import log, packaged, paths
+from . import log, paths
+from .kube import Object
 
 _INTERVAL = 15
 
 
-def stage(folder: Path, cluster_dns: str, disabled: Collection[str]) -> None:
+def stage(folder: Path, files: Mapping[str, list[Object]], disabled: Collection[str]) -> None:
     """Write the packaged manifests, over any edit."""
-    for name, objects in packaged.manifests(cluster_dns).items():
+    for name, objects in files.items():
         if not is_disabled(Path(name), disabled):
             paths.write(folder / name, yaml.safe_dump_all(objects))
 

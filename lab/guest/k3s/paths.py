@@ -14,6 +14,8 @@ CTR = Path("/usr/bin/ctr")
 LAB_DISK = Path("/var/lib/lab-disk")
 LAB_IMAGE_ARCHIVE = Path("/opt/lab-images/busybox.tar")
 LAB_IMAGE = "localhost/busybox:lab"
+COREDNS_IMAGE_ARCHIVE = Path("/opt/lab-images/coredns.tar")
+COREDNS_IMAGE = "localhost/coredns:lab"
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o600) -> Path:

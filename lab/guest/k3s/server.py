@@ -7,8 +7,10 @@ from pathlib import Path
 from . import (
     agent,
     bootstrap,
+    cloud,
     containerd,
     control_plane,
+    coredns,
     endpoints,
     join,
     kube,
@@ -16,6 +18,7 @@ from . import (
     manifests,
     node_passwords,
     nodes,
+    packaged,
     paths,
     processes,
     reset,
@@ -49,10 +52,12 @@ def run(config: Config, notifier: processes.Notifier) -> None:
     control_plane.start_api_server(config, cluster, credentials, address, api_port)
     _write_kubeconfig(config, credentials, port)
     disabled = config.split("disable")
-    manifests.stage(folder / "manifests", cluster.cluster_dns, disabled)
+    storage = Path(config.text("default-local-storage-path", str(config.data / "storage")))
+    files = packaged.manifests(cluster.cluster_dns, cluster.cluster_domain, storage)
+    manifests.stage(folder / "manifests", files, disabled)
     has_node = not config.switch("disable-agent")
     if has_node:
-        containerd.start(config)
+        containerd.start(config, paths.COREDNS_IMAGE_ARCHIVE)
 
     processes.wait_until(lambda: api.answers("/readyz"))
     datastore.keep_keys(credentials.passwords()["server"], credentials.shared())
@@ -65,6 +70,10 @@ def run(config: Config, notifier: processes.Notifier) -> None:
     control_plane.start_controllers(config, cluster, credentials)
     roles = [nodes.CONTROL_PLANE, *([nodes.ETCD] if datastore.is_embedded else [])]
     processes.background(lambda: nodes.run(api, node.name, roles, datastore.members))
+    provider = kube.Client(api_port, credentials.server_ca.path, credentials.tls / "client-k3s-cloud-controller")
+    processes.background(lambda: cloud.run(provider))
+    if "coredns" not in disabled:
+        processes.background(lambda: coredns.keep_hosts(api))
     processes.background(lambda: endpoints.run(api, node.name, address, config.number("advertise-port", port)))
     processes.background(lambda: manifests.run(folder / "manifests", credentials.cred / "admin.kubeconfig", disabled))
     # As in k3s, this says that the API answers. The server's own Node and the packaged components come after.

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.guest.k3s import containerd, flannel, manifests
+from lab.guest.k3s import containerd, flannel, manifests, packaged
 from lab.guest.k3s.log import FatalError
 
 
@@ -28,12 +28,18 @@ def test_a_missing_default_runtime_is_fatal():
 
 
 def test_disabled_manifests_are_removed_and_skipped_ones_left(tmp_path):
-    manifests.stage(tmp_path, "10.43.0.10", [])
+    manifests.stage(tmp_path, packaged.manifests("10.43.0.10"), [])
     for name in ("coredns.yaml.skip", "own.yml", "notes.txt"):
         (tmp_path / name).touch()
     wanted, unwanted = manifests.scan(tmp_path, ["traefik", "metrics-server"])
-    assert [path.name for path in wanted] == ["local-storage.yaml", "own.yml", "rolebindings.yaml", "runtimes.yaml"]
-    assert [path.name for path in unwanted] == ["metrics-server-deployment.yaml", "traefik.yaml"]
+    assert [path.name for path in wanted] == [
+        "ccm.yaml",
+        "local-storage.yaml",
+        "own.yml",
+        "rolebindings.yaml",
+        "runtimes.yaml",
+    ]
+    assert [path.name for path in unwanted] == ["metrics-server-deployment.yaml", "servicelb.yaml", "traefik.yaml"]
 
 
 def test_routes_lead_to_other_nodes_that_have_a_subnet():
