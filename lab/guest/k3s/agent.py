@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from . import containerd, flannel, join, kube, log, paths, processes
+from . import containerd, flannel, join, kube, log, netpol, paths, processes
 from .balancer import Balancer
 from .config import Config
 from .log import FatalError
@@ -55,6 +55,8 @@ def start_node(config: Config, cluster: Cluster, node: Node, port: int) -> None:
 
     controller = kube.Client(port, ca, folder / "client-k3s-controller")
     processes.background(lambda: flannel.run(controller, cluster, node, folder))
+    if not cluster.disable_network_policy:
+        processes.background(lambda: netpol.run(controller, cluster.service_cidr, node.ips))
     if not cluster.disable_kube_proxy:
         _start_kube_proxy(config, cluster, node, folder)
 

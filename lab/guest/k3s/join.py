@@ -109,7 +109,7 @@ def join(
 def fetch(session: Session, node: Node, folder: Path, password_file: Path) -> Cluster:
     kubelet = folder / "client-kubelet"
     try:
-        cluster = Cluster(**json.loads(session.request("config", kubelet)))
+        cluster = Cluster.decode(session.request("config", kubelet))
     except JoinError as error:
         raise JoinError(f"failed to retrieve configuration from server: {error}") from error
     for name in ("client-ca.crt", "server-ca.crt"):

@@ -4,7 +4,7 @@ import ipaddress
 import json
 import socket
 import subprocess
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from .config import Config
 from .log import FatalError, NotCoveredError
@@ -41,6 +41,7 @@ class Cluster:
     flannel_backend: str
     flannel_external_ip: bool
     disable_kube_proxy: bool
+    disable_network_policy: bool
     secrets_encryption: bool
 
     @classmethod
@@ -57,8 +58,21 @@ class Cluster:
             flannel_backend=backend,
             flannel_external_ip=config.switch("flannel-external-ip"),
             disable_kube_proxy=config.switch("disable-kube-proxy"),
+            disable_network_policy=config.switch("disable-network-policy"),
             secrets_encryption=config.switch("secrets-encryption"),
         )
+
+    def encode(self) -> bytes:
+        """One field goes by its name in k3s, since gpufleet reads it."""
+        fields = asdict(self)
+        fields["DisableNPC"] = fields.pop("disable_network_policy")
+        return json.dumps(fields).encode()
+
+    @classmethod
+    def decode(cls, answer: bytes) -> "Cluster":
+        fields = json.loads(answer)
+        fields["disable_network_policy"] = fields.pop("DisableNPC")
+        return cls(**fields)
 
     @property
     def api_service_ip(self) -> str:

@@ -75,7 +75,7 @@ class Supervisor:
             case "readyz":
                 return b"ok"
             case "config":
-                return json.dumps(asdict(self._cluster)).encode()
+                return self._cluster.encode()
             case "apiservers":
                 return json.dumps(endpoints.addresses(self._api)).encode()
             case "server-bootstrap":
