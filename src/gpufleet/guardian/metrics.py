@@ -1,11 +1,13 @@
 """Prometheus metrics. Like the Node, they say that a card is busy, and never with what."""
 
 import logging
+import re
+import selectors
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import listen_address
@@ -13,7 +15,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 log = logging.getLogger(__name__)
 
 PREFIX = "gpufleet_guardian_"
-CLIENT_SECONDS = 2
+CLIENT_SECONDS, MOST_CLIENTS, LONGEST_REQUEST = 2, 64, 16 * 1024
+_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Metric(NamedTuple):
@@ -35,7 +38,7 @@ def render(metrics: Iterable[Metric]) -> str:
 
 
 class Server:
-    """It serves one client at a time, so that no number of them costs memory."""
+    """One thread that waits for no client, so that no number of them costs memory or keeps another out."""
 
     def __init__(self, address: str, collect: Callable[[], Iterable[Metric]]) -> None:
         self.problem = ""
@@ -52,6 +55,7 @@ class Server:
             self.problem = f"Metrics cannot be served at {self._address}: {error.strerror}."
             log.warning("%s", self.problem)
             return
+        self._socket.setblocking(False)
         threading.Thread(target=self._serve, args=(self._socket,), name="metrics", daemon=True).start()
 
     def stop(self) -> None:
@@ -61,27 +65,41 @@ class Server:
             listener.close()
 
     def _serve(self, listener: socket.socket) -> None:
-        collect = self._collect
+        waiting: dict[socket.socket, tuple[float, bytearray]] = {}  # The oldest first, with its end and what it sent.
+        with selectors.PollSelector() as selector:
 
-        class Handler(BaseHTTPRequestHandler):
-            timeout = CLIENT_SECONDS
+            def drop(client: socket.socket) -> None:
+                selector.unregister(client)
+                del waiting[client]
+                client.close()
 
-            def do_GET(self) -> None:
-                if self.path.partition("?")[0] != "/metrics":
-                    self.send_error(404, "Ask for /metrics")
-                    return
-                body = render(collect()).encode()
-                self.send_response(200)
-                self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
+            with suppress(ValueError):  # Stopped already.
+                selector.register(listener, selectors.EVENT_READ)
+            while self._socket:
+                ready = {key.fileobj for key, _ in selector.select(CLIENT_SECONDS if waiting else None)}
+                for client, (end, request) in list(waiting.items()):
+                    if (client in ready and self._hear(client, request)) or time.monotonic() >= end:
+                        drop(client)
+                with suppress(OSError):
+                    client = listener.accept()[0]
+                    client.setblocking(False)
+                    if len(waiting) >= MOST_CLIENTS:
+                        drop(next(iter(waiting)))
+                    waiting[client] = (time.monotonic() + CLIENT_SECONDS, bytearray())
+                    selector.register(client, selectors.EVENT_READ)
+            for client in list(waiting):
+                drop(client)
 
-            def log_message(self, *_: object) -> None:
-                pass
-
-        while self._socket:
-            with suppress(OSError, ValueError):
-                client, peer = listener.accept()
-                with client:
-                    Handler(client, peer, None)  # type: ignore[arg-type]
+    def _hear(self, client: socket.socket, request: bytearray) -> bool:
+        """Says whether the client is done with."""
+        with suppress(OSError):
+            request += (more := client.recv(LONGEST_REQUEST))
+            if not re.search(rb"\n\r?\n", request):
+                return not more or len(request) >= LONGEST_REQUEST
+            wanted = re.match(rb"GET /metrics[ ?]", request)
+            status, body = ("200 OK", render(self._collect())) if wanted else ("404 Not Found", "Ask for /metrics\n")
+            head = f"HTTP/1.0 {status}\r\nContent-Type: {_TYPE}\r\nContent-Length: {len(body.encode())}\r\n\r\n"
+            # The kernel takes it whole, and delivers it at the client's pace.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(head + body) * 2)
+            client.sendall((head + body).encode())
+        return True

@@ -9,14 +9,13 @@ import tempfile
 import threading
 from pathlib import Path
 
-import uvicorn
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
-from . import chores
+from . import chores, connections
 from .app import create_app
 
 
@@ -40,29 +39,15 @@ def serve(store: Store, rest: Rest, port: int, address: str = "") -> None:
     load_certificate(store, context)
     app = create_app(store, rest)
     app.state.addresses = store.settings().addresses  # `site` restarts the hub when they change.
-    # No proxy is trusted to say where a request came from, and paths stay out of the log.
-    config = uvicorn.Config(
-        app,
-        http="h11",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=5,
-    )
-    config.load()
-    config.ssl = context
     both = not address and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
-    listener = socket.create_server((address, port), family=family, dualstack_ipv6=both, backlog=config.backlog)
+    listener = socket.create_server((address, port), family=family, dualstack_ipv6=both)
     # asyncio leaves Nagle's algorithm on for such a socket, and a body then waits for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     work = (store, rest, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
     app.state.cache.start()
-    uvicorn.Server(config).run([listener])
+    connections.Server(app, context).run([listener])
 
 
 def load_certificate(store: Store, context: ssl.SSLContext) -> None:

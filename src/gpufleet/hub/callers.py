@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from .connections import signed_in
 from .limits import Guesses
 
 T = TypeVar("T")
@@ -94,4 +95,6 @@ def _parsed(request: Request, parse: Callable[[str], credentials.Credential], te
 
 def limited(request: Request, target: str, text: str, check: Callable[[], T]) -> T:
     guesses: Guesses = request.app.state.guesses
-    return guesses.attempt(source(request), target, text, check)
+    found = guesses.attempt(source(request), target, text, check)
+    signed_in(request, target)
+    return found

@@ -58,6 +58,9 @@ LoginGraceTime 20
 MaxAuthTries 2
 # After a restart every node comes back at once.
 MaxStartups 100:30:500
+# So that the idle connections of one address, or of one IPv6 subscriber, cannot take all those places.
+PerSourceMaxStartups 50
+PerSourceNetBlockSize 32:64
 """
 
 
