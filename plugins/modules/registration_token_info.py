@@ -36,8 +36,12 @@ if TYPE_CHECKING:
 
 def read(store: "Store", caller: "Caller", owner: str) -> dict[str, Any]:
     from ..module_utils.cluster import tokens
+    from ..module_utils.cluster.records import User
 
-    return {"tokens": [token.public() for token in tokens.listing(store, caller) if owner in ("", token.owner)]}
+    user = store.get(User, owner)
+    # A name that nobody has now still finds the tokens of those who had it.
+    named = [token for token in tokens.listing(store, caller) if owner in ("", token.owner)]
+    return {"tokens": [token.public() for token in named if not user or token.belongs_to(user)]}
 
 
 def main() -> None:

@@ -83,15 +83,23 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class User(Record):
-    """`keys` holds, by id, each access key's `hash`, when it was `created`, and its `sessions` and `links`."""
+    """`keys` holds, by id, each access key's `hash`, when it was `created`, and its `sessions` and `links`.
+
+    `id` is random. A user of release 0.1 has none, and is told from a later one of that name by `created`.
+    """
 
     KIND = "User"
     IN_NAMESPACE = NAMESPACE
     COLUMNS = ("role", "created")
 
+    id: str = ""
     role: str = OWNER
     created_by: str = ""
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        return self.id or self.created
 
     def public(self) -> dict[str, Any]:
         keys = sorted((key["created"], id_) for id_, key in self.keys.items())
@@ -100,7 +108,24 @@ class User(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Token(Record):
+class Owned(Record):
+    """It belongs to the user whose identity is `owner_id`. `owner` is the name that they had."""
+
+    owner: str = ""
+    owner_id: str = ""
+
+    def belongs_to(self, user: User | None) -> bool:
+        if not user or user.name != self.owner:
+            return False
+        return self.owner_id == user.identity if self.owner_id else self._was_made_for(user)
+
+    def _was_made_for(self, user: User) -> bool:
+        """Release 0.1 stored the name alone. What is older than a user was made for another of that name."""
+        return user.created <= self.created
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token(Owned):
     """A registration token, named by its id. Redeeming it sets `node` and `machine_key_hash`.
 
     `grant` is what a play vouches for: the only `node` name that it registers, its `lent` and `variables`, whether that
@@ -112,7 +137,6 @@ class Token(Record):
     IN_NAMESPACE = NAMESPACE
     COLUMNS = ("owner", "node", "expires")
 
-    owner: str = ""
     secret_hash: str = ""
     expires: str = ""
     description: str = ""
@@ -137,13 +161,12 @@ class Token(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Registration(Record):
+class Registration(Owned):
     """A machine's right to be the Node of this name. `join_token` is the id of its live bootstrap token, if any."""
 
     KIND = "NodeRegistration"
     COLUMNS = ("owner", "lent", "tunnel_port", "created")
 
-    owner: str = ""
     lent: bool = False
     machine_key_hash: str = ""
     tunnel_port: int = 0
@@ -162,15 +185,18 @@ class Registration(Record):
             *("tunnel_port", "tunnel_key", "host_key", "remote_admin"),
         )
 
+    def _was_made_for(self, user: User) -> bool:
+        """That release could hand a node to a later user, and removed no user who had one."""
+        return not user.id or super()._was_made_for(user)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Reservation(Record):
+class Reservation(Owned):
     """Keeps a removed node's name for its owner while certificates for it may live."""
 
     KIND = "NameReservation"
     COLUMNS = ("owner", "expires")
 
-    owner: str = ""
     expires: str = ""
 
 

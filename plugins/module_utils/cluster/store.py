@@ -16,7 +16,7 @@ from . import audit
 from .api import Api, Conflict, Place
 from .names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
-from .records import ADMIN, Record
+from .records import ADMIN, Owned, Record, User
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -33,11 +33,19 @@ class Denied(FleetError):
 
 
 class Caller(NamedTuple):
-    """`role` is admin, owner or node. `source` is where the request came from."""
+    """`role` is admin, owner or node. `source` is where the request came from. Only a `user` owns anything."""
 
     role: str
     name: str
     source: str = ""
+    user: User | None = None
+
+    @classmethod
+    def of(cls, user: User, source: str = "") -> Caller:
+        return cls(user.role, user.name, source, user)
+
+    def owns(self, record: Owned) -> bool:
+        return record.belongs_to(self.user)
 
     @property
     def is_admin(self) -> bool:
@@ -92,6 +100,11 @@ class Store:
 
     def list(self, kind: type[R]) -> list[R]:
         return [kind.from_object(found) for found in self.api.list(_place(kind))]
+
+    def owner_of(self, record: Owned) -> User | None:
+        """None once that user is gone, whoever has their name now."""
+        user = self.get(User, record.owner)
+        return user if record.belongs_to(user) else None
 
     def save(self, record: R) -> R:
         """Create a new record, or replace one that was read. Raises Conflict if someone else came first."""

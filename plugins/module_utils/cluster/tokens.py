@@ -47,7 +47,7 @@ def draft(
     owner = owner.strip().lower() or caller.name
     if owner != caller.name or grant:
         caller.require(ADMIN)
-    if not store.get(User, owner):
+    if not (user := (owner == caller.name and caller.user) or store.get(User, owner)):
         raise Denied(404, "not_found", f"There is no user {owner[:80]}. Add one with `gpufleet user add`.")
     if len(description) > 200 or not description.isprintable():
         raise Denied(422, "bad_description", "A token's description is one line of at most 200 characters.")
@@ -60,6 +60,7 @@ def draft(
     token = Token(
         name=secret.id,
         owner=owner,
+        owner_id=user.identity,
         secret_hash=credentials.digest(secret.secret),
         expires=timestamp(lifetime(ttl)),
         description=description,
@@ -86,7 +87,7 @@ def create(
 
 def listing(store: Store, caller: Caller) -> list[Token]:
     caller.require(ADMIN, OWNER)
-    visible = (token for token in store.list(Token) if caller.is_admin or token.owner == caller.name)
+    visible = (token for token in store.list(Token) if caller.is_admin or caller.owns(token))
     return sorted(visible, key=lambda token: (token.created, token.name))
 
 
@@ -95,7 +96,7 @@ def find(store: Store, caller: Caller, token_id: str) -> Token:
     token_id = token_id.strip().lower()
     # What was given may be a whole token, which must not be repeated.
     token = store.get(Token, token_id) if re.fullmatch(r"[0-9a-f]{10}", token_id) else None
-    if not token or not (caller.is_admin or token.owner == caller.name):
+    if not token or not (caller.is_admin or caller.owns(token)):
         raise Denied(404, "not_found", "There is no token of that id. See `gpufleet node token list`.")
     return token
 
@@ -141,7 +142,8 @@ def create_for_hosts(
     for token in listing(store, caller):
         if token.state == "active" and token.grant.get("node") in names:
             revoke(store, caller, token.name)
-    owners, admin = {each.name: each.owner for each in store.list(Registration)}, first_admin(store)
+    known, admin = {user.name: user for user in store.list(User)}, first_admin(store)
+    owners = {each.name: each.owner for each in store.list(Registration) if each.belongs_to(known.get(each.owner))}
     made, errors = {}, {}
     for host in hosts:
         name = host["name"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -53,7 +54,7 @@ def add(store: Store, caller: Caller, name: str, role: str = OWNER) -> User:
     caller.require(ADMIN)
     name = checked_name(name)
     try:
-        user = store.save(User(name=name, role=_checked_role(role), created_by=str(caller)))
+        user = store.save(User(name=name, id=secrets.token_hex(16), role=_checked_role(role), created_by=str(caller)))
     except Conflict:
         message = f"There is a user {name} already. Choose another name, or run `gpufleet user invite {name}`."
         raise Denied(409, "user_exists", message) from None
@@ -109,9 +110,9 @@ def check_not_last_admin(store: Store, user: User) -> None:
 
 
 def check_removable(store: Store, user: User) -> None:
-    """A later user of the same name would inherit the nodes."""
+    """The nodes would be left with nobody to answer for them."""
     check_not_last_admin(store, user)
-    owned = [registration.name for registration in store.list(Registration) if registration.owner == user.name]
+    owned = [registration.name for registration in store.list(Registration) if registration.belongs_to(user)]
     if owned:
         fix = "Uninstall or delete those nodes first. To shut the user out at once, revoke their keys."
         raise Denied(409, "user_has_nodes", f"{user.name} owns {', '.join(owned)}. {fix}")
@@ -122,7 +123,7 @@ def remove(store: Store, caller: Caller, name: str) -> None:
     user = find(store, caller, name)
     check_removable(store, user)
     for token in tokens.listing(store, caller):
-        if token.owner == user.name and token.state == "active":
+        if token.belongs_to(user) and token.state == "active":
             tokens.revoke(store, caller, token.name)
     store.delete(user)
     store.audit(caller, "user.remove", user.name)

@@ -52,7 +52,7 @@ def by_key(request: Request, store: Store, text: str) -> Caller:
     key = _parsed(request, credentials.parse_key, text)
     user = limited(request, key.id, text, lambda: users.authenticate(store, key))
     request.state.key_id = key.id
-    return Caller(user.role, user.name, source(request))
+    return Caller.of(user, source(request))
 
 
 TheCaller = Annotated[Caller, Depends(_caller)]

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -176,7 +177,9 @@ def test_an_owner_pauses_resumes_and_makes_a_token_on_a_phone(browser, hub, flee
         page.get_by_role("link", name="Done").tap()
         page.get_by_role("button", name="Revoke token").tap()
         expect(page.locator("#tokens .badge")).to_have_text("revoked")
-        assert [token.state for token in tokens.listing(hub.store, Caller("owner", "ann"))] == ["revoked"]
+        assert [token.state for token in tokens.listing(hub.store, Caller.of(hub.store.get(User, "ann")))] == [
+            "revoked"
+        ]
         assert "gft1_" not in page.content()
 
 

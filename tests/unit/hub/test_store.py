@@ -21,9 +21,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Caller, Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.credentials import new_machine_key, parse_token
 
-ADMIN, ANN = Caller("admin", "root"), Caller("owner", "ann")
+ADMIN = Caller("admin", "root")
 PAST = "2001-01-01T00:00:00Z"
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43  # synthetic
+
+
+def ann(store):
+    return Caller.of(store.get(User, "ann"))
 
 
 def token(store, owner="ann", **grant):
@@ -49,7 +53,7 @@ def join(store, key, name="gpu-07", owner="ann"):
 
 
 def test_only_hashes_are_stored(store, key):
-    made, secret = tokens.create(store, ANN)
+    made, secret = tokens.create(store, ann(store))
     access = users.add_key(store, ADMIN, "ann")
     enrolment.redeem(store, made, "ws", key)
     stored = json.dumps(list(store.api.objects.values()))
@@ -60,8 +64,8 @@ def test_the_list_shows_each_state(store, key):
     made = [token(store) for _ in range(4)]
     enrolment.redeem(store, made[1], "ws", key)
     store.save(replace(made[2], expires=PAST))
-    tokens.revoke(store, ANN, made[3].name)
-    states = {each.name: each.state for each in tokens.listing(store, ANN)}
+    tokens.revoke(store, ann(store), made[3].name)
+    states = {each.name: each.state for each in tokens.listing(store, ann(store))}
     assert [states[each.name] for each in made] == ["active", "used", "expired", "revoked"]
     assert [code(enrolment.redeem, store, each, "other", new_machine_key()) for each in made[1:]] == [
         *("token_used", "token_expired", "token_revoked")
@@ -70,7 +74,7 @@ def test_the_list_shows_each_state(store, key):
 
 @pytest.mark.parametrize("ttl", ["", "24", "0h", "31d", "-1h", "1.5h", "9" * 30 + "d"])
 def test_a_bad_lifetime_makes_no_token(store, ttl):
-    assert code(tokens.create, store, ANN, ttl=ttl) == "bad_ttl"
+    assert code(tokens.create, store, ann(store), ttl=ttl) == "bad_ttl"
     assert store.list(Token) == []
 
 
@@ -122,9 +126,9 @@ def test_a_machine_that_lost_its_certificate_keeps_its_name_but_not_with_another
 def test_k4_a_name_passes_to_a_new_disk_only_once_the_node_is_gone(store, key):
     join(store, key)
     assert code(enrolment.redeem, store, token(store), "gpu-07", new_machine_key()) == "name_taken"
-    registrations.remove(store, ANN, "gpu-07")
+    registrations.remove(store, ann(store), "gpu-07")
     assert code(enrolment.redeem, store, token(store, "bob"), "gpu-07", new_machine_key()) == "name_reserved"
-    assert code(registrations.remove, store, ANN, "gpu-07", release=True) == "forbidden"
+    assert code(registrations.remove, store, ann(store), "gpu-07", release=True) == "forbidden"
     assert enrolment.redeem(store, token(store), "gpu-07", new_machine_key())[0].owner == "ann"
     # It has no Node yet, but is joining.
     assert code(enrolment.redeem, store, token(store), "gpu-07", new_machine_key()) == "name_taken"
@@ -195,7 +199,7 @@ def test_removing_a_user_ends_their_keys_and_tokens(store, key):
     access, spare = users.add_key(store, ADMIN, "ann"), token(store)
     assert code(users.remove, store, ADMIN, "ann") == "user_has_nodes"
     assert code(users.remove, store, ADMIN, "root") == "last_admin"
-    registrations.remove(store, ANN, "gpu-07")
+    registrations.remove(store, ann(store), "gpu-07")
     users.remove(store, ADMIN, "ann")
     users.add(store, ADMIN, " Ann ")
     assert code(users.authenticate, store, access) == "key_unknown"

@@ -22,10 +22,10 @@ _ENDED_TOKENS = 10
 
 @router.get("/my-nodes")
 def my_nodes(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    names = [each.name for each in registrations.listing(store, visitor) if each.owner == visitor.name]
+    names = [each.name for each in registrations.listing(store, visitor) if visitor.owns(each)]
     pager = Pager.of(request.query_params.get("page"), _PAGE, len(names))
     nodes = acting_for(request, store, visitor)
-    own = [token for token in reversed(tokens.listing(store, visitor)) if token.owner == visitor.name]
+    own = [token for token in reversed(tokens.listing(store, visitor)) if visitor.owns(token)]
     ended = [token for token in own if token.state != "active"]
     return page(
         request,

@@ -57,7 +57,7 @@ def sign_out(request: Request, store: TheStore, visitor: TheVisitor) -> Response
 def _by_link(request: Request, store: Store, text: str) -> tuple[Caller, str]:
     link = sessions.parse(text, sessions.LINK)
     user = limited(request, f"link {link.key_id}", text, lambda: sessions.spend(store, link))
-    return Caller(user.role, user.name, source(request)), link.key_id
+    return Caller.of(user, source(request)), link.key_id
 
 
 def _home(caller: Caller) -> str:

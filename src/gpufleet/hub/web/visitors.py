@@ -86,6 +86,7 @@ def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
         raise Denied(401, "no_credential", "Sign in first.")
     ticket = sessions.parse(text, sessions.SESSION)
     recent: RecentSessions = request.app.state.recent_sessions
+    user = None
     try:
         user = limited(request, f"session {ticket.key_id}", text, lambda: sessions.authenticate(store, ticket))
         recent.keep(ticket, role := user.role)
@@ -95,7 +96,7 @@ def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
     except ClusterError:
         if request.method != "GET" or not (role := recent.role(ticket)):
             raise
-    request.state.caller = caller = Caller(role, ticket.user, source(request))
+    request.state.caller = caller = Caller(role, ticket.user, source(request), user)
     request.state.ticket = ticket
     if request.method == "POST" and not hmac.compare_digest(fields.one("csrf").encode(), form_token(ticket).encode()):
         raise Denied(403, "stale_form", "This form is not from your present session. Load its page again.")
