@@ -30,10 +30,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetE
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import kube
-from lab.guest.kubevirt import components
-from lab.guest.kubevirt.operator import Operator
+from lab.guest.kubevirt import components, placement, rights
+from lab.guest.kubevirt.operator import Operator, leader
 from lab.standins import kubevirt as standin
 from lab.system import wait_until
+from tests.cluster.virt_api import client_as, virt_api
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OLD, NEW = standin.VERSIONS
@@ -45,7 +46,10 @@ THEIRS = {"pciVendorSelector": "8086:6F54", "resourceName": "example.org/qat"}
 
 @pytest.fixture(scope="module")
 def plane_options():
-    return {"controllers": (*USUAL_CONTROLLERS, "deployment", "replicaset", "daemonset"), "scheduler": True}
+    return {
+        "controllers": (*USUAL_CONTROLLERS, "deployment", "replicaset", "daemonset", "disruption"),
+        "scheduler": True,
+    }
 
 
 def real_definition():
@@ -59,11 +63,12 @@ class Fleet:
         self.api, self.objects = Rest(plane.kubeconfig, 60), Api(connect(plane.kubeconfig))
         self.digests = standin.publish(www, real_definition())
         self.off, self.crashing = set(), set()
-        self.add_node("hub", {components.CONTROL_PLANE: "true"})
+        self.add_node("hub", {placement.CONTROL_PLANE: "true"})
         self.add_node("ws")
         self.report("ws", "10de:2684")
 
     def add_node(self, name, labels=None):
+        labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", **(labels or {})}
         self.api.request("POST", names.NODES_PATH, {"metadata": {"name": name, "labels": labels}})
         self.power(name, True)
 
@@ -100,21 +105,23 @@ class Fleet:
         pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io={component}")
         return sorted(pod["spec"].get("nodeName", "") for pod in pods)
 
-    def serve(self, stop):
-        stem = self.plane.kubeconfig.with_suffix("")
-        client = kube.Client(int(self.plane.url.rpartition(":")[2]), self.plane.folder / "ca.crt", stem)
+    def serve(self, stop, webhook):
+        client = client_as(self.plane, rights.OPERATOR)
         while not stop.wait(0.1):
             with suppress(ApiRefused, kube.ApiError):
                 pods = items(self.api, names.PODS_PATH)
                 for pod in pods:
                     self._run(pod)
-                leaders = [pod for pod in pods if names.OPERATOR in pod["metadata"]["name"] and holds(pod, "Ready")]
-                if len(leaders) == 1:
-                    Operator(client, release.operator_image({"spec": {"template": leaders[0]}})).sync()
+                if acting := leader(pods):
+                    Operator(client, release.operator_image({"spec": {"template": acting}}), webhook).sync()
+
+    def has_virt_api(self):
+        pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
+        return any(holds(pod, "Ready") and "deletionTimestamp" not in pod["metadata"] for pod in pods)
 
     def _run(self, pod):
         node, path = pod["spec"].get("nodeName"), f"{names.PODS_PATH}/{pod['metadata']['name']}"
-        ready = (pod["metadata"]["labels"]["kubevirt.io"], node) not in self.crashing
+        ready = (pod["metadata"]["labels"].get("kubevirt.io"), node) not in self.crashing
         if not node or node in self.off:
             return
         if "deletionTimestamp" in pod["metadata"]:
@@ -130,14 +137,14 @@ class Fleet:
 @pytest.fixture(scope="module")
 def fleet(plane, tmp_path_factory):
     made, stop = Fleet(plane, tmp_path_factory.mktemp("www")), threading.Event()
-    thread = threading.Thread(target=made.serve, args=(stop,))
-    thread.start()
-    with pytest.MonkeyPatch.context() as patch:
+    with virt_api(plane, made.has_virt_api) as webhook, pytest.MonkeyPatch.context() as patch:
+        thread = threading.Thread(target=made.serve, args=(stop, webhook))
+        thread.start()
         patch.setattr(install, "POLL_SECONDS", 0.2)
         patch.setattr(removal, "POLL_SECONDS", 0.2)
         yield made
-    stop.set()
-    thread.join()
+        stop.set()
+        thread.join()
 
 
 def until(condition, what):
@@ -176,7 +183,7 @@ def test_check_install_check_install(fleet):
     done = fleet.converge(OLD)
     assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
     assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
-    assert fleet.placed("virt-api") == fleet.placed("virt-controller") == ["hub"]
+    assert fleet.placed("virt-api") == fleet.placed("virt-controller") == ["hub", "hub"]
     assert fleet.placed("virt-handler") == ["hub", "ws"]
     for check_mode in (True, False):
         again = fleet.converge(OLD, check_mode, mirror="file:///nothing-is-downloaded")
@@ -330,5 +337,6 @@ def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, pla
     assert fleet.resource
     assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
     assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
-    assert find(fleet.api, f"{names.NODES_PATH}/ws")["metadata"]["labels"] == {"example.org/a": "b"}
+    left = find(fleet.api, f"{names.NODES_PATH}/ws")["metadata"]["labels"]
+    assert set(left) == {"example.org/a", "kubernetes.io/os", "kubernetes.io/arch"}
     assert not fleet.converge(state="absent")["changed"] and follow_cards(fleet.api) == []

@@ -1,1 +1,1 @@
-"""Stand-ins for KubeVirt's operator and handler, after its v1.9 source. They run no virtual machine."""
+"""Stand-ins for KubeVirt's operator, API and handler, after its v1.9 source. They run no virtual machine."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from lab.guest.k3s.kube import NODES, Object
-from lab.guest.kubevirt import pods
+from lab.guest.kubevirt import console, pods
 
 DEVICES = Path("/run/lab-cards/sys/bus/pci/devices")
 # The real one makes these, and nothing of KubeVirt's removes them.
@@ -49,6 +49,7 @@ def main() -> None:
 
     api = pods.connect()
     leave_traces()
+    console.listen()
     plugins: dict[str, Plugin] = {}
     seen = None
     for resources in api.snapshots(pods.RESOURCES):

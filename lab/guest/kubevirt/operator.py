@@ -3,24 +3,26 @@
 import os
 import sys
 import threading
+from collections.abc import Iterable
 
-from lab.guest.k3s.kube import ApiError, Client, Object
-from lab.guest.kubevirt import components, pods
-from lab.guest.kubevirt.components import API, CONTROLLER, HANDLER
+from lab.guest.k3s.kube import NODES, ApiError, Client, Object
+from lab.guest.kubevirt import api, certificates, components, pods, rights
+from lab.guest.kubevirt.components import API, CONTROLLER, EXPORT_PROXY, HANDLER, TEMPLATES
 from lab.guest.kubevirt.pods import NAMESPACE, RESOURCES
 
 FINALIZER = "kubevirt.io/foregroundDeleteKubeVirt"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
-ORDER = (API, CONTROLLER, HANDLER)
+CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+STRATEGY = "kubevirt.io/install-strategy"
 
 
 class Operator:
-    def __init__(self, api: Client, image: str) -> None:
-        self._api = api
+    def __init__(self, client: Client, image: str, webhook: Object | None = None) -> None:
+        """`webhook` is where virt-api answers, on a control plane that runs no pods."""
+        self._api, self._webhook = client, webhook
         self._registry, self._version = image.rpartition("/")[0], image.rpartition(":")[2]
-        self._marks = components.marks(self._version, self._registry)
 
     def sync(self) -> None:
         for resource in self._api.call("GET", RESOURCES)["items"]:
@@ -52,29 +54,73 @@ class Operator:
 
     def _roll_out(self, resource: Object, upgrade: bool) -> bool:
         """An upgrade starts with the handlers, and each stage waits for the one before it."""
-        for each in components.groundwork():
-            if not self._api.find(_path(each)):
-                self._api.call("POST", _path(each).rpartition("/")[0], each)
+        marks = components.marks(self._version, self._registry, resource)
+        templates = TEMPLATES if components.has_templates(resource) else ()
+        strategy, laid = _path(_strategy(marks[components.IDENTIFIER])), self._strategies()
+        if strategy not in laid:
+            self._lay_ground(resource, marks[components.IDENTIFIER])
         listed = self._api.call("GET", PODS)["items"]
-        for stage in ([HANDLER], [CONTROLLER], [API]) if upgrade else ([API], [CONTROLLER, HANDLER]):
-            stored = [self._store(components.component(name, resource, self._marks)) for name in stage]
-            if not all(self._is_ready(each, listed) for each in stored):
+        nodes = len(self._api.call("GET", f"{NODES}?labelSelector=kubevirt.io/schedulable=true")["items"])
+        last = [EXPORT_PROXY, *templates]
+        for stage in ([HANDLER], [CONTROLLER], [*last, API]) if upgrade else ([API], [CONTROLLER, *last, HANDLER]):
+            stored = [self._store(components.component(name, resource, marks, nodes)) for name in stage]
+            if not all(self._is_ready(each, listed, marks) for each in stored):
                 return False
+        # What is no longer wanted goes only now, so a single handler that is not ready keeps it.
+        for former in laid - {strategy}:
+            self._discard([] if templates else _of_templates(resource))
+            self._api.discard(former)
         return True
 
-    def _store(self, wanted: Object) -> Object:
-        found = self._api.find(_path(wanted))
-        if not found:
-            return self._api.call("POST", _path(wanted).rpartition("/")[0], wanted)
-        if wanted["metadata"]["annotations"].items() <= found["metadata"]["annotations"].items():
-            return found
-        return self._api.call("PUT", _path(wanted), wanted)
+    def _strategies(self) -> set[str]:
+        found = self._api.call("GET", f"{CONFIG_MAPS}?labelSelector={STRATEGY}")["items"]
+        return {f"{CONFIG_MAPS}/{each['metadata']['name']}" for each in found}
 
-    def _is_ready(self, workload: Object, listed: list[Object]) -> bool:
+    def _lay_ground(self, resource: Object, identifier: str) -> None:
+        templates = components.has_templates(resource)
+        ca = self._api.find(_path(_secret(certificates.CA))) or self._create(certificates.secret(certificates.CA))
+        for name in certificates.ALL_SECRETS:
+            if (templates or name not in certificates.OF_TEMPLATES) and not self._api.find(_path(_secret(name))):
+                self._create(certificates.secret(name, None if name.endswith("-ca") else ca))
+        service = {"service": {"namespace": NAMESPACE, "name": API}, "caBundle": ca["data"]["tls.crt"]}
+        ground = [*components.groundwork(), *(rights.of_templates() if templates else [])]
+        ground += [api.configuration(self._webhook or service), components.strategy_job(resource, identifier)]
+        for each in [*ground, _strategy(identifier)]:
+            if not self._api.find(_path(each)):
+                self._create(each)
+
+    def _create(self, wanted: Object) -> Object:
+        return self._api.call("POST", _path(wanted).rpartition("/")[0], wanted)
+
+    def _discard(self, objects: list[Object]) -> None:
+        for each in objects:
+            self._api.discard(_path(each))
+
+    def _store(self, wanted: Object) -> Object:
+        found, spec = self._api.find(_path(wanted)), wanted["spec"]
+        marked = found and wanted["metadata"]["annotations"].items() <= found["metadata"]["annotations"].items()
+        if found and marked and found["spec"].get("replicas") == spec.get("replicas"):
+            return found
+        if "replicas" in spec:
+            self._store_budget(components.budget(wanted))
+        if not found:
+            return self._create(wanted)
+        template = _replacing(found["spec"]["template"], spec["template"])
+        return self._api.call("PATCH", _path(wanted), wanted | {"spec": spec | {"template": template}})
+
+    def _store_budget(self, budget: Object) -> None:
+        if budget["spec"]["minAvailable"] < 1:
+            self._discard([budget])
+        elif self._api.find(_path(budget)):
+            self._api.call("PATCH", _path(budget), budget)
+        else:
+            self._create(budget)
+
+    def _is_ready(self, workload: Object, listed: list[Object], marks: dict[str, str]) -> bool:
         """A pod on a node that is off stays Running, and so holds everything up if it is outdated."""
         own = [pod for pod in listed if workload["metadata"]["name"] in pod["metadata"]["name"]]
         running = [pod for pod in own if pod["status"].get("phase") == "Running"]
-        if not all(self._marks.items() <= pod["metadata"].get("annotations", {}).items() for pod in running):
+        if not all(marks.items() <= pod["metadata"].get("annotations", {}).items() for pod in running):
             return False
         ready = sum(all(each["ready"] for each in pod["status"].get("containerStatuses", [])) for pod in running)
         status = workload["status"]
@@ -88,10 +134,51 @@ class Operator:
             "PATCH", f"{_path(resource)}/status", {"status": {"phase": "Deleting", "conditions": conditions}}
         )
         # With their definitions go all virtual machines.
-        for each in [*(components.component(name, resource, {}) for name in ORDER), *components.groundwork()]:
-            self._api.discard(_path(each))
+        workloads = [components.component(name, resource, {}) for name in components.CORE]
+        budgets = [components.budget(each) for each in workloads if each["kind"] == "Deployment"]
+        self._discard([api.configuration({}), *workloads, *budgets, *_of_templates(resource)])
+        self._discard([*map(_secret, certificates.ALL_SECRETS), *components.groundwork()])
+        for strategy in self._strategies():
+            self._api.discard(strategy)
         others = [name for name in resource["metadata"].get("finalizers", []) if name != FINALIZER]
         self._api.call("PATCH", _path(resource), {"metadata": {"finalizers": others}})
+
+
+def leader(listed: Iterable[Object]) -> Object | None:
+    """Of the operator's pods, the one that acts. In place of an election it is the oldest that is ready."""
+
+    def serves(pod: Object) -> bool:
+        conditions = [(each["type"], each["status"]) for each in pod["status"].get("conditions", [])]
+        is_operator = pod["metadata"].get("labels", {}).get("kubevirt.io") == "virt-operator"
+        return is_operator and ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
+
+    def age(pod: Object) -> tuple[str, str]:
+        return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]
+
+    return min(filter(serves, listed), key=age, default=None)
+
+
+def _of_templates(resource: Object) -> list[Object]:
+    deployments = [components.component(name, resource, {}) for name in TEMPLATES]
+    return [*deployments, *rights.of_templates(), *map(_secret, certificates.OF_TEMPLATES)]
+
+
+def _secret(name: str) -> Object:
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": NAMESPACE}}
+
+
+def _strategy(identifier: str) -> Object:
+    """It says that the groundwork for these marks is laid."""
+    metadata = {"name": f"kubevirt-install-strategy-{identifier}", "namespace": NAMESPACE, "labels": {STRATEGY: ""}}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+
+def _replacing(old: Object, new: Object) -> Object:
+    """A merge patch that leaves nothing of the old. The operator's account may patch a workload, and not update it."""
+    patch: Object = dict.fromkeys(old)
+    for key, value in new.items():
+        patch[key] = _replacing(old[key], value) if isinstance(value, dict) and key in old else value
+    return patch
 
 
 def _conditions(reason: str, message: str, *states: bool) -> list[Object]:
@@ -102,15 +189,21 @@ def _conditions(reason: str, message: str, *states: bool) -> list[Object]:
 def _path(found: Object) -> str:
     version, metadata = found["apiVersion"], found["metadata"]
     space = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-    return f"/api{'s' * ('/' in version)}/{version}{space}/{found['kind'].lower()}s/{metadata['name']}"
+    plural = f"{found['kind'].lower()}s".replace("cys", "cies")
+    return f"/api{'s' * ('/' in version)}/{version}{space}/{plural}/{metadata['name']}"
 
 
 def main() -> None:
-    api, changed = pods.connect(), threading.Event()
-    operator = Operator(api, os.environ["VIRT_OPERATOR_IMAGE"])
+    client, changed = pods.connect(), threading.Event()
+    operator = Operator(client, os.environ["VIRT_OPERATOR_IMAGE"])
+
+    def leads(listed: Iterable[Object]) -> bool:
+        return bool((first := leader(listed)) and first["metadata"]["name"] == os.environ["POD_NAME"])
+
+    next(listed for listed in client.snapshots(PODS) if leads(listed.values()))
 
     def watch(path: str) -> None:
-        for _ in api.snapshots(path):
+        for _ in client.snapshots(path):
             changed.set()
 
     for path in (RESOURCES, PODS, DAEMON_SETS, DEPLOYMENTS):
@@ -120,7 +213,8 @@ def main() -> None:
         changed.wait(pause)
         changed.clear()
         try:
-            operator.sync()
+            if leads(client.call("GET", PODS)["items"]):
+                operator.sync()
             pause = None
         except ApiError as error:
             print(error, file=sys.stderr, flush=True)

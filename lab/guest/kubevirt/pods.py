@@ -49,6 +49,10 @@ def running(name: str, account: str, python: str, variables: list[Object], folde
     return pod | {"serviceAccountName": account, "volumes": volumes}
 
 
+def own(variable: str, field: str) -> Object:
+    return {"name": variable, "valueFrom": {"fieldRef": {"fieldPath": field}}}
+
+
 def connect() -> Client:
     """With the pod's own account."""
     # As a container's first process, it gets no signal that it does not handle.

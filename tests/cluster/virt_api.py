@@ -1,0 +1,32 @@
+"""The stand-in for KubeVirt's eviction webhook, on the loopback beside a control plane."""
+
+import base64
+import ssl
+import threading
+from contextlib import contextmanager
+
+from lab.guest.k3s import kube
+from lab.guest.kubevirt import api, rights
+
+
+def client_as(plane, account):
+    stem = plane.kubeconfig_for(f"system:serviceaccount:kubevirt:{account}").with_suffix("")
+    return kube.Client(int(plane.url.rpartition(":")[2]), plane.folder / "ca.crt", stem)
+
+
+@contextmanager
+def virt_api(plane, is_up=lambda: True):
+    """Yields the webhook's clientConfig. It has virt-api's rights, so those must be stored."""
+    tls, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), client_as(plane, rights.API)
+    tls.load_cert_chain(plane.folder / "serving.crt", plane.folder / "serving.key")
+
+    def judge(request):
+        if not is_up():
+            raise kube.ApiError(0, "virt-api is down")
+        return api.refusal(client, request)
+
+    with api.server(("127.0.0.1", 0), tls, judge) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        authority = base64.b64encode((plane.folder / "ca.crt").read_bytes()).decode()
+        yield {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": authority}
+        server.shutdown()
