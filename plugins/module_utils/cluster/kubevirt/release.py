@@ -10,6 +10,7 @@ import yaml
 
 from ...errors import FleetError
 from ...host import download
+from .. import safe_yaml
 from ..rest import Json
 from .names import NAMESPACE, OPERATOR
 from .reading import dig
@@ -71,7 +72,7 @@ def fetch(settings: Settings) -> Release:
     except FleetError as error:
         raise FleetError(f"{error} To do without virtual machines, set gpufleet_kubevirt: false.") from None
     try:
-        objects = [each for each in yaml.load_all(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
+        objects = [each for each in safe_yaml.load_all(content) if each]
         by_name = {(kind, name): each for each in objects for _, kind, _, name in [reference(each)]}
         namespace, operator = by_name["Namespace", NAMESPACE], by_name["Deployment", OPERATOR]
         for container in operator["spec"]["template"]["spec"]["containers"]:
