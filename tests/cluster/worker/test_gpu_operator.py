@@ -58,8 +58,11 @@ def refusal(fleet, **options):
 
 def test_every_value_is_one_of_the_charts(upstream):
     defaults = yaml.safe_load((upstream / "gpu-operator-values.yaml").read_text())
-    # A subchart's own value, which the operator's values.yaml does not repeat.
-    defaults["node-feature-discovery"]["worker"]["nodeSelector"] = {}
+    # A subchart's own values, which the operator's values.yaml does not repeat.
+    for part in ("master", "gc", "worker"):
+        defaults["node-feature-discovery"][part]["nodeSelector"] = {}
+    # Any label may stand there.
+    defaults["operator"]["nodeSelector"] = {}
 
     def unknown(given, known, path=""):
         for key, value in given.items():
@@ -72,6 +75,11 @@ def test_every_value_is_one_of_the_charts(upstream):
     assert "nvidia.com/gpu" in [toleration["key"] for toleration in defaults["daemonsets"]["tolerations"]]
 
 
+def test_a_place_that_the_user_chose_for_the_operator_stands():
+    theirs = {"nodeSelector": {"example.org/tools": "yes"}}
+    assert chart.values(Settings(), chart.VERSION, {"operator": theirs}, [])["operator"] == theirs
+
+
 def test_refusals_change_nothing(fleet):
     free, lent, guarded, busy = fleet.add_node(), fleet.add_node(lent=True), fleet.add_node(), fleet.add_node()
     wait_until(lambda: "gpufleet.io/lent" in fleet.patch(lent, {})["metadata"].get("labels", {}), 120, "the label")
@@ -81,6 +89,7 @@ def test_refusals_change_nothing(fleet):
     for options, reason in [
         ({"values": {"driver": {"enabled": True}}}, "gpu_operator_values.driver.enabled is gpufleet's"),
         ({"values": {"gfd": {"env": "x"}}}, "gpu_operator_values.gfd"),
+        ({"values": {"operator": "x"}}, "gpu_operator_values.operator is not as the chart has it"),
         ({"version": 26.7}, "in quotes"),
         ({"repository": "https://me:pw@mirror.example"}, "holds a login"),
     ]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import FleetError
-from ...host.k3s.layout import OPERATOR_LABEL
+from ...host.k3s.layout import OPERATOR_LABEL, SERVER_LABEL
 from ...values import BadSetting
 from ..policy import Object
 from ..rest import Api, Json, find
@@ -23,6 +23,8 @@ PATH = f"/apis/helm.cattle.io/v1/namespaces/kube-system/helmcharts/{NAME}"
 MARK, FORMAT = "gpufleet.io/gpu-operator-format", "1"
 DIGEST = "GPUFLEET_DIGEST"
 _EXTRA = "gpufleet.io/extra-values"
+# Their accounts can make privileged pods, or change any Node or CRD. Helm's hooks go where the first two do.
+_POWERFUL = (("operator",), ("node-feature-discovery", "master"), ("node-feature-discovery", "gc"))
 
 
 def helm_chart(api: Api, repository: str, version: str, extra: Mapping[str, Any], nodes: Sequence[Json]) -> Object:
@@ -62,6 +64,8 @@ def values(settings: sharing.Settings, version: str, extra: Mapping[str, Any], n
         "node-feature-discovery": {"worker": {"nodeSelector": {OPERATOR_LABEL: "true"}}},
     }
     merged = _merge(extra, ours, "gpu_operator_values")
+    for path in _POWERFUL:
+        merged = _on_servers(merged, path)
     # These two do not watch their ConfigMap, so a change of it must change their pods.
     digest = hashlib.sha256(json.dumps([version, merged], sort_keys=True).encode()).hexdigest()[:16]
     for operand in ("devicePlugin", "gfd"):
@@ -108,6 +112,16 @@ def _usable_names(settings: sharing.Settings, nodes: Sequence[Json]) -> list[str
             continue
         usable.append(name)
     return usable
+
+
+def _on_servers(section: Object, path: Sequence[str], where: str = "gpu_operator_values") -> Object:
+    """A place that the user has chosen stands, since it may rule the servers out."""
+    if not isinstance(section, Mapping):
+        raise BadSetting(where, "is not as the chart has it", "See its values.yaml.")
+    if path:
+        return {**section, path[0]: _on_servers(section.get(path[0]) or {}, path[1:], f"{where}.{path[0]}")}
+    chosen = section.get("nodeSelector") or section.get("affinity")
+    return section if chosen else {**section, "nodeSelector": {SERVER_LABEL: "true"}}
 
 
 def _merge(given: Mapping[str, Any], ours: Mapping[str, Any], where: str) -> Object:
