@@ -4,7 +4,8 @@ short_description: Run the hub service on a k3s server
 description:
   - Runs C(gpufleet-hub.service) as a user of its own, and waits until it is healthy and admission is in force.
   - Runs C(gpufleet-worker.service), which carries out what needs wider rights than the hub has.
-  - On the first server it also keeps the hub's objects in the cluster, its TLS key among them.
+  - On the first server it also keeps the hub's objects in the cluster, its TLS key among them,
+    and takes pods off lent machines whose accounts must not be there.
 author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
@@ -46,6 +47,9 @@ options:
     description: How long a bootstrap token lives at most.
     type: raw
     default: 15
+  lent_accounts:
+    description: Further ServiceAccounts, as C(NAMESPACE/NAME), whose pods may run on lent machines.
+    type: raw
   mirrors:
     description: The roles' mirror variables, for machines that have no inventory.
     type: dict
@@ -112,6 +116,7 @@ def main() -> None:
             "tls_key": {"type": "str", "no_log": True},
             "allow_new_key": {"type": "raw", "default": False, "no_log": False},
             "join_minutes": {"type": "raw", "default": 15},
+            "lent_accounts": {"type": "raw"},
             "mirrors": {"type": "dict", "default": {}, "no_log": False},
             "runtime_digest": {"type": "str"},
             "timeout": {"type": "raw", "default": 120},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 
 from .names import JOIN_GROUP, JOIN_LABEL, NAMESPACE, ROSTER, SERVER_LABEL
-from .policy import BY_HUB, Object, admission_policy
+from .policy import BY_HUB, admission_policy, forbid_unless
 
 REGISTERED = "gpufleet-registered-nodes"
 HUB_SECRETS = "gpufleet-hub-secrets"
@@ -21,10 +21,6 @@ def _is_join_token(secret: str) -> str:
         f"{secret}.type == '{_BOOTSTRAP}' && {secret}.metadata.name.startsWith('bootstrap-token-') "
         f"&& has({secret}.metadata.labels) && '{JOIN_LABEL}' in {secret}.metadata.labels"
     )
-
-
-def _check(expression: str, message: str) -> Object:
-    return {"expression": expression, "message": message, "reason": "Forbidden"}
 
 
 # The revision in the message shows which roster an API server has seen.
@@ -54,14 +50,14 @@ _HUB_SECRETS = admission_policy(
     {
         **BY_HUB,
         "validations": [
-            _check(
+            forbid_unless(
                 f"request.operation != 'CREATE' || ({_is_join_token('object')} "
                 f"&& object.data.all(key, key in {_KEYS}) && 'expiration' in object.data "
                 "&& size(object.data['expiration']) > 0 && 'auth-extra-groups' in object.data "
                 f"&& ({_GROUPS} == '{_ENCODED_GROUP}' || {_GROUPS} == b'{JOIN_GROUP}'))",
                 "The hub may create no Secret but a bootstrap token that joins a node and has an end.",
             ),
-            _check(
+            forbid_unless(
                 f"request.operation != 'DELETE' || ({_is_join_token('oldObject')}) "
                 "|| oldObject.metadata.name.endsWith('.node-password.k3s')",
                 "The hub may delete no Secret but its own bootstrap tokens and node passwords.",
@@ -78,7 +74,7 @@ _HUB_SERVERS = admission_policy(
     {
         **BY_HUB,
         "validations": [
-            _check(
+            forbid_unless(
                 f"!has(oldObject.metadata.labels) || !('{SERVER_LABEL}' in oldObject.metadata.labels)",
                 "The hub may not delete a server's Node.",
             )

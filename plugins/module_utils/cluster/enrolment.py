@@ -103,6 +103,10 @@ def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registra
         message = f"The name {name} is kept for its last owner until {reserved.expires}."
         fix = f"Ask an admin to run `gpufleet node delete {name} --release`, or {_RENAME}."
         raise Denied(409, "name_reserved", f"{message} {fix}")
+    if "." in name and not (found or token.grant or (reserved and reserved.owner == token.owner)):
+        # k3s puts every node's name in cluster DNS, where it would stand for a host on the internet.
+        fix = f"Call it {name.partition('.')[0]}, with gpufleet_node_name or --name."
+        raise Denied(422, "bad_name", f"A lent machine's name may have no dot, and {name} has. {fix}")
     return found
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from .drain import LAUNCHER, VM_LABEL
 from .holds import CORDON, MODE_SWITCH, OWNER, PREFIX
-from .names import GROUP, HUB_USER
-from .policy import BY_HUB, admission_policy, rule
+from .names import GROUP, HUB_USER, SHARED_USERS
+from .policy import BY_HUB, admission_policy, forbid_unless, rule
 
 NAME = "gpufleet-holds"
-# Besides its kubelet's certificate, every k3s agent holds these two, and they are the same on all agents.
-SHARED_USERS = ["system:k3s-controller", "system:kube-proxy"]
 OWNER_KEY, SWITCH_KEY, CORDON_KEY = (repr(PREFIX + holder) for holder in (OWNER, MODE_SWITCH, CORDON))
 
 HUB_RULES = [
@@ -86,7 +84,7 @@ OBJECTS = admission_policy(
     ["CREATE", "UPDATE"],
     {
         "variables": [{"name": name, "expression": expression} for name, expression in _variables().items()],
-        "validations": [{"expression": check, "message": text, "reason": "Forbidden"} for check, text in _rules()],
+        "validations": [forbid_unless(check, text) for check, text in _rules()],
     },
 )
 OBJECTS += admission_policy(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..host.tunnel.layout import REPORTS
-from . import admission, hold_policy, long_operations, node_events
+from . import admission, flannel_policy, hold_policy, long_operations, node_events
 from .capacity import clusters
 from .names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from .policy import Object, rule
@@ -18,6 +18,7 @@ _KEEP = ("get", "list", "create", "update", "delete")
 POLICIES: list[Object] = [
     *admission.OBJECTS,
     *hold_policy.OBJECTS,
+    *flannel_policy.OBJECTS,
     *tenancy.OBJECTS,
 ]
 
@@ -25,6 +26,7 @@ POLICIES: list[Object] = [
 CLUSTER_RULES: list[Object] = [
     rule(GROUP, ["noderegistrations", "namereservations"], _KEEP),
     rule("", ["nodes"], ["get", "list", "delete"]),
+    rule("", ["persistentvolumes"], ["list"]),
     *hold_policy.HUB_RULES,
     *clusters.HUB_RULES,
     *tenancy.HUB_RULES,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .names import HUB_USER
+from .names import HUB_USER, SHARED_USERS
 
 Object = dict[str, Any]
 RBAC = "rbac.authorization.k8s.io"
@@ -14,6 +14,7 @@ _ADMISSION = f"{_ADMISSION_GROUP}/v1"
 BY_HUB = {"matchConditions": [{"name": "the-hub", "expression": f"request.userInfo.username == {HUB_USER!r}"}]}
 # For a policy that forces a Node's labels. The hub may change none, so one forced into its write would get it refused.
 NOT_BY_HUB = {"matchConditions": [{"name": "not-the-hub", "expression": f"request.userInfo.username != {HUB_USER!r}"}]}
+_NOT_SHARED = {"name": "not-shared", "expression": f"!(request.userInfo.username in {SHARED_USERS!r})"}
 
 
 def covers(found: Any, wanted: Any) -> bool:
@@ -65,7 +66,10 @@ def admission_policy(
 def mutating_policy(
     version: str, name: str, matched: Object, spec: Object, patches: list[str], binding: Object
 ) -> list[Object]:
-    """A MutatingAdmissionPolicy for resources of the core group, and its binding."""
+    """A MutatingAdmissionPolicy and its binding. It is for the core group, unless `matched` names another."""
+    if "nodes/status" in matched["resources"]:
+        # The agents' shared credential may change next to nothing, and k3s exits if its write is refused.
+        spec = {**spec, "matchConditions": [_NOT_SHARED, *spec.get("matchConditions", [])]}
     head = {"apiVersion": f"{_ADMISSION_GROUP}/{version}", "metadata": {"name": name}}
     policy = {
         "failurePolicy": "Fail",
@@ -78,6 +82,11 @@ def mutating_policy(
         {**head, "kind": "MutatingAdmissionPolicy", "spec": policy},
         {**head, "kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": name, **binding}},
     ]
+
+
+def forbid_unless(expression: str, message: str) -> Object:
+    """A validation."""
+    return {"expression": expression, "message": message, "reason": "Forbidden"}
 
 
 def add(path: str, value: str) -> str:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 from ..errors import FleetError
@@ -16,16 +17,18 @@ from ..host.system import wait_until
 from . import admission, lent_policy, roster, tls
 from .api import Api, ClusterError, Place
 from .client import connect
-from .names import ACCOUNT_SECRET, GROUP, HUB, ROSTER
+from .lending import accounts, pods
+from .lending.sweep import Sweep, in_force
+from .names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
 from .objects import objects
 from .policy import Object, covers
 from .records import ADMIN, RECORDS, User
+from .rest import Rest
 from .store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
 from .tenancy import objects as tenancy
 
 # An object that has lost a field since is otherwise as wanted.
 _DIGEST = f"{GROUP}/digest"
-_PROBE = "gpufleet-admission-probe"
 _WARNING_TIME = timedelta(days=14)
 
 
@@ -39,9 +42,15 @@ class Setup:
         self.account_token = self._read_account_token()
         self.addresses: list[str] = []
         self.outdated: list[Object] = []
+        self.strays: list[str] = []
         self.warnings: list[str] = []
+        self._listed: list[str] = []
         with suppress(Denied):
             self.addresses = store.settings().addresses
+
+    @cached_property
+    def _rest(self) -> Rest:
+        return Rest(Path(str(self._store.client.config.fname)), 30)
 
     @property
     def pin(self) -> str:
@@ -67,7 +76,13 @@ class Setup:
         described = HubSettings(self.addresses, self.pin, cluster, self._shared | variables, settings.join_minutes)
         version = lent_policy.served_version(self._store.api)
         self.warnings += [] if version else [lent_policy.NOT_SERVED]
-        policies = [*lent_policy.objects(version), *tenancy.mutations(version)] if version else []
+        listed = sorted({*accounts.BUILT_IN, *settings.lent_accounts})
+        policies = [*lent_policy.objects(version, listed), *(tenancy.mutations(version) if version else [])]
+        if version:
+            self._listed = listed
+            found = Sweep(self._rest, listed)
+            self.strays = [change.text for change in found.changes]
+            self.warnings += found.left
         wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
         self.outdated = [
             each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
@@ -91,6 +106,15 @@ class Setup:
             raise FleetError("Kubernetes does not serve the hub's resources or its token. See journalctl -u k3s.")
         self.account_token = self._read_account_token()
         roster.synchronise(self._store)
+        self.sweep(seconds)
+
+    def sweep(self, seconds: float) -> None:
+        """Clear the lent machines. Before the policies are in force, what is deleted could come back."""
+        if not self._listed or LENT_KEY not in (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("data", {}):
+            return
+        _await(pods.NAME, lambda: in_force(self._rest, self._listed), seconds)
+        if changes := Sweep(self._rest, self._listed).run():
+            self._store.audit(self._caller, "lent.sweep", HUB, changes=changes)
 
     def kubeconfig(self) -> str:
         """For the hub's ServiceAccount, at this server's own API."""
@@ -121,9 +145,7 @@ class Setup:
             ),
         }
         for policy, holds in checks.items():
-            if not wait_until(holds, seconds):
-                fix = "Restart k3s on this server, and run again."
-                raise FleetError(f"The API server does not enforce the admission policy {policy} as stored. {fix}")
+            _await(policy, holds, seconds)
 
     def _read_account_token(self) -> str:
         data = (self._store.api.get(tls.SECRETS, ACCOUNT_SECRET) or {}).get("data", {})
@@ -145,6 +167,12 @@ class Setup:
         return given
 
 
+def _await(policy: str, holds: Callable[[], bool], seconds: float) -> None:
+    if not wait_until(holds, seconds):
+        fix = "Restart k3s on this server, and run again."
+        raise FleetError(f"The API server does not enforce the admission policy {policy} as stored. {fix}")
+
+
 def _stamped(wanted: Object) -> Object:
     digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
     annotations = {**wanted["metadata"].get("annotations", {}), _DIGEST: digest}
@@ -153,7 +181,7 @@ def _stamped(wanted: Object) -> Object:
 
 def _refusal(api: Api, kind: str, metadata: Object) -> str:
     try:
-        api.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": _PROBE, **metadata}}, dry_run=True)
+        api.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": pods.PROBE, **metadata}}, dry_run=True)
     except ClusterError as error:
         return str(error)
     return ""

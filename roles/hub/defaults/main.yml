@@ -8,4 +8,5 @@ hub_admin: admin
 hub_admin_key_dest: "{{ gpufleet_admin_key_dest | default('~/.config/gpufleet/' ~ inventory_hostname ~ '.admin-key') }}"
 hub_new_admin_key: false
 hub_join_minutes: 15
+hub_lent_accounts: []
 hub_timeout: 120

@@ -59,6 +59,11 @@ argument_specs:
         type: raw
         default: 15
         description: How long a machine may take from registering to joining. Raise it if many join at once.
+      hub_lent_accounts:
+        type: raw
+        default: []
+        description: Further ServiceAccounts, as C(NAMESPACE/NAME), whose pods may run on lent machines, such as a storage
+          driver's. Every owner can then act as them.
       hub_timeout:
         type: raw
         default: 120

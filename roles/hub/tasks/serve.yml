@@ -11,6 +11,7 @@
     tls_key: "{{ hub_tls_key }}"
     allow_new_key: "{{ hub_allow_new_key }}"
     join_minutes: "{{ hub_join_minutes }}"
+    lent_accounts: "{{ hub_lent_accounts }}"
     mirrors: "{{ dict(__hub_mirrors | zip(query('ansible.builtin.vars', *__hub_mirrors, default=''))) }}"
     runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
     timeout: "{{ hub_timeout }}"

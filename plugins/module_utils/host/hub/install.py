@@ -29,6 +29,7 @@ class Setup(Protocol):
     account_token: str
     addresses: list[str]
     outdated: list[dict[str, Any]]
+    strays: list[str]
     warnings: list[str]
 
     @property
@@ -39,6 +40,7 @@ class Setup(Protocol):
     def lacks_admin_key(self) -> bool: ...
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None: ...
     def apply(self, seconds: float) -> None: ...
+    def sweep(self, seconds: float) -> None: ...
     def kubeconfig(self) -> str: ...
     def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None: ...
 
@@ -69,6 +71,8 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
         setup.want(settings, cluster, _shared_variables(plan, settings, k3s))
         if setup.outdated:
             plan.add(_OBJECTS, lambda: setup.apply(settings.timeout))
+        if setup.strays:
+            plan.add(f"clear the lent machines: {'; '.join(setup.strays)}", lambda: setup.sweep(settings.timeout))
     elif settings.first and not recorded:
         plan.add(_OBJECTS, lambda: None)
     elif setup and not setup.pin:

@@ -38,6 +38,7 @@ class Settings:
     join_minutes: int
     mirrors: dict[str, str]
     timeout: int
+    lent_accounts: Sequence[str] = ()
 
 
 def read_port(value: object, k3s_port: int) -> int:
@@ -61,10 +62,21 @@ def read_settings(options: Mapping[str, Any], k3s: Address, earlier: Sequence[st
         join_minutes=check.take(1, as_count, options["join_minutes"], "hub_join_minutes", 1, 120),
         mirrors={name: check.take("", as_text, options["mirrors"].get(name), name) for name in MIRRORS},
         timeout=check.take(1, as_count, options["timeout"], "hub_timeout", 5, 3600),
+        lent_accounts=check.take([], _accounts, options["lent_accounts"]),
     )
     if check.problems:
         raise Refused(check.problems)
     return settings
+
+
+def _accounts(value: object) -> list[str]:
+    setting = "hub_lent_accounts"
+    words = [word for item in listed(value) for word in as_text(item, setting).lower().replace(",", " ").split()]
+    for word in words:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}", word):
+            fix = "Name each ServiceAccount with its namespace, such as monitoring/node-exporter."
+            raise BadSetting(setting, f"has {word[:80]!r}", fix)
+    return words
 
 
 def _addresses(options: Mapping[str, Any], k3s: Address, port: int, earlier: Sequence[str]) -> list[str]:

@@ -1,0 +1,175 @@
+"""Admission sees only what is written. This brings in line what was there before a policy, or before a loan."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+from ...errors import FleetError
+from ...host.system import wait_until
+from ..names import ADMITS_LABEL, LENT_KEY, NAMESPACE, ROSTER
+from ..resources import is_gpu
+from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find, pages
+from ..tenancy.pool import LABEL as POOL_LABEL
+from . import accounts, pods
+
+GRACE_SECONDS = 10
+_POLICY = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{pods.NAME}"
+_RESTARTED_ELSEWHERE = ("DaemonSet", "ReplicaSet", "StatefulSet")
+
+
+class Change(NamedTuple):
+    text: str
+    make: Callable[[], object]
+
+
+class Sweep:
+    """`changes` says what is to be done, and `left` what is tenants' work and is left to end by itself."""
+
+    def __init__(self, api: Api, listed: list[str] | None = None) -> None:
+        """Without `listed`, it goes by the policy that is stored."""
+        self._api = api
+        self.changes: list[Change] = []
+        self.left: list[str] = []
+        self._ending: list[Json] = []
+        roster = find(api, f"/api/v1/namespaces/{NAMESPACE}/configmaps/{ROSTER}") or {}
+        lent = roster.get("data", {}).get(LENT_KEY, "").split()
+        if lent and listed is None and (policy := find(api, _POLICY)):
+            listed = policy["metadata"]["annotations"][pods.LISTED].split()
+        if lent and listed:
+            self._look(lent, listed)
+
+    def run(self) -> list[str]:
+        for change in self.changes:
+            _unless_gone(change.make)
+        if self._ending:
+            self._finish()
+        return [change.text for change in self.changes]
+
+    def _look(self, lent: list[str], listed: list[str]) -> None:
+        for node in self._all("/api/v1/nodes"):
+            if node["metadata"]["name"] in lent and ADMITS_LABEL not in node["metadata"].get("labels", {}):
+                self._label(node["metadata"]["name"])
+        for daemons in self._all("/apis/apps/v1/daemonsets"):
+            self._place(daemons)
+        pools = [each["metadata"]["name"] for each in self._all("/api/v1/namespaces", labelSelector=POOL_LABEL)]
+        others = ",".join(["spec.nodeName!=", *(f"metadata.namespace!={pool}" for pool in pools)])
+        for pod in self._all("/api/v1/pods", fieldSelector=others):
+            account = pod["spec"].get("serviceAccountName") or "default"
+            if pod["spec"]["nodeName"] in lent and not accounts.may_land(_namespace(pod), account, listed, pools):
+                self._end(pod, account)
+
+    def _label(self, name: str) -> None:
+        """Admission fills an empty write in. A node that is switched off would not write."""
+        path = f"/api/v1/nodes/{name}/status"
+        self.changes.append(Change(f"Label {name} as lent", lambda: self._api.request("PATCH", path, {})))
+
+    def _place(self, daemons: Json) -> None:
+        """Admission is asked what it would make of the DaemonSet as its author wrote it."""
+        path = f"/apis/apps/v1/namespaces/{_namespace(daemons)}/daemonsets/{daemons['metadata']['name']}"
+        bare = {"apiVersion": "apps/v1", "kind": "DaemonSet", **copy.deepcopy(daemons)}
+        _strip(bare["spec"]["template"]["spec"])
+        placed = _unless_gone(lambda: self._api.request("PUT", f"{path}?dryRun=All", bare))
+        if isinstance(placed, dict) and _conditions(placed) != _conditions(daemons):
+            verb = "Keep {} off lent machines" if _conditions(placed) else "Let {} onto lent machines"
+            text = verb.format(f"the DaemonSet {_title(daemons)}")
+            self.changes.append(Change(text, lambda: self._api.request("PUT", path, bare)))
+
+    def _end(self, pod: Json, account: str) -> None:
+        """A finished pod goes too, since its node can ask for its token for as long as it is stored."""
+        where = f"{_title(pod)} on the lent machine {pod['spec']['nodeName']}"
+        if _is_tenants_work(pod):
+            self.left.append(
+                f"The pod {where} is left to finish. Until then that machine's owner can use its account, {account}."
+            )
+        else:
+            self._ending.append(pod)
+            self.changes.append(Change(f"Delete the pod {where}", lambda: self._delete(pod, GRACE_SECONDS)))
+
+    def _finish(self) -> None:
+        """A token dies with its pod's object, and an owner's kubelet need never let that go."""
+
+        def gone() -> bool:
+            for pod in list(self._ending):
+                now = (find(self._api, _path(pod)) or {}).get("metadata", {})
+                if now.get("uid") != pod["metadata"]["uid"]:
+                    self._ending.remove(pod)
+                elif datetime.fromisoformat(now.get("deletionTimestamp", "0001-01-01T00:00Z")) <= datetime.now(UTC):
+                    _unless_gone(partial(self._delete, pod, 0))
+            return not self._ending
+
+        if not wait_until(gone, GRACE_SECONDS + 60):
+            names = ", ".join(map(_title, self._ending))
+            raise FleetError(f"These pods must leave lent machines, and a finalizer keeps them: {names}. Remove it.")
+
+    def _delete(self, pod: Json, grace: int) -> None:
+        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        self._api.request("DELETE", _path(pod), options)
+
+    def _all(self, path: str, **query: str) -> Iterator[Json]:
+        for page in pages(self._api, path, 500, **query):
+            yield from page["items"]
+
+
+def in_force(api: Api, listed: list[str]) -> bool:
+    """Whether admission goes by this list yet. It is a dry run, which stores nothing."""
+    labels = {"probe": "true"}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
+    probe = {"metadata": {"name": pods.PROBE}, "spec": {"selector": {"matchLabels": labels}, "template": template}}
+    admitted = api.request("POST", "/apis/apps/v1/namespaces/kube-system/daemonsets?dryRun=All", probe)
+    return bool(admitted["metadata"].get("annotations", {}).get(pods.LISTED, "").split() == sorted(listed))
+
+
+def _is_tenants_work(pod: Json) -> bool:
+    """Whether deleting it would lose something. A service without a card just starts on another node."""
+    if accounts.is_system(_namespace(pod)) or pod["status"].get("phase") in ("Succeeded", "Failed"):
+        return False
+    limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
+    service = any(owner["kind"] in _RESTARTED_ELSEWHERE for owner in pod["metadata"].get("ownerReferences", []))
+    return not service or any(is_gpu(name) for each in limits for name in each)
+
+
+def _terms(spec: Json) -> list[Json]:
+    for key in pods.TERMS[:-1]:
+        spec = spec.get(key, {})
+    return list(spec.get(pods.TERMS[-1], []))
+
+
+def _conditions(daemons: Json) -> list[Json]:
+    terms = _terms(daemons["spec"]["template"]["spec"])
+    return [each for term in terms for each in term.get("matchExpressions", []) if each["key"] == ADMITS_LABEL]
+
+
+def _strip(spec: Json) -> None:
+    """Take out what admission put in."""
+    for term in _terms(spec):
+        had = term.get("matchExpressions", [])
+        term["matchExpressions"] = [each for each in had if each["key"] != ADMITS_LABEL]
+        if had and not any(term.values()):
+            del spec["affinity"]["nodeAffinity"][pods.TERMS[-2]]
+            return
+
+
+def _unless_gone(request: Callable[[], object]) -> object:
+    """An object that was written or deleted meanwhile has been through admission, or needs nothing."""
+    try:
+        return request()
+    except ApiRefused as error:
+        if error.code not in (NOT_FOUND, CONFLICT):
+            raise
+    return None
+
+
+def _namespace(found: Json) -> str:
+    return str(found["metadata"]["namespace"])
+
+
+def _title(found: Json) -> str:
+    return f"{_namespace(found)}/{found['metadata']['name']}"
+
+
+def _path(pod: Json) -> str:
+    return f"/api/v1/namespaces/{_namespace(pod)}/pods/{pod['metadata']['name']}"
