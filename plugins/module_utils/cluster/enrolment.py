@@ -20,8 +20,7 @@ _RENAME = "give this machine another name with gpufleet_node_name"
 def preview(store: Store, token: Token, name: str, machine_key: str = "") -> None:
     """Raise what `redeem` would, and change nothing. A machine that has no key yet gives none."""
     key_hash = credentials.digest(machine_key)
-    _check_token(store, token, name, key_hash)
-    _claimable(store, token, name, key_hash)
+    _claimable(store, token, _check_token(store, token, name, key_hash), name, key_hash)
 
 
 def redeem(
@@ -34,9 +33,9 @@ def redeem(
 
     def attempt() -> Registration:
         current = store.get(Token, token.name) or replace(token, revoked=True)
-        _check_token(store, current, name, key_hash)
+        owner = _check_token(store, current, name, key_hash)
         try:
-            found = _claimable(store, current, name, key_hash)
+            found = _claimable(store, current, owner, name, key_hash)
         except Denied:
             # The name may have gone, just now, to the machine that won this very token.
             _check_token(store, store.get(Token, token.name) or current, name, key_hash)
@@ -47,7 +46,7 @@ def redeem(
         if found and found.machine_key_hash != key_hash and not current.grant.get("joined"):
             # Its predecessor may have left a password and no Node, which k3s would hold against it.
             store.api.delete(SYSTEM_SECRETS, password_secret(name))
-        wanted = _granted(found, current, name, key_hash)
+        wanted = _granted(found, current, owner, name, key_hash)
         if join:
             bootstrap.discard(store, wanted)
             end = timestamp(timedelta(minutes=settings.join_minutes))
@@ -73,20 +72,24 @@ def redeem(
     return retrying(settle), join_token
 
 
-def _check_token(store: Store, token: Token, name: str, key_hash: str) -> None:
+def _check_token(store: Store, token: Token, name: str, key_hash: str) -> User:
+    """Returns its owner."""
     if not name or name != derive(name):
         fix = f"Use at most {LONGEST} small letters, digits, hyphens and dots."
         raise Denied(422, "bad_name", f"{name[:80]!r} cannot be a node's name. {fix}")
-    tokens.check_usable(token if store.get(User, token.owner) else replace(token, revoked=True), name, key_hash)
+    owner = store.owner_of(token)
+    tokens.check_usable(token if owner else replace(token, revoked=True), name, key_hash)
+    assert owner
+    return owner
 
 
-def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registration | None:
+def _claimable(store: Store, token: Token, owner: User, name: str, key_hash: str) -> Registration | None:
     """The name's registration, if it has one, provided that this machine may have the name."""
     found = store.get(Registration, name)
     if found and found.removing:
         raise Denied(409, "name_taken", f"{name} is half removed. Run `gpufleet node delete {name}`, and try again.")
     if found and hmac.compare_digest(found.machine_key_hash, key_hash):
-        if found.owner != token.owner and not token.grant:
+        if not found.belongs_to(owner) and not token.grant:
             message = f"{name} belongs to another owner than this token does. Uninstall it first, or use their token."
             raise Denied(409, "other_owner", message)
         return found
@@ -94,12 +97,12 @@ def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registra
     if token.grant.get("joined") and (not found or token.grant.get("replace")):
         return found
     joining = found and bootstrap.is_live(found)
-    if joining or (found and found.owner != token.owner) or store.api.get(NODES, name):
+    if joining or (found and not found.belongs_to(owner)) or store.api.get(NODES, name):
         fix = f"If that one is gone for good, run `gpufleet node delete {name}`; if not, {_RENAME}."
         raise Denied(409, "name_taken", f"The cluster knows another machine as {name}. {fix}")
     # Read after the registration: a removal makes the reservation before it deletes that.
     reserved = store.get(Reservation, name)
-    if not found and reserved and reserved.owner != token.owner and reserved.expires > timestamp():
+    if not found and reserved and not reserved.belongs_to(owner) and reserved.expires > timestamp():
         message = f"The name {name} is kept for its last owner until {reserved.expires}."
         fix = f"Ask an admin to run `gpufleet node delete {name} --release`, or {_RENAME}."
         raise Denied(409, "name_reserved", f"{message} {fix}")
@@ -110,9 +113,9 @@ def _claimable(store: Store, token: Token, name: str, key_hash: str) -> Registra
     return found
 
 
-def _granted(found: Registration | None, token: Token, name: str, key_hash: str) -> Registration:
+def _granted(found: Registration | None, token: Token, owner: User, name: str, key_hash: str) -> Registration:
     kept = found or Registration(name=name, lent=not token.grant)
     if kept.machine_key_hash != key_hash:
         kept = replace(kept, machine_key_hash=key_hash, tunnel_key="", host_key="", remote_admin=False)
     lent, variables = token.grant.get("lent", kept.lent), token.grant.get("variables", kept.variables)
-    return replace(kept, owner=token.owner, lent=lent, variables=variables)
+    return replace(kept, owner=owner.name, owner_id=owner.identity, lent=lent, variables=variables)
