@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import safe_yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 
@@ -126,12 +127,12 @@ def from_values(values: Mapping[str, object]) -> Policy:
 
 def parse(data: bytes, path: str) -> Policy:
     try:
-        documents = [found for found in yaml.load_all(_decode(data), _Loader) if found]
+        documents = [found for found in safe_yaml.load_all(_decode(data), _Loader) if found]
         values = documents[0] if len(documents) == 1 else None
         if not isinstance(values, dict) or "version" not in values:
             raise BadPolicy(f"it must be one set of `name: value` lines, with `version: {FORMAT}` among them.")
         if (version := values.pop("version")) not in (str(FORMAT), f"{FORMAT}.0"):
-            raise BadPolicy(f"it has version {version!r}, and this release reads version {FORMAT}.")
+            raise BadPolicy(f"it has version {version!r:.80}, and this release reads version {FORMAT}.")
         return from_values(values)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -166,7 +167,7 @@ def edited(data: bytes | None, before: Policy, policy: Policy) -> str:
 
 def _with_setting(text: str, name: str, value: object) -> str:
     line = yaml.safe_dump({name: value}, default_flow_style=True, allow_unicode=True, width=10**6).strip()[1:-1]
-    document = yaml.compose(text, _Loader)
+    document = safe_yaml.compose(text, _Loader)
     for key, node in document.value if document else ():
         if _name(key) == name:
             last = node.value[-1] if isinstance(node, yaml.SequenceNode) and not node.flow_style else node

@@ -96,7 +96,7 @@ def test_what_a_node_would_advertise(document, cards, names, resources):
         ("# nothing\n", [T4], "holds no configuration"),
         (b"\x00\x01\x02", [T4], "not plain text"),
         pytest.param(b"#" * 300_000, [T4], "larger than 256 KiB", id="large"),
-        ("a: &a [*a]", [T4], "nested too deeply"),
+        ("a: &a [*a]", [T4], "stands for something that holds it"),
         (mig(entry({"1g.5gb": 8})), [A100], "at most 7 x 1g.5gb, not 8"),
         (mig(entry({"3g.20gb": 2, "1g.5gb": 1})), [A100], "no room for"),
         (mig(entry({"1g.24gb": 4})), [A100], "no profile 1g.24gb. It offers 1g.5gb, "),

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from .. import safe_yaml
 from . import fields, layouts
 from .layouts import MigConfig
 from .names import BadConfig, config_name
@@ -129,7 +130,7 @@ def _documents(text: str) -> list[Any]:
     lines = text.translate(_TYPOGRAPHY).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     lines = ["" if line.startswith("```") else line for line in lines]  # Copied from a page, with its fence.
     budget = iter(range(MOST_VALUES))
-    nodes = yaml.compose_all(textwrap.dedent("\n".join(line.rstrip() for line in lines)), yaml.BaseLoader)
+    nodes = safe_yaml.compose_all(textwrap.dedent("\n".join(line.rstrip() for line in lines)), yaml.BaseLoader)
     return [document for node in nodes if (document := _value(node, budget))]
 
 
