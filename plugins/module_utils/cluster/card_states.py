@@ -10,6 +10,7 @@ from ..host.guardian_settings import CARDS_ANNOTATION, CARDS_FORMAT
 
 MOST_CARDS, LONGEST_TEXT = 64, 400
 MOST_PODS, LARGEST_NUMBER = 256, 2**31
+MOST_INSTANCES = 16
 
 _T = TypeVar("_T")
 
@@ -77,6 +78,32 @@ class SharingState(TypedDict):
     problems: list[SharingProblem]
 
 
+Rows = list[tuple[int, int, str]]
+"""Each instance's start, size and profile."""
+
+
+class Former(TypedDict):
+    layout: Rows | None
+
+
+class Shape(TypedDict):
+    former: Former | None
+    """What the card goes back to when no layout is asked for."""
+    lost: Rows | None
+    obstacle: str
+    """Why it cannot be given a layout now."""
+
+
+def shapes(node: Mapping[str, Any]) -> dict[str, Shape] | None:
+    """By UUID. None also from a guardian that does not publish them."""
+    return _read(node, lambda document: {k: _shape(v) for k, v in list(document["shapes"].items())[:MOST_CARDS]})
+
+
+def evicted(node: Mapping[str, Any]) -> list[str]:
+    """The pods that the guardian has evicted for the layout that it was last asked for."""
+    return _read(node, lambda document: _list(_text, document["evicted"], MOST_PODS)) or []
+
+
 def read(node: Mapping[str, Any]) -> list[CardState] | None:
     """None if the Node has no such annotation, or none that this release can read."""
     return _read(node, lambda document: [_card(card) for card in document["cards"][:MOST_CARDS]])
@@ -91,7 +118,7 @@ def _read(node: Mapping[str, Any], part: Callable[[Any], _T]) -> _T | None:
     try:
         document = json.loads(node["metadata"]["annotations"][CARDS_ANNOTATION])
         return part(document) if document["version"] == CARDS_FORMAT else None
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
         return None
 
 
@@ -141,6 +168,14 @@ def _instance(instance: Mapping[str, Any]) -> MigInstance:
         replicas=_number(instance.get("replicas", 1)),
         pods=_list(_text, instance["pods"], MOST_PODS),
     )
+
+
+def _shape(shape: Mapping[str, Any]) -> Shape:
+    def rows(found: object) -> Rows:
+        return _list(lambda row: (_slice(row[0]), _slice(row[1]), _text(row[2])), found, MOST_INSTANCES)
+
+    former = _maybe(lambda found: Former(layout=_maybe(rows, found["layout"])), shape["former"])
+    return Shape(former=former, lost=_maybe(rows, shape["lost"]), obstacle=_text(shape["obstacle"]))
 
 
 def _sharing(state: Mapping[str, Any]) -> SharingState:

@@ -57,7 +57,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
         raise Refused(problems)
 
     plan.state(STATE_DIR, RUN_DIR, POLICY, f"{settings.cdi_dir}/{CDI_FILE}")
-    plan.file(CONFIG, settings.text(), triggers=[UNIT])
+    plan.stored(CONFIG, settings.text(), triggers=[UNIT])
     plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
     # A switch to vfio has stopped it, and starts it again when a card returns.
     runs = not resting(host)
@@ -89,6 +89,8 @@ def unit(settings: Settings) -> str:
     return f"""{HEADER}[Unit]
 Description=gpufleet guardian, the device plugin for this machine's GPUs
 After=systemd-modules-load.service nvidia-persistenced.service nvidia-fabricmanager.service
+# The owner's own MIG layout comes first, if NVIDIA's service makes one at boot.
+After=nvidia-mig-manager.service
 # Order only, so that neither stops the other. Kubelet rejects GPU pods that it meets before their plugin.
 Before=k3s.service k3s-agent.service kubelet.service
 RequiresMountsFor={quote(settings.plugin_dir)}
@@ -100,6 +102,8 @@ Type=notify
 ExecStartPre=+/bin/mkdir -p {quote(settings.cdi_dir, command=True)}
 ExecStart={PYTHON} -I -m gpufleet.guardian --config {CONFIG}
 Environment=GRPC_VERBOSITY=ERROR GRPC_ENABLE_FORK_SUPPORT=0
+# It must run on a full or read-only disk.
+Environment=TMPDIR={RUN_DIR}
 SyslogIdentifier=gpufleet-guardian
 Restart=always
 RestartSec=1

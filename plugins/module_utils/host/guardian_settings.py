@@ -7,11 +7,14 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from ..errors import FleetError
 from ..values import BadSetting, as_count, as_text
+from . import stored
 from .names import derive
 
 CONFIG = "/etc/gpufleet/guardian.json"
@@ -73,6 +76,14 @@ def from_values(values: Mapping[str, object], prefix: str = "") -> Settings:
         if clean["metrics_address"]:
             listen_address(clean["metrics_address"], f"{prefix}metrics_address")
     return Settings(node, ignored_xids=_xids(given.get("ignored_xids", []), f"{prefix}ignored_xids"), **clean)
+
+
+def read(path: Path) -> Settings:
+    """The file's settings, or else those of its last good copy. A failure is the file's own."""
+    with suppress(stored.Damaged):
+        if found := stored.read(path, CONFIG_FORMAT, from_values):
+            return found
+    return from_text(path.read_text("utf-8-sig", errors="replace"), str(path))
 
 
 def from_text(text: str, path: str) -> Settings:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Any
 
+from ..errors import FleetError
+from . import sealed, stored
 from .guardian_settings import STATUS, STATUS_FORMAT, USERS
 from .system import Host
+
+_STATUS = {"pid": int, "cards": [{"address": str, "state": str}]}
+_USERS = {"cards": {str: [{"pid": int, "name": str}]}}
 
 
 def read_status(host: Host) -> dict[str, Any] | None:
     """It outlives a guardian that was killed."""
-    return _load(host, STATUS)
+    return _load(host, STATUS, _STATUS)
 
 
 def live_status(host: Host) -> dict[str, Any] | None:
@@ -20,23 +24,23 @@ def live_status(host: Host) -> dict[str, Any] | None:
     status = read_status(host)
     if status is None or not _runs(status["pid"]):
         return None
-    users = _load(host, USERS)
+    users = _load(host, USERS, _USERS)
     for card in status["cards"]:
         card["processes"] = users["cards"].get(card["address"], []) if users else None
     return status
 
 
-def _load(host: Host, path: str) -> dict[str, Any] | None:
+def _load(host: Host, path: str, shape: object) -> dict[str, Any] | None:
+    """None also for a damaged file, which a running guardian writes anew."""
     try:
-        found = json.loads(host.read(path) or "")
-    except ValueError:
+        return sealed.read(host.path(path), STATUS_FORMAT, lambda data: dict(stored.shaped(data, shape)))
+    except FleetError:
         return None
-    return found if isinstance(found, dict) and found.get("version") == STATUS_FORMAT else None
 
 
 def _runs(pid: int) -> bool:
     try:
         os.getpgid(pid)
-    except ProcessLookupError:
+    except (ProcessLookupError, OverflowError):
         return False
     return True

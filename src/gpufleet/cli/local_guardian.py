@@ -1,25 +1,28 @@
 """What the commands that instruct this machine's guardian have in common."""
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host import stored
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, STATUS, USERS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
+
+from ..guardian import reclaims
 
 Card = Mapping[str, Any]
 CHECK = "See `systemctl status gpufleet-guardian`."
 ANSWER_SECONDS = 20
+LOCK_SECONDS = MENDING_SECONDS = 3
 
 
 def machine() -> Host:
     host = Host()
-    if not host.exists(CONFIG):
+    if not any(map(host.exists, (CONFIG, CONFIG + stored.COPY, STATUS))):
         raise FleetError(
             "This machine has no guardian. Run this on a GPU node, or make it one: `gpufleet node install`."
         )
@@ -28,22 +31,25 @@ def machine() -> Host:
 
 @contextmanager
 def changing(host: Host) -> Iterator[None]:
-    """One change at a time, so that neither of two is lost."""
-    if not os.access(host.path(CONFIG).parent, os.W_OK):
+    """One change at a time, so that neither of two is lost. But no other process can keep the owner waiting."""
+    if os.geteuid() and not os.access(host.path(CONFIG).parent, os.W_OK):
         raise FleetError("This needs root. Run it with sudo. Nothing was changed.")
-    folder = os.open(host.path(CONFIG).parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with reclaims.lock(host, LOCK_SECONDS):
         yield
-    finally:
-        os.close(folder)
+
+
+def status(host: Host) -> dict[str, Any] | None:
+    """None unless the guardian runs. One that does has left files here, and mends a damaged status in a moment."""
+    if host.exists(STATUS) or host.exists(USERS):
+        wait_until(lambda: live_status(host), MENDING_SECONDS, 0.05)
+    return live_status(host)
 
 
 def cards(host: Host) -> list[Card]:
     """While the guardian is down, only their addresses are known."""
-    status = live_status(host)
-    if status and status["cards"]:
-        return list(status["cards"])
+    found = status(host)
+    if found and found["cards"]:
+        return list(found["cards"])
     return [{"address": gpu.address, "uuid": None, "pods": []} for gpu in find_gpus(host)]
 
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RECLAIMS, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RECLAIMS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
 
@@ -24,16 +24,15 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
     with nullcontext() if dry_run else local_guardian.changing(host):
         known = local_guardian.cards(host)
         chosen = local_guardian.select(known, names) if names else known
-        everything = release and not names
-        before = {} if everything else reclaims.parse(host.read_bytes(RECLAIMS), RECLAIMS)
+        before = {} if release and not names else _taken(host, known)
         theirs = {card[key] for card in chosen for key in ("address", "uuid")}
         wanted = {name: until for name, until in reclaims.in_force(before, time.time()).items() if name not in theirs}
         if not release:
             until = None if duration is None else time.time() + duration
             wanted |= {card["uuid"] or card["address"]: until for card in chosen}
-        if not dry_run:
-            host.path(STATE_DIR).mkdir(parents=True, exist_ok=True)
-            host.write(RECLAIMS, reclaims.render(wanted), 0o644)
+        unsaved = "" if dry_run else reclaims.record(host, wanted)
+    if unsaved:
+        say(f"{unsaved}, so this will not outlast a reboot. The guardian saves it as soon as it can.")
     ended = [] if release else sorted({pod for card in chosen for pod in card["pods"]})
     if not dry_run:
         chosen = _observe(host, wanted, {card["address"] for card in chosen}, release)
@@ -43,11 +42,26 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
             planned = f"would {'give back' if release else 'take back'} {card['address']}"
             show(printable(planned if dry_run else describe(card)))
 
-    emit({"dry_run": dry_run, "cards": chosen, "ended_pods": ended}, output, for_people)
+    result = {"dry_run": dry_run, "cards": chosen, "ended_pods": ended, "outlasts_reboot": not unsaved}
+    emit(result, output, for_people)
     if dry_run:
         say("".join(f"It would end pod {printable(pod)}.\n" for pod in ended) + "Nothing was changed.")
     elif not release and duration is None:
         say("To lend them again: sudo gpufleet node reclaim --release")
+
+
+def _taken(host: Host, known: Sequence[Card]) -> reclaims.Reclaims:
+    try:
+        if (found := reclaims.read(host)) is not None:
+            return found
+        damaged = False
+    except FleetError:
+        damaged = True
+    if (followed := (live_status(host) or {}).get("reclaims")) is not None:
+        return dict(followed)
+    if damaged:
+        say(f"{RECLAIMS} cannot be read, so every card counts as taken back until it is released.")
+    return {card["uuid"] or card["address"]: None for card in known if damaged}
 
 
 def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release: bool) -> list[Card]:

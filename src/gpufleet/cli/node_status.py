@@ -20,6 +20,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status impor
     PROVISIONING,
     count_work,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from . import access
@@ -86,12 +87,13 @@ def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
     own = access.this_node()
     if not own or (name is not None and holds.as_node_name(name) != own):
         return {**connect(kubeconfig).status(target(name)), "local": None}
-    nodes = connect(kubeconfig, LOCAL_PATIENCE)
-    answer = _in_background(lambda: nodes.status(own), LOCAL_DEADLINE)
+    answer = _in_background(lambda: connect(kubeconfig, LOCAL_PATIENCE).status(own), LOCAL_DEADLINE)
     local = _local()
     try:
         report = dict(answer())
-    except ApiUnreachable as error:
+    except access.NoAccess:
+        raise
+    except FleetError as error:
         unknown = dict.fromkeys(("owner", "holds", "cards", "work", "tunnel", "upgrade"))
         report = {"name": own, "status": OFFLINE, "reason": str(error), **unknown}
     if report.get("upgrade") and not _lags_behind(report["upgrade"]):
@@ -128,10 +130,12 @@ def _in_background(ask: Callable[[], Report], seconds: float) -> Callable[[], Re
 
 
 def _local() -> dict[str, Any]:
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.local_pause import stands
     from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
     from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import status as tunnel
 
-    return {"services": local_services(Host()), "tunnel": tunnel.read(Host()), **_guardian()}
+    host = Host()
+    return {"services": local_services(host), "tunnel": tunnel.read(host), "paused": stands(host), **_guardian()}
 
 
 def _lags_behind(notice: notices.Notice) -> bool:
@@ -152,7 +156,7 @@ def _show(report: Report) -> None:
     local = report["local"] or {}
     sections = {
         "Owner": [report["owner"]] if report["owner"] else [],
-        "Holds": [UNKNOWN] if report["holds"] is None else [*map(_hold_line, report["holds"])] or ["none"],
+        "Holds": _hold_lines(report),
         "Upgrade": _upgrade_lines(report),
         "Cards": card_lines(report),
         "CPU work": _cpu_work_lines(report),
@@ -207,6 +211,11 @@ def _upgrade_lines(report: Report) -> list[str]:
         return []
     who = "run" if report["local"] else "its owner runs"
     return [f"to {notices.describe(report['upgrade'])}: {who} `sudo gpufleet node upgrade`"]
+
+
+def _hold_lines(report: Report) -> list[str]:
+    unheard = ["paused on this machine; the cluster has not heard of it yet"] * (report["local"] or {}).get("paused", 0)
+    return [*map(_hold_line, report["holds"] or ()), *unheard] or [UNKNOWN if report["holds"] is None else "none"]
 
 
 def _hold_line(hold: holds.Hold) -> str:

@@ -25,7 +25,7 @@ def main() -> int:
     service.log_to_stderr(log)
     threading.excepthook = _die
     try:
-        settings = guardian_settings.from_text(path.read_text("utf-8-sig", errors="replace"), str(path))
+        settings = guardian_settings.read(path)
         guardian = Guardian(settings, Host(), service.Notifier())
         service.on_signals({signal.SIGTERM: guardian.stop, signal.SIGINT: guardian.stop, signal.SIGUSR1: guardian.look})
         guardian.run()

@@ -3,6 +3,8 @@
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import DEVICES, Gpu, find_gpus
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+
 
 class Bus:
     def __init__(self, host: Host) -> None:
@@ -21,6 +23,14 @@ class Bus:
 
     def subsystem_id(self, address: str) -> str | None:
         return self._subsystems.get(address)
+
+    def binding(self, address: str) -> str:
+        """The kernel makes this link at each bind, and numbers its inodes onward within a boot."""
+        try:
+            inode = self._host.path(f"{DEVICES}/{address}/driver").lstat().st_ino
+        except OSError:
+            inode = 0
+        return f"{self._host.read(BOOT_ID)}/{inode}"
 
     def _subsystem(self, address: str) -> str | None:
         parts = [self._host.read(f"{DEVICES}/{address}/subsystem_{part}") for part in ("vendor", "device")]

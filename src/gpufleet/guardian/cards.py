@@ -27,6 +27,8 @@ class Card:
     index: int = 0
     """Its place on the bus. Unlike NVML's index, it stays when another card fails or goes to a VM."""
     subsystem_id: str | None = None
+    binding: str = "unknown"
+    """It changes whenever a driver takes the card anew."""
 
     @property
     def on_nvidia(self) -> bool:

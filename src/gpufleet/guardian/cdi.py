@@ -83,7 +83,11 @@ class SpecFile:
             self.coverage = Coverage()
 
     def _make(self, inputs: _Inputs, all_answer: bool) -> None:
-        self._results.put((inputs, cdi_spec.make(self._host, inputs.driver, inputs.entries, all_answer)))
+        try:
+            made = cdi_spec.make(self._host, inputs.driver, inputs.entries, all_answer)
+        except OSError as error:  # Without a spec nothing new starts, but the owner can still take cards back.
+            made = Made(None, f"{cdi_spec.TOOL} cannot be run: {error.strerror}")
+        self._results.put((inputs, made))
         self._wake()
 
     def _write(self, announce: bool) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import Spec, host_paths, missing_paths
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from .store import Store
@@ -25,6 +26,7 @@ SHARED_PART = f"{STATE_DIR}/cdi-shared.json"
 NO_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES=void"
 CAPABILITIES = "/dev/nvidia-caps/"
 CAPABILITY_MINORS = "/proc/driver/nvidia-caps/mig-minors"
+_REMEMBERED = {"driver": str, "spec": {"cdiVersion": str, "kind": str, "containerEdits": {"env": [str]}}}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Made:
 def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) -> Made:
     if not entries:
         return Made(None)
-    memory = Store(host.path(SHARED_PART), 1)
+    memory = Store(host.path(SHARED_PART), 1, lasting=True)
     # Loading the driver does not make its control nodes. If this fails and they are missing, the checks below say so.
     host.run(TOOL, "system", "create-device-nodes", "--control-devices", "--load-kernel-modules", timeout=TOOL_SECONDS)
     minors = _capability_minors(host) if any(entry.instance for entry in entries) else {}
@@ -113,7 +115,7 @@ def _check_shared(host: Host, shared: Spec) -> None:
 
 
 def _remembered(host: Host, memory: Store, driver: str) -> Spec | None:
-    saved = memory.load()
+    saved = memory.load(lambda data: shaped(data, _REMEMBERED)) or {}
     if saved.get("driver") != driver:
         return None
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .offers import Clock, State, Terms, Verdict
+from .offers import PAUSED, Clock, State, Terms, Verdict
 from .policy import Policy
 
 
@@ -26,6 +26,8 @@ def decide(verdicts: Sequence[Verdict], terms: Terms, clock: Clock) -> CpuWork:
         return CpuWork("its owner lends cards only")
     if verdicts and all(verdict.reclaimed for verdict in verdicts):
         return CpuWork("its owner has taken every card back")
+    if terms.paused:
+        return CpuWork(PAUSED)
     if not policy.lends_at(clock.local):
         return CpuWork("its owner does not lend it at this hour")
     if policy.scope == "node" and any(verdict.state is State.BUSY for verdict in verdicts):

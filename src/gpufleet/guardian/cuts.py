@@ -5,14 +5,22 @@ from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu, Layout, Placed, Profile
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import (
+    Former,
+    Gpu,
+    Layout,
+    Placed,
+    Profile,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import BadConfig
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer, offers
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer, offers, preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import WHOLE_CARDS, Slicing
+from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 
 from .cards import Card
 from .demands import Demands
 from .nvml import Facts
+from .shapes import Shapes
 
 SLICING, MIG = "time-slicing", "mig"
 
@@ -27,21 +35,31 @@ class Cut:
     slicing: Slicing = WHOLE_CARDS
     strategy: str = "mixed"
     mig: str | None = None
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)
+    """What it was decided from. A preview needs the same."""
     problems: Mapping[str, str] = field(default_factory=dict)
     """Why what was asked is not in force, by topic."""
+
+    def to_remake(self, uuid: str) -> Layout | None:
+        """What a card gets back even while it is not lent. That never turns MIG on for an admin's sake."""
+        if uuid not in self.changes:
+            return None
+        gpu = self.gpus[uuid]
+        return None if gpu.former and gpu.layout is None else gpu.lost
 
 
 class Cutter:
     """It does no input or output. Its record must outlast a reboot."""
 
-    def __init__(self, record: Mapping[str, Any]) -> None:
+    def __init__(self, record: Mapping[str, Any], shapes: Shapes) -> None:
+        self._shapes = shapes
         self._good = {topic: Demands.from_record(record.get(topic)) for topic in (SLICING, MIG)}
         self._found: dict[str, Layout | None] = {}
         # Some cards show no profiles while MIG is off, and a reboot turns it off on some.
         self._profiles: dict[str, tuple[Profile, ...]] = {}
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             self._found = found_layouts(record)
-            self._profiles = {uuid: tuple(map(_profile, listed)) for uuid, listed in record["profiles"].items()}
+            self._profiles = known_profiles(record)
         self._inputs: object = None
         self._cut = Cut()
 
@@ -52,29 +70,53 @@ class Cutter:
             "profiles": {uuid: [asdict(one) for one in listed] for uuid, listed in self._profiles.items()},
         }
 
-    def remember(self, facts: Facts) -> None:
-        """Call it before a card is reshaped. It gets this shape back when no layout is asked for any more."""
-        self._found.setdefault(facts.uuid, facts.layout)
+    @property
+    def reshaped(self) -> set[str]:
+        """The cards whose former shape is in the record."""
+        return set(self._found)
+
+    def remember(self, facts: Facts, layout: Layout | None) -> None:
+        """Call it before a card is given `layout`. It gets its own shape back when no layout is asked for any more."""
+        lost = self._shapes.lost.get(facts.uuid)
+        if lost is None or lost != layout:
+            self._found.setdefault(facts.uuid, facts.layout if lost is None else lost)
         self._inputs = None
 
     def cut(self, cards: Sequence[Card], demands: Demands, working: bool) -> Cut:
         """The same object for as long as nothing changes."""
+        self._shapes.see(cards)
         heard = bool(cards) and all(card.confirmed or card.health.fault for card in cards if card.on_nvidia)
-        inputs = (demands, heard, working, [(card.facts, card.gpu, card.confirmed) for card in cards])
-        if inputs != self._inputs:
+        looks = [(card.facts, card.gpu, card.confirmed) for card in cards]
+        if (inputs := (demands, heard, working, looks, self._shapes.lost)) != self._inputs:
             self._inputs, self._cut = inputs, self._choose(cards, demands if heard else None)
-            if heard and not working and self._cut.mig is None:
-                for card in cards:
-                    if card.facts and card.confirmed and card.facts.uuid not in self._cut.changes:
-                        self._found.pop(card.facts.uuid, None)
+            for card in cards if heard and not working else ():
+                if card.facts and card.confirmed and card.facts.uuid not in self._cut.changes:
+                    self._close(card.facts)
         return self._cut
 
+    def _close(self, facts: Facts) -> None:
+        """For a card that is as it should be."""
+        before = facts.uuid in self._found
+        if facts.uuid in self._shapes.lost:
+            self.remember(facts, facts.layout)
+            self._shapes.forget(facts.uuid)
+        # Where a layout has been refused, the card has only been left as it is.
+        if self._cut.mig is None and before and self._found[facts.uuid] == facts.layout:
+            del self._found[facts.uuid]
+            self._inputs = None
+
     def _choose(self, cards: Sequence[Card], demands: Demands | None) -> Cut:
-        """Nothing new is judged by some of the cards. Of two settings that clash, the one that reshapes gives way."""
+        """Nothing new is judged by some of the cards.
+
+        A new layout is taken only if the slices that are asked for can be had with it. So a choice whose preview is
+        a refusal empties no card.
+        """
         known = [(card, self._gpu(card, card.facts)) for card in cards if card.facts and not card.on_vfio]
         new, old = dict.fromkeys((SLICING, MIG), demands), self._good
         failures: dict[tuple[str, ...], str] = {}
         for taken in ((SLICING, MIG), (SLICING,), (MIG,), ()) if demands else ((),):
+            if taken == (MIG,) and demands and _layout_asked(demands) != _layout_asked(old[MIG]):
+                continue
             slicing, mig = ((topic in taken and new[topic]) or old[topic] for topic in (SLICING, MIG))
             try:
                 cut = self._try(known, slicing, mig)
@@ -97,25 +139,20 @@ class Cutter:
         slicing = for_slicing.sharing.slicing(for_slicing.slicing_label)
         strategy = slicing.mig_strategy or for_slicing.sharing.mig_strategy
         config = for_mig.sharing.mig(for_mig.mig_label) if for_mig else None
-        if config:
-            wanted = config.layouts(gpus)
-        else:
-            wanted = {gpu.index: self._found.get(gpu.uuid, gpu.layout) if for_mig else gpu.layout for gpu in gpus}
-        behind = {gpu.uuid for gpu in gpus if wanted[gpu.index] != gpu.layout}
-        shaped = [replace(g, layout=wanted[g.index], instance_uuids=()) if g.uuid in behind else g for g in gpus]
-        final, present = offers(shaped, slicing, strategy), []
+        decided = preview(gpus if for_mig else [replace(gpu, former=None) for gpu in gpus], slicing, config, strategy)
+        behind, present = decided.reshaped, []
         with suppress(BadConfig):  # The `single` strategy has no name for what lies between two layouts.
             present = offers(gpus, slicing, strategy) if behind else []
         by_card = {
-            gpu.uuid: tuple(o for o in (present if gpu.uuid in behind else final) if o.index == gpu.index and o.uuid)
-            for gpu in gpus
+            g.uuid: tuple(o for o in (present if g.uuid in behind else decided.offers) if o.index == g.index and o.uuid)
+            for g in gpus
         }
         changes = {
-            gpu.uuid: wanted[gpu.index]
-            for card, gpu in known
-            if gpu.uuid in behind or (for_mig and gpu.uuid in self._found and _mode_pends(card.facts))
+            gpu.uuid: gpu.layout
+            for (card, _), gpu in zip(known, decided.gpus, strict=True)
+            if gpu.uuid in behind or (for_mig and gpu.former and _mode_pends(card.facts))
         }
-        return Cut(by_card, changes, slicing, strategy, config.name if config else None)
+        return Cut(by_card, changes, slicing, strategy, config.name if config else None, {g.uuid: g for g in gpus})
 
     def _gpu(self, card: Card, facts: Facts) -> Gpu:
         if facts.mig_enabled and facts.profiles:
@@ -130,13 +167,28 @@ class Cutter:
             profiles=facts.profiles or self._profiles.get(facts.uuid, ()),
             layout=facts.layout,
             instance_uuids=tuple(instance.uuid for instance in facts.instances),
+            former=Former(self._found[facts.uuid]) if facts.uuid in self._found else None,
+            lost=self._shapes.lost.get(facts.uuid),
         )
 
 
 def found_layouts(record: Mapping[str, Any]) -> dict[str, Layout | None]:
     """The shape that each card had before the guardian first changed it."""
     found = record.get("found", {})
-    return {uuid: None if rows is None else tuple(Placed(*row) for row in rows) for uuid, rows in found.items()}
+    return {uuid: None if rows is None else layout_of(rows) for uuid, rows in found.items()}
+
+
+def layout_of(rows: Sequence[Sequence[Any]]) -> Layout:
+    return tuple(Placed(shaped(start, int), shaped(size, int), shaped(name, str)) for start, size, name in rows)
+
+
+def known_profiles(record: Mapping[str, Any]) -> dict[str, tuple[Profile, ...]]:
+    return {uuid: tuple(map(_profile, listed)) for uuid, listed in record["profiles"].items()}
+
+
+def _layout_asked(demands: Demands) -> object:
+    name = demands.mig_label or demands.sharing.default_mig
+    return name, bool(demands.mig_label), demands.sharing.mig_configs.get(name)
 
 
 def _mode_pends(facts: Facts | None) -> bool:

@@ -10,9 +10,11 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause, mig_shapes
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
     RUN_DIR,
     SHARING,
@@ -24,7 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-from . import cpu_work, metrics, reports
+from . import cpu_work, metrics, records, reports
 from .allocatable import Allocatable
 from .bus import Bus
 from .cdi import SpecFile
@@ -43,6 +45,7 @@ from .outlets import Outlets
 from .policy import Policy
 from .processes import Proc, Roll
 from .reshaper import Reshaper
+from .reshapes import Outcome
 from .service import WATCHDOG_SECONDS, Notifier
 from .store import Store
 from .usage import Holder
@@ -72,8 +75,10 @@ class Guardian:
         self._users = Store(host.path(USERS), STATUS_FORMAT, private=True)
         self._memory = Store(host.path(f"{RUN_DIR}/cards.json"), 1)
         self._lasting = Store(host.path(SHARING), SHARING_FORMAT, lasting=True)
-        lasting = self._lasting.load()
-        self._ledger = Ledger(settings, self._memory.load(), lasting.get("cuts", {}))
+        lasting = self._lasting.load(records.sharing) or {}
+        self._shapes = Store(host.path(mig_shapes.SHAPES), mig_shapes.FORMAT, lasting=True)
+        of_this_boot, shapes = self._memory.load(records.of_this_boot), self._shapes.load(mig_shapes.cards_in)
+        self._ledger = Ledger(settings, of_this_boot or {}, lasting.get("cuts", {}), shapes)
         self._follower = Follower(
             settings.node_name, kubeconfig, Demands.from_record(lasting.get("asked")), self._hurry
         )
@@ -106,10 +111,11 @@ class Guardian:
         self._machine = host.read("/sys/class/dmi/id/product_name") or ""
         self._view: View | None = None
         self._recorded: object = None
+        self._on_disk = set(lasting.get("cuts", {}).get("found", ()))
         self._held: Sequence[Holder] = ()
         self._bound: list[str] = []
         self._watching: object = None
-        self._serving = False
+        self._serving = self._paused = False
         self._next_check = self._next_scan = 0.0
 
     def run(self) -> None:
@@ -135,6 +141,7 @@ class Guardian:
         self._allocatable.look()
         self._node.look()
         self._follower.look()
+        self._hurry()
 
     def _hurry(self) -> None:
         self._urgent.set()
@@ -207,13 +214,15 @@ class Guardian:
         self._next_scan = now + self._settings.check_seconds * CHECKS_PER_SCAN
         self._cards.see_bus(self._bus.gpus(), now, driver_had_its_chance=self._nvml.tried)
         for card in self._cards.all():
-            card.subsystem_id = self._bus.subsystem_id(card.address)
+            card.subsystem_id, card.binding = self._bus.subsystem_id(card.address), self._bus.binding(card.address)
         self._spec.inspect()
+        self._lasting.mend()
         self._watching = None
         time.tzset()  # The machine's time zone may have been changed.
 
     def _decide(self, promises: frozenset[Key], now: float) -> View:
-        cards, terms = self._cards.all(), self._wishes.terms
+        self._paused = local_pause.stands(self._host)
+        cards, terms = self._cards.all(), replace(self._wishes.terms, paused=self._paused)
         # Wait for every card's first answer or deadline: it decides whether nvidia-ctk can be used.
         heard = self._next_check and all(card.confirmed or card.health.fault for card in cards if card.on_nvidia)
         known = [(card.address, card.facts) for card in cards if card.facts and card.confirmed]
@@ -237,8 +246,10 @@ class Guardian:
         )
         looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
         progress = ledger.reshapes.progress(verdicts, ledger.cut)
+        evicted = self._evictions.for_layout((demands.mig_label, demands.revision))
         without_card = cpu_work.decide(verdicts, terms, clock)
-        view = View(verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine, without_card)
+        driver = self._nvml.driver
+        view = View(verdicts, looks, demands, ledger.cut, progress, driver, self._machine, without_card, evicted)
         self._view = self._view if self._view is not None and view == self._view else view
         return self._view
 
@@ -249,6 +260,13 @@ class Guardian:
         if new or self._recorded is not self._ledger.cut:
             self._recorded = self._ledger.cut
             self._lasting.save({"asked": view.demands.record(), "cuts": self._ledger.cutter.record()})
+            if not self._lasting.problem:
+                self._on_disk = self._ledger.cutter.reshaped
+        # A card whose former shape is not on the disk could never be given it back.
+        if unsaved := [task for task in new if task.facts.uuid in self._ledger.cutter.reshaped - self._on_disk]:
+            waits = Outcome(f"keeps its shape until that can be saved. {self._lasting.problem}", again=True)
+            reshapes.end({task.address: waits for task in unsaved}, now)
+            new = ()
         self._reshaper.tend(new, reshapes.allowed(view.verdicts, view.cut), now)
         if not reshapes.tasks and reshapes.is_near(view.verdicts):
             self._next_check = min(self._next_check, now + RECHECK_SECONDS)
@@ -262,6 +280,7 @@ class Guardian:
         self._jobs.order(self._ledger.orders(view.verdicts, view.spent, view.demands.sharing.mig_evict))
         self._changes.note(view.verdicts)
         self._memory.save(self._ledger.record())
+        self._shapes.save({"cards": self._ledger.shapes.record()})
         # Labels made from some of the cards would be rewritten a moment later.
         if settled:
             self._changes.note_sharing(view.sharing)
@@ -283,7 +302,8 @@ class Guardian:
         }
         names = {name for card in self._cards.all() for name in (card.address, card.facts and card.facts.uuid)}
         absent = [name for name in (terms.policy or Policy()).keep if name not in names] if self._serving else []
-        problems = [*self._wishes.problems.values(), *filter(None, [self._metrics.problem])]
+        problems = [*self._wishes.problems.values()]
+        problems += filter(None, [self._metrics.problem, self._lasting.problem, self._shapes.problem])
         problems += [f"The policy keeps {name}, and this machine has no such card now." for name in absent]
         problems += [problem["message"] for problem in view.sharing["problems"]] if self._serving else []
         problems += [f"{SHARING} is a later release's, so sharing does not outlast a restart."] * self._lasting.is_newer
@@ -298,6 +318,7 @@ class Guardian:
                 "stopped_pods": sorted(map(str, tenancy.stopped)) if tenancy else [],
                 "policy": terms.policy and terms.policy.written(),
                 "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal},
+                "paused": self._paused,
                 "reclaims": terms.reclaims,
                 "problems": problems,
                 "resources": resources,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.card_states import MOST_PODS
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
     CONFLICT,
     NOT_FOUND,
@@ -46,6 +47,8 @@ class Evictions:
         self._scheduler_told = scheduler_told
         self._orders: Mapping[Job, Order] = {}
         self._taken: set[Job] = set()
+        self._request: object = None
+        self._for_layout: list[str] = []
         self._bell = threading.Event()
         self._stopping = False
 
@@ -59,6 +62,12 @@ class Evictions:
     def want(self, orders: Mapping[Job, Order]) -> None:
         self._orders = orders
         self._bell.set()
+
+    def for_layout(self, request: object) -> tuple[str, ...]:
+        """The pods that have been evicted for a MIG layout, since the `request` for one last changed."""
+        if request != self._request:
+            self._request, self._for_layout = request, []
+        return tuple(self._for_layout[:MOST_PODS])
 
     def taken(self, job: Job) -> bool:
         return job in self._taken
@@ -101,6 +110,8 @@ class Evictions:
             body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
             self._link.request("DELETE", f"/api/v1/namespaces/{namespace}/pods/{name}", body)
         self.count += 1
+        if order.deadline is None:
+            self._for_layout.append(f"{namespace}/{name}")
         message = f"pod {namespace}/{name} has {max(grace, 1)} s to end, because {order.reason}"
         log.info("%s", message)
         self._announce("Warning", "JobEvicted", message)

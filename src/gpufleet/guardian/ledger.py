@@ -18,6 +18,7 @@ from .offers import Clock, Situation, State, Terms, Verdict
 from .policy import Policy
 from .processes import Process
 from .reshapes import Reshapes, Task
+from .shapes import Shapes
 from .tenancy import Holding, Job, Tenancy
 from .usage import Holder, Listing
 
@@ -39,9 +40,16 @@ class Order:
 
 
 class Ledger:
-    def __init__(self, settings: Settings, record: Mapping[str, Any], lasting: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        record: Mapping[str, Any],
+        lasting: Mapping[str, Any],
+        shapes: Mapping[str, Any] | None = None,
+    ) -> None:
         """`record` is of this boot, and `lasting` is the cutter's."""
-        self.cutter, self.cut, self.reshapes = Cutter(lasting), Cut(), Reshapes()
+        self.shapes = Shapes(shapes or {})
+        self.cutter, self.cut, self.reshapes = Cutter(lasting, self.shapes), Cut(), Reshapes()
         self._claimable_since: dict[str, float | None] = {}
         self.cards = Cards(settings, record.get("cards", []))
         self.deadlines: dict[Job, float] = {}
@@ -125,6 +133,7 @@ class Ledger:
                 claimants_first=bool(reserved) and (since is None or now < since + CLAIMANTS_FIRST_SECONDS),
                 changing=uuid in self.cut.changes and not self.reshapes.given_up(address),
                 working=address in working,
+                lost=self.cut.to_remake(uuid),
             )
             situations.append(situation)
         verdicts = offers.decide(situations, spec, terms, clock)
@@ -158,7 +167,7 @@ class Ledger:
         asked = {address: listing.asked for address, listing in self._listings.items()}
         tasks = self.reshapes.begin(verdicts, self.cut, asked, now)
         for task in tasks:
-            self.cutter.remember(task.facts)
+            self.cutter.remember(task.facts, task.layout)
         return tasks
 
     def next_change(self, terms: Terms, now: float) -> float | None:

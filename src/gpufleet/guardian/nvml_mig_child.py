@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import pynvml
@@ -26,31 +28,30 @@ def set_mode(card: Any, enabled: bool) -> None:
     if pynvml.nvmlDeviceGetMigMode(card) == [enabled, enabled]:
         return
     if not enabled and pynvml.nvmlDeviceGetMigMode(card)[0]:
-        set_layout(card, set())
+        set_layout(card, [])
     pynvml.nvmlDeviceSetMigMode(card, int(enabled))
 
 
-def set_layout(card: Any, wanted: set[Place]) -> None:
+def set_layout(card: Any, wanted: list[Place]) -> None:
     if not pynvml.nvmlDeviceGetMigMode(card)[0]:
         raise Unfit(pynvml.NVML_ERROR_NOT_SUPPORTED, "MIG is off")
     offered = nvml_instances.profiles(card)
-    _check(card, offered, wanted)
-    present = {
-        (i["start"], i["size"], i["profile"]): i["gpu_instance"] for i in nvml_instances.instances(card, offered)
-    }
-    kept = {whole for place, whole in present.items() if place in wanted}
+    shares = _shares(wanted)
+    _check(card, offered, set(shares))
+    found = nvml_instances.instances(card, offered)
+    present = _shares((i["start"], i["size"], i["profile"]) for i in found)
+    right = {place for place in shares if present.get(place) == shares[place]}
+    kept = {i["gpu_instance"] for i in found if i["start"] in {start for start, _, _ in right}}
     doomed = {info.id: handle for handle, info, _ in nvml_instances.gpu_instances(card, offered) if info.id not in kept}
     running = pynvml.nvmlDeviceGetComputeRunningProcesses(card) + pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)
     if busy := sorted({process.pid for process in running if process.gpuInstanceId in doomed}):
         raise Unfit(pynvml.NVML_ERROR_IN_USE, f"an instance that must go is in use by PID {', '.join(map(str, busy))}")
 
     for handle in doomed.values():
-        for compute in nvml_instances.compute_instances(handle):
-            pynvml.nvmlComputeInstanceDestroy(compute)
-        pynvml.nvmlGpuInstanceDestroy(handle)
+        _destroy(handle)
     by_name = {nvml_instances.name_of(profile): profile for profile in offered}
-    for start, size, name in sorted(wanted - present.keys()):
-        _create(card, by_name[name], pynvml.c_nvmlGpuInstancePlacement_t(start, size))
+    for start, size, name in sorted(shares.keys() - right):
+        _create(card, by_name[name], pynvml.c_nvmlGpuInstancePlacement_t(start, size), shares[start, size, name])
 
 
 def _check(card: Any, offered: list[Any], wanted: set[Place]) -> None:
@@ -64,16 +65,32 @@ def _check(card: Any, offered: list[Any], wanted: set[Place]) -> None:
         raise Unfit(pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES, "it has no room for these instances together")
 
 
-def _create(card: Any, profile: Any, placement: Any) -> None:
+def _shares(devices: Iterable[Place]) -> dict[Place, list[int]]:
+    """Each GPU instance, with the slices of each of its compute instances. 0 is all, as in any name without `1c.`."""
+    shares: dict[Place, list[int]] = {}
+    for start, size, name in sorted(devices, reverse=True):
+        split = re.fullmatch(r"(\d+)c\.(.*)", name)
+        shares.setdefault((start, size, split[2] if split else name), []).append(int(split[1]) if split else 0)
+    return shares
+
+
+def _create(card: Any, profile: Any, placement: Any, shares: list[int]) -> None:
     handle = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(card, profile.id, pynvml.byref(placement))
     try:
-        largest = max(nvml_instances.compute_profiles(handle), key=lambda each: each.sliceCount, default=None)
-        if largest is None:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-        pynvml.nvmlGpuInstanceCreateComputeInstance(handle, largest.id)
+        for share in shares:
+            fitting = (each for each in nvml_instances.compute_profiles(handle) if share in (0, each.sliceCount))
+            if (largest := max(fitting, key=lambda each: each.sliceCount, default=None)) is None:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+            pynvml.nvmlGpuInstanceCreateComputeInstance(handle, largest.id)
     except pynvml.NVMLError:
-        pynvml.nvmlGpuInstanceDestroy(handle)
+        _destroy(handle)
         raise
+
+
+def _destroy(handle: Any) -> None:
+    for compute in nvml_instances.compute_instances(handle):
+        pynvml.nvmlComputeInstanceDestroy(compute)
+    pynvml.nvmlGpuInstanceDestroy(handle)
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -86,7 +103,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
             pynvml.nvmlShutdown()
             pynvml.nvmlInit()
         elif "layout" in request:
-            set_layout(card, {(start, size, name) for start, size, name in request["layout"]})
+            set_layout(card, [(start, size, name) for start, size, name in request["layout"]])
     except (pynvml.NVMLError, Unfit) as error:
         return {"code": error.value, "error": str(error), "refused": isinstance(error, Unfit)}
     return Probe(request["address"]).read()

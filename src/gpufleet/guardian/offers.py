@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
 
 from . import reclaims
@@ -33,6 +34,7 @@ class State(StrEnum):
 
 
 WITHHELD = (State.BUSY, State.KEPT, State.FAILED, State.RESHAPING)
+PAUSED = "its owner has paused it"
 LISTED = (State.FREE, State.LENT, *WITHHELD)
 
 
@@ -49,6 +51,8 @@ class Terms:
 
     policy: Policy | None = field(default_factory=Policy)
     reclaims: Reclaims | None = field(default_factory=dict)
+    paused: bool = False
+    """A pause that the cluster has not heard of. It withdraws the cards, and ends no job."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Situation:
     """It is to get another MIG layout."""
     working: bool = False
     """That is under way, so `card.facts` may be out of date."""
+    lost: Layout | None = None
+    """The instances that a reset has taken from it."""
 
     @property
     def jobs(self) -> tuple[Job, ...]:
@@ -101,6 +107,8 @@ class Verdict:
     reclaimed: bool = False
     obstacle: str = ""
     """Why it may not be reshaped now."""
+    remaking: bool = False
+    """In spite of the obstacle, it gets back what it has lost."""
 
     @property
     def card(self) -> Card:
@@ -122,6 +130,8 @@ def decide(situations: Sequence[Situation], spec: Coverage, terms: Terms, clock:
             claim = Verdict(situation, State.KEPT, kept or "the owner's settings cannot be read")
         elif busy := _busy(situation, in_scope, policy, clock):
             claim = Verdict(situation, State.BUSY, busy)
+        elif terms.paused:
+            claim = Verdict(situation, State.KEPT, PAUSED)
         else:
             claim = Verdict(situation, State.LENT if situation.jobs else State.FREE)
         wanted = bool(kept) or any(use.certain for other in in_scope for use in other.uses)
@@ -164,8 +174,11 @@ def _judge(claim: Verdict, spec: Coverage) -> Verdict:
     if unfit := _unfit(situation):
         return replace(unfit, obstacle=unfit.reason)
     obstacle = claim.reason
-    if situation.changing and situation.reserved and facts and not facts.mig_enabled and not facts.mig_pending:
+    if situation.reserved and facts and not facts.mig_enabled and not facts.mig_pending:
         obstacle = obstacle or f"it is reserved for {situation.reserved.name}, whose claimants need it whole"
+    if obstacle and situation.changing and situation.lost is not None and not situation.uses and not situation.holdings:
+        reason = "its MIG instances are being made again"
+        return Verdict(situation, State.RESHAPING, reason, obstacle=obstacle, remaking=True)
     if (situation.working and not claim.reason) or (situation.changing and not obstacle):
         return Verdict(situation, State.RESHAPING, "its MIG layout is being changed")
     return replace(_unnamed(situation, spec) or claim, obstacle=obstacle)

@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
+from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 
 from ..durations import seconds, span
 from .hours import Window
 from .usage import Ignored
 
 _UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_WRITTEN = {"keep": [str], "grace": str, "quiet": str, "hours": (str, [str]), "ignore": [str]}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ class Policy:
     @classmethod
     def from_written(cls, values: Mapping[str, Any]) -> Self:
         """For what `written` gave. What people write goes through `policy_file`."""
-        hours = values["hours"]
+        hours = shaped(values, _WRITTEN)["hours"]
+        if values["scope"] not in ("card", "node") or values["on_conflict"] not in ("wait", "evict"):
+            raise ValueError("a setting has an unknown value")
         windows = None if hours == "always" else () if hours == "never" else tuple(map(Window.parse, hours))
         grace, quiet = seconds(values["grace"]), seconds(values["quiet"])
         keep, ignore = tuple(values["keep"]), tuple(values["ignore"])

@@ -4,9 +4,11 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_STATE_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, Profile
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_STATE_LABEL, STAYS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
     BUSY_LABEL,
     CARDS_ANNOTATION,
@@ -21,6 +23,7 @@ from .demands import Demands
 from .desk import unit_of
 from .nvml import Instance
 from .offers import Situation, State, Verdict
+from .reshaper import describe
 from .reshapes import PENDING, Progress
 
 log = logging.getLogger(__name__)
@@ -48,7 +51,7 @@ def public(verdict: Verdict) -> dict[str, Any]:
         "replicas": whole.replicas if whole else 1,
         "mig_capable": bool(facts and facts.mig_capable),
         "mig_enabled": bool(facts and facts.mig_enabled),
-        "profiles": [{key: getattr(one, key) for key in PROFILE_KEYS} for one in facts.profiles] if facts else [],
+        "profiles": _profiles(facts.profiles if facts else ()),
         "instances": [_instance(one, situation) for one in facts.instances] if facts else [],
         "reservation": reserved.name if reserved else None,
         "exclusive": bool(reserved and reserved.exclusive),
@@ -69,7 +72,7 @@ def _instance(instance: Instance, situation: Situation) -> dict[str, Any]:
 
 def sharing(verdicts: Sequence[Verdict], demands: Demands, cut: Cut, progress: Progress) -> dict[str, Any]:
     problems = [("config", demands.problem)] if demands.problem else []
-    problems += [(topic, f"{text} The last good setting stays in force.") for topic, text in cut.problems.items()]
+    problems += [(topic, f"{text} {STAYS}") for topic, text in cut.problems.items()]
     problems += [(MIG, note) for note in progress.notes]
     known = {verdict.card.facts.uuid: verdict.card.facts for verdict in verdicts if verdict.card.facts}
     for uuid, reserved in demands.reserved.items():
@@ -92,7 +95,8 @@ def sharing(verdicts: Sequence[Verdict], demands: Demands, cut: Cut, progress: P
 def local(verdict: Verdict) -> dict[str, Any]:
     card = verdict.card
     minor = card.facts.minor if card.facts and card.confirmed else None
-    return public(verdict) | {"minor": minor, "numa_node": card.numa_node, "reclaimed": verdict.reclaimed}
+    lost = None if verdict.situation.lost is None else describe(verdict.situation.lost)
+    return public(verdict) | {"minor": minor, "numa_node": card.numa_node, "reclaimed": verdict.reclaimed, "lost": lost}
 
 
 def users(verdicts: Sequence[Verdict]) -> dict[str, Any]:
@@ -110,9 +114,26 @@ def node_labels(verdicts: Sequence[Verdict], progress: Progress, cpu_work: CpuWo
     return {BUSY_LABEL: str(busy).lower(), MIG_STATE_LABEL: progress.state, CPU_WORK_LABEL: cpu_work.label}
 
 
-def node_annotations(verdicts: Sequence[Verdict], shared: Mapping[str, Any]) -> dict[str, str]:
-    document = {"version": CARDS_FORMAT, "cards": [public(verdict) for verdict in verdicts], "sharing": shared}
+def node_annotations(
+    verdicts: Sequence[Verdict], shared: Mapping[str, Any], cut: Cut, evicted: Sequence[str]
+) -> dict[str, str]:
+    """It holds all that the cut was decided from, so that a preview comes to the same."""
+    cards, shapes = [public(verdict) for verdict in verdicts], {}
+    for card, verdict in zip(cards, verdicts, strict=True):
+        if gpu := cut.gpus.get(card["uuid"]):
+            card["profiles"] = _profiles(gpu.profiles)
+            former = gpu.former and {"layout": _rows(gpu.former.layout)}
+            shapes[gpu.uuid] = {"former": former, "lost": _rows(gpu.lost), "obstacle": verdict.obstacle}
+    document = {"version": CARDS_FORMAT, "cards": cards, "sharing": shared, "shapes": shapes, "evicted": evicted}
     return {CARDS_ANNOTATION: json.dumps(document, separators=(",", ":"))}
+
+
+def _profiles(profiles: Sequence[Profile]) -> list[dict[str, Any]]:
+    return [{key: getattr(one, key) for key in PROFILE_KEYS} for one in profiles]
+
+
+def _rows(layout: Layout | None) -> list[tuple[Any, ...]] | None:
+    return None if layout is None else [astuple(placed) for placed in layout]
 
 
 class Changes:

@@ -76,7 +76,7 @@ class Reshapes:
             return ()
         last_end = max(self._ended.values(), default=-1)
         self.tasks = tuple(
-            Task(address, facts, cut.changes[facts.uuid])
+            Task(address, facts, _target(verdict, cut.changes[facts.uuid]))
             for verdict in withdrawn
             if (facts := verdict.card.facts) and facts.uuid in cut.changes and not verdict.situation.holdings
             if asked.get(address := verdict.card.address, -1) > max(self._withdrawn[address], last_end)
@@ -87,8 +87,9 @@ class Reshapes:
 
     def allowed(self, verdicts: Sequence[Verdict], cut: Cut) -> list[Task]:
         """The tasks that nothing has come in the way of."""
-        empty = {v.card.address for v in verdicts if v.state is State.RESHAPING and not v.situation.holdings}
-        return [t for t in self.tasks if t.address in empty and (t.facts.uuid, t.layout) in cut.changes.items()]
+        empty = {v.card.address: v for v in verdicts if v.state is State.RESHAPING and not v.situation.holdings}
+        ready = [task for task in self.tasks if task.address in empty and task.facts.uuid in cut.changes]
+        return [task for task in ready if task.layout == _target(empty[task.address], cut.changes[task.facts.uuid])]
 
     def end(self, outcomes: Mapping[str, Outcome], now: float) -> None:
         """A card without an outcome was left alone."""
@@ -122,3 +123,7 @@ class Reshapes:
             return f"waits for its MIG layout, because {verdict.obstacle}." if verdict.obstacle else ""
         pods = ", ".join(map(str, situation.jobs))
         return f"gets its MIG layout when its work has ended: {pods}." if pods else ""
+
+
+def _target(verdict: Verdict, wanted: Layout | None) -> Layout | None:
+    return verdict.situation.lost if verdict.remaking else wanted

@@ -5,22 +5,25 @@ Uninstall runs it once the guardian has stopped, since MIG mode outlasts a reboo
 
 import sys
 
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import sealed
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import SHARING, SHARING_FORMAT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-from . import nvml_mig
+from . import nvml_mig, records
 from .cuts import found_layouts
 from .reshaper import describe, reshape
 from .reshapes import Task
-from .store import Store
 
 
 def restore(host: Host) -> list[str]:
     """Returns what could not be put back."""
-    store = Store(host.path(SHARING), SHARING_FORMAT, lasting=True)
-    found = found_layouts(store.load().get("cuts", {}))
-    problems = [f"{SHARING} is a later release's, so MIG layouts stay as they are."] if store.is_newer else []
+    try:
+        record = sealed.read(host.path(SHARING), SHARING_FORMAT, records.sharing)
+    except FleetError as error:
+        return [f"MIG layouts stay as they are. {error}"]
+    found, problems = found_layouts(record["cuts"]) if record else {}, []
     for gpu in [gpu for gpu in find_gpus(host) if gpu.mode == "nvidia"] if found else []:
         try:
             facts = nvml_mig.read(gpu.address)

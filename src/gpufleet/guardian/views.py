@@ -26,6 +26,8 @@ class View:
     driver: Driver | None
     machine: str
     cpu_work: CpuWork
+    evicted: Sequence[str] = ()
+    """For the MIG layout that is asked for."""
 
     @cached_property
     def devices(self) -> dict[str, list[Device]]:
@@ -45,7 +47,7 @@ class View:
 
     @cached_property
     def annotations(self) -> dict[str, str]:
-        return reports.node_annotations(self.verdicts, self.sharing)
+        return reports.node_annotations(self.verdicts, self.sharing, self.cut, self.evicted)
 
     @cached_property
     def local(self) -> list[dict[str, Any]]:

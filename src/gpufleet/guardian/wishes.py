@@ -7,9 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import POLICY, RECLAIMS, STATE_DIR
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
@@ -17,6 +19,7 @@ from . import reclaims
 from .inotify import FolderWatch
 from .offers import Terms
 from .policy import Policy
+from .reclaims import Reclaims
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -38,14 +41,15 @@ class Wishes:
         self.problems: dict[str, str] = {}
         """Why a file is not in force, by its path."""
         self._host, self._changed = host, changed
-        self._last_good = Store(host.path(LAST_GOOD), 1)
-        self._seen: dict[str, bytes | str | None] = {}
-        self._watch = FolderWatch(host.path(POLICY).parent, host.path(RECLAIMS).parent)
+        self._last_good = Store(host.path(LAST_GOOD), 1, lasting=True)
+        self._seen: bytes | str | None = None
+        self._started = self._reclaims_lost = False
+        self._next_mending = 0.0
+        self._watch = FolderWatch(*(host.path(path).parent for path in (POLICY, RECLAIMS, reclaims.UNSAVED)))
         self._stopping = False
 
     def start(self) -> None:
         """Returns once both files have been read, so that no card is offered against them."""
-        self._host.path(STATE_DIR).mkdir(parents=True, exist_ok=True)
         self.refresh()
         threading.Thread(target=self._run, name="policy", daemon=True).start()
 
@@ -54,21 +58,63 @@ class Wishes:
         self._watch.interrupt()
 
     def refresh(self) -> None:
-        for path, adopt in ((RECLAIMS, self._adopt_reclaims), (POLICY, self._adopt_policy)):
-            first, found = path not in self._seen, self._read(path)
-            if not first and found == self._seen[path]:
-                continue
-            while path == POLICY and not first:
-                time.sleep(STEADY_SECONDS)
-                before, found = found, self._read(path)
-                if found == before:
-                    break
-            self._seen[path] = found
-            problem = adopt(found, first)
-            if problem:
-                log.warning("%s", problem)
-            self.problems = {name: text for name, text in {**self.problems, path: problem}.items() if text}
+        self._follow_reclaims()
+        self._follow_policy()
+        self._started = True
+        if time.monotonic() >= self._next_mending:
+            self._mend()
+
+    def _follow_policy(self) -> None:
+        found = self._read(POLICY)
+        if self._started and found == self._seen:
+            return
+        while self._started:
+            time.sleep(STEADY_SECONDS)
+            before, found = found, self._read(POLICY)
+            if found == before:
+                break
+        self._seen = found
+        self._report(POLICY, self._adopt_policy(found))
+        self._changed()
+
+    def _follow_reclaims(self) -> None:
+        """No command removes or garbles the record, so while that is all that happens, what was last read holds."""
+        before, problem = self.terms.reclaims if self._started else None, ""
+        try:
+            found = reclaims.read(self._host)
+            self._reclaims_lost = found is None
+            taken: Reclaims | None = before or {} if found is None else found
+        except FleetError as error:
+            self._reclaims_lost, taken = True, None if isinstance(error, stored.Newer) else before
+            problem = f"{error} No card is lent until then." if taken is None else ""
+        if not problem and reclaims.is_unsaved(self._host):
+            problem = f"{RECLAIMS} cannot be written, so the last `gpufleet node reclaim` will not outlast a reboot."
+        news = taken != self.terms.reclaims or problem != self.problems.get(RECLAIMS, "")
+        self.terms = replace(self.terms, reclaims=taken)
+        self._report(RECLAIMS, problem)
+        if news:
             self._changed()
+
+    def _mend(self) -> None:
+        """An empty record is written too: it keeps the room for a reclaim on a full disk."""
+        self._last_good.mend()
+        if self._reclaims_need_writing():
+            with reclaims.lock(self._host, 0) as locked, suppress(FleetError, OSError):
+                self._follow_reclaims()
+                if locked and self.terms.reclaims is not None and self._reclaims_need_writing():
+                    reclaims.record(self._host, self.terms.reclaims)
+                    self._follow_reclaims()
+        # Even a write that fails wakes this thread.
+        if self._last_good.problem or self._reclaims_need_writing():
+            self._next_mending = time.monotonic() + IDLE_SECONDS
+
+    def _reclaims_need_writing(self) -> bool:
+        return self.terms.reclaims is not None and (self._reclaims_lost or not reclaims.is_safe(self._host))
+
+    def _report(self, path: str, problem: str) -> None:
+        if problem and problem != self.problems.get(path):
+            log.warning("%s", problem)
+        self.problems = {name: text for name, text in {**self.problems, path: problem}.items() if text}
 
     def _run(self) -> None:
         while not self._stopping:
@@ -82,14 +128,16 @@ class Wishes:
         except OSError as error:
             return f"{path} cannot be read: {error.strerror}." if self._host.exists(path) else None
 
-    def _adopt_policy(self, found: bytes | str | None, first: bool) -> str:
+    def _adopt_policy(self, found: bytes | str | None) -> str:
         try:
             policy = _policy(found)
         except FleetError as error:
             if isinstance(error, Unchecked):
-                self._seen[POLICY] = ""
-            if first:
+                self._seen = ""
+            if not self._started:
                 self.terms = replace(self.terms, policy=self._remembered())
+                if self.terms.policy:
+                    self._last_good.save({"policy": self.terms.policy.written()})
             outcome = (
                 "The last good policy stays in force." if self.terms.policy else "No card is lent until it is fixed."
             )
@@ -101,20 +149,7 @@ class Wishes:
         return ""
 
     def _remembered(self) -> Policy | None:
-        try:
-            return Policy.from_written(self._last_good.load()["policy"])
-        except (AttributeError, KeyError, TypeError, ValueError):
-            return None
-
-    def _adopt_reclaims(self, found: bytes | str | None, _first: bool) -> str:
-        try:
-            if isinstance(found, str):
-                raise FleetError(found)
-            self.terms = replace(self.terms, reclaims=reclaims.parse(found, RECLAIMS))
-        except FleetError as error:
-            self.terms = replace(self.terms, reclaims=None)
-            return f"{error} No card is lent until then."
-        return ""
+        return self._last_good.load(lambda data: Policy.from_written(data["policy"]))
 
 
 def _policy(found: bytes | str | None) -> Policy:

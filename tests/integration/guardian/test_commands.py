@@ -4,9 +4,10 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, POLICY, RECLAIMS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, POLICY
 
 from gpufleet.cli import local_guardian, node_status
+from gpufleet.guardian import reclaims
 from tests.unit.cli.conftest import gpufleet  # noqa: F401
 
 FIRST, SECOND = "0000:07:00.0", "0000:47:00.0"
@@ -41,7 +42,7 @@ def test_config_applies_a_change_and_refuses_a_bad_one(node, machine):
 
 
 def test_reclaim_takes_cards_until_they_are_released_or_the_time_is_up(node, machine, until):
-    assert node("reclaim", "--dry-run").code == 0 and not machine.host.exists(RECLAIMS)
+    assert node("reclaim", "--dry-run").code == 0 and not reclaims.read(machine.host)
     assert [node("reclaim", *wrong).code for wrong in (("--gpu", "0"), ("--for", "2"), ("--gpu", "99:00.0"))] == [
         2,
         2,

@@ -46,6 +46,11 @@ def write(machine, path, content):
     machine.host.write(path, content if isinstance(content, bytes) else content.encode(), 0o644)
 
 
+def reclaim(machine, cards):
+    with reclaims.lock(machine.host, 20):
+        reclaims.record(machine.host, cards)
+
+
 def test_an_open_withdraws_every_card_and_nvml_narrows_that_to_the_one_in_use(running, kubelet, api, until):
     for address in EVERY:
         running.state.hang(address)
@@ -124,7 +129,7 @@ def test_reclaim_ends_that_cards_job_alone_without_the_api_server(lent, api, unt
     api.up = False
     job = lent.program(name="stubborn", cgroup=IN_POD)
     others = [lent.program(cgroup=IN_POD.replace("1111", "9999")), lent.program(uses=[FIRST])]
-    write(lent, RECLAIMS, reclaims.render({lent.uuids[FIRST]: None}))
+    reclaim(lent, {lent.uuids[FIRST]: None})
     assert job.stdout.readline() == b"told\n"
     write(lent, POLICY, "version: 1\ngrace: 1s")
     until(lambda: lent.status()["stopped_pods"] == ["team/job"])
@@ -194,11 +199,11 @@ def test_the_node_welcomes_work_without_a_card_only_while_its_owner_lends_it_and
 
     refused("lends cards only")
     write(running, POLICY, "version: 1\ncpu_work: true")
-    write(running, RECLAIMS, reclaims.render({FIRST: None}))
+    reclaim(running, {FIRST: None})
     welcome()
-    write(running, RECLAIMS, reclaims.render(dict.fromkeys(EVERY)))
+    reclaim(running, dict.fromkeys(EVERY))
     refused("every card back")
-    write(running, RECLAIMS, reclaims.render({}))
+    reclaim(running, {})
     welcome()
     write(running, POLICY, "version: 1\ncpu_work: true\nhours: never")
     refused("at this hour")

@@ -11,6 +11,7 @@ from typing import Any
 from ..holds import NoSuchNode
 from ..rest import CONFLICT, Api, ApiRefused, Json
 from . import nodes
+from .effects import Effect
 from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName
 from .nodes import Choice, Node
 from .settings import COLLECTION, KEY, PATH, Settings, listed
@@ -31,6 +32,11 @@ class Plan:
     affected: list[str] = field(default_factory=list)
     """Nodes that were not named, and that will be cut otherwise all the same."""
     warnings: list[str] = field(default_factory=list)
+    effects: dict[str, Effect] = field(default_factory=dict)
+
+    @property
+    def evicts(self) -> list[str]:
+        return [pod for effect in self.effects.values() for pod in effect.evicted]
 
     @property
     def fleet_changes(self) -> list[str]:
@@ -86,11 +92,14 @@ def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
             refusals.append(str(NoSuchNode(name)))
             continue
         try:
-            made.choices[name] = nodes.consider(node, made.after, own.slicing, own.mig)
+            made.choices[name] = nodes.consider(node, made.after, own.slicing, own.mig, made.after != before)
+            made.effects[name] = made.choices[name].effect
         except BadConfig as error:
             # A label that was wrong already is that node's trouble alone.
             if own == NodeWish() and _outcome(node, before) == _outcome(node, made.after):
-                made.choices[name] = Choice(name, {}, nodes.labels_of(node), None, [str(error)])
+                effect = nodes.under_way(node, made.after)
+                made.choices[name] = Choice(name, {}, nodes.labels_of(node), None, [str(error)], effect)
+                made.effects[name] = effect
             else:
                 refusals.append(str(error))
     others = [node for name, node in everyone.items() if name not in asked and nodes.is_concerned(node)]
@@ -98,12 +107,15 @@ def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
     if refusals:
         raise BadConfig("\n".join(refusals) + " Nothing was changed.")
     for node in others if made.after != before else ():
-        if _outcome(node, before) != _outcome(node, made.after):
-            made.affected.append(node["metadata"]["name"])
-            try:
-                nodes.consider(node, made.after)
-            except BadConfig as error:
-                made.warnings.append(f"{error} It keeps the setting that it has.")
+        name, differs = node["metadata"]["name"], _outcome(node, before) != _outcome(node, made.after)
+        try:
+            made.effects[name] = nodes.consider(node, made.after, anew=True).effect
+        except BadConfig as error:
+            made.effects[name] = nodes.under_way(node, made.after)
+            made.warnings += [f"{error} It keeps the setting that it has."] * differs
+        if differs or made.effects[name].evicted:
+            made.affected.append(name)
+            made.warnings += made.effects[name].lines(name)
     return made
 
 
@@ -132,6 +144,7 @@ def change_fleet(api: Api, options: Mapping[str, Any], dry_run: bool, log: Calla
         "changes": made.changes,
         "warnings": made.warnings,
         "affected": made.affected,
+        "evicts": made.evicts,
     }
 
 
@@ -149,7 +162,13 @@ def overview(api: Api, name: str | None = None) -> Json:
 
 
 def describe(choice: Choice) -> Json:
-    return {"changed": choice.changed, "changes": lines(choice), "resources": choice.resources, "notes": choice.notes}
+    return {
+        "changed": choice.changed,
+        "changes": lines(choice),
+        "resources": choice.resources,
+        "notes": choice.remarks,
+        "evicts": choice.effect.evicted,
+    }
 
 
 def _store(api: Api, wish: FleetWish) -> None:
@@ -197,7 +216,7 @@ def _outcome(node: Node, settings: Settings) -> object:
     try:
         labels, found = nodes.labels_of(node), nodes.preview_node(node, settings)
         strict = settings.slicing(labels[SLICING_LABEL]).fail_requests_greater_than_one
-        # With no layout left to follow, a card goes back to a shape that only its guardian knows.
+        # With no layout left to follow, a card goes back to a shape that its guardian may not publish.
         follows = any(gpu.mig_capable for gpu in found.gpus) and settings.mig(labels[MIG_LABEL]) is not None
         return found.offers, strict, follows
     except BadConfig as error:

@@ -43,7 +43,8 @@ def run(
     rest = tenancy(True) if check_mode or not (reshapes and options["reservations"]) else {}
     for name, choice in made.choices.items():
         will = "" if choice.resources is None else f"{name} is to advertise {counted(choice.resources)}."
-        outcomes[name] = {"changes": changes.lines(choice), "msg": " ".join([will, *choice.notes]).strip()}
+        outcomes[name] = {"changes": changes.lines(choice), "msg": " ".join([will, *choice.remarks]).strip()}
+        made.warnings += choice.effect.lines(name) if choice.effect.evicted else []
     result: Json = {"changes": made.changes, "warnings": made.warnings, "diff": made.diff(), "nodes": outcomes}
     failures = []
     if not check_mode:

@@ -40,6 +40,13 @@ Layout = tuple[Placed, ...]
 
 
 @dataclass(frozen=True)
+class Former:
+    """The shape that a card had before a layout was first chosen for it."""
+
+    layout: Layout | None
+
+
+@dataclass(frozen=True)
 class Gpu:
     index: int
     name: str
@@ -51,6 +58,14 @@ class Gpu:
     layout: Layout | None = None
     """None while MIG is off."""
     instance_uuids: tuple[str, ...] = ()
+    former: Former | None = None
+    lost: Layout | None = None
+    """The instances that a reset has taken, until they have been made again."""
+
+    @property
+    def standing(self) -> Layout | None:
+        """What it has if nobody asks for a change."""
+        return self.layout if self.lost is None else self.lost
 
     def __str__(self) -> str:
         return f"card {self.index} ({self.name})"

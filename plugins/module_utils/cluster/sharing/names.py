@@ -11,6 +11,7 @@ SLICING_LABEL = "nvidia.com/device-plugin.config"
 MIG_LABEL = "nvidia.com/mig.config"
 MIG_STATE_LABEL = "nvidia.com/mig.config.state"
 CONFIG_MAP = "gpufleet-sharing"
+STAYS = "The last good setting stays in force."
 MIXED, SINGLE = STRATEGIES = ("mixed", "single")
 
 

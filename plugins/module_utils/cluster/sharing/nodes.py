@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, TypedDict
 from ...errors import FleetError
 from ...values import printable
 from .. import card_states
-from ..card_states import CardState, MigProfile, SharingState
+from ..card_states import CardState, MigProfile, Rows, Shape, SharingState
 from ..holds import get_node
 from ..resources import MIG_PREFIX, WHOLE
 from ..rest import NOT_FOUND, Api, ApiRefused, Json
-from .geometry import Gpu, Placed, Profile
+from . import effects
+from .effects import Effect
+from .geometry import Former, Gpu, Layout, Placed, Profile
 from .layouts import PROFILE
-from .names import MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName, UnknownProfiles
+from .names import MIG_LABEL, SLICING_LABEL, STAYS, BadConfig, UnknownName, UnknownProfiles
 from .offers import Preview, counted, preview, totals
 from .settings import PATH, Settings, listed
 
@@ -47,6 +49,8 @@ class View(TypedDict):
     resources: dict[str, int]
     """What it advertises now."""
     cards: list[CardView]
+    evicted: list[str]
+    """The pods that its guardian has evicted for this layout."""
 
 
 class Choice(NamedTuple):
@@ -57,6 +61,11 @@ class Choice(NamedTuple):
     resources: dict[str, int] | None
     """What it will advertise. None if only the node can tell."""
     notes: list[str]
+    effect: Effect = Effect()
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.notes, *self.effect.lines(self.name)]
 
     @property
     def changed(self) -> bool:
@@ -78,8 +87,9 @@ def read_settings(api: Api) -> Settings:
 
 def gpus_of(node: Node) -> list[Gpu]:
     """The cards that the NVIDIA driver has."""
+    shapes = card_states.shapes(node) or {}
     return [
-        _gpu(card["index"], card)
+        _gpu(card["index"], card, shapes.get(card["uuid"] or ""))
         for card in card_states.read(node) or ()
         if _is_known(card) and card["index"] is not None
     ]
@@ -101,25 +111,39 @@ def preview_node(node: Node, settings: Settings, slicing: str | None = None, mig
     )
 
 
-def consider(node: Node, settings: Settings, slicing: str | None = None, mig: str | None = None) -> Choice:
-    """Raises BadConfig if the node's cards cannot have it."""
+def consider(
+    node: Node, settings: Settings, slicing: str | None = None, mig: str | None = None, anew: bool = False
+) -> Choice:
+    """Raises BadConfig if the node's cards cannot have it. `anew` says that `settings` are yet to be stored."""
     before = labels_of(node)
     asked = {SLICING_LABEL: slicing, MIG_LABEL: mig}
     labels = {key: name or None for key, name in asked.items() if name is not None and name != before[key]}
     name = node["metadata"]["name"]
+
     try:
         found = preview_node(node, settings, slicing, mig)
     except UnknownProfiles as error:
-        return Choice(name, labels, before, None, [str(error)])
+        return Choice(name, labels, before, None, [str(error)], under_way(node, settings))
     except BadConfig as error:
         raise BadConfig(printable(f"{name}: {_with_choices(error, node, settings)}")) from None
     if (said := card_states.sharing(node)) is None:
         return Choice(name, labels, before, None, [_unwatched(name)])
     if not found.gpus:
         return Choice(name, labels, before, None, [f"{name} shows no card for containers now, so nothing was checked."])
-    if said["mig"] and not settings.mig(before[MIG_LABEL] if mig is None else mig):
-        return Choice(name, labels, before, None, [f"The cards of {name} go back to the shape that they had before."])
-    return Choice(name, labels, before, found.resources, list(map(printable, found.notes)))
+    if said["mig"] and card_states.shapes(node) is None and not settings.mig(before[MIG_LABEL] if mig is None else mig):
+        note = f"The cards of {name} go back to their former shape, which its guardian is too old to tell."
+        effect = effects.on_work(node, [gpu.uuid for gpu in found.gpus if gpu.mig_capable], settings.mig_evict)
+        return Choice(name, labels, before, None, [note], effect)
+    # A change that has failed is tried again only when a layout is asked for anew.
+    given_up = said["mig_state"] == "failed" and not anew and MIG_LABEL not in labels and _has_its_settings(said)
+    effect = under_way(node, settings) if given_up else effects.on_work(node, found.reshaped, settings.mig_evict)
+    return Choice(name, labels, before, found.resources, list(map(printable, found.notes)), effect)
+
+
+def under_way(node: Node, settings: Settings) -> Effect:
+    """For a node that takes up nothing new. The cards that it has withdrawn already still follow `mig_evict`."""
+    withdrawn = [card["uuid"] or "" for card in card_states.read(node) or () if card["state"] == "reshaping"]
+    return effects.on_work(node, withdrawn, settings.mig_evict)
 
 
 def relabel(api: Api, name: str, labels: Mapping[str, str | None]) -> None:
@@ -148,12 +172,14 @@ def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[s
     while True:
         found = read()
         waiting = [f"Waiting for {each['name']}. {each['message']}" for each in found if each["state"] == PENDING]
-        if not waiting or time.monotonic() >= deadline:
-            return found
-        for line in waiting:
+        lines = [line for each in found for line in evictions(each)]
+        ended = not waiting or time.monotonic() >= deadline
+        for line in lines if ended else lines + waiting:
             if progress and line not in told:
                 progress(line)
-        told = set(waiting)
+        if ended:
+            return found
+        told = {*lines, *waiting}
         time.sleep(0.25 if len(found) <= _FEW_NODES else 2)
 
 
@@ -188,6 +214,7 @@ def view(node: Node, settings: Settings, revision: str) -> View:
             CardView(index=c["index"], uuid=c["uuid"], name=c["name"], state=c["state"], offers=_published(c))
             for c in card_states.read(node) or ()
         ],
+        evicted=list(map(printable, card_states.evicted(node))) if _has_heard(node, revision) else [],
     )
 
 
@@ -205,7 +232,7 @@ def gpu_counts(amounts: Mapping[str, str]) -> dict[str, int]:
 
 
 def summary(found: View) -> str:
-    name, message = found["name"], found["message"]
+    name, message = found["name"], " ".join([found["message"], *evictions(found)]).strip()
     if found["state"] == PENDING:
         return (
             f"{name} has not changed yet. {message} The setting stands: follow it with `gpufleet sharing show {name}`."
@@ -215,12 +242,15 @@ def summary(found: View) -> str:
     return f"{name} advertises {counted(found['resources'])}. {message}".strip()
 
 
+def evictions(found: View) -> list[str]:
+    """A hub of an earlier release does not list them."""
+    return [f"Evicted pod {pod} for the MIG layout." for pod in found.get("evicted", ())]
+
+
 def _judge(node: Node, settings: Settings, revision: str) -> tuple[str, str]:
-    said, labels = card_states.sharing(node), labels_of(node)
-    if said is None:
+    if (said := card_states.sharing(node)) is None:
         return UNWATCHED, _unwatched(node["metadata"]["name"])
-    heard = (said["revision"], said["time_slicing_label"] or "", said["mig_label"] or "")
-    if heard != (revision, labels[SLICING_LABEL], labels[MIG_LABEL]):
+    if not _has_heard(node, revision):
         return PENDING, "Its guardian has not read the setting."
     refusals = _problems(said, "config", "time-slicing")
     if refusals or said["mig_state"] == "failed":
@@ -233,6 +263,12 @@ def _judge(node: Node, settings: Settings, revision: str) -> tuple[str, str]:
         # A guardian that has just started judges a setting only once all its cards have answered.
         return PENDING, str(error)
     return _compare(node, wanted)
+
+
+def _has_heard(node: Node, revision: str) -> bool:
+    said, labels = card_states.sharing(node), labels_of(node)
+    heard = said and (said["revision"], said["time_slicing_label"] or "", said["mig_label"] or "")
+    return heard == (revision, labels[SLICING_LABEL], labels[MIG_LABEL])
 
 
 def _compare(node: Node, wanted: Preview) -> tuple[str, str]:
@@ -262,6 +298,10 @@ def _with_choices(error: BadConfig, node: Node, settings: Settings) -> BadConfig
     return error
 
 
+def _has_its_settings(said: SharingState) -> bool:
+    return not any(each["message"].endswith(STAYS) or each["topic"] == "time-slicing" for each in said["problems"])
+
+
 def _problems(said: SharingState, *topics: str) -> str:
     return " ".join(problem["message"] for problem in said["problems"] if problem["topic"] in topics)
 
@@ -287,7 +327,7 @@ def _published(card: CardState) -> dict[str, int]:
     return found
 
 
-def _gpu(index: int, card: CardState) -> Gpu:
+def _gpu(index: int, card: CardState, shape: Shape | None) -> Gpu:
     instances = card["instances"] if card["mig_enabled"] else []
     layout = tuple(Placed(each["start"] or 0, each["size"] or 0, each["profile"]) for each in instances)
     return Gpu(
@@ -300,7 +340,13 @@ def _gpu(index: int, card: CardState) -> Gpu:
         profiles=tuple(_profile(each) for each in card["profiles"][:MOST_PROFILES] if _is_plausible(each)),
         layout=layout if card["mig_enabled"] else None,
         instance_uuids=tuple(each["uuid"] for each in instances),
+        former=Former(_layout(shape["former"]["layout"])) if shape and shape["former"] else None,
+        lost=_layout(shape["lost"]) if shape else None,
     )
+
+
+def _layout(rows: Rows | None) -> Layout | None:
+    return None if rows is None else tuple(Placed(*row) for row in rows)
 
 
 def _is_plausible(profile: MigProfile) -> bool:

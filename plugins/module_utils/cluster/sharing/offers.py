@@ -30,6 +30,8 @@ class Preview:
     offers: list[Offer]
     resources: dict[str, int]
     notes: list[str]
+    reshaped: frozenset[str]
+    """The UUIDs of the cards that get another shape."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,11 @@ def counted(resources: Mapping[str, int]) -> str:
 
 
 def preview(gpus: Sequence[Gpu], slicing: Slicing, mig: MigConfig | None, strategy: str) -> Preview:
-    wanted = mig.layouts(gpus) if mig else {gpu.index: gpu.layout for gpu in gpus}
+    """What becomes of these cards. The guardian carries out this very answer."""
+    if mig:
+        wanted = mig.layouts([replace(gpu, layout=gpu.standing) for gpu in gpus])
+    else:
+        wanted = {gpu.index: gpu.former.layout if gpu.former else gpu.standing for gpu in gpus}
     shaped = [
         gpu if wanted[gpu.index] == gpu.layout else replace(gpu, layout=wanted[gpu.index], instance_uuids=())
         for gpu in gpus
@@ -82,7 +88,8 @@ def preview(gpus: Sequence[Gpu], slicing: Slicing, mig: MigConfig | None, strate
     listed = {index for entry in mig.entries for index in entry.devices or ()} if mig else set()
     notes += [f"There is no card {index}, which the layout names." for index in sorted(listed - wanted.keys())]
     notes += [f"MIG is on with no instance on {gpu}, so it offers nothing." for gpu in shaped if gpu.layout == ()]
-    return Preview(shaped, found, totals(found), notes)
+    reshaped = frozenset(gpu.uuid for gpu in gpus if wanted[gpu.index] != gpu.layout)
+    return Preview(shaped, found, totals(found), notes, reshaped)
 
 
 def _devices(gpus: Sequence[Gpu], strategy: str) -> list[_Device]:

@@ -10,14 +10,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...errors import FleetError
-from .. import guardian
+from .. import guardian, mig_shapes
 from ..driver import change, install
 from ..driver.change import Driver
 from ..driver.checks import ROLE as DRIVER_ROLE
 from ..driver.checks import Survey
 from ..driver.provision import provision
 from ..driver.reboot import BOOT_ID
-from ..guardian_status import live_status
 from ..k3s.install import plan_k3s
 from ..k3s.layout import BINARY, UNITS
 from ..k3s.version import parse_version
@@ -30,9 +29,9 @@ from ..protection.settings import ROLE as PROTECTION
 from ..restore import secret_config
 from ..runtime import bundle
 from ..runtime.install import plan_runtime
-from ..system import Host, wait_until
+from ..system import Host
 from ..vfio import services
-from . import record, survey
+from . import cards, record, survey
 from .record import DRIVER, K3S, KEPT, KEPT_CODE, KEPT_K3S, PENDING
 
 Options = Mapping[str, Any]
@@ -121,7 +120,7 @@ class Upgrade:
             versions=survey.versions(self.host, manifest),
             settings={role: recorded[role] for role in _RECORDS if role in recorded},
             k3s_binary=manifest.section("inputs").get(BINARY, ""),
-            cards=self._working_cards(),
+            cards=cards.working(self.host),
             modules=change.loaded_modules(self.host),
             services=services.wanted(self.host),
         )
@@ -173,6 +172,7 @@ class Upgrade:
         stuck = ""
         # `loaded_boot` names the boot in which a module is loaded whose packages are gone.
         if replace or self.started.get("loaded_boot") == host.read(BOOT_ID):
+            mig_shapes.note(host)
             self._tell("unload the driver")
             stuck = change.unload(host)
             if stuck and not may_reboot:
@@ -223,10 +223,7 @@ class Upgrade:
             settings = {name: value for name, value in recorded[guardian.ROLE].items() if name != "version"}
             self._run(guardian.ROLE, lambda plan: guardian.build(plan, {**settings, "timeout": self._timeout}))
         self._start_services()
-        expected = set(self.started["cards"])
-        if not wait_until(lambda: expected <= set(self._working_cards()), self._timeout, interval=1):
-            lost = ", ".join(sorted(expected - set(self._working_cards())))
-            raise FleetError(f"GPU {lost} worked before, and does not now. `gpufleet node status` gives the reason.")
+        self.warnings += cards.await_back(self.host, self.started["cards"], self._timeout, self._announce)
 
     def _start_services(self) -> None:
         """Whatever ran before the driver was unloaded. The roles start only what every machine needs."""
@@ -236,10 +233,6 @@ class Upgrade:
         for argv in (*commands, *(("systemctl", "start", unit) for unit in started["services"])):
             if not (result := self.host.run(*argv, timeout=services.START_SECONDS)).ok:
                 self.warnings.append(f"{argv[-1]} ran before the upgrade, and does not start now: {result.tail(1)}")
-
-    def _working_cards(self) -> list[str]:
-        cards = (live_status(self.host) or {}).get("cards", [])
-        return [card["address"] for card in cards if card["state"] in guardian.WORKING]
 
     def _save(self, path: str, content: bytes) -> None:
         """Only the first copy is from before the upgrade."""

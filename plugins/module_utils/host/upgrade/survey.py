@@ -8,6 +8,7 @@ from typing import Any
 
 from ...errors import Problem, Refused
 from ...values import Checker, as_bool
+from .. import mig_shapes
 from ..driver import change, reboot
 from ..driver.change import Driver
 from ..driver.checks import Survey
@@ -87,6 +88,7 @@ def _driver(seen: Survey, manifest: Manifest, found: dict[str, Any], downgrade: 
         fix = "Correct them, or set upgrade_allow_driver_downgrade=true."
         raise Refused([Problem("driver_downgrade", message, fix)])
     found[DRIVER] = {"from": str(before), "to": str(target), "target": target.options()}
+    found["notes"] += filter(None, [mig_shapes.warning(seen.host)])
     if not (target.is_met_by(present) and started.get("loaded_boot") != seen.host.read(reboot.BOOT_ID)):
         found["reboot"] = change.reboot_cause(seen, manifest)
     failed = [card["address"] for card in (live_status(seen.host) or {}).get("cards", []) if card["state"] == "failed"]

@@ -38,7 +38,8 @@ class Effect(NamedTuple):
     pods: tuple[str, ...] = ()
     evicts: bool | None = False
     """None where that is not up to a guardian."""
-    withheld: int = 0
+    later: tuple[str, ...] = ()
+    """About the cards that cannot change yet."""
 
 
 @router.get("/nodes/{name}/config")
@@ -70,7 +71,6 @@ def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], 
     layouts = [each for each in layouts if isinstance(look(slicing, each), Preview)] or layouts
     slicings = settings.slicing_names()
     slicings = [each for each in slicings if isinstance(look(each, mig), Preview)] or slicings
-    preview = look(slicing, mig)
     return page(
         request,
         "node_config",
@@ -78,9 +78,9 @@ def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], 
         back=local(back, node.address(detail["row"])),
         mig=mig,
         slicing=slicing,
-        layouts=_menu(layouts, mig, settings.default_mig or "leave the cards as they are") if layouts or mig else {},
+        layouts=_menu(layouts, mig, settings.default_mig or _without_layout(detail, gpus)) if layouts or mig else {},
         slicings=_menu(slicings, slicing, settings.default_slicing or "whole cards"),
-        effect=Effect(preview) if isinstance(preview, str) else _effect(detail, gpus, preview, settings.mig_evict),
+        effect=_effect(detail, gpus, settings, slicing, mig),
         **failure,
     )
 
@@ -101,19 +101,29 @@ def _preview(gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) ->
         return str(error)
 
 
+def _without_layout(detail: Detail, gpus: Sequence[Gpu]) -> str:
+    said = card_states.sharing(detail["node"] or {})
+    goes_back = any(gpu.former for gpu in gpus) or bool(said and said["mig"])
+    return "the cards' shape from before" if goes_back else "leave the cards as they are"
+
+
 def _menu(names: list[str], chosen: str, default: str) -> dict[str, str]:
     """What the node has now is always listed, or opening the form would already change it."""
     return {"": f"Default ({default})", **{name: name for name in [*names, chosen] if name}}
 
 
-def _effect(detail: Detail, gpus: Sequence[Gpu], preview: Preview, evicts: bool) -> Effect:
+def _effect(detail: Detail, gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) -> Effect:
+    """Where a guardian reports, this is the answer that Apply acts on."""
+    if isinstance(preview := _preview(gpus, settings, slicing, mig), str):
+        return Effect(preview)
     now = {name: share["total"] for name, share in detail["row"]["resources"].items() if not name.startswith(VM_PREFIX)}
-    counts = tuple((name, now.get(name, 0), preview.resources.get(name, 0)) for name in now | preview.resources)
-    reshaped = {old.uuid for old, new in zip(gpus, preview.gpus, strict=True) if old.layout != new.layout}
-    if (reported := card_states.read(detail["node"] or {})) is None:
-        running = tuple(f"{pod['namespace']}/{pod['name']}" for pod in detail["pods"] if reshaped)
-        return Effect("", counts, (*preview.notes, _FROM_LABELS), running, evicts=None)
-    cards = [card for card in reported if card["uuid"] in reshaped]
-    pods = tuple(dict.fromkeys(pod for card in cards for pod in card["pods"]))
-    withheld = sum(card["state"] in ("busy", "kept") for card in cards)
-    return Effect("", counts, tuple(preview.notes), pods, evicts, withheld)
+
+    def counts(after: Mapping[str, int]) -> tuple[tuple[str, int, int], ...]:
+        return tuple((name, now.get(name, 0), after.get(name, 0)) for name in {**now, **after})
+
+    if not detail["node"] or card_states.sharing(detail["node"]) is None:
+        running = tuple(f"{pod['namespace']}/{pod['name']}" for pod in detail["pods"] if preview.reshaped)
+        return Effect("", counts(preview.resources), (*preview.notes, _FROM_LABELS), running, evicts=None)
+    choice = nodes.consider(detail["node"], settings, slicing, mig)
+    resources = () if choice.resources is None else counts(choice.resources)
+    return Effect("", resources, tuple(choice.notes), choice.effect.pods, choice.effect.evict, choice.effect.notes)

@@ -1,0 +1,50 @@
+"""The shapes of the records that the guardian starts from. One that does not fit is damaged, and its copy is read."""
+
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
+
+from .cuts import MIG, SLICING, found_layouts, known_profiles
+
+_NUMBER = (int, float)
+_DEMANDS = {
+    "sharing": {str: object},
+    "revision": str,
+    "problem": str,
+    "slicing_label": (None, str),
+    "mig_label": (None, str),
+    "reserved": {str: {"name": str, "resource": str, "exclusive": bool}},
+}
+_PROFILE = {"name": str, "starts": [int], "engines": [[(str, int)]]} | dict.fromkeys(
+    ("slices", "most", "size", "memory_mib", "multiprocessors"), int
+)
+_CUTS = {SLICING: _DEMANDS, MIG: _DEMANDS, "found": {str: (None, [[(int, str)]])}, "profiles": {str: [_PROFILE]}}
+_FACTS = {
+    **dict.fromkeys(("uuid", "name"), str),
+    **dict.fromkeys(("minor", "compute_major", "compute_minor"), int),
+    **dict.fromkeys(("mig_capable", "mig_enabled", "mig_pending"), bool),
+    "memory_mib": (None, int),
+}
+_HEALTH = {"fault": str, "hold": _NUMBER, "recovered": (None, _NUMBER), "relapses": int}
+_BOOT = {
+    "cards": [{"address": str, "facts": (None, _FACTS), "health": _HEALTH}],
+    "in_use": [str],
+    "unused_since": {str: _NUMBER},
+    "deadlines": {str: _NUMBER},
+}
+
+
+def sharing(record: dict[str, Any]) -> dict[str, Any]:
+    shaped(record, {"asked": _DEMANDS, "cuts": _CUTS})
+    cuts = record["cuts"]
+    for demands in (record["asked"], cuts[SLICING], cuts[MIG]):
+        Settings.load(demands["sharing"])
+    found_layouts(cuts)
+    known_profiles(cuts)
+    return record
+
+
+def of_this_boot(record: dict[str, Any]) -> dict[str, Any]:
+    shaped(record, _BOOT)
+    return record
