@@ -73,6 +73,9 @@ class Lab:
             self.bridge.create()
             mirror.daemon(self.directory).start(self.directory, base.mirror)
             for host in wanted:
+                # To `site`, a bare server beside an earlier one's key is one that has lost its cluster.
+                if not host.storage.exists():
+                    (self.directory / f"{host.name}.admin-key").unlink(missing_ok=True)
                 host.save()
             ssh.configure(self.directory, self.hosts().values())
             for host in wanted:

@@ -27,3 +27,18 @@
     # A run for the whole inventory means the GPU nodes. A server that is meant is refused without consent.
     - role: gpufleet.core.uninstall
       when: uninstall_delete_cluster | default(false) | bool or ansible_limit is defined or 'gpufleet_nodes' in group_names
+  tasks:
+    - name: Read the hub role's settings
+      ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: settings, public: true}
+
+    # Or `site` would take the bare server for one that has lost its cluster.
+    - name: Retire the admin's key of the deleted cluster
+      ansible.builtin.command:
+        argv: [mv, "{{ key }}", "{{ key }}.deleted-{{ now(fmt='%s') }}~"]
+        removes: "{{ key }}"
+      delegate_to: localhost
+      become: false
+      vars:
+        ansible_become: false
+        key: "{{ hub_admin_key_dest | trim | expanduser | realpath }}"
+      when: __uninstall_result['changed'] | default(false)

@@ -9,8 +9,10 @@ from ..plugin_utils.compare import compare
 from ..plugin_utils.inventory import group_problems
 
 
-def preflight_verdicts(surveys: Mapping[str, Any], max_clock_skew: object) -> dict[str, list[dict[str, str]]]:
-    found = compare(surveys, as_count(max_clock_skew, "preflight_max_clock_skew", 1, 10**6))
+def preflight_verdicts(
+    surveys: Mapping[str, Any], max_clock_skew: object, joined_elsewhere: Sequence[str] = ()
+) -> dict[str, list[dict[str, str]]]:
+    found = compare(surveys, as_count(max_clock_skew, "preflight_max_clock_skew", 1, 10**6), joined_elsewhere)
     return {name: [asdict(problem) for problem in problems] for name, problems in found.items()}
 
 

@@ -14,6 +14,11 @@ DOCUMENTATION:
       description: Seconds by which a clock may differ from the first server's.
       type: int
       required: true
+    joined_elsewhere:
+      description: Hosts of the inventory that were not surveyed, and have joined a cluster.
+      type: list
+      elements: str
+      default: []
 
 EXAMPLES: |
   verdicts: "{{ surveys | gpufleet.core.preflight_verdicts(60) }}"

@@ -80,6 +80,12 @@ options:
         description: Seconds for k3s to start, and again for the Node to be Ready.
         type: raw
         default: 300
+      allow_new_cluster:
+        description: Consent to founding a new cluster, on a first server that has lost its data.
+        type: raw
+      allow_rejoin:
+        description: Consent to joining afresh, for an agent of another cluster or a machine that has lost its data.
+        type: raw
   secrets:
     description: More of O(settings.config) and O(settings.server_config), under those keys, kept out of logs and diffs.
     type: dict
@@ -142,7 +148,7 @@ DEFAULTS = {
     "disable": ["servicelb", "traefik"],
     "timeout": 300,
     **dict.fromkeys(("node_name", "version", "sha256", "hub_address", "config", "server_config")),
-    **dict.fromkeys(("airgap_images", "registry_mirrors")),
+    **dict.fromkeys(("airgap_images", "registry_mirrors", "allow_new_cluster", "allow_rejoin")),
 }
 SETTINGS = {
     "role": {"type": "raw", "required": True},

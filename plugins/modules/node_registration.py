@@ -41,6 +41,9 @@ options:
   variables:
     description: Likewise, the variables that should be kept with it.
     type: raw
+  allow_rejoin:
+    description: Consent to joining afresh, as for M(gpufleet.core.k3s).
+    type: raw
 """
 
 EXAMPLES = r"""
@@ -86,7 +89,7 @@ def main() -> None:
             "role": {"choices": ["agent", "server"], "default": "agent"},
             "first": {"type": "bool", "default": False},
             "hub_port": {"type": "raw", "default": 8443},
-            **{name: {"type": "raw"} for name in ("node_name", "owner", "lent", "variables")},
+            **{name: {"type": "raw"} for name in ("node_name", "owner", "lent", "variables", "allow_rejoin")},
         },
         supports_check_mode=True,
     )

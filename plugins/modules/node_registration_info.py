@@ -14,6 +14,9 @@ options:
   node_name:
     description: The name in Kubernetes. By default it is derived from the hostname.
     type: raw
+  allow_rejoin:
+    description: Consent to joining afresh, as for M(gpufleet.core.k3s).
+    type: raw
 """
 
 EXAMPLES = r"""
@@ -53,7 +56,12 @@ from ..module_utils.module import report
 
 def main() -> None:
     module = Module(
-        argument_spec={"token": {"type": "str", "no_log": True}, "node_name": {"type": "raw"}}, supports_check_mode=True
+        argument_spec={
+            "token": {"type": "str", "no_log": True},
+            "node_name": {"type": "raw"},
+            "allow_rejoin": {"type": "raw"},
+        },
+        supports_check_mode=True,
     )
     report(module, lambda host: preview(host, module.params))
 

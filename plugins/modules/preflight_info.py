@@ -44,6 +44,12 @@ options:
     description: Free space that a new node needs under C(/var/lib/rancher).
     type: raw
     default: 10
+  admin_key_file:
+    description: Where on the controller the admin's key of an earlier cluster on this server would be.
+    type: str
+  kubeconfig_file:
+    description: Likewise, its kubeconfig.
+    type: str
 """
 
 EXAMPLES = r"""
@@ -96,6 +102,9 @@ def main() -> None:
             "alone": {"type": "bool", "default": False},
             "cluster_known": {"type": "bool", "default": True},
             "min_disk_gib": {"type": "raw", "default": 10},
+            # These two are for the action plugin.
+            "admin_key_file": {"type": "str", "no_log": False},
+            "kubeconfig_file": {"type": "str"},
         },
         supports_check_mode=True,
     )

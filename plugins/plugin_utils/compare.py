@@ -1,34 +1,62 @@
 """The problems that show only when hosts' preflight surveys are laid side by side."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..module_utils.errors import Problem
+from ..module_utils.host.k3s import data
 from ..module_utils.host.k3s.version import choose_version, parse_version
 from ..module_utils.values import BadSetting, Checker
 
 Survey = Mapping[str, Any]
 
 
-def compare(surveys: Mapping[str, Survey], max_skew: int) -> dict[str, list[Problem]]:
-    """Each host's own problems, and then those."""
+def compare(
+    surveys: Mapping[str, Survey], max_skew: int, joined_elsewhere: Sequence[str] = ()
+) -> dict[str, list[Problem]]:
+    """Each host's own problems, and then those. `joined_elsewhere` are hosts outside the run that are in a cluster."""
     first = next((survey for survey in surveys.values() if survey["first"]), None)
     namesakes = defaultdict(list)
     for name, survey in surveys.items():
         namesakes[survey["node_name"]].append(name)
-    veterans = [name for name, survey in surveys.items() if survey["joined"] and survey["role"] == "server"]
+    members = [name for name, survey in surveys.items() if _is_member(survey)]
+    veterans = [name for name in members if surveys[name]["role"] == "server"]
+    earlier = [] if veterans else _earlier_cluster(surveys, joined_elsewhere)
     found = {}
     for name, survey in surveys.items():
         others = [other for other in namesakes[survey["node_name"]] if other != name and survey["node_name"]]
         found[name] = [Problem(**problem) for problem in survey["problems"]]
         found[name] += _duplicate(survey, others) + _skew(survey, first, max_skew)
-        if survey["first"] and veterans and not survey["joined"]:
+        if survey["first"] and veterans and name not in members:
             message = f"As the first server it would start a second cluster beside that of {veterans[0]}."
             found[name].append(Problem("second_cluster", message, f"List {veterans[0]} first in gpufleet_servers."))
         if first and not survey["first"]:
             found[name] += _version(survey, first) + _disagreements(survey, first)
+        # A server that has lost its data has said so itself.
+        found[name] += [] if survey["first"] and survey.get("lost_data") else earlier
     return found
+
+
+def _is_member(survey: Survey) -> bool:
+    return survey["joined"] and not survey.get("lost_data") and not survey.get("founds_unasked")
+
+
+def _earlier_cluster(surveys: Mapping[str, Survey], joined_elsewhere: Sequence[str]) -> list[Problem]:
+    """It stops every host, since none can go on without its server."""
+    founder = next((name for name, survey in surveys.items() if survey.get("founds_unasked")), None)
+    if not founder:
+        return []
+    joined = [*(name for name, survey in surveys.items() if survey["joined"]), *joined_elsewhere]
+    traces = [*(f"{name} has joined one" for name in joined[:3]), *surveys[founder].get("traces", ())]
+    if not traces:
+        return []
+    message = f"The server {founder} holds no cluster and would found a new one, but there was one before: "
+    fix = (
+        f"To bring it back, {data.RESTORE}; if another of its servers lives, list that first in gpufleet_servers. "
+        f"To found a new, empty cluster all the same, set {data.NEW_CLUSTER}=true."
+    )
+    return [Problem("earlier_cluster", f"{message}{'; '.join(traces)}.", fix)]
 
 
 def _duplicate(survey: Survey, others: list[str]) -> list[Problem]:

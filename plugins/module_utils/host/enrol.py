@@ -10,6 +10,7 @@ from ..credentials import Credential, machine_credential, new_machine_key, parse
 from ..errors import FleetError, Problem, Refused
 from ..hub_client import HubClient, HubRefused, HubUnreachable
 from ..values import BadSetting, as_bool, as_count, as_text
+from .k3s.data import REJOIN
 from .k3s.joining import must_join
 from .k3s.layout import JOIN_TOKEN
 from .names import node_name
@@ -28,10 +29,12 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     if not options["token"] and not recorded:
         fix = "Put the cluster's servers in the group gpufleet_servers, or set gpufleet_token."
         raise Refused([Problem("no_token", "There is neither a server in the inventory nor a token.", fix)])
-    asked = time.time()
+    asked, rejoin = time.time(), _may_rejoin(options)
     try:
         if options["token"]:
-            hub = _preview_token(parse_token(options["token"]), name, read_machine_key(host), recorded)
+            hub = _preview_token(
+                parse_token(options["token"]), name, read_machine_key(host), None if rejoin else recorded
+            )
             owner, lent = hub["owner"], True
         else:
             hub = hub_client(host).request("GET", "/hub")
@@ -42,7 +45,7 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     if not asked - _MOST_SKEW_SECONDS < hub["time"] < time.time() + _MOST_SKEW_SECONDS:
         message = f"This machine's clock differs from the hub's by {abs(time.time() - hub['time']):.0f} seconds."
         raise Refused([Problem("clock_skew", message, "Certificates need them to agree: `timedatectl set-ntp true`.")])
-    must_join(host, name, "agent", hub["cluster"])
+    must_join(host, name, "agent", hub["cluster"], rejoin)
     variables = {key: value for key, value in hub["variables"].items() if key in TAKEN}
     return {
         "node_name": name,
@@ -61,7 +64,7 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
     wanted = _wanted(options)
     token = parse_token(options["token"]) if options["token"] else None
     is_server = options["role"] == "server"
-    joining = not options["first"] and must_join(host, name, options["role"], cluster)
+    joining = not options["first"] and must_join(host, name, options["role"], cluster, _may_rejoin(options))
     needs_bootstrap = joining and not is_server
     local_port = as_count(options["hub_port"], "gpufleet_hub_port", 1, 65535) if is_server else 0
     membership = _membership(name, local_port, cluster, token, _recorded(host))
@@ -101,10 +104,15 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
     plan.settings(ROLE, {"node_name": name})
 
 
+def _may_rejoin(options: Mapping[str, Any]) -> bool:
+    return as_bool(options.get("allow_rejoin") or False, REJOIN)
+
+
 def _preview_token(token: Credential, name: str, key: str | None, recorded: Membership | None) -> Any:
     if recorded and recorded.pin != token.pin and not set(recorded.addresses) & set(token.addresses):
         message = f"This machine is registered with another hub, at {recorded.addresses[0]}."
-        raise Refused([Problem("other_cluster", message, "Run `sudo gpufleet node uninstall` first.")])
+        fix = f"To move it to this one, with its volumes' data, set {REJOIN}=true."
+        raise Refused([Problem("other_cluster", message, fix)])
     client = HubClient(token.addresses, token.pin, token.text)
     return client.request("POST", "/registrations/preview", {"name": name, "machine_key": key or ""})
 

@@ -10,7 +10,7 @@ argument_specs:
         bootstrap token that its registration yields. Apply the role to servers and agents in one play, after the
         C(runtime) role.
       - k3s restarts when its binary, configuration or unit changed, or its certificates are near their end. Pods keep
-        running meanwhile.
+        running meanwhile. Once it has run, it does not start without its data in C(/var/lib/rancher/k3s).
       - To undo it, run the C(uninstall) playbook.
     examples: |
       - name: Form a cluster
@@ -96,6 +96,16 @@ argument_specs:
         type: int
         default: 300
         description: Seconds for k3s to start, and again for the Node to be Ready.
+      k3s_allow_new_cluster:
+        type: raw
+        default: "{{ gpufleet_allow_new_cluster | default(false) }}"
+        description: Consent to founding a new, empty cluster on a first server that has lost its data, or in spite of
+          traces of an earlier cluster. Give it for one run, not in the inventory.
+      k3s_allow_rejoin:
+        type: raw
+        default: "{{ gpufleet_allow_rejoin | default(false) }}"
+        description: Consent to joining afresh, for an agent of another cluster or a machine that has lost its data. Its
+          pods are ended, its tunnel trusts the new cluster's keys, and its volumes' data stays.
   kubeconfig:
     short_description: Fetch the administrator's kubeconfig
     description:

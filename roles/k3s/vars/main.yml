@@ -1,6 +1,9 @@
 ---
 __k3s_first_server: "{{ k3s_servers | first | default('') }}"
 __k3s_is_first: "{{ inventory_hostname == __k3s_first_server }}"
+# A restore in check mode has only planned the servers' data, and `site` must not refuse them for the lack.
+__k3s_restore_checked: "{{ ansible_check_mode and hostvars[__k3s_first_server]['__restore_done'] | default(false) }}"
+__k3s_may_rejoin: "{{ (__k3s_restore_checked and inventory_hostname in k3s_servers) or k3s_allow_rejoin }}"
 
 __k3s_options:
   role: "{{ 'server' if inventory_hostname in k3s_servers else 'agent' }}"
@@ -21,6 +24,8 @@ __k3s_options:
   config: "{{ k3s_config | gpufleet.core.k3s_secrets(false) }}"
   server_config: "{{ k3s_server_config | gpufleet.core.k3s_secrets(false) }}"
   timeout: "{{ k3s_timeout }}"
+  allow_new_cluster: "{{ __k3s_restore_checked or k3s_allow_new_cluster }}"
+  allow_rejoin: "{{ __k3s_may_rejoin }}"
 
 __k3s_secrets:
   config: "{{ k3s_config | gpufleet.core.k3s_secrets(true) }}"

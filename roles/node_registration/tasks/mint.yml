@@ -40,6 +40,7 @@
     token: "{{ __node_registration_minted['tokens'][__node_registration_found['node_name']] }}"
     cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
     node_name: "{{ k3s_node_name }}"
+    allow_rejoin: "{{ __k3s_may_rejoin }}"
     role: "{{ 'server' if inventory_hostname in k3s_servers else 'agent' }}"
     first: "{{ __k3s_is_first }}"
     hub_port: "{{ hub_port }}"

@@ -3,6 +3,7 @@
   gpufleet.core.node_registration_info:
     token: "{{ node_registration_token }}"
     node_name: "{{ k3s_node_name }}"
+    allow_rejoin: "{{ k3s_allow_rejoin }}"
   register: __node_registration_preview
 
 - name: Take the hub's settings

@@ -4,6 +4,7 @@
     token: "{{ node_registration_token }}"
     cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
     node_name: "{{ k3s_node_name }}"
+    allow_rejoin: "{{ __k3s_may_rejoin }}"
     role: "{{ 'server' if inventory_hostname in k3s_servers else 'agent' }}"
     first: "{{ __k3s_is_first }}"
     hub_port: "{{ hub_port }}"

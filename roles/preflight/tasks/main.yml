@@ -26,16 +26,31 @@
     alone: "{{ preflight_cluster_hosts | length < 2 }}"
     cluster_known: "{{ preflight_cluster_hosts | length > 0 }}"
     min_disk_gib: "{{ preflight_min_disk_gib }}"
+    admin_key_file: "{{ hub_admin_key_dest }}"
+    kubeconfig_file: "{{ k3s_kubeconfig_dest }}"
   register: __preflight_survey
+
+# Only in a run that would found a cluster, and whose limit leaves hosts out.
+- name: Ask the other hosts whether there was a cluster before
+  gpufleet.core.node_name_info:
+  delegate_to: "{{ __preflight_other }}"
+  loop: "{{ __preflight_left_out if __preflight_founding else [] }}"
+  loop_control:
+    loop_var: __preflight_other
+    break_when: __preflight_others['node_name'] | default('') | length > 0
+  run_once: true # noqa: run-once[task]
+  ignore_unreachable: true
+  ignore_errors: true # Or run_once ends every host.
+  register: __preflight_others
 
 # Once for all hosts: each reading every other's variables would take quadratic time.
 - name: Compare the machines
   ansible.builtin.set_fact:
-    __preflight_problems: "{{ __preflight_surveys | gpufleet.core.preflight_verdicts(preflight_max_clock_skew) }}"
+    __preflight_problems: "{{ __preflight_surveys | gpufleet.core.preflight_verdicts(preflight_max_clock_skew, __preflight_joined_elsewhere) }}"
   run_once: true # noqa: run-once[task]
 
 - name: Check that nothing is in the way
   gpufleet.core.refuse:
-    problems: "{{ __preflight_problems[inventory_hostname] | rejectattr('code', 'in', __preflight_unheeded | default([])) }}"
+    problems: "{{ __preflight_problems[inventory_hostname] | rejectattr('code', 'in', __preflight_passed_over) }}"
     notes: "{{ __preflight_survey['notes'] }}"
     ignore: "{{ preflight_ignore }}"

@@ -32,8 +32,8 @@
     - name: Look the servers over
       ansible.builtin.import_role: {name: gpufleet.core.preflight}
       vars:
-        # The others are about to leave their cluster for that of the first.
-        __preflight_unheeded: [second_cluster]
+        # The first is about to get a cluster, and the others to leave theirs for it.
+        __preflight_unheeded: [second_cluster, earlier_cluster, data_missing]
 
     - name: Stop the further servers
       gpufleet.core.cluster_restore:

@@ -89,6 +89,12 @@ def install(
             show_default=False,
         ),
     ] = None,
+    rejoin: Annotated[
+        bool,
+        typer.Option(
+            "--rejoin", help="Leave an earlier cluster for the token's. Its pods end, and its volumes' data stays."
+        ),
+    ] = False,
     keep_cpus: Annotated[
         str | None, typer.Option(metavar="NUMBER", help="How many CPUs no job runs on. Default: a quarter.")
     ] = None,
@@ -123,7 +129,9 @@ def install(
 
     choices = node_install.Choices(
         name=name,
-        remote_admin=remote_admin,
+        # What an owner allowed one cluster's admins is not handed on to another's.
+        remote_admin=bool(remote_admin) if rejoin else remote_admin,
+        rejoin=rejoin,
         keep={"cpus": keep_cpus, "memory": keep_memory, "disk": keep_disk},
         variables=variables.parse(extra_vars or []),
     )

@@ -10,6 +10,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.credentials import parse_token
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host import enrol
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.data import REJOIN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.names import SETTING, node_name
@@ -32,6 +33,7 @@ _OWN_OPTIONS = {
     **dict.fromkeys((SETTING, "k3s_node_name"), "Use --name."),
     **dict.fromkeys(("gpufleet_remote_admin", "tunnel_remote_admin"), "Use --allow-remote-admin."),
     **dict.fromkeys(("gpufleet_lent", "node_registration_lent", "tunnel_lent"), "This command always lends."),
+    **dict.fromkeys((REJOIN, "k3s_allow_rejoin"), "Use --rejoin."),
     **dict.fromkeys(REBOOT_SWITCHES, "Use `gpufleet node prepare --reboot`."),
     **{f"{protection.ROLE}_{share}": f"Use --keep-{share}." for share in ("cpus", "memory", "disk")},
     **{f"{protection.ROLE}_{key}": f"Use `gpufleet node protect --{key}` afterwards." for key in ("allow", "block")},
@@ -39,6 +41,8 @@ _OWN_OPTIONS = {
 # The roles' messages name variables, for which this command has options.
 _AS_OPTIONS = {
     SETTING: "--name",
+    f"set {REJOIN}=true": "add --rejoin",
+    f"{REJOIN}=true": "--rejoin",
     **{
         wording: f"--keep-{share}"
         for share in ("cpus", "memory", "disk")
@@ -55,6 +59,7 @@ class Choices:
     remote_admin: bool | None
     keep: Mapping[str, str | None]
     variables: Mapping[str, object]
+    rejoin: bool = False
 
 
 def run(
@@ -102,10 +107,10 @@ def _agree_with_hub(host: Host, choices: Choices, token_file: Path | None) -> tu
     if problems:
         raise Refused(problems)
     token = ""
-    hub = None if token_file or os.environ.get(TOKEN_VARIABLE) else _as_member(host, name)
+    hub = None if token_file or choices.rejoin or os.environ.get(TOKEN_VARIABLE) else _as_member(host, name)
     if not hub:
         token = prompts.secret("registration token", parse_token, token_file, "--token-file", TOKEN_VARIABLE).text
-        hub = enrol.preview(host, {"token": token, "node_name": name})
+        hub = enrol.preview(host, {"token": token, "node_name": name, "allow_rejoin": choices.rejoin})
     if not hub["variables"]["gpufleet_lent"]:
         raise FleetError(f"{name} is not lent: its operator's inventory sets it up. Run the site playbook instead.")
     if hub["version"] != __version__:
@@ -145,6 +150,7 @@ def _variables(choices: Choices, name: str, token: str) -> dict[str, object]:
         "gpufleet_token": token,
         "gpufleet_remote_admin": "" if choices.remote_admin is None else choices.remote_admin,
         SETTING: name,
+        **({REJOIN: True} if choices.rejoin else {}),
     }
 
 

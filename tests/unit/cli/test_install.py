@@ -83,6 +83,12 @@ def test_without_a_terminal_it_needs_yes(install, world):
     assert (install("--yes").code, world.checks) == (0, [False])
 
 
+def test_rejoining_does_not_hand_remote_administration_to_the_new_cluster(install, world, host):
+    host.plan().manifest.set("settings", "tunnel", {"remote_admin": True})
+    assert "get no login" in install("--yes", "--rejoin").words
+    assert world.variables.items() >= {"gpufleet_allow_rejoin": True, "gpufleet_remote_admin": False}.items()
+
+
 def test_dry_run_beats_yes(install, world):
     done = install("--dry-run", "--yes")
     assert (done.code, done.out, world.checks) == (0, "start k3s\n", [True]) and "always become root" in done.words

@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor import c
 from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor.patient import Patient
 from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.layout import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import STATUS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL, RECORD
 
@@ -51,7 +52,7 @@ def patient(host, api):
     for name, value in {"vendor": "0x10de", "device": "0x2684", "class": "0x030000"}.items():
         host.put(f"{CARD}/{name}", value)
     host.path(f"{CARD}/driver").symlink_to("nvidia")
-    for path in (*NODES, "/dev/nvidia0", "/dev/nvidia1", "/run/systemd/system"):
+    for path in (*NODES, "/dev/nvidia0", "/dev/nvidia1", "/run/systemd/system", KUBELET_KUBECONFIG):
         host.put(path)
     host.put("/sys/module/nvidia/version", "580.95.05")
     host.put(f"/proc/driver/nvidia/gpus/{ADDRESS}/information", "Device Minor: 0")
@@ -165,3 +166,10 @@ def test_a_check_that_hangs_is_left_behind(host):
     never = threading.Event()
     assert verdict(lambda _: never.wait(), Patient(host, 0.001)) == ("unknown", "timeout")
     never.set()
+
+
+def test_a_missing_data_folder_is_the_cause_and_no_restart_is_advised(host, patient):
+    host.path(KUBELET_KUBECONFIG).unlink()
+    (problem,) = report.run(system.k3s, patient).problems
+    assert problem.code == "data_missing" and "Mount its disk" in problem.fix
+    assert report.run(system.certificates, patient).status == "unknown"

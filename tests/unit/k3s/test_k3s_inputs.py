@@ -134,7 +134,7 @@ def test_overlapping_cluster_ranges_are_refused(host):
 def test_further_settings_add_to_ours_and_stay_text(host):
     extra = {"--TLS_san": "alias.example.org", "node-label": ["note=a: {b} #c"]}
     found, problems = read(host, hub_address="hub.example.org:7443", config=extra, server_config={"node-label": "x=y"})
-    config = yaml.safe_load(files.as_yaml(files.config(found, None, "192.0.2.7", selinux=False)))
+    config = yaml.safe_load(files.as_yaml(files.config(found, PINNED, None, "192.0.2.7", selinux=False)))
     assert problems == []
     assert config["tls-san"] == ["hub.example.org", "alias.example.org"]
     assert config["node-label"] == ["note=a: {b} #c", "x=y"]
@@ -142,9 +142,29 @@ def test_further_settings_add_to_ours_and_stay_text(host):
     assert (config["secrets-encryption"], config["disable"]) == (True, ["servicelb", "traefik"])
 
 
+@pytest.mark.parametrize(("version", "beta"), [("v1.34.1+k3s1", True), ("v1.35.1+k3s1", True), (str(PINNED), False)])
+def test_mutating_policies_are_turned_on_where_they_are_in_beta(host, version, beta):
+    found, _ = read(host, server_config={"kube-apiserver-arg": ["feature-gates=Theirs=true"]})
+    *ours, theirs = files.config(found, parse_version(version), None, None, selinux=False)["kube-apiserver-arg"]
+    assert ("feature-gates=MutatingAdmissionPolicy=true" in ours, theirs) == (beta, "feature-gates=Theirs=true")
+
+
+@pytest.mark.parametrize(
+    ("folder", "safe"),
+    [
+        ("/srv/pv", True),
+        ("/var/lib/rancher/k3s/storage/", True),
+        ("/var/lib/rancher/k3s/pv", False),
+        ("/var/lib/kubelet", False),
+    ],
+)
+def test_volumes_cannot_be_kept_where_an_uninstall_deletes(host, folder, safe):
+    assert (read(host, server_config={"default-local-storage-path": folder})[1] == []) is safe
+
+
 def test_an_agent_gets_no_server_setting(host):
     found, _ = read(host, role="agent", server_config={"etcd-s3": True})
-    assert files.config(found, "https://hub:6443", None, selinux=True).keys() == {
+    assert files.config(found, PINNED, "https://hub:6443", None, selinux=True).keys() == {
         *("node-name", "server", "token-file", "selinux")
     }
 

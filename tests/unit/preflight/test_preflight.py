@@ -61,6 +61,17 @@ def test_wireguard_is_needed_only_for_its_backend(host):
     assert machine.kernel(host, "wireguard-native") == []
 
 
+def test_a_kernel_that_is_known_to_lack_network_policys_modules_is_refused(host):
+    options = ("NETFILTER", "IP_SET", "IP_SET_HASH_IP", "IP_SET_HASH_NET", "NETFILTER_XT_SET")
+    built_in = "".join(f"CONFIG_{option}=y\n" for option in options)
+    modular = "CONFIG_BRIDGE_NETFILTER=m\nCONFIG_NETFILTER_XT_MATCH_PHYSDEV=m\n"
+    host.put("/proc/sys/kernel/osrelease", "6.1")
+    host.put("/boot/config-6.1", f"{built_in}{modular}# CONFIG_NETFILTER_XT_TARGET_NFLOG is not set\n")
+    host.put("/lib/modules/6.1/modules.dep", "kernel/net/bridge/br_netfilter.ko.xz: kernel/net/bridge/bridge.ko.xz")
+    assert "lacks xt_physdev, xt_NFLOG, without" in machine.kernel(host, "vxlan")[0].message
+    assert machine.kernel(host, "none") == []
+
+
 def survey(name, **more):
     first = name == "hub"
     plain = {"problems": [], "node_name": name, "role": "server" if first else "agent", "first": first, "joined": False}

@@ -116,6 +116,13 @@ def test_the_owners_choice_outlives_later_runs_and_whatever_the_hub_says(host, h
     assert allows_login(host) and run(host, lent=True).steps == []
 
 
+def test_a_machine_that_starts_over_pins_its_new_hubs_keys(host, hub, key):
+    run(host, remote_admin=False)
+    hub.endpoint |= {"host_key": key.public("other hub")}
+    client.forget_pins(host.plan().manifest)
+    assert run(host).warnings == [] and key.public("other hub") in host.read(layout.KNOWN_HOSTS)
+
+
 def test_the_hub_cannot_swap_the_pinned_keys(host, hub, key):
     run(host, remote_admin=False)
     hub.endpoint |= {"host_key": key.public("other hub"), "admin_key": key.public("other admin")}

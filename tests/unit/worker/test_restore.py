@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host import backend, guardian, restore
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, data, layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.isolation import SHIM_DIR
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
@@ -36,7 +36,8 @@ def joined(host, monkeypatch):
     host.put("/proc/sys/kernel/arch", "x86_64\n")
     host.plan().put(layout.BINARY, b"k3s")
     host.put(layout.TOKEN_FILE, f"K10{'a' * 64}::abcdef.0123456789abcdef", 0o600)
-    host.put(layout.NODE_PASSWORD, "password")
+    for path in (layout.NODE_PASSWORD, *data.SIGNS.values()):
+        host.put(path, "something")
     monkeypatch.setattr(certificates, "expiry", lambda *_: 2**33)
     host.on("systemctl")
 

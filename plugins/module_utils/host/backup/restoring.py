@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -13,12 +12,11 @@ from ...errors import FleetError, Problem, Refused
 from ...values import BadSetting, as_bool
 from ..hub import layout as hub
 from ..hub import worker
-from ..k3s import cluster, ownership, tokens
+from ..k3s import cluster, data, ownership, tokens
 from ..k3s.files import ranges
 from ..k3s.install import plan_k3s
-from ..k3s.joining import JOINING, RESTORING
 from ..k3s.kubectl import ApiError, get, kubectl
-from ..k3s.layout import BINARY, DATA, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_LABEL, SERVER_TOKEN, UNITS
+from ..k3s.layout import BINARY, DATA, ETCD, JOINING, NODE_PASSWORD, RESTORING, SERVER_LABEL, SERVER_TOKEN, UNITS
 from ..k3s.settings import Settings, read_settings
 from ..k3s.version import Version, choose_version, parse_version
 from ..plan import Plan
@@ -30,9 +28,6 @@ from . import archive
 from .archive import Description
 
 _UNIT = UNITS["server"]
-_ETCD = f"{DATA}/server/db/etcd"
-# What makes a server a member of one cluster. Its snapshots and the operator's manifests stay where they are.
-_MEMBERSHIP = (_ETCD, f"{DATA}/server/tls", f"{DATA}/server/cred", SERVER_TOKEN, KUBELET_CERTIFICATE)
 _AGAIN = "Run the restore playbook again."
 
 
@@ -70,7 +65,7 @@ def _other_network(settings: Settings, backup: Description) -> list[Problem]:
 
 
 def _lacks_consent(plan: Plan, backup: Description, allowed: bool) -> list[Problem]:
-    if allowed or not plan.host.exists(_ETCD) or plan.triggered(RESTORING):
+    if allowed or not plan.host.exists(ETCD) or plan.triggered(RESTORING):
         return []
     if tokens.ca_hash(plan.host.read(SERVER_TOKEN)) == backup.ca_hash:
         message = (
@@ -126,13 +121,8 @@ def _stop(host: Host) -> None:
 
 
 def _set_aside(plan: Plan, backup: Description) -> None:
-    host = plan.host
-    _stop(host)
-    if found := [path for path in _MEMBERSHIP if host.exists(path)]:
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        folder = Path(tempfile.mkdtemp(prefix=f"before-restore-{stamp}-", dir=host.path(DATA)))
-        for path in map(host.path, found):
-            path.rename(folder / path.name)
+    _stop(plan.host)
+    data.set_aside(plan.host, "restore")
     # As a node, this server has pinned the tunnel's keys of the cluster that it leaves.
     if pinned := plan.manifest.section("settings").get(TUNNEL):
         plan.manifest.set("settings", TUNNEL, {**pinned, **backup.tunnel})

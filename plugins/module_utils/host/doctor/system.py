@@ -11,6 +11,7 @@ from ...errors import FleetError, Problem
 from ...hub_client import HubRefused
 from .. import guardian, registration
 from ..k3s import certificates as pki
+from ..k3s import data
 from ..k3s.layout import DATA, KUBELET_CERTIFICATE, KUBELET_ROOT, UNITS
 from ..manifest import STATE_DIR, Manifest
 from ..tunnel import status as tunnel_status
@@ -57,6 +58,9 @@ def install(patient: Patient) -> Finding:
 
 
 def k3s(patient: Patient) -> Finding:
+    recorded = patient.k3s()
+    if data.is_lost(patient.host, patient.manifest()):
+        return judge("", [data.loss(recorded["role"], recorded.get("options", {}).get("first", False))])
     return judge(f"{patient.k3s_unit()} runs.", stopped(patient, patient.k3s_unit()))
 
 
@@ -75,6 +79,8 @@ def services(patient: Patient) -> Finding:
 def certificates(patient: Patient) -> Finding:
     unit = patient.k3s_unit()
     patient.need_root()
+    if data.is_lost(patient.host, patient.manifest()):
+        raise CannotCheck(data.MISSING, f"They are in {DATA}.", "Mend what the check `k3s` found.")
     restart = f"Run `sudo systemctl restart {unit}`, which renews it. Pods keep running."
     paths = [path for path in pki.LEAVES if patient.is_server() or "/server/" not in path]
     ends = {path: pki.expiry(patient.host, path) for path in paths}

@@ -11,12 +11,20 @@ from ..runtime.layout import PYTHON
 from ..system import SYSTEM_PATH, Host
 from ..systemd import HEADER
 from .isolation import SHIM_DIR
-from .layout import BINARY, CONFIG_DIR, DROP_INS, SECRET_CONFIG, TOKEN_FILE
+from .layout import BINARY, CONFIG_DIR, DROP_INS, RESERVE_CONFIG, SECRET_CONFIG, TOKEN_FILE
 from .settings import Network, Settings, merge
+from .version import Version
 
 PROXY_ENVIRONMENT = f"{CONFIG_DIR}/proxy.env"
 REGISTRIES = f"{CONFIG_DIR}/registries.yaml"
 RENEWAL = "gpufleet-certificates"
+# Mutating admission policies are in beta in these minor versions, and off. k3s passes a repeated flag on, and the
+# API server adds these up.
+_BETA_POLICIES = (34, 35)
+_POLICY_FLAGS = [
+    "feature-gates=MutatingAdmissionPolicy=true",
+    "runtime-config=admissionregistration.k8s.io/v1beta1=true",
+]
 
 RENEWAL_SERVICE = f"""{HEADER}[Unit]
 Description=Restart k3s if its certificates are near their end
@@ -77,7 +85,9 @@ def ranges(networks: Sequence[Network]) -> str:
     return ",".join(map(str, networks))
 
 
-def config(settings: Settings, join_url: str | None, external_ip: str | None, selinux: bool) -> dict[str, Any]:
+def config(
+    settings: Settings, version: Version, join_url: str | None, external_ip: str | None, selinux: bool
+) -> dict[str, Any]:
     values: dict[str, Any] = {"node-name": settings.node_name}
     if join_url:
         values.update({"server": join_url, "token-file": TOKEN_FILE})
@@ -94,6 +104,8 @@ def config(settings: Settings, join_url: str | None, external_ip: str | None, se
                 "disable": list(settings.disable),
             }
         )
+        if version.minor in _BETA_POLICIES:
+            values["kube-apiserver-arg"] = _POLICY_FLAGS
         if settings.hub:
             values.update({"tls-san": [settings.hub.host], "flannel-external-ip": True})
         if external_ip:
@@ -112,7 +124,10 @@ def foreign_inputs(host: Host) -> str:
     """A digest of the files that k3s also reads at its start, and that others write."""
     drop_ins = (f"{DROP_INS}/{name}" for name in host.names(DROP_INS))
     registries = None if wrote_registries(host) else host.read_bytes(REGISTRIES)
-    contents = [registries, *(host.read_bytes(path) for path in drop_ins if path != SECRET_CONFIG)]
+    contents = [
+        registries,
+        *(host.read_bytes(path) for path in drop_ins if path not in (SECRET_CONFIG, RESERVE_CONFIG)),
+    ]
     return hashlib.sha256(b"\0".join(content or b"" for content in contents)).hexdigest()
 
 

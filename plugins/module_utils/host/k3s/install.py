@@ -12,23 +12,26 @@ from ..distribution import read_distribution
 from ..download import fetch, published_digest, shown
 from ..plan import Plan
 from ..systemd import UNIT_DIR, unit_state
-from . import certificates, cluster, files, footprint, isolation, ownership, servers, tokens
+from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
 from .address import Address, forwarded_ip, own_address
-from .joining import JOINING, RESTORING, must_join
+from .joining import must_join, must_start_over
 from .kubectl import ApiError
 from .launch import launch
 from .layout import (
     BINARY,
     CONFIG,
     JOIN_TOKEN,
+    JOINING,
     KUBELET_CERTIFICATE,
     OPERATOR_ROLE,
+    RESTORING,
     SECRET_CONFIG,
     TOKEN_FILE,
     UNITS,
 )
 from .readiness import await_ready
 from .settings import Settings, read_settings
+from .starting_over import plan_starting_over
 from .supplies import plan_supplies
 from .version import Version, choose_version, parse_version
 
@@ -62,7 +65,8 @@ def plan_k3s(
     if not settings.first and not server.get("version") and installed and version != installed:
         raise FleetError(f"k3s stays at {installed} until the first server's version is known: {server.get('error')}.")
 
-    joining = not settings.first and must_join(host, settings.node_name, settings.role, server)
+    afresh = not before_start and must_start_over(host, settings.role, server, settings.may_start_over, settings.first)
+    joining = not settings.first and must_join(host, settings.node_name, settings.role, server, settings.allow_rejoin)
     if joining and settings.role == "agent":
         token = token or host.read(JOIN_TOKEN)
         if not token and not plan.check_mode:
@@ -75,12 +79,14 @@ def plan_k3s(
     unit = UNITS[settings.role]
     url = _url(settings, server, recorded, joining)
     join_url = None if settings.first else url
-    running = unit_state(host, unit).active
+    running = unit_state(host, unit).active and not afresh
+    if afresh:
+        plan_starting_over(plan, settings)
     selinux = _plan_packages(plan, settings)
     plan_supplies(plan, settings, options, version, server)
     _plan_binary(plan, settings, version, unit)
     footprint.plan_record(plan)
-    _plan_config(plan, settings, join_url, selinux)
+    _plan_config(plan, settings, version, join_url, selinux)
     if joining:
         summary = f"write a join token to {TOKEN_FILE}"
         plan.add(summary, lambda: _write_token(plan, settings, str(token)), [unit, JOINING])
@@ -93,9 +99,13 @@ def plan_k3s(
         plan.add(note, lambda: plan.manifest.set("inputs", cluster.RESTORED, server[cluster.RESTORED]), [unit])
     if before_start:
         before_start()
+    bare = afresh or data.is_missing(host, settings.role)
+    if bare and host.exists(data.guard_file(settings.role)):
+        plan.add("let k3s start once without data", lambda: data.lift_guard(host, settings.role), [unit])
     _plan_service(plan, settings, join_url, joining)
+    data.plan_guard(plan, settings.role, lifted=bare)
     if settings.first:
-        _plan_addons(plan, settings, running, new=not recorded)
+        _plan_addons(plan, settings, running, new=afresh or not recorded)
     _plan_renewal(plan)
     plan.settings("k3s", {**_record(settings, version, url), "options": _replayable(settings, url)})
     plan.verify(lambda: await_ready(host, settings, min(settings.timeout, GLANCE_SECONDS)))
@@ -161,11 +171,12 @@ def _plan_binary(plan: Plan, settings: Settings, version: Version, unit: str) ->
         plan.link(link, "k3s")
 
 
-def _plan_config(plan: Plan, settings: Settings, join_url: str | None, selinux: bool) -> None:
+def _plan_config(plan: Plan, settings: Settings, version: Version, join_url: str | None, selinux: bool) -> None:
     unit = UNITS[settings.role]
     # Agents dial the address that a server advertises. With several servers the hub's address is a balancer's.
     external = forwarded_ip(settings.hub.host) if settings.hub and settings.first and settings.lone else None
-    plan.file(CONFIG, files.as_yaml(files.config(settings, join_url, external, selinux)), 0o600, triggers=[unit])
+    config = files.config(settings, version, join_url, external, selinux)
+    plan.file(CONFIG, files.as_yaml(config), 0o600, triggers=[unit])
     if settings.secret_config:
         plan.file(SECRET_CONFIG, files.as_yaml(settings.secret_config), 0o600, secret=True, triggers=[unit])
     else:

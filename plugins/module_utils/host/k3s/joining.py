@@ -9,32 +9,50 @@ from typing import Any
 from ...errors import Problem, Refused
 from ..manifest import Manifest
 from ..system import Host
-from . import certificates, tokens
-from .layout import DATA, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE, UNITS
+from . import certificates, data, tokens
+from .layout import JOINING, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE
 
-# Pending from when a token is written until k3s has come up with it.
-JOINING = "k3s-join"
-# Pending on a server from when a restore stops it until it holds the backup, or nothing.
-RESTORING = "k3s-restore"
+_OTHER_CLUSTER = {
+    "agent": (
+        f"Check the inventory. If its cluster has lost its servers, {data.RESTORE}. To move it to this cluster, "
+        f"with its volumes' data, set {data.REJOIN}=true."
+    ),
+    "server": f"It holds that cluster's database. List it first in gpufleet_servers, or {data.RESTORE}.",
+}
 
 
-def must_join(host: Host, name: str, role: str, server: Mapping[str, Any]) -> bool:
-    """Raises Refused if it must and cannot. `server` is as `describe_cluster` gives it."""
+def must_start_over(host: Host, role: str, server: Mapping[str, Any], consent: bool, first: bool = False) -> bool:
+    """Whether the machine has lost its data, or is in another cluster. Raises Refused if so, without `consent`."""
+    if data.is_lost(host, Manifest(host)):
+        if not consent:
+            raise Refused([data.loss(role, first)])
+        return True
     pin = tokens.ca_hash(host.read(TOKEN_FILE) or host.read(SERVER_TOKEN))
-    end = certificates.expiry(host, KUBELET_CERTIFICATE)
-    if end and pin and pin != (server.get("ca_hash") or pin):
+    if first or not certificates.expiry(host, KUBELET_CERTIFICATE) or not pin or pin == (server.get("ca_hash") or pin):
+        return False
+    if role == "server" or not consent:
         message = "This machine belongs to another cluster than the first server does."
-        fix = f"Check the inventory. If its cluster is gone for good, stop {UNITS[role]} and delete {DATA}."
-        raise Refused([Problem("other_cluster", message, fix)])
+        raise Refused([Problem("other_cluster", message, _OTHER_CLUSTER[role])])
+    return True
+
+
+def must_join(host: Host, name: str, role: str, server: Mapping[str, Any], rejoin: bool = False) -> bool:
+    """Raises Refused if it must and cannot. `server` is as `describe_cluster` gives it."""
+    afresh = must_start_over(host, role, server, rejoin)
+    end = certificates.expiry(host, KUBELET_CERTIFICATE)
     known = name in server["nodes"] if "nodes" in server else None
     if known and not host.exists(NODE_PASSWORD):
         message = f"The cluster already has a node named {name}, and this machine does not have its password."
         cure = f"run `gpufleet node delete {name}` or `kubectl delete node {name}`"
         fix = f"If that machine is gone for good, {cure}; if not, set gpufleet_node_name."
         raise Refused([Problem("duplicate_name", message, fix)])
+    if known and afresh and role == "server":
+        message = f"etcd still counts {name} as a member, with the data that it has lost."
+        raise Refused([Problem("duplicate_name", message, f"Run `kubectl delete node {name}` on another server.")])
     # A server has the CA, and signs new certificates for itself.
     credentials = role == "server" or (end is not None and end > time.time() and known is not False)
-    if credentials and tokens.ca_hash(host.read(TOKEN_FILE)) and JOINING not in Manifest(host).section("pending"):
+    finished = tokens.ca_hash(host.read(TOKEN_FILE)) and JOINING not in Manifest(host).section("pending")
+    if credentials and finished and not afresh:
         return False
     if not server.get("version"):
         message = f"This machine must join, but the first server is not ready: {server.get('error')}."

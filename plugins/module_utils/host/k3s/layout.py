@@ -7,6 +7,7 @@ CONFIG_DIR = "/etc/rancher/k3s"
 CONFIG = f"{CONFIG_DIR}/config.yaml"
 DROP_INS = f"{CONFIG}.d"
 SECRET_CONFIG = f"{DROP_INS}/00-gpufleet-secrets.yaml"
+RESERVE_CONFIG = f"{DROP_INS}/40-gpufleet-reserve.yaml"
 TOKEN_FILE = f"{CONFIG_DIR}/token"
 ADMIN_KUBECONFIG = f"{CONFIG_DIR}/k3s.yaml"
 NODE_PASSWORD = "/etc/rancher/node/password"
@@ -14,6 +15,7 @@ NODE_PASSWORD = "/etc/rancher/node/password"
 JOIN_TOKEN = "/run/gpufleet-join-token"
 
 DATA = "/var/lib/rancher/k3s"
+ETCD = f"{DATA}/server/db/etcd"
 SERVER_TOKEN = f"{DATA}/server/token"
 KUBELET_KUBECONFIG = f"{DATA}/agent/kubelet.kubeconfig"
 KUBELET_CERTIFICATE = f"{DATA}/agent/client-kubelet.crt"
@@ -25,6 +27,11 @@ POD_INTERFACES = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg
 
 SERVER_LABEL = "node-role.kubernetes.io/control-plane"
 UNITS = {"server": "k3s.service", "agent": "k3s-agent.service"}
+
+# Pending from when a token is written until k3s has come up with it.
+JOINING = "k3s-join"
+# Pending on a server from when a restore stops it until it holds the backup, or nothing.
+RESTORING = "k3s-restore"
 
 # While NVIDIA's GPU Operator is installed, admission keeps this on every Node: true on those that it serves.
 OPERATOR_LABEL = "gpufleet.io/gpu-operator"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import json
+import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ...values import BadSetting, Checker, as_bool, as_choice, as_count, as_sha2
 from ..names import node_name
 from ..system import Host
 from .address import DEFAULT_PORT, Address, parse_address
+from .data import NEW_CLUSTER, REJOIN
+from .layout import DATA, KUBELET_ROOT
 from .version import Version, parse_version
 
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
@@ -62,6 +65,12 @@ class Settings:
     timeout: int
     airgap_images: bool
     registry_mirrors: dict[str, list[str]]
+    allow_new_cluster: bool
+    allow_rejoin: bool
+
+    @property
+    def may_start_over(self) -> bool:
+        return self.allow_new_cluster if self.first else self.allow_rejoin
 
     @property
     def port(self) -> int:
@@ -108,6 +117,8 @@ def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, lis
         timeout=take(300, as_count, options["timeout"], "k3s_timeout", 5, 3600),
         airgap_images=take(False, as_bool, options.get("airgap_images") or False, "k3s_airgap_images"),
         registry_mirrors=take({}, _registry_mirrors, options.get("registry_mirrors")),
+        allow_new_cluster=take(False, as_bool, options.get("allow_new_cluster") or False, NEW_CLUSTER),
+        allow_rejoin=take(False, as_bool, options.get("allow_rejoin") or False, REJOIN),
     )
     if any(pods.overlaps(services) for pods in settings.cluster_cidr for services in settings.service_cidr):
         message = "gpufleet_cluster_cidr and gpufleet_service_cidr overlap."
@@ -147,6 +158,10 @@ def _entry(typed_key: object, value: object, name: str) -> dict[str, Any]:
     name = f"{key} in {name}"
     if value is None:
         raise BadSetting(name, "has no value", "Give one, or remove the key.")
+    if key == "default-local-storage-path":
+        folder = f"{posixpath.normpath(as_text(value, name))}/"
+        if folder.startswith((f"{DATA}/", f"{KUBELET_ROOT}/")) and folder != f"{DATA}/storage/":
+            raise BadSetting(name, "is in a folder that an uninstall deletes", "Keep the volumes elsewhere.")
     if key.endswith("-port"):
         return {key: as_count(value, name, 0, 65535)}
     # YAML has turned a file mode such as 0644 into 420.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
 import os
+import re
 import shutil
 
 from ...errors import Problem
+from ..distribution import read_distribution
 from ..pci import find_gpus
 from ..system import Host
 
@@ -14,6 +17,16 @@ GIB = 2**30
 IN_SERVICE_GIB = 1
 # The driver's libraries and build.
 DRIVER_GIB = 3
+# What k3s enforces NetworkPolicy with, by module and kernel option. Without one of them it only warns.
+_POLICY_MODULES = {
+    "ip_set": "IP_SET",
+    "ip_set_hash_ip": "IP_SET_HASH_IP",
+    "ip_set_hash_net": "IP_SET_HASH_NET",
+    "xt_set": "NETFILTER_XT_SET",
+    "xt_physdev": "NETFILTER_XT_MATCH_PHYSDEV",
+    "xt_NFLOG": "NETFILTER_XT_TARGET_NFLOG",
+    "br_netfilter": "BRIDGE_NETFILTER",
+}
 
 
 def basics(host: Host) -> list[Problem]:
@@ -60,7 +73,26 @@ def kernel(host: Host, flannel_backend: str) -> list[Problem]:
         message = "The kernel has no WireGuard, which carries the pod network."
         fix = "Install a kernel that has it, or on a trusted network set gpufleet_flannel_backend: vxlan."
         found.append(Problem("no_wireguard", message, fix))
+    if flannel_backend != "none" and (lacking := _lacking_modules(host)):
+        message = f"The kernel lacks {', '.join(lacking)}, without which pools cannot be kept apart on the network."
+        fix = "Install the package with its further modules, or the distribution's standard kernel."
+        found.append(Problem("no_network_policy", message, fix))
     if host.exists("/etc/systemd/system/NetworkManager.service.wants/nm-cloud-setup.service"):
         fix = "Run `systemctl disable nm-cloud-setup.service nm-cloud-setup.timer`, and reboot."
         found.append(Problem("nm_cloud_setup", "nm-cloud-setup is enabled, and its routes break the pod network.", fix))
     return found
+
+
+def _lacking_modules(host: Host) -> list[str]:
+    """Only those that are known to be absent."""
+    release, packed = host.read("/proc/sys/kernel/osrelease"), host.read_bytes("/proc/config.gz")
+    config = gzip.decompress(packed).decode() if packed else host.read(f"/boot/config-{release}") or ""
+    built = dict(re.findall(r"^CONFIG_(\w+)=([ym])$", config, re.MULTILINE))
+    # The role installs the package in which RHEL keeps some of them.
+    index = None if read_distribution(host).family == "rhel" else host.read(f"/lib/modules/{release}/modules.dep")
+
+    def lacks(module: str, option: str) -> bool:
+        uninstalled = built.get(option) == "m" and bool(index) and f"/{module}.ko" not in str(index)
+        return (option not in built or uninstalled) and not host.exists(f"/sys/module/{module}")
+
+    return [module for module, option in _POLICY_MODULES.items() if "NETFILTER" in built and lacks(module, option)]

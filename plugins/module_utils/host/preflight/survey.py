@@ -13,7 +13,7 @@ from ..distribution import read_distribution
 from ..driver.checks import problems as driver_problems
 from ..hub.settings import ROLE as HUB
 from ..hub.settings import read_port
-from ..k3s import isolation, ownership
+from ..k3s import data, isolation, ownership
 from ..k3s.address import own_address
 from ..k3s.settings import Settings, read_settings
 from ..k3s.version import choose_version
@@ -55,6 +55,9 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     if options["gpu_node"]:
         found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
     found += guard.problems(host, manifest, settings)
+    lost = data.is_lost(host, manifest)
+    if lost and not settings.may_start_over:
+        found.append(data.loss(settings.role, settings.first))
     notes = guard.notes(manifest, settings)
     if not options["cluster_known"]:
         notes += [str(problem) for problem in found if problem.code in _DEPEND_ON_CLUSTER]
@@ -69,6 +72,9 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         "role": settings.role,
         "first": settings.first,
         "joined": "k3s" in manifest.section("settings"),
+        "lost_data": lost,
+        "founds_unasked": settings.first and data.is_missing(host, "server") and not settings.allow_new_cluster,
+        "hub_host": settings.hub.host if settings.hub else "",
         "wanted_version": str(settings.version or ""),
         "installed_version": str(installed or ""),
         "shared": {

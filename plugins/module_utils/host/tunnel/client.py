@@ -51,7 +51,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
 
     recorded = _recorded(plan.manifest)
     settings, registration = _ask_hub(plan, recorded)
-    if recorded and not trust:
+    if recorded and recorded.host_key and not trust:
         settings = _keep_pins(plan, recorded, settings)
     if asked is None:
         # What the hub says can only make the default stricter.
@@ -98,6 +98,12 @@ def follow_servers(plan: Plan, membership: Membership) -> None:
     plan.file(f"{UNIT_DIR}/{UNIT}", texts.group_unit(servers, recorded.remote_admin))
     plan.add(f"keep tunnels to {', '.join(servers)}", move)
     plan.settings(ROLE, recorded._replace(servers=servers)._asdict())
+
+
+def forget_pins(manifest: Manifest) -> None:
+    """The next install takes the keys that its hub names."""
+    if recorded := _recorded(manifest):
+        manifest.set("settings", ROLE, recorded._replace(host_key="", admin_key="")._asdict())
 
 
 def installed(manifest: Manifest) -> Settings:
