@@ -16,6 +16,7 @@ VARIABLES = paths.CHECKOUT / "inventories/lab/group_vars/all.yml"
 def generate(state: Path, hosts: Sequence[Host]) -> Path:
     variables = yaml.safe_load(VARIABLES.read_text()) | {"ansible_ssh_args": f"-F {state / 'ssh_config'}"}
     variables["gpufleet_admin_key_dest"] = f"{state}/{{{{ inventory_hostname }}}}.admin-key"
+    variables["backup_key_file"] = f"{state}/backup.key"
     groups: dict[str, dict[str, object]] = {"gpufleet_servers": {}, "gpufleet_nodes": {}}
     for host in hosts:
         group = "gpufleet_servers" if host.shape == "server" else "gpufleet_nodes"

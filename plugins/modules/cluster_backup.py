@@ -3,7 +3,7 @@ module: cluster_backup
 short_description: Save the cluster in a file on the controller
 description:
   - Runs on a server whose k3s is up. The file holds a snapshot of etcd, with the hub's keys, and the server token.
-  - Whoever reads the file owns the cluster, so it gets mode 0600. It is checked before it gets its name.
+  - The server encrypts them in age's format. The file gets mode 0600, and is checked before it gets its name.
 author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
@@ -13,6 +13,16 @@ options:
       - A file that is there is replaced only if it is a backup of the same cluster.
     type: raw
     required: true
+  passphrase:
+    description: What to encrypt it to, of at least 12 characters.
+    type: raw
+  recipients:
+    description: Or else public keys, of age or SSH, each of which opens it.
+    type: raw
+  key_file:
+    description: Or else this key, on the controller. It is made if it is missing, unless the controller is a server.
+    type: raw
+    default: ~/.config/gpufleet/backup.key
 """
 
 EXAMPLES = r"""
@@ -26,6 +36,10 @@ path:
   description: The file, on the controller.
   type: str
   returned: success
+key_file:
+  description: The file with the key that opens it. Empty with O(passphrase) or O(recipients).
+  type: str
+  returned: success
 backup:
   description: When it was C(created), its C(k3s_version), and the cluster's addresses and public keys.
   type: dict
@@ -37,15 +51,30 @@ changes:
   returned: success
 """
 
+from functools import partial
+
+from ..module_utils import age
 from ..module_utils.ansible_module import Module
+from ..module_utils.cluster_module import enter_runtime
 from ..module_utils.host.backup.saving import plan_saving
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    """The action plugin takes `dest`, and gives this half a place on the server."""
-    module = Module(argument_spec={"staged": {"type": "path", "required": True}}, supports_check_mode=True)
-    converge(module, lambda plan: plan_saving(plan, module.params["staged"]))
+    """The action plugin takes `dest`, settles the key, and gives this half a place on the server."""
+    module = Module(
+        argument_spec={
+            "staged": {"type": "path", "required": True},
+            "library": {"type": "str", "required": True},
+            "passphrase": {"type": "str", "required": True, "no_log": True},
+            "recipients": {"type": "list", "elements": "str", "required": True},
+            "key_file": {"type": "str", "required": True},
+        },
+        supports_check_mode=True,
+    )
+    enter_runtime(module)
+    encrypt = partial(age.encrypt, passphrase=module.params["passphrase"], recipients=module.params["recipients"])
+    converge(module, lambda plan: plan_saving(plan, module.params, encrypt))
 
 
 if __name__ == "__main__":

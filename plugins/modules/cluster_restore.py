@@ -12,6 +12,13 @@ options:
     description: A file from M(gpufleet.core.cluster_backup), on the controller.
     type: raw
     required: true
+  passphrase:
+    description: The passphrase that the backup was encrypted to.
+    type: raw
+  key_file:
+    description: Or else the file on the controller with its key, of age or SSH. The first server needs the runtime.
+    type: raw
+    default: ~/.config/gpufleet/backup.key
   settings:
     description: As for M(gpufleet.core.k3s), with every key given.
     type: dict
@@ -25,9 +32,9 @@ options:
     type: raw
     default: false
   step:
-    description: What a further server does.
+    description: What a further server does. With V(open) the first only decrypts the backup, and changes nothing.
     type: str
-    choices: [stop, empty]
+    choices: [stop, empty, open]
     default: stop
   kept_nodes:
     description: For the first server, the RV(kept_node) of each server. The Nodes of other servers are deleted.
@@ -48,6 +55,10 @@ backup:
   description: As from M(gpufleet.core.cluster_backup).
   type: dict
   returned: once the file has been checked
+encrypted:
+  description: Whether the backup is. Those of release 0.1.0 are not.
+  type: bool
+  returned: once the file has been checked
 kept_node:
   description: This server's name, if it was in the backup's cluster and still has its node password. Otherwise empty.
   type: str
@@ -59,26 +70,34 @@ changes:
   returned: success
 """
 
+from functools import partial
+
+from ..module_utils import age
 from ..module_utils.ansible_module import Module
+from ..module_utils.cluster_module import enter_runtime
 from ..module_utils.host.backup.restoring import plan_step
 from ..module_utils.module import converge
 
 
 def main() -> None:
-    """The action plugin turns `src` into `backup` and `staged`."""
+    """The action plugin turns `src` into `backup` and `staged`, and `passphrase` or `key_file` into `key`."""
     module = Module(
         argument_spec={
             "backup": {"type": "dict", "required": True},
             "staged": {"type": "path"},
+            "key": {"type": "dict", "default": {}, "no_log": True},
             "settings": {"type": "dict", "required": True},
             "secrets": {"type": "dict", "default": {}, "no_log": True},
             "allow_overwrite": {"type": "raw", "default": False},
-            "step": {"type": "str", "choices": ["stop", "empty"], "default": "stop"},
+            "step": {"type": "str", "choices": ["stop", "empty", "open"], "default": "stop"},
             "kept_nodes": {"type": "list", "elements": "str", "default": []},
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_step(plan, module.params), role="k3s")
+    if key := module.params["key"]:
+        enter_runtime(module)
+    decrypt = partial(age.decrypt, passphrase=key.get("passphrase", ""), identity=key.get("identity", ""))
+    converge(module, lambda plan: plan_step(plan, module.params, decrypt), role="k3s")
 
 
 if __name__ == "__main__":

@@ -6,22 +6,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..module_utils.errors import FleetError
-from ..module_utils.host.backup import archive
+from ..module_utils.host.backup import envelope
 from ..module_utils.host.backup.archive import BadBackup, Description
+from ..module_utils.host.backup.envelope import Envelope
 from ..module_utils.values import BadSetting, as_text
 
 
-def source(typed: object) -> tuple[Path, Description]:
-    path = _path(typed, "restore_src", "Name the file that the backup playbook wrote.")
+def source(typed: object) -> tuple[Path, Envelope]:
+    path = typed_path(typed, "restore_src", "Name the file that the backup playbook wrote.")
     try:
-        return path, archive.read(path)[0]
+        return path, envelope.read(path)
     except OSError as error:
         raise BadSetting("restore_src", f"is {path}, which cannot be read: {error.strerror}", "Name a file.") from None
 
 
 def destination(typed: object, backup: Description) -> Path:
     """In a folder each backup gets a name of its own. A named file replaces only an earlier one of this cluster."""
-    path = _path(typed, "backup_dest", "Name a folder or a file on the controller.")
+    path = typed_path(typed, "backup_dest", "Name a folder or a file on the controller.")
     if path.is_dir() or str(typed).strip().endswith("/"):
         path /= f"gpufleet-{backup.ca_hash[:8]}-{backup.created.replace('-', '').replace(':', '')}.tar.gz"
     nearest = next(folder for folder in path.parents if folder.exists())
@@ -40,7 +41,7 @@ def keep(path: Path, fetch: Callable[[Path], object]) -> None:
         fetch(draft)
         draft.chmod(0o600)
         try:
-            archive.read(draft)
+            envelope.read(draft)
         except BadBackup:
             raise FleetError(f"The backup arrived damaged, so {path} was not written. Run again.") from None
         with draft.open("rb") as file:
@@ -48,7 +49,9 @@ def keep(path: Path, fetch: Callable[[Path], object]) -> None:
         draft.replace(path)
 
 
-def _path(typed: object, name: str, fix: str) -> Path:
+def typed_path(typed: object, name: str, fix: str) -> Path:
+    if "AGE-SECRET-KEY-" in str(typed):
+        raise BadSetting(name, "is a key, and not the name of a file", fix)
     if not (text := as_text(typed, name)):
         raise BadSetting(name, "is not set", fix)
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises for a user who does not exist)
@@ -56,6 +59,6 @@ def _path(typed: object, name: str, fix: str) -> Path:
 
 def _is_of(path: Path, backup: Description) -> bool:
     try:
-        return path.is_file() and not path.is_symlink() and archive.read(path)[0].ca_hash == backup.ca_hash
+        return path.is_file() and not path.is_symlink() and envelope.read(path).description.ca_hash == backup.ca_hash
     except (BadBackup, OSError):
         return False

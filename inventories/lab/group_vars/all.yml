@@ -6,6 +6,7 @@ ansible_pipelining: true
 ansible_python_interpreter: /usr/bin/python3
 gpufleet_admin_key_dest: >-
   {{ lookup('ansible.builtin.env', 'GPUFLEET_LAB_DIR') or '/var/lib/gpufleet-lab' }}/{{ inventory_hostname }}.admin-key
+backup_key_file: "{{ lookup('ansible.builtin.env', 'GPUFLEET_LAB_DIR') or '/var/lib/gpufleet-lab' }}/backup.key"
 
 # The lab's hosts reach nothing but its mirror.
 gpufleet_k3s_mirror: http://10.77.0.1/k3s

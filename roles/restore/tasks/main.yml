@@ -8,6 +8,8 @@
   module_defaults:
     gpufleet.core.cluster_restore:
       src: "{{ restore_src }}"
+      passphrase: "{{ restore_passphrase }}"
+      key_file: "{{ restore_key_file }}"
       settings: "{{ __k3s_options }}"
       secrets: "{{ __k3s_secrets }}"
       allow_overwrite: "{{ restore_allow_overwrite }}"
@@ -34,6 +36,16 @@
       vars:
         # The first is about to get a cluster, and the others to leave theirs for it.
         __preflight_unheeded: [second_cluster, earlier_cluster, data_missing]
+
+    - name: Decrypt the backup before any server stops
+      when: __k3s_is_first and __restore_checked['encrypted']
+      block:
+        - name: Install the code that decrypts
+          ansible.builtin.import_role: {name: gpufleet.core.runtime}
+
+        - name: Open the backup
+          gpufleet.core.cluster_restore:
+            step: open
 
     - name: Stop the further servers
       gpufleet.core.cluster_restore:

@@ -188,14 +188,36 @@ class Fleet:
         given = {"max_unavailable": max_unavailable, "max_failures": max_failures, "drain_timeout": deadline}
         return self._run_with("upgrade", "upgrade", {**given, "stop_vms": stop_vms}, options)
 
-    def backup(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
-        """Save the cluster's state and the hub's keys on this machine. A closing slash means a folder."""
-        dest = f"{inputs.absolute(destination)}{'/' * str(destination).endswith('/')}"
-        return self._run_with("backup", "backup", {"dest": dest}, options)
+    def backup(
+        self,
+        destination: StrPath,
+        *,
+        passphrase: str | None = None,
+        recipients: str | Sequence[str] | None = None,
+        key_file: StrPath | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Save the cluster's state and the hub's keys on this machine. A closing slash means a folder.
 
-    def restore(self, source: StrPath, *, overwrite: bool | None = None, **options: Unpack[RunOptions]) -> Result:
+        It is encrypted to `passphrase`, to `recipients`, or else to the key in `key_file`, which is made if need be.
+        """
+        dest = f"{inputs.absolute(destination)}{'/' * str(destination).endswith('/')}"
+        given: dict[str, object] = {"dest": dest, "passphrase": passphrase, "recipients": recipients}
+        given["key_file"] = key_file and inputs.absolute(key_file)
+        return self._run_with("backup", "backup", given, options)
+
+    def restore(
+        self,
+        source: StrPath,
+        *,
+        overwrite: bool | None = None,
+        passphrase: str | None = None,
+        key_file: StrPath | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
         """Bring the cluster back to what `backup` saved. Servers that hold a cluster need `overwrite`."""
-        given = {"src": inputs.absolute(source), "allow_overwrite": overwrite}
+        given = {"src": inputs.absolute(source), "allow_overwrite": overwrite, "passphrase": passphrase}
+        given["key_file"] = key_file and inputs.absolute(key_file)
         return self._run_with("restore", "restore", given, options)
 
     def sharing(self, **options: Unpack[RunOptions]) -> Result:

@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host import enrol
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.data import REJOIN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.names import SETTING, node_name
+from ansible_collections.gpufleet.core.plugins.module_utils.host.names import SETTING, joined_name, node_name
 from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import settings as protection
 from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import HUB_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
@@ -102,6 +102,8 @@ def run(
 def _agree_with_hub(host: Host, choices: Choices, token_file: Path | None) -> tuple[Terms, str]:
     """Whatever is wrong with the options or the token is said at once, and before any playbook runs."""
     name = node_name(host, choices.name)
+    if not choices.name and not joined_name(host):
+        name = name.partition(".")[0]  # In cluster DNS, a dotted name would stand for a host on the internet.
     recorded, machine = Manifest(host).section("settings"), protection.measure(host)
     shares, problems = protection.choose(recorded.get(protection.ROLE, {}), choices.keep, machine, "owner")
     if problems:

@@ -56,7 +56,7 @@ def test_a_damaged_file_is_refused(saved, damage):
 @pytest.mark.parametrize(
     ("member", "old", "new", "message"),
     [
-        ("backup.json", b'"version": 1', b'"version": 2', "newer gpufleet"),
+        ("backup.json", b'"version": 1', b'"version": 3', "newer gpufleet"),
         ("backup.json", b'"url"', b'"uri"', "damaged"),
         ("token", b"made-up", b"another", "token is not"),
         ("snapshot", b"eee", b"fff", "snapshot does not match"),
@@ -121,7 +121,7 @@ def live(bare):
 def step(host, consent=False, step="stop", **settings):
     plan = host.plan()
     options = {"backup": BACKUP._asdict(), "settings": SERVER | settings, "secrets": {}, "step": step}
-    restoring.plan_step(plan, {**options, "allow_overwrite": consent})
+    restoring.plan_step(plan, {**options, "allow_overwrite": consent, "kept_nodes": []}, bytes)
     return plan
 
 

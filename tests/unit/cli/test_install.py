@@ -89,6 +89,11 @@ def test_rejoining_does_not_hand_remote_administration_to_the_new_cluster(instal
     assert world.variables.items() >= {"gpufleet_allow_rejoin": True, "gpufleet_remote_admin": False}.items()
 
 
+def test_a_new_machine_is_named_without_its_domain(install, world, host):
+    host.put("/etc/hostname", "studio.example.org\n")
+    assert (install("--yes").code, world.variables["gpufleet_node_name"]) == (0, "studio")
+
+
 def test_dry_run_beats_yes(install, world):
     done = install("--dry-run", "--yes")
     assert (done.code, done.out, world.checks) == (0, "start k3s\n", [True]) and "always become root" in done.words

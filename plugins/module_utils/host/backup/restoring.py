@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +24,14 @@ from ..system import Host, wait_until
 from ..systemd import journal, unit_state
 from ..tunnel.client import ROLE as TUNNEL
 from ..tunnel.endpoint import public_keys
-from . import archive
+from . import archive, envelope
 from .archive import Description
 
 _UNIT = UNITS["server"]
 _AGAIN = "Run the restore playbook again."
 
 
-def plan_step(plan: Plan, options: Mapping[str, Any]) -> None:
+def plan_step(plan: Plan, options: Mapping[str, Any], decrypt: Callable[[bytes], bytes]) -> None:
     """Every step makes every check, so that one in check mode on each server finds all that is in the way."""
     host, backup = plan.host, Description(**options["backup"])
     k3s = {**options["settings"], "secrets": options["secrets"]}
@@ -45,10 +45,13 @@ def plan_step(plan: Plan, options: Mapping[str, Any]) -> None:
     plan.result["kept_node"] = settings.node_name if same_cluster and host.exists(NODE_PASSWORD) else ""
 
     if settings.first:
-        _plan_first(plan, {**k3s, "version": str(version)}, settings, backup, options)
+        # In check mode the file is not sent.
+        contents = envelope.contents(Path(options["staged"]), decrypt) if options.get("staged") else b""
+        if options["step"] != "open":
+            _plan_first(plan, {**k3s, "version": str(version)}, settings, backup, contents, options["kept_nodes"])
     elif ownership.is_ours(plan.manifest) and options["step"] == "stop":
         plan.add("stop k3s and the hub", lambda: _stop(host), [RESTORING])
-    elif ownership.is_ours(plan.manifest):
+    elif ownership.is_ours(plan.manifest) and options["step"] == "empty":
         plan.add(f"move this server's data aside in {DATA}", lambda: _empty(plan, backup), [JOINING, _UNIT])
 
 
@@ -92,12 +95,17 @@ def _version(plan: Plan, settings: Settings, backup: Description, problems: list
 
 
 def _plan_first(
-    plan: Plan, k3s: Mapping[str, Any], settings: Settings, backup: Description, options: Mapping[str, Any]
+    plan: Plan,
+    k3s: Mapping[str, Any],
+    settings: Settings,
+    backup: Description,
+    contents: Path | bytes,
+    kept: Collection[str],
 ) -> None:
     def load() -> None:
-        _load(plan, Path(options["staged"]), backup)
+        _load(plan, contents, backup)
         _start(plan.host, settings)
-        _admit(plan.host, settings.node_name, options["kept_nodes"])
+        _admit(plan.host, settings.node_name, kept)
         _check_keys(plan.host, backup)
         cluster.mark_restored(plan.host)
 
@@ -133,14 +141,14 @@ def _empty(plan: Plan, backup: Description) -> None:
     plan.manifest.drop("pending", RESTORING)
 
 
-def _load(plan: Plan, staged: Path, backup: Description) -> None:
+def _load(plan: Plan, contents: Path | bytes, backup: Description) -> None:
     host, snapshot = plan.host, plan.host.path(f"{DATA}/server/restoring.snapshot")
     host.path(DATA).mkdir(parents=True, exist_ok=True)
     snapshot.parent.mkdir(0o700, exist_ok=True)
     snapshot.touch(0o600)
     try:
         with snapshot.open("wb") as file:
-            _, token = archive.read(staged, file)
+            _, token = archive.read(contents, file)
         _set_aside(plan, backup)
         # Each later start reads it there.
         host.write(SERVER_TOKEN, f"{token}\n".encode(), 0o600)

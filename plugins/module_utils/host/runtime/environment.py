@@ -19,6 +19,8 @@ from .settings import Settings
 
 # Scripts name their environment's path, so it cannot be moved. A new one is built beside the old, and a link switches.
 _SLOTS = ("venv-a", "venv-b")
+# Compiling everything takes longer than installing it. The first import compiles what is used.
+PIP_OPTIONS = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
 
 
 def plan_environment(plan: Plan, settings: Settings, python: str, minor: str, requirements: bytes) -> str:
@@ -63,9 +65,17 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     shutil.rmtree(host.path(slot), ignore_errors=True)
     host.must(python, "-I", "-m", "venv", slot, timeout=300)
     host.write(f"{slot}/requirements.txt", requirements, 0o644)
-    # Compiling everything takes longer than installing it. The first import compiles what is used.
-    options = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
-    argv = (f"{slot}/bin/python", "-I", "-m", "pip", "install", "--quiet", *options, "-r", f"{slot}/requirements.txt")
+    argv = (
+        f"{slot}/bin/python",
+        "-I",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        *PIP_OPTIONS,
+        "-r",
+        f"{slot}/requirements.txt",
+    )
     way = proxy.load(host.root)
     result = host.run(*argv, timeout=1800, env=pip_environment(settings, way))
     if not result.ok:
