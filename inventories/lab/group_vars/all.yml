@@ -15,7 +15,7 @@ nvidia_driver_cuda_mirror: http://10.77.0.1/cuda
 nvidia_driver_toolkit_mirror: http://10.77.0.1/toolkit
 kubevirt_mirror: http://10.77.0.1/kubevirt
 # The stand-in's manifest is not the one whose digest the role knows.
-kubevirt_sha256: 7f66e88bdf261cdbfeb1ea9c79e752f7c269775b9f0e1a1c348fb839c036274b
+kubevirt_sha256: 9b9fc1e0c892c7051ce604f95e57c38dedf9bca5d6be6db5ce6cdc25e69dd35c
 
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
