@@ -10,7 +10,8 @@ from lab.guest.cards.launch import script
 from lab.standins.nvidia import parts
 from lab.system import write
 
-VERSION = f"{nvidia_ctk.VERSION}-1"
+# The pinned one, the last with a known escape, and the last that makes no device nodes for a present-day driver.
+VERSIONS = (nvidia_ctk.VERSION, "1.19.0", "1.14.5")
 CONFIG_PATH = "etc/nvidia-container-runtime/config.toml"
 
 CONFIG = """\
@@ -61,7 +62,8 @@ WantedBy=multi-user.target
 
 def publish(top: Path) -> None:
     folder = top / "stable/deb" / aptrepo.architecture()
-    aptrepo.publish([aptrepo.build(package, folder) for package in _packages()], folder, fields={"Origin": "NVIDIA"})
+    built = [aptrepo.build(package, folder) for release in VERSIONS for package in _packages(release)]
+    aptrepo.publish(built, folder, fields={"Origin": "NVIDIA"})
     write(top / "gpgkey", aptrepo.key().armored)
     write(
         folder.parent / "nvidia-container-toolkit.list",
@@ -69,15 +71,19 @@ def publish(top: Path) -> None:
     )
 
 
-def _packages() -> list[Package]:
-    native = partial(Package, version=VERSION, architecture=aptrepo.architecture())
+def _packages(release: str) -> list[Package]:
+    version = f"{release}-1"
+    hook = f"""# The stand-in libraries need no linker cache.
+[ "$1" != --version ] || echo 'NVIDIA CDI Hook version {release}'"""
+    native = partial(Package, version=version, architecture=aptrepo.architecture())
     return [
         native(
             "nvidia-container-toolkit-base",
             files={
                 "usr/bin/nvidia-ctk": script("nvidia_ctk"),
+                str(nvidia_ctk.VERSION_FILE.relative_to("/")): release,
                 "usr/bin/nvidia-container-runtime": script("nvidia_container_runtime"),
-                "usr/bin/nvidia-cdi-hook": parts.shell("# The stand-in libraries need no linker cache."),
+                "usr/bin/nvidia-cdi-hook": parts.shell(hook),
                 CONFIG_PATH: CONFIG,
                 "usr/lib/systemd/system/nvidia-cdi-refresh.service": REFRESH_SERVICE,
                 "usr/lib/systemd/system/nvidia-cdi-refresh.path": REFRESH_PATH,
@@ -86,9 +92,9 @@ def _packages() -> list[Package]:
             scripts=parts.service_scripts("nvidia-cdi-refresh.path", "nvidia-cdi-refresh.service"),
         ),
         native("libnvidia-container1"),
-        native("libnvidia-container-tools", depends=[f"libnvidia-container1 (= {VERSION})"]),
+        native("libnvidia-container-tools", depends=[f"libnvidia-container1 (= {version})"]),
         native(
             "nvidia-container-toolkit",
-            depends=[f"nvidia-container-toolkit-base (= {VERSION})", f"libnvidia-container-tools (= {VERSION})"],
+            depends=[f"nvidia-container-toolkit-base (= {version})", f"libnvidia-container-tools (= {version})"],
         ),
     ]

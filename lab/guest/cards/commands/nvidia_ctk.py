@@ -14,13 +14,15 @@ from lab.guest.cards import cdi
 from lab.guest.cards.machine import CONTROL_NODES, Machine, Refused
 
 VERSION = "1.20.0"
+# The package of another release names that here.
+VERSION_FILE = Path("/usr/lib/nvidia-container-toolkit/version")
 CDI_VERSION = "0.5.0"
 STRATEGIES = ("index", "uuid", "type-index")
 CDI_NAME = re.compile(r"[A-Za-z]([\w.-]*[A-Za-z0-9])?")
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parser(VERSION_FILE.read_text() if VERSION_FILE.exists() else VERSION).parse_args(arguments)
     try:
         options.run(options)
     except Refused as error:
@@ -28,9 +30,10 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(version: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("nvidia-ctk", allow_abbrev=False)
-    parser.add_argument("-v", "--version", action="version", version=f"NVIDIA Container Toolkit CLI version {VERSION}")
+    parser.add_argument("-v", "--version", action="version", version=f"NVIDIA Container Toolkit CLI version {version}")
+    parser.set_defaults(release=_numbers(version))
     parser.add_argument("--quiet", action="store_true")
     groups = parser.add_subparsers(required=True)
     cdi_commands = groups.add_parser("cdi").add_subparsers(required=True)
@@ -57,6 +60,10 @@ def _parser() -> argparse.ArgumentParser:
     for flag in ("--control-devices", "--load-kernel-modules", "--dry-run"):
         nodes.add_argument(flag, action="store_true")
     return parser
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def _split(text: str) -> list[str]:
@@ -123,11 +130,22 @@ def _create_device_nodes(options: argparse.Namespace) -> None:
         if subprocess.run(["/usr/sbin/modprobe", module], capture_output=True).returncode:
             raise Refused(f"failed to load NVIDIA kernel modules: failed to load module {module}: exit status 1")
     machine = Machine()
+    if options.control_devices and options.release < (1, 14, 6) and _lacks_frontend():
+        raise Refused(
+            "failed to create NVIDIA control device nodes: failed to create device node nvidiactl: "
+            "failed to determine major: invalid device node"
+        )
     for name in CONTROL_NODES if options.control_devices else ():
         try:
             machine.make_control_node(name)
         except Refused as error:
             raise Refused(f"failed to create NVIDIA control device nodes: {error}") from error
+
+
+def _lacks_frontend() -> bool:
+    """Old toolkits look for the device nvidia-frontend, which drivers from 550.40 call nvidia."""
+    loaded = Path("/sys/module/nvidia/version")
+    return not loaded.exists() or _numbers(loaded.read_text()) >= (550, 40)
 
 
 def _log(options: argparse.Namespace, message: str) -> None:
