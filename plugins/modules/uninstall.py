@@ -4,6 +4,7 @@ short_description: Take gpufleet off a machine
 description:
   - Pauses the node, waits for its work, has the hub drop it, and undoes what the machine's manifest records.
   - If work is left at the deadline, it fails, removes nothing and lifts the hold that it placed.
+  - Tenants' volumes stay unless O(delete_volumes) is set. Either way a warning names each.
   - It never deletes across a mount point. A run that stopped is finished by the next.
   - On a machine without gpufleet it changes nothing.
 author: The gpufleet authors
@@ -27,6 +28,10 @@ options:
     default: false
   delete_cluster:
     description: Consent to uninstalling a server, which must be the cluster's last member.
+    type: raw
+    default: false
+  delete_volumes:
+    description: Delete the tenants' volumes on this machine, those that an earlier uninstall kept included.
     type: raw
     default: false
   leaving:
@@ -58,6 +63,17 @@ stays:
   type: list
   elements: str
   returned: success
+volumes:
+  description: Each tenant's volume, with its C(namespace), C(claim), C(path), C(size) in bytes, whether all of it was
+    C(measured), and whether it is C(kept).
+  type: list
+  elements: dict
+  returned: success
+not_restored:
+  description: What could not be put back as it was, and what to do about it.
+  type: list
+  elements: str
+  returned: success
 admin_command:
   description: What an admin must run, if the hub could not be told. Empty otherwise.
   type: str
@@ -67,10 +83,10 @@ admin_command:
 from typing import Any
 
 from ..module_utils.ansible_module import Module
-from ..module_utils.host.manifest import MANIFEST, Manifest
+from ..module_utils.host.manifest import Manifest
 from ..module_utils.host.plan import Plan
 from ..module_utils.host.system import Host
-from ..module_utils.host.uninstall.removal import SWITCHES, plan_uninstall, read_options
+from ..module_utils.host.uninstall.removal import SWITCHES, has_traces, plan_uninstall, read_options
 from ..module_utils.module import converge, report
 
 
@@ -93,7 +109,7 @@ def main() -> None:
         return {"changes": [], **plan.result}
 
     # Even the lock would be a trace on a machine that never had gpufleet.
-    if Host().exists(MANIFEST):
+    if has_traces(Host()):
         converge(module, build)
     else:
         report(module, look)

@@ -8,10 +8,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import
 from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
+from . import pausing
+
 
 def main() -> None:
     os.umask(0o022)
     host = Host()
+    pausing.start(host)
     try:
         hub = ask_hub(host)
         with host_lock(host, patience=0):

@@ -11,8 +11,8 @@ from typing import Any
 
 from .. import credentials
 from ..host.names import derive
-from . import bootstrap, kept_holds, roster
-from .api import NODES, SYSTEM_SECRETS
+from . import bootstrap, kept_holds, roster, volumes
+from .api import NODES, SYSTEM_SECRETS, Place
 from .names import SERVER_LABEL, password_secret
 from .records import ADMIN, NODE, OWNER, Registration, Reservation, Token, timestamp
 from .store import Caller, Denied, Store, retrying
@@ -32,7 +32,7 @@ def authenticate(store: Store, credential: str) -> Registration:
 
 
 def visible(caller: Caller, registration: Registration) -> bool:
-    return caller.is_admin or (caller.role, caller.name) in ((OWNER, registration.owner), (NODE, registration.name))
+    return caller.is_admin or caller.owns(registration) or (caller.role, caller.name) == (NODE, registration.name)
 
 
 def listing(store: Store, caller: Caller) -> list[Registration]:
@@ -80,6 +80,12 @@ def update(
     return retrying(attempt)
 
 
+def volumes_on(store: Store, caller: Caller, name: str) -> list[volumes.Volume]:
+    if not caller.is_admin:
+        find(store, caller, name)
+    return volumes.on_node(store.api.list(Place("v1", "PersistentVolume")), name)
+
+
 def remove(store: Store, caller: Caller, name: str, release: bool = False, servers: bool = False) -> bool:
     """Drop all that the cluster has of a node, and say whether there was anything. A repeat finishes a cut removal.
 
@@ -96,7 +102,7 @@ def remove(store: Store, caller: Caller, name: str, release: bool = False, serve
         raise Denied(409, "is_server", f"{name} is a server. {fix}")
     if found:
         found = retrying(lambda: _shut_out(store, caller, name))
-        retrying(lambda: _reserve(store, name, found.owner))
+        retrying(lambda: _reserve(store, found))
         # Before the Node goes, or a kubelet that still runs would make it anew.
         roster.synchronise(store)
         bootstrap.discard(store, found)
@@ -118,9 +124,10 @@ def _shut_out(store: Store, caller: Caller, name: str) -> Registration:
     return store.save(replace(find(store, caller, name), removing=True, tunnel_key="", remote_admin=False))
 
 
-def _reserve(store: Store, name: str, owner: str) -> None:
-    earlier = store.get(Reservation, name) or Reservation(name=name)
-    store.save(replace(earlier, owner=owner, expires=timestamp(CERTIFICATE_LIFE)))
+def _reserve(store: Store, node: Registration) -> None:
+    earlier = store.get(Reservation, node.name) or Reservation(name=node.name)
+    owner_id = owner.identity if (owner := store.owner_of(node)) else "gone"
+    store.save(replace(earlier, owner=node.owner, owner_id=owner_id, expires=timestamp(CERTIFICATE_LIFE)))
 
 
 def _close_tokens(store: Store, name: str) -> None:

@@ -48,8 +48,7 @@ def plan_following(plan: Plan, hub: Any) -> None:
     if not recorded:
         return
     membership = recorded._replace(addresses=tuple(hub["addresses"]))
-    if membership != recorded:
-        plan.file(HUB_FILE, membership.text)
+    plan.stored(HUB_FILE, membership.text)
     follow_servers(plan, membership)
 
     def restart() -> None:

@@ -5,13 +5,17 @@ An entry is saved before its change is made, so a run that is killed leaves noth
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ..errors import FleetError
+from . import stored
+from .runtime.layout import RELEASE
 from .system import Host, wait_until
 
 STATE_DIR = "/var/lib/gpufleet"
@@ -24,6 +28,17 @@ CHANGES = ("paths", "parents", "state", "packages", "services", "users", "sysctl
 # settings: by role. roles: by "section key", who made each change. written: by path, a fingerprint.
 # inputs: by unit, what it was last started with. pending: follow-ups that a change still owes, such as a restart.
 SECTIONS = (*CHANGES, "settings", "roles", "written", "inputs", "pending")
+# In the settings of a manifest that was made anew from the machine.
+REBUILT = "rebuilt"
+_ENTRIES = {
+    **dict.fromkeys(SECTIONS, object),
+    "paths": (None, {"link": str}, {"mode": int, "uid": int, "gid": int}),
+    "state": (None, [str]),
+    "settings": dict,
+    **dict.fromkeys(("packages", "sysctls"), (None, str)),
+    **dict.fromkeys(("services", "users"), (None, dict)),
+    **dict.fromkeys(("roles", "written", "inputs"), str),
+}
 
 
 class Manifest:
@@ -31,6 +46,22 @@ class Manifest:
         self._host = host
         self._role = role
         self._data = _load(host)
+        self._must_save = True
+
+    @property
+    def rebuilt(self) -> bool:
+        """Whether the file and its copy were once both lost, so that it lacks what only they knew."""
+        return REBUILT in self._data["settings"]
+
+    def mend(self) -> None:
+        """Write the file and its copy again, if either is damaged or missing and the disk has room."""
+        if any(self._data[name] for name in SECTIONS) and not stored.is_twice(self._host.path(MANIFEST)):
+            with suppress(OSError):
+                self._save()
+
+    def outlast_full_disk(self) -> None:
+        """Keep in memory what finds no room. Only for a run whose every step can be repeated without it."""
+        self._must_save = False
 
     def section(self, name: str) -> dict[str, Any]:
         section: dict[str, Any] = self._data[name]
@@ -73,31 +104,63 @@ class Manifest:
             "roles": roles,
             "written": written,
         }
-        self._save()
+        try:
+            self._write()
+        except OSError as error:
+            if not _is_full(error):
+                raise
+            # It has shrunk, so it fits where it was.
+            stored.remove(self._host.path(MANIFEST))
+            self._write()
 
     def _save(self) -> None:
+        try:
+            self._write()
+        except OSError as error:
+            if self._must_save or not _is_full(error):
+                raise
+
+    def _write(self) -> None:
         directory = self._host.path(STATE_DIR)
         directory.mkdir(parents=True, exist_ok=True)
         directory.chmod(0o755)
+        content = (json.dumps(self._data, indent=1, sort_keys=True) + "\n").encode()
         # It holds no secret, and `gpufleet node inspect` reads it without root.
-        self._host.write(MANIFEST, (json.dumps(self._data, indent=1, sort_keys=True) + "\n").encode(), 0o644)
+        stored.write(self._host.path(MANIFEST), content, 0o644)
+
+
+def is_due(host: Host) -> bool:
+    """Whether this machine has a manifest, or has lost one."""
+    return any(map(host.exists, (MANIFEST, MANIFEST + stored.COPY, RELEASE)))
 
 
 def _load(host: Host) -> dict[str, Any]:
-    empty: dict[str, Any] = {"version": FORMAT, **{name: {} for name in SECTIONS}}
-    if not host.exists(MANIFEST):
-        return empty
+    shape = {name: {str: entry} for name, entry in _ENTRIES.items()}
     try:
-        data = {**empty, "version": None, **json.loads(host.read(MANIFEST) or "")}
-    except (ValueError, TypeError):
-        data = {}
-    if isinstance(data.get("version"), int) and data["version"] > FORMAT:
-        raise FleetError(f"{MANIFEST} was written by a newer gpufleet (format {data['version']}). Use that release.")
-    if data.get("version") != FORMAT or not all(isinstance(data[name], dict) for name in SECTIONS):
-        raise FleetError(
-            f"{MANIFEST} is damaged or unreadable. It records what gpufleet changed here: restore it from a backup."
-        )
-    return data
+        found = stored.read(host.path(MANIFEST), FORMAT, lambda data: stored.shaped(data, shape))
+        if found or not is_due(host):
+            return {"version": FORMAT, **(found or {name: {} for name in SECTIONS})}
+    except stored.Newer as error:
+        # A capture is unpacked somewhere else each time.
+        raise stored.Newer(str(error).replace(str(host.path(MANIFEST)), MANIFEST)) from None
+    except stored.Damaged:
+        pass
+    # It needs the modules that need this one.
+    from .rebuild import rebuild
+
+    data = rebuild(host)
+    for name in SECTIONS:
+        with suppress(stored.Damaged):
+            data[name] |= stored.read(host.path(MANIFEST), FORMAT, partial(_sound_section, name)) or {}
+    return {"version": FORMAT, **data}
+
+
+def _sound_section(name: str, data: dict[str, Any]) -> dict[str, Any]:
+    return dict(stored.shaped(data[name], {str: _ENTRIES[name]}))
+
+
+def _is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager

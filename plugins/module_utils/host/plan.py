@@ -32,6 +32,10 @@ class Step:
     diff: dict[str, str] | None = None
 
 
+def backup_of(path: str) -> str:
+    return f"{BACKUPS}/{hashlib.sha256(path.encode()).hexdigest()[:16]}-{PurePosixPath(path).name}"
+
+
 def fingerprint(host: Host, path: str) -> str:
     """A link's target, or a file's digest."""
     target = host.path(path)
@@ -267,6 +271,7 @@ class Plan:
         del self.steps[len(self.started) :]
 
     def apply(self, announce: Callable[[Step], object] = lambda _: None) -> None:
+        self.manifest.mend()
         for step in self.steps:
             announce(step)
             self.started.append(step)
@@ -321,7 +326,7 @@ class Plan:
         status = target.stat()
         before: dict[str, Any] = {"mode": stat.S_IMODE(status.st_mode), "uid": status.st_uid, "gid": status.st_gid}
         if target.is_file():
-            before["backup"] = f"{BACKUPS}/{hashlib.sha256(path.encode()).hexdigest()[:16]}-{target.name}"
+            before["backup"] = backup_of(path)
             self.host.path(BACKUPS).mkdir(0o700, parents=True, exist_ok=True)
             self.host.write(before["backup"], target.read_bytes(), 0o600)
         return before

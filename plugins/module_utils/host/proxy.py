@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
-from ..errors import FleetError
 from ..values import BadSetting, as_text
+from . import stored
 
 CONFIG = "/etc/gpufleet/proxy.json"
 FORMAT = 1
@@ -20,10 +21,6 @@ URL_SETTING, BYPASS_SETTING = "gpufleet_proxy", "gpufleet_no_proxy"
 LOCAL = ("localhost", "127.0.0.1", "127.0.0.0/8", "::1", ".svc", ".cluster.local")
 _SOURCES = ("etc/apt/sources.list", "etc/apt/sources.list.d/*", "etc/yum.repos.d/*")
 _NAME = r"\.?([a-z0-9_][a-z0-9_-]*\.)*[a-z_][a-z0-9_-]*"
-
-
-class Damaged(FleetError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -73,15 +70,18 @@ class Proxy:
 
 def load(root: Path = Path("/")) -> Proxy:
     """Only root can read it. Anyone else has the usual environment variables."""
+    fix = f"Set {URL_SETTING}, and run the site playbook or prepare."
     try:
-        stored = json.loads((root / CONFIG.lstrip("/")).read_bytes())
-        if stored["version"] > FORMAT:
-            raise FleetError(f"{CONFIG} was written by a newer gpufleet (format {stored['version']}). Use that one.")
-        return Proxy(parse_url(stored["url"]), parse_bypass(stored["no_proxy"]), parse_bypass(stored["cluster"]))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return Proxy()
-    except (ValueError, TypeError, KeyError, BadSetting):
-        raise Damaged(f"{CONFIG} is damaged. Set {URL_SETTING}, and run the site playbook or prepare.") from None
+        return stored.read(root / CONFIG.lstrip("/"), FORMAT, _proxy, fix) or Proxy()
+    except stored.Damaged as error:
+        if isinstance(error.__cause__, PermissionError):
+            return Proxy()
+        raise
+
+
+def _proxy(data: dict[str, Any]) -> Proxy:
+    stored.shaped(data, {"url": str, "no_proxy": [str], "cluster": [str]})
+    return Proxy(parse_url(data["url"]), parse_bypass(data["no_proxy"]), parse_bypass(data["cluster"]))
 
 
 def repository_hosts(root: Path) -> list[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..credentials import is_machine_key, machine_credential
 from ..errors import FleetError
 from ..hub_client import HubClient
+from . import stored
 from .k3s.layout import JOIN_TOKEN
 from .system import Host
 
@@ -37,15 +38,13 @@ class Membership(NamedTuple):
 
 def read_membership(host: Host) -> Membership | None:
     """None if the machine is not registered. It needs no root."""
-    if not host.exists(HUB_FILE):
-        return None
-    try:
-        data = json.loads(host.read(HUB_FILE) or "")
-        if data["version"] != FORMAT:
-            raise FleetError(f"{HUB_FILE} was written by another release of gpufleet. Use that release.")
-        return Membership(str(data["name"]), tuple(data["addresses"]), str(data["pin"]), int(data["local_port"]))
-    except (ValueError, KeyError, TypeError):
-        raise FleetError(f"{HUB_FILE} is damaged. Delete it, and install again.") from None
+    fix = "Run `sudo gpufleet node install` with a new token, or the site playbook."
+    return stored.read(host.path(HUB_FILE), FORMAT, _membership, fix)
+
+
+def _membership(data: dict[str, Any]) -> Membership:
+    stored.shaped(data, {"name": str, "addresses": [str], "pin": str, "local_port": int})
+    return Membership(data["name"], tuple(data["addresses"]), data["pin"], data["local_port"])
 
 
 def read_machine_key(host: Host) -> str | None:

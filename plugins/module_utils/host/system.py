@@ -115,7 +115,10 @@ class Host:
         try:
             chosen = proxy.load(self.root)
         except (FleetError, OSError) as error:
-            return Result(1, err=str(error))
+            # These download nothing.
+            if argv[1:2] not in (("purge",), ("remove",)):
+                return Result(1, err=str(error))
+            chosen = proxy.Proxy()
         result = self._runner(argv, timeout, {**environment, **chosen.environment(proxy.repository_hosts(self.root))})
         return Result(result.code, chosen.hide(result.out), chosen.hide(result.err))
 

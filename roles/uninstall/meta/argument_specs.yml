@@ -5,8 +5,9 @@ argument_specs:
     description:
       - Pauses the node, waits for its work, and has the hub drop it. Then it removes what the machine's manifest
         records and restores what stood there before. The driver stays unless you ask.
-      - It ends the cluster's containers, and deletes their images, logs and local volumes. If work still runs at the
-        deadline, it removes nothing. If the hub cannot be reached, it warns with the command that an admin must run.
+      - It ends the cluster's containers, and deletes their images and logs. Tenants' volumes stay unless you ask. If
+        work still runs at the deadline, it removes nothing. If the hub cannot be reached, it warns with the command
+        that an admin must run.
       - To undo it, install again.
     author: The gpufleet authors
     options:
@@ -29,7 +30,11 @@ argument_specs:
       uninstall_delete_cluster:
         type: bool
         default: false
-        description: Consent to uninstalling a server, with all the cluster's data. It must be the last member.
+        description: Consent to uninstalling a server, with the cluster's database. It must be the last member.
+      uninstall_delete_volumes:
+        type: bool
+        default: false
+        description: Delete the tenants' volumes on the machine, those that an earlier uninstall kept included.
     examples: |
       - name: Give the old nodes an hour to finish, and retire them
         hosts: old_nodes

@@ -6,5 +6,6 @@
     purge_driver: "{{ uninstall_purge_driver }}"
     keep_cli: "{{ uninstall_keep_cli }}"
     delete_cluster: "{{ uninstall_delete_cluster }}"
+    delete_volumes: "{{ uninstall_delete_volumes }}"
     leaving: "{{ __uninstall_leaving | default([]) }}"
   register: __uninstall_result

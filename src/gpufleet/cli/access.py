@@ -36,7 +36,7 @@ class Way(StrEnum):
 
 class Access(NamedTuple):
     """KUBECONFIG and SERVER come with `kubeconfig`, LOGIN with `hub` and `user`, and NODE with the node's own `hub`
-    client and the kubelet's `kubeconfig`, which a half-finished install lacks.
+    client and the kubelet's `kubeconfig`, which a half-finished install lacks. With damaged files it has only that.
     """
 
     way: Way
@@ -88,11 +88,16 @@ def resolve(kubeconfig: Path | None = None, host: "Host | None" = None, timeout:
 
 def this_node(host: "Host | None" = None) -> str | None:
     """The name under which this machine is registered. It needs no root."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.names import joined_name
     from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import read_membership
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import Damaged
     from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-    membership = read_membership(host or Host())
-    return membership.name if membership else None
+    host = host or Host()
+    with suppress(Damaged):
+        if membership := read_membership(host):
+            return membership.name
+    return joined_name(host) or None
 
 
 def _of_machine(host: "Host | None", timeout: float) -> Access:
@@ -106,7 +111,12 @@ def _of_machine(host: "Host | None", timeout: float) -> Access:
         return Access(Way.SERVER, host.path(layout.ADMIN_KUBECONFIG))
     if root and registered:
         kubelet = host.path(layout.KUBELET_KUBECONFIG) if host.exists(layout.KUBELET_KUBECONFIG) else None
-        return Access(Way.NODE, kubelet, hub_client(host, timeout))
+        try:
+            return Access(Way.NODE, kubelet, hub_client(host, timeout))
+        except FleetError:
+            if not kubelet:
+                raise
+        return Access(Way.NODE, kubelet)
     if root and "SUDO_USER" in os.environ:
         raise NoAccess("Root has no login, and this machine is not lent. Run this without sudo, to use your own login.")
     other = "use sudo to act as this machine" if registered else "pass --kubeconfig"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST, Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest, host_lock, is_due
 from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
@@ -25,10 +25,10 @@ def preview(build: Build) -> Plan:
     return plan
 
 
-def apply(build: Build, role: str = "") -> Plan:
-    """For plans that do nothing on a machine without a manifest, where even the lock would be a trace."""
+def apply(build: Build, role: str = "", applies: Callable[[Host], bool] = is_due) -> Plan:
+    """For plans that do nothing unless `applies`: on any other machine even the lock would be a trace."""
     host = Host()
-    if not host.exists(MANIFEST):
+    if not applies(host):
         return preview(build)
     os.umask(0o022)
     with host_lock(host):

@@ -20,11 +20,17 @@ def delete(
 
     It changes nothing on the machine. On one that still runs, use `sudo gpufleet node uninstall` instead.
     """
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster import volumes
+
     from . import prompts, registry
 
     name = name.strip().lower()
     prompts.need_terminal_or_consent(dry_run or yes)
     hub = registry.connect(kubeconfig)
+    held = hub.volumes_on(name)
+    if held:
+        say("The data of these claims stays on its disk, out of reach until it joins again under this name:")
+        say("".join(f"- {volumes.describe(volume)}\n" for volume in held) + "Each claim is marked, to tell its tenant.")
     if dry_run or not yes:
         owner = hub.owner_of(name)
         say(f"{name} is {owner}'s." if owner else f"{name} has no registration that you may see.")

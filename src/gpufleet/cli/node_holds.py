@@ -7,7 +7,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Nodes, Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import count_work
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
+from . import access
 from .node_status import headline
 from .nodes import connect, target
 from .output import Format, emit, printable, say, show
@@ -26,9 +29,17 @@ def pause(
     dry_run: bool,
 ) -> None:
     reason = holds.as_reason(reason)
-    nodes = connect(kubeconfig)
-    name = target(name)
-    outcome = nodes.pause(name, reason, dry_run)
+    try:
+        nodes = connect(kubeconfig)
+        name = target(name)
+        outcome = nodes.pause(name, reason, dry_run)
+    except FleetError as error:
+        if not (own := _own(name, kubeconfig)):
+            raise
+        from . import node_pause_here
+
+        node_pause_here.pause(Host(), own, reason, error, output, empty=wait or evict, dry_run=dry_run)
+        return
     if not outcome["changed"]:
         say(f"The {outcome['holder']} hold on {name} already stands.")
     else:
@@ -47,9 +58,20 @@ def pause(
 def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder: str | None, dry_run: bool) -> None:
     if holder is not None:
         holds.check_holder(holder := holder.strip().lower())
-    nodes = connect(kubeconfig)
-    name = target(name)
-    outcome = nodes.resume(name, holder, dry_run)
+    own = _own(name, kubeconfig) if holder in (None, holds.OWNER) and local_pause.stands(Host()) else None
+    if own:
+        from . import node_pause_here
+
+        node_pause_here.lift(Host(), dry_run)
+    try:
+        nodes = connect(kubeconfig)
+        name = target(name)
+        outcome = nodes.resume(name, holder, dry_run)
+    except FleetError as error:
+        if not own:
+            raise
+        node_pause_here.resumed(own, error, output, dry_run)
+        return
     if not outcome["changed"]:
         say(f"{name} has no {outcome['holder']} hold.")
     else:
@@ -58,6 +80,12 @@ def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder:
         if hold["holder"] != outcome["holder"]:
             say(printable(f"Still held by {holds.describe(hold)}"))
     _report(outcome, output, dry_run)
+
+
+def _own(name: str | None, kubeconfig: Path | None) -> str | None:
+    """This machine's name, if it is the one that is meant. A kubeconfig may be another cluster's."""
+    own = None if kubeconfig else access.this_node()
+    return own if name is None or holds.as_node_name(name) == own else None
 
 
 def _empty(nodes: Nodes, name: str, evict: bool, stop_vms: bool, seconds: int | None) -> None:

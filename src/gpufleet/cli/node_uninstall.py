@@ -2,7 +2,11 @@
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall.removal import Options, plan_uninstall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall.removal import (
+    Options,
+    has_traces,
+    plan_uninstall,
+)
 
 from . import local_plan, prompts
 from .output import Format, emit, say, show
@@ -29,7 +33,7 @@ def run(options: Options, *, dry_run: bool, yes: bool, output: Format) -> None:
         if plan:
             local_plan.ask(plan)
         try:
-            plan = local_plan.apply(build)
+            plan = local_plan.apply(build, applies=has_traces)
         except KeyboardInterrupt:
             raise FleetError("Interrupted. Run the same command again to continue.") from None
     assert plan
@@ -39,7 +43,10 @@ def run(options: Options, *, dry_run: bool, yes: bool, output: Format) -> None:
     local_plan.warn(plan)
     if not changes:
         say("There is nothing to uninstall.")
+    elif dry_run:
+        say("Nothing was changed.")
     else:
-        say("Nothing was changed." if dry_run else "gpufleet is uninstalled.")
+        but = ", but not everything is as it was: see the warnings" if plan.result["not_restored"] else ""
+        say(f"gpufleet is uninstalled{but}.")
     for role in plan.result["stays"]:
         say(STAYS[role] if options.keep_cli else STAYS[role].partition(". ")[0] + ".")

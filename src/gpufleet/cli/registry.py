@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient, HubRefused
 
 from . import access
 
@@ -45,6 +45,15 @@ class ThroughHub:
 
     def owner_of(self, node: str) -> str:
         return next((str(found["owner"]) for found in self._ask("GET", "/registrations") if found["name"] == node), "")
+
+    def volumes_on(self, node: str) -> Any:
+        try:
+            return self._ask("GET", _path("nodes", node, "volumes"))
+        except HubRefused as error:
+            # The deletion itself says what is wrong with the name.
+            if error.status != 404:
+                raise
+        return []
 
     def delete_node(self, name: str, release: bool) -> bool:
         return bool(self._ask("DELETE", _path("nodes", name) + "?release=true" * release)["changed"])

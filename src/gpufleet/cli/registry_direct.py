@@ -41,5 +41,8 @@ class Direct:
     def owner_of(self, node: str) -> str:
         return next((found.owner for found in registrations.listing(*self._as) if found.name == node), "")
 
+    def volumes_on(self, node: str) -> Any:
+        return registrations.volumes_on(*self._as, node)
+
     def delete_node(self, name: str, release: bool) -> bool:
         return registrations.remove(*self._as, name, release, servers=True)

@@ -34,6 +34,7 @@ OWNERS_API = {
     *("POST /registrations", "GET /registrations", "GET /registrations/{name}"),
     *("DELETE /registrations/{name}/bootstrap-token", "GET /nodes", "GET /nodes/{name}", "DELETE /nodes/{name}"),
     *("POST /nodes/{name}/pause", "POST /nodes/{name}/resume", "POST /nodes/{name}/evict"),
+    "GET /nodes/{name}/volumes",
 }
 
 
@@ -261,6 +262,12 @@ def test_deleting_needs_the_name_and_takes_the_cards_out_of_reservations(root, f
     assert root.post("/reservations/new", name="Both", gpu=gpus, namespaces="default").status_code == 303
     assert "already" in alert(root.post("/reservations/new", name="both", gpu=gpus[:1], namespaces="default"))
     root.sees("/capacity", 'id="node-main_old"')
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["old"]}]}
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "local": {"path": "/data/pvc-1"}}
+    spec["claimRef"] = {"namespace": "nlp", "name": "runs"}
+    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    fleet.rest.request("POST", "/api/v1/persistentvolumes", {"metadata": {"name": "pvc-1"}, "spec": spec})
+    root.sees("/nodes/old/delete", "nlp/runs (2Gi claimed) in /data/pvc-1")
     assert "not the name" in alert(root.post("/nodes/old/delete", confirm="kept")) and fleet.node("old")
     assert root.post("/nodes/old/delete", confirm=" Old ").status_code == 303 and not fleet.node("old")
     left = fleet.rest.request("GET", "/apis/gpufleet.io/v1/gpureservations/both")["spec"]["cards"]

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubUnreachable
 
 from gpufleet import cli
-from gpufleet.cli import access, node_status, nodes
+from gpufleet.cli import access, node_holds, node_status, nodes
 
 
 class DeadHub:
@@ -43,9 +43,10 @@ def run(api, monkeypatch, capsys):
 
 
 @pytest.fixture
-def on_the_node(run, api, monkeypatch):
+def on_the_node(run, api, host, monkeypatch):
     """Its hub service is down. Call it with the kubelet's kubeconfig, or None if that is no use either."""
     api.user = "system:node:gpu-1"
+    monkeypatch.setattr(node_holds, "Host", lambda: host)
     monkeypatch.setattr(access, "this_node", lambda: "gpu-1")
     monkeypatch.setattr(node_status, "_local", lambda: {"services": {"k3s-agent.service": "failed"}, "tunnel": None})
     return lambda config: monkeypatch.setattr(
@@ -123,7 +124,6 @@ def test_a_node_without_its_hub_still_reports_its_services(run, on_the_node):
     assert (done.code, done.out.splitlines()[0]) == (0, "○ gpu-1 is offline: The hub cannot be reached.")
     assert "k3s-agent failed" in done.out
     assert json.loads(run("status -o json").out)["holds"] is None
-    assert run("pause").code == 1
 
 
 def test_a_hub_that_never_answers_is_given_up(run, on_the_node, monkeypatch):

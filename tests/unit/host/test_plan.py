@@ -66,10 +66,9 @@ def test_a_package_manager_that_claims_success_is_not_believed(host):
         plan.apply()
 
 
-@pytest.mark.parametrize(("text", "reason"), [('{"version": 99}', "newer"), ("{", "damaged"), ("[]", "damaged")])
-def test_a_manifest_that_cannot_be_understood_is_left_alone(host, text, reason):
-    host.put(MANIFEST, text)
-    with pytest.raises(FleetError, match=reason):
+def test_a_later_releases_manifest_is_left_alone(host):
+    host.put(MANIFEST, text := '{"version": 99}')
+    with pytest.raises(FleetError, match="newer"):
         Manifest(host)
     assert host.read(MANIFEST) == text
 

@@ -71,3 +71,11 @@ class Machine:
 @pytest.fixture
 def machine(host):
     return Machine(host)
+
+
+@pytest.fixture
+def before(machine):
+    machine.host.put("/etc/theirs.conf", "theirs", 0o640)
+    machine.host.put("/etc/systemd/system/theirs.service", "theirs")
+    machine.enabled.add("theirs.service")
+    return machine.state()

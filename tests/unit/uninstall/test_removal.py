@@ -4,7 +4,9 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files, footprint
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.presets import plan_presets
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import TIMED_OUT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.systemd import HEADER
 from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import mounts, removal
 
 UNITS = "/etc/systemd/system"
@@ -17,17 +19,17 @@ def roles(machine, role="agent"):
 
     def runtime(plan):
         plan.file("/opt/gpufleet/release", "digest")
-        plan.file("/etc/gpufleet/mirrors.json", "{}")
+        plan_presets(plan, {"gpufleet_k3s_mirror": "https://mirror.example.org"})
 
     def driver(plan):
-        plan.file(f"{UNITS}/gpufleet-nvidia.service", "driver")
+        plan.file(f"{UNITS}/gpufleet-nvidia.service", f"{HEADER}driver")
         plan.service("gpufleet-nvidia.service")
 
     def k3s(plan):
         plan.file("/usr/local/bin/k3s", "binary", 0o755)
         footprint.plan_record(plan)
         plan.link("/usr/local/bin/kubectl", "k3s")
-        plan.file("/etc/rancher/k3s/config.yaml", "config")
+        plan.file("/etc/rancher/k3s/config.yaml", files.as_yaml({"node-name": "ws"}))
         plan.file("/etc/theirs.conf", "ours")
         plan.file(f"{UNITS}/{unit}", files.unit(role))
         plan.service(unit)
@@ -40,16 +42,12 @@ def roles(machine, role="agent"):
 def install(machine, role="agent"):
     for name, build in roles(machine, role).items():
         machine.change(name, build)
-    for path in ("/var/lib/rancher/k3s/server/db", "/var/lib/kubelet/pods/1/data", "/var/lib/cni/results/cbr0-ab-eth0"):
+    for path in (
+        f"/var/lib/rancher/k3s/{role}/db",
+        "/var/lib/kubelet/pods/1/data",
+        "/var/lib/cni/results/cbr0-ab-eth0",
+    ):
         machine.host.put(path, "{}")
-
-
-@pytest.fixture
-def before(machine):
-    machine.host.put("/etc/theirs.conf", "theirs", 0o640)
-    machine.host.put(f"{UNITS}/theirs.service", "theirs")
-    machine.enabled.add("theirs.service")
-    return machine.state()
 
 
 def test_everything_is_as_before_and_a_second_run_does_nothing(machine, before):
@@ -199,13 +197,6 @@ def test_a_server_needs_consent_and_must_be_the_last(machine, before, options, n
     assert machine.state() == installed
 
 
-def test_a_lost_manifest_is_not_called_a_success(machine, before):
-    install(machine)
-    machine.host.path("/var/lib/gpufleet/manifest.json").unlink()
-    with pytest.raises(Refused, match="is gone"):
-        machine.uninstall()
-
-
 def test_only_a_user_that_we_added_is_removed(machine):
     host = machine.host
     host.put("/etc/passwd", "ours:x:990:990::/:/bin/false\ntheirs:x:991:991::/:/bin/false\n")
@@ -221,6 +212,13 @@ def test_a2_text_switches_mean_what_they_say():
     assert removal.read_options(values) == removal.Options(timeout=5)
     with pytest.raises(Refused, match="uninstall_force"):
         removal.read_options({**values, "force": "maybe"})
+
+
+def test_a_database_needs_consent_though_the_servers_unit_is_on_no_record(machine, before):
+    install(machine)
+    machine.host.put("/var/lib/rancher/k3s/server/db/etcd/member", "the cluster")
+    with pytest.raises(Refused, match="--delete-cluster"):
+        machine.uninstall(force=True)
 
 
 def test_a_killed_uninstall_is_no_consent_for_the_next_cluster(machine, before):

@@ -304,16 +304,22 @@ def test_a_card_that_someone_else_gave_to_vfio_can_be_taken_back(pair):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ('{"version": 2}', "newer gpufleet"),
-        ("[", "damaged"),
-        (json.dumps({"version": 1, "owner": [], "cards": {"a;b": {"ids": {"a;b": "x"}, "earlier": {}}}}), "damaged"),
-    ],
+    "text", ["[", json.dumps({"version": 1, "owner": [], "cards": {"a;b": {"ids": {"a;b": "x"}, "earlier": {}}}})]
 )
-def test_a_record_that_cannot_be_read_is_left_alone(pair, text, words):
+@pytest.mark.parametrize("has_copy", [True, False])
+def test_a_damaged_record_does_not_keep_the_cards_from_returning(pair, text, has_copy):
+    pair.switch("vfio")
     pair.host.put(layout.RECORD, text)
-    with pytest.raises(FleetError, match=words):
+    if not has_copy:
+        pair.host.path(f"{layout.RECORD}.good").unlink()
+    assert pair.switch("nvidia").steps
+    assert "vfio-pci" not in str(pair.bindings())
+    assert json.loads(pair.host.read(layout.RECORD))["cards"] == {}
+
+
+def test_a_later_releases_record_is_left_alone(pair):
+    pair.host.put(layout.RECORD, text := '{"version": 2}')
+    with pytest.raises(FleetError, match="newer gpufleet"):
         pair.switch("vfio")
     assert pair.host.read(layout.RECORD) == text
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...errors import FleetError, Problem, Refused
+from .. import stored
 from ..manifest import STATE_DIR
 from ..plan import Plan, fingerprint
 from ..system import Host
@@ -46,10 +47,11 @@ def plan_options(plan: Plan, record: dict[str, Any], wanted: Sequence[str]) -> d
     host = plan.host
     if not wanted and not host.which("grubby"):
         plan.warnings.append(f"grubby is gone, so take {' '.join(record['options'])} off the command line yourself.")
-        plan.add(f"remove {ORIGINALS}", lambda: host.path(ORIGINALS).unlink(missing_ok=True))
+        plan.add(f"remove {ORIGINALS}", lambda: stored.remove(host.path(ORIGINALS)))
         return {"options": []}
     kernels, had = entries(host), dict(record.get("had", {}))
-    _load(host)
+    if (files := _load(host)) and wanted and not stored.is_twice(host.path(ORIGINALS)):
+        plan.add(f"keep {ORIGINALS} and a copy of it", lambda: _save(host, files))
     places = {**kernels, DEFAULTS: _defaults(host)}
     adding = [option for option in wanted if any(option not in options for options in kernels.values())]
     leaving = lacking(record.get("options", []), wanted)
@@ -125,10 +127,10 @@ def _tracked(host: Host, change: Callable[[], None], last: bool = False) -> None
         raise
     if last:
         _write_back(host, {path: file["text"] for path, file in files.items()})
-        host.path(ORIGINALS).unlink(missing_ok=True)
+        stored.remove(host.path(ORIGINALS))
     else:
         files = {path: {**file, "digest": fingerprint(host, path)} for path, file in files.items()}
-        host.write(ORIGINALS, json.dumps({"version": FORMAT, "files": files}).encode(), 0o600)
+        _save(host, files)
 
 
 def _text(host: Host, path: str) -> str | None:
@@ -148,16 +150,14 @@ def _write_back(host: Host, texts: dict[str, str | None]) -> None:
             host.write(path, text.encode("latin-1"), stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o644)
 
 
+def _save(host: Host, files: dict[str, Any]) -> None:
+    stored.write(host.path(ORIGINALS), json.dumps({"version": FORMAT, "files": files}).encode(), 0o600)
+
+
 def _load(host: Host) -> dict[str, Any] | None:
-    """A damaged file costs only the tidiness of the removal."""
-    if not host.exists(ORIGINALS):
-        return None
+    """Losing the file and its copy costs only the tidiness of the removal."""
+    shape = {str: {"text": (None, str), "digest": str}}
     try:
-        data = json.loads(host.read(ORIGINALS) or "")
-        if data["version"] > FORMAT:
-            raise FleetError(
-                f"{ORIGINALS} was written by a newer gpufleet (format {data['version']}). Use that release."
-            )
-        return {path: {"text": file["text"], "digest": file["digest"]} for path, file in data["files"].items()}
-    except (AttributeError, KeyError, TypeError, ValueError):
+        return stored.read(host.path(ORIGINALS), FORMAT, lambda data: dict(stored.shaped(data["files"], shape)))
+    except stored.Damaged:
         return {}

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...errors import FleetError
-from .. import proxy
+from .. import proxy, stored
 from ..download import shown
 from ..hub.settings import MIRRORS, SHARED_VARIABLES
 from ..k3s import supplies
@@ -54,16 +53,11 @@ def _is_public_address(text: str) -> bool:
 
 
 def plan_presets(plan: Plan, variables: Mapping[str, str]) -> None:
-    plan.file(PRESETS, json.dumps({"version": FORMAT, "variables": variables}, indent=1, sort_keys=True) + "\n")
+    plan.stored(PRESETS, json.dumps({"version": FORMAT, "variables": variables}, indent=1, sort_keys=True) + "\n")
 
 
 def read_presets(host: Host) -> dict[str, str]:
-    if not host.exists(PRESETS):
-        return {}
-    try:
-        document = json.loads(host.read(PRESETS) or "")
-        if document["version"] == FORMAT:
-            return dict(document["variables"])
-    except (ValueError, TypeError, KeyError):
-        pass
-    raise FleetError(f"{PRESETS} is damaged, or of another release. Run the invitation's first command again.")
+    def variables(data: dict[str, Any]) -> dict[str, str]:
+        return dict(stored.shaped(data["variables"], {str: str}))
+
+    return stored.read(host.path(PRESETS), FORMAT, variables, "Run the invitation's first command again.") or {}

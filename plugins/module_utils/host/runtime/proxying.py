@@ -11,6 +11,7 @@ from ...values import BadSetting, Checker
 from .. import proxy
 from ..k3s.address import parse_address
 from ..plan import Plan
+from ..stored import Damaged
 
 
 def plan_proxy(plan: Plan, options: Mapping[str, Any]) -> None:
@@ -22,7 +23,7 @@ def plan_proxy(plan: Plan, options: Mapping[str, Any]) -> None:
         raise Refused(check.problems)
     try:
         stored = proxy.load(plan.host.root)
-    except proxy.Damaged:
+    except Damaged:
         if options.get("proxy") is None:
             raise
         stored = proxy.Proxy()
@@ -33,7 +34,7 @@ def plan_proxy(plan: Plan, options: Mapping[str, Any]) -> None:
         cluster=tuple(sorted({*stored.cluster, *entries(options.get("cluster") or ())})),
     )
     if wanted.url:
-        plan.file(proxy.CONFIG, wanted.to_text(), 0o600, secret=True)
+        plan.stored(proxy.CONFIG, wanted.to_text(), 0o600, secret=True)
     else:
         plan.withdraw(proxy.CONFIG)
 

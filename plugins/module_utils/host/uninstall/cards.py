@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from ...errors import FleetError, Problem, Refused
 from ..plan import Plan
+from ..stored import Damaged
 from ..system import Host
 from ..vfio import binding, obstacles, services
 from ..vfio.binding import FOR_VMS, Binding
@@ -16,7 +17,7 @@ from ..vfio.record import Journal, Record, load_journal, load_record
 
 def check(host: Host) -> None:
     """Before anything is removed. The cluster's own VMs are work, and end with the rest of it."""
-    journal = load_journal(host)
+    journal = _journal(host)
     bus = _bus(host, journal)
     if problems := _holders(bus, _goals(bus, journal), in_pods=False):
         raise Refused(problems)
@@ -24,7 +25,7 @@ def check(host: Host) -> None:
 
 def plan_return(plan: Plan, leaving: Collection[str]) -> None:
     """For when the cluster's containers have ended. `leaving` are the units that the uninstall takes away."""
-    host, journal = plan.host, load_journal(plan.host)
+    host, journal = plan.host, _journal(plan.host)
     bus = _bus(host, journal)
     goals = _goals(bus, journal)
     if not (goals or resting(host)):
@@ -48,6 +49,14 @@ def plan_return(plan: Plan, leaving: Collection[str]) -> None:
     plan.add(
         f"give {', '.join(card.address for card in bus.recorded()) or 'the cards'} back to this machine", give_back
     )
+
+
+def _journal(host: Host) -> Journal | None:
+    """Without a damaged one, the record still says which cards to give back."""
+    try:
+        return load_journal(host)
+    except Damaged:
+        return None
 
 
 def _bus(host: Host, journal: Journal | None) -> Bus:

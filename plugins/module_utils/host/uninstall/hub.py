@@ -6,6 +6,7 @@ from ...errors import FleetError
 from ...hub_client import HubRefused
 from ..plan import Plan
 from ..registration import HUB_FILE, MACHINE_KEY, hub_client, read_membership
+from ..stored import COPY
 from ..system import Host
 
 DROPPED = "uninstall dropped"
@@ -23,7 +24,7 @@ def plan_notice(plan: Plan, name: str) -> None:
     """It must follow the stop of k3s, whose kubelet would make the Node again."""
 
     def drop() -> None:
-        has_key = plan.host.exists(MACHINE_KEY) and plan.host.exists(HUB_FILE)
+        has_key = plan.host.exists(MACHINE_KEY) and any(map(plan.host.exists, (HUB_FILE, HUB_FILE + COPY)))
         try:
             hub_client(plan.host).request("DELETE", f"/nodes/{name}")
         except FleetError as error:

@@ -74,12 +74,16 @@ def unmount(host: Host, points: Sequence[str]) -> None:
             )
 
 
-def delete(host: Host, path: str) -> list[str]:
-    """Delete a file or a tree, without following links. Returns the mount points in it, which stay."""
-    target = PurePosixPath(real(host, str(PurePosixPath(path).parent)), PurePosixPath(path).name)
-    spared = sorted({m.point for m in table(host) if m.point == str(target) or inside(m.point, str(target))})
-    _delete(host, str(target), spared)
-    return spared
+def delete(host: Host, path: str, keep: Sequence[str] = ()) -> list[str]:
+    """Delete a file or a tree but for `keep`, without following links. Returns the mount points in it, which stay."""
+
+    def spelt(name: str) -> str:
+        return str(PurePosixPath(real(host, str(PurePosixPath(name).parent)), PurePosixPath(name).name))
+
+    target = spelt(path)
+    points = sorted({mount.point for mount in table(host) if mount.point == target or inside(mount.point, target)})
+    _delete(host, target, [*points, *map(spelt, keep)])
+    return points
 
 
 def _delete(host: Host, path: str, spared: Sequence[str]) -> None:

@@ -87,7 +87,8 @@ def _remove_rules(host: Host, program: str) -> None:
     save, restore = _program(host, f"{program}-save"), _program(host, f"{program}-restore")
     script = removal_script(host.run(save).out) if save else ""
     if script and restore:
-        with tempfile.NamedTemporaryFile("w") as file:
+        # In memory, since the disk may be full.
+        with tempfile.NamedTemporaryFile("w", dir=host.path("/run")) as file:
             file.write(script)
             file.flush()
             host.must(restore, "--wait", "--noflush", file.name, timeout=300)

@@ -9,24 +9,25 @@ from typing import Any
 
 from ...errors import Problem, Refused
 from ...values import Checker, as_bool, as_count
+from .. import guardian_settings, local_pause, stored
 from ..boot import kernel_args
 from ..driver import nouveau
 from ..driver.checks import ROLE as DRIVER
 from ..k3s import footprint, ownership
 from ..k3s.layout import DATA, JOIN_TOKEN, KUBELET_ROOT, UNITS
-from ..manifest import CHANGES, MANIFEST, STATE_DIR, Manifest
-from ..plan import Plan
+from ..manifest import CHANGES, MANIFEST, REBUILT, STATE_DIR, Manifest, is_due
+from ..plan import BACKUPS, Plan
 from ..protection.settings import ROLE as PROTECTION
-from ..runtime.layout import HOME, RELEASE
+from ..runtime.layout import HOME
 from ..system import Host
 from ..systemd import HEADER, UNIT_DIR, unit_state
 from ..tunnel.layout import LOGIN_UNIT
-from . import cards, containers, hub, leave, mounts, network, packages, restore, sysctls
+from . import cards, containers, hub, leave, mounts, network, packages, restore, shapes, sysctls, volumes
 
 RUNTIME = "runtime"
 BEGUN = "uninstall"
 LONGEST_WAIT = 7 * 24 * 3600
-SWITCHES = ("force", "purge_driver", "keep_cli", "delete_cluster")
+SWITCHES = ("force", "purge_driver", "keep_cli", "delete_cluster", "delete_volumes")
 # All mounts in these are the cluster's. One elsewhere in k3s' folder is a disk of the operator's.
 _MOUNTED = (footprint.RUN_DIR, KUBELET_ROOT, f"{DATA}/agent/containerd/tmpmounts")
 _FOLDERS = ("/etc/gpufleet", HOME, STATE_DIR)
@@ -40,6 +41,7 @@ class Options:
     purge_driver: bool = False
     keep_cli: bool = False
     delete_cluster: bool = False
+    delete_volumes: bool = False
     timeout: int = 60
     leaving: Collection[str] = ()
 
@@ -53,13 +55,17 @@ def read_options(values: Mapping[str, Any]) -> Options:
     return Options(**switches, timeout=timeout, leaving=values["leaving"] or ())
 
 
+def has_traces(host: Host) -> bool:
+    return is_due(host) or volumes.were_kept(host) or shapes.is_recorded(host)
+
+
 def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = lambda _: None) -> None:
     host, manifest = plan.host, plan.manifest
     name = manifest.section("settings").get("k3s", {}).get("node_name") or hub.registered_name(host)
-    plan.result.update(node_name=name, admin_command="", stays=[])
-    if not host.exists(MANIFEST):
-        _refuse_to_guess(host)
+    plan.result.update(node_name=name, admin_command="", stays=[], volumes=[], not_restored=[])
+    if not has_traces(host):
         return
+    manifest.outlast_full_disk()
     staying = {role for role, stays in ((DRIVER, not options.purge_driver), (RUNTIME, options.keep_cli)) if stays}
     going = _entries(manifest, lambda role: role not in staying)
     kept = _entries(manifest, lambda role: role in staying)
@@ -70,11 +76,13 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     runtime = _entries(manifest, lambda role: role == RUNTIME and role not in staying)
     paths = {path: before for path, before in going["paths"].items() if path not in {*runtime["paths"], *shared}}
     has_k3s = ownership.is_ours(manifest)
-    server = f"{UNIT_DIR}/{UNITS['server']}" in paths
+    server = f"{UNIT_DIR}/{UNITS['server']}" in paths or (has_k3s and host.exists(f"{DATA}/server/db"))
 
     if LOGIN_UNIT in restore.own_units(paths):
         leave.check_connection(host)
     cards.check(host)
+    if manifest.rebuilt:
+        _tell_losses(plan)
     if has_k3s:
         _plan_leaving(plan, options, name, server, say)
     restore.plan_units(plan, going["services"], paths)
@@ -82,11 +90,20 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
         hub.plan_notice(plan, name)
     if has_k3s:
         _plan_cluster_remains(plan, going)
+    has_volumes = has_k3s or volumes.were_kept(host)
+    if has_volumes:
+        volumes.plan_fate(plan, options.delete_volumes)
     cards.plan_return(plan, [*going["services"], *restore.own_units(paths)])
-    if PROTECTION in manifest.section("settings"):
+    shapes.plan_return(plan)
+    if has_k3s or PROTECTION in manifest.section("settings"):
         plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
+    # No step before this one needs room on a disk, and this one makes it.
+    restore.plan_state(plan, going["state"], lambda: _spared(host))
+    if has_volumes:
+        volumes.plan_note(plan)
     kernel_args.plan_removal(plan)
-    restore.plan_state(plan, going["state"])
+    if local_pause.stands(host):
+        plan.add("lift the pause on this machine", lambda: local_pause.lift(host))
     restore.plan_paths(plan, {**paths, JOIN_TOKEN: None})
     if any(path.startswith(f"{UNIT_DIR}/") for path in paths):
         plan.add("reload systemd", lambda: restore.forget_units(host, restore.own_units(paths)))
@@ -95,8 +112,31 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     if nouveau.CONFIG in paths and (rebuild := nouveau.rebuilder(host)):
         plan.add("rebuild the initramfs", lambda: host.must(*rebuild, timeout=900))
     restore.plan_paths(plan, runtime["paths"])
-    if any(going[section] for section in CHANGES if section != "parents") or plan.steps or not plan.result["stays"]:
+    changes = plan.steps or any(going[section] for section in CHANGES if section != "parents")
+    if changes or (is_due(host) and not plan.result["stays"]):
         _plan_forgetting(plan, staying, kept, [folder for folder in shared if going["paths"][folder] is None])
+
+
+def _spared(host: Host) -> list[str]:
+    return [*volumes.spared(host), *filter(host.exists, shapes.RECORD)]
+
+
+def _unplaced_backups(plan: Plan) -> list[str]:
+    """The owner's own files, where a lost manifest alone knew their places."""
+    placed = [before.get("backup") for before in plan.manifest.section("paths").values() if before]
+    found = (f"{BACKUPS}/{name}" for name in plan.host.names(BACKUPS) if plan.manifest.rebuilt)
+    return [path for path in found if path not in placed]
+
+
+def _tell_losses(plan: Plan) -> None:
+    restore.left_undone(
+        plan,
+        f"{MANIFEST} and its copy were lost, so only what is certainly gpufleet's is removed. These stay as they are: "
+        "the packages that it installed, the driver among them, with their signing keys; services that it enabled; "
+        "kernel options that it added with grubby; and the kernel's settings, until the next boot.",
+    )
+    if backups := _unplaced_backups(plan):
+        restore.left_undone(plan, f"It replaced files of yours. Put these originals back: {', '.join(backups)}.")
 
 
 def _entries(manifest: Manifest, wanted: Callable[[str], bool]) -> Entries:
@@ -190,6 +230,7 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
     host, manifest = plan.host, plan.manifest
     settings = {role: values for role, values in manifest.section("settings").items() if role in staying}
     remains = any(entries for section, entries in kept.items() if section != "parents") or bool(settings)
+    settings |= {REBUILT: {}} if manifest.rebuilt else {}
     held = [*kept["paths"], *kept["state"], *([MANIFEST] if remains else [])]
 
     def forget() -> None:
@@ -198,10 +239,13 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
         for folder in (folder for folder in _FOLDERS if folder in parents and folder != STATE_DIR):
             if not any(mounts.inside(path, folder) for path in held):
                 restore.delete(plan, folder)
+        restore.prune(host, [guardian_settings.STATE_DIR])
         restore.prune(host, [folder for folder in parents if not any(mounts.inside(path, folder) for path in held)])
         if not remains:
-            others = (f"{STATE_DIR}/{name}" for name in host.names(STATE_DIR))
-            restore.delete(plan, *(path for path in others if path != MANIFEST), STATE_DIR)
+            spared = [*_spared(host), *_unplaced_backups(plan)]
+            restore.delete(plan, STATE_DIR, keep=[*spared, MANIFEST, MANIFEST + stored.COPY])
+            stored.remove(host.path(MANIFEST))
+            restore.prune(host, [STATE_DIR])
             return
         names = {*kept["paths"], *kept["services"]}
         kept["parents"] = {folder: None for folder in parents if host.exists(folder)}
@@ -215,9 +259,3 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
         restore.prune(host, {str(PurePosixPath(backup).parent) for backup in backups if backup})
 
     plan.add(f"leave only what stays in {MANIFEST}" if remains else f"remove {STATE_DIR}", forget)
-
-
-def _refuse_to_guess(host: Host) -> None:
-    if host.exists(RELEASE):
-        message = f"gpufleet is installed here, but {MANIFEST}, which says what it changed, is gone."
-        raise Refused([Problem("no_manifest", message, "Restore that file from a backup.")])

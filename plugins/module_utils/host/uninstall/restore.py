@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
@@ -42,7 +42,7 @@ def plan_units(plan: Plan, services: Entries, paths: Entries) -> None:
             plan.add(f"{words} {unit}", partial(_retire, host, unit, disable, not before.get("active")))
 
 
-def plan_state(plan: Plan, state: Entries) -> None:
+def plan_state(plan: Plan, state: Entries, keep: Callable[[], Sequence[str]]) -> None:
     host = plan.host
 
     def clear(path: str, before: list[str] | None) -> None:
@@ -52,8 +52,7 @@ def plan_state(plan: Plan, state: Entries) -> None:
             )
         else:
             found = [f"{path}/{name}" for name in host.names(path) if name not in before]
-        for entry in found:
-            delete(plan, entry)
+        delete(plan, *found, keep=keep())
 
     for path, before in state.items():
         # Listed even if absent: the service may make it before it is stopped.
@@ -104,8 +103,13 @@ def prune(host: Host, folders: Collection[str]) -> None:
             host.path(folder).rmdir()
 
 
-def delete(plan: Plan, *paths: str) -> None:
-    for point in (point for path in paths for point in mounts.delete(plan.host, path)):
+def left_undone(plan: Plan, what: str) -> None:
+    plan.warnings.append(what)
+    plan.result["not_restored"].append(what)
+
+
+def delete(plan: Plan, *paths: str, keep: Sequence[str] = ()) -> None:
+    for point in (point for path in paths for point in mounts.delete(plan.host, path, keep)):
         plan.warnings.append(f"{point} is a mount that the cluster did not make, so it stays with all that it holds.")
 
 
@@ -138,7 +142,7 @@ def _restore(plan: Plan, path: str, before: Mapping[str, Any]) -> None:
     elif "backup" in before:
         content = host.read_bytes(before["backup"])
         if content is None:
-            plan.warnings.append(f"{path} was not restored, since its backup {before['backup']} is gone.")
+            left_undone(plan, f"{path} was not restored, since its backup {before['backup']} is gone.")
         else:
             host.write(path, content, before["mode"], (before["uid"], before["gid"]))
     elif target.exists():

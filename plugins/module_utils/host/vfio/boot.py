@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .. import stored
 from ..k3s.layout import UNITS as K3S
 from ..pci import DISPLAY_CLASSES, NVIDIA
 from ..plan import Plan
@@ -109,7 +110,7 @@ def plan_units(plan: Plan, record: Record | None, reporting: bool) -> None:
     """Without a record, this machine has never switched a card, and needs nothing at boot but the report."""
     units = {}
     if record is not None:
-        plan.state(RECORD, RUN_DIR)
+        plan.state(RECORD, RECORD + stored.COPY, RUN_DIR)
         plan.file(BOOT_SCRIPT, script(record))
         units[BOOT_UNIT] = _BOOT
         for unit in services.UNITS:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-from ...errors import FleetError
+from .. import stored
 from ..pci import canonical
 from ..system import Host
-from .binding import Binding
-from .layout import JOURNAL, RECORD
+from .binding import ANY, Binding
+from .layout import BOOT_SCRIPT, JOURNAL, RECORD
 
 FORMAT = 1
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,15 @@ class Journal:
 
 
 def load_record(host: Host) -> Record:
-    fix = "Delete it, and switch the cards again. Their audio and USB parts then go to the drivers that fit them."
-    return _load(host, RECORD, _record, fix) or Record()
+    """With neither the file nor its copy, the boot script still names the cards, though not their earlier drivers."""
+    with suppress(stored.Damaged):
+        if found := stored.read(host.path(RECORD), FORMAT, _record):
+            return found
+    cards = {}
+    for line in re.findall(r"^card((?: [0-9a-f:.]+=\w{4}:\w{4})+)$", host.read(BOOT_SCRIPT) or "", re.MULTILINE):
+        ids = dict(word.split("=") for word in line.split())
+        cards[min(ids)] = Entry(ids, dict.fromkeys(ids, Binding(ANY)))
+    return Record(cards)
 
 
 def load_journal(host: Host) -> Journal | None:
@@ -78,25 +85,14 @@ def load_journal(host: Host) -> Journal | None:
     def journal(data: Mapping[str, Any]) -> Journal:
         return Journal(**{**data, "before": side(data["before"]), "after": side(data["after"])})
 
-    return _load(host, JOURNAL, journal, "Reboot, which puts each card in its recorded mode.")
+    return stored.read(host.path(JOURNAL), FORMAT, journal, "Reboot, which puts each card in its recorded mode.")
 
 
 def save(host: Host, what: Record | Journal) -> None:
     path = RECORD if isinstance(what, Record) else JOURNAL
     host.path(path).parent.mkdir(parents=True, exist_ok=True)
-    host.write(path, (json.dumps({"version": FORMAT, **asdict(what)}, indent=1) + "\n").encode(), 0o644)
-
-
-def _load(host: Host, path: str, build: Callable[[Mapping[str, Any]], T], fix: str) -> T | None:
-    if not host.exists(path):
-        return None
-    try:
-        data = json.loads(host.read(path) or "")
-        if (version := data.pop("version")) > FORMAT:
-            raise FleetError(f"{path} was written by a newer gpufleet (format {version}). Use that release.")
-        return build(data)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise FleetError(f"{path} is damaged or unreadable. {fix}") from None
+    write = stored.write if isinstance(what, Record) else stored.replace
+    write(host.path(path), (json.dumps({"version": FORMAT, **asdict(what)}, indent=1) + "\n").encode(), 0o644)
 
 
 def _record(data: Mapping[str, Any]) -> Record:
@@ -106,8 +102,8 @@ def _record(data: Mapping[str, Any]) -> Record:
         sound = all(canonical(key) == key and re.fullmatch(r"\w{4}:\w{4}", ids) for key, ids in entry.ids.items())
         if not sound or address not in entry.ids or entry.ids.keys() != entry.earlier.keys():
             raise ValueError
-    return Record(cards, list(data["owner"]))
+    return Record(cards, stored.shaped(data["owner"], [str]))
 
 
 def _bindings(data: Mapping[str, Any]) -> dict[str, Binding]:
-    return {address: Binding(*fields) for address, fields in data.items()}
+    return {address: Binding(*stored.shaped(fields, [(None, str)])) for address, fields in data.items()}

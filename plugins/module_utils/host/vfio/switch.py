@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...cluster import drain, passthrough_states
 from ...errors import FleetError, Problem, Refused
+from .. import stored
 from ..pci import bus_order
 from ..plan import Plan
 from ..runtime.layout import PYTHON
@@ -189,8 +190,11 @@ class _Planner:
         has_switched = host.exists(BOOT_SCRIPT) or bus.record.cards
         boot.plan_units(plan, bus.record if has_switched else None, self._reports())
         if owner != bus.record.owner:
-            plan.state(RECORD)
+            plan.state(RECORD, RECORD + stored.COPY)
             plan.add("record who chose the mode", lambda: save(host, Record(bus.record.cards, owner)))
+        elif (bus.record.cards or host.exists(RECORD)) and not stored.is_twice(host.path(RECORD)):
+            plan.state(RECORD + stored.COPY)
+            plan.add(f"keep {RECORD} and a copy of it", lambda: save(host, bus.record))
         if self._node:
             plan_report(plan, self._node)
         elif self._would_have_joined:

@@ -42,6 +42,15 @@ class Preview(Hub):
     owner: str
 
 
+class Volume(BaseModel):
+    """`size` is what the claim asked for, and `path` is on the node."""
+
+    namespace: str
+    claim: str
+    size: str
+    path: str
+
+
 class Registration(BaseModel):
     name: str
     owner: str
@@ -121,6 +130,12 @@ def update_registration(name: str, body: Facts, store: TheStore, caller: TheCall
 def end_join(node: TheNode, store: TheStore, caller: TheCaller) -> None:
     """End the join by deleting the machine's bootstrap token."""
     bootstrap.end(store, caller, node)
+
+
+@router.get("/nodes/{name}/volumes", response_model=list[Volume])
+def list_volumes(name: str, store: TheStore, caller: TheCaller) -> Any:
+    """List the tenants' volumes on a node's own disk. Removing the node deletes none of them."""
+    return registrations.volumes_on(store, caller, name)
 
 
 @router.delete("/nodes/{name}", response_model=Removal)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, registrations, reprovision
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, registrations, reprovision, volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from fastapi import APIRouter, Request, Response
 
@@ -52,6 +52,7 @@ def delete(
 
 def _form(request: Request, cache: Cache, action: str, name: str, back: str, **failure: Any) -> Response:
     detail = node.find(cache, name)
+    listed = request.app.state.rest.request("GET", "/api/v1/persistentvolumes")["items"] if action == "delete" else []
     return page(
         request,
         f"node_{action}",
@@ -60,6 +61,7 @@ def _form(request: Request, cache: Cache, action: str, name: str, back: str, **f
         obstacle=node.obstacles(cache, detail["row"])[action],
         lent=(detail["registration"] or {}).get("spec", {}).get("lent"),
         work=drain.list_work(request.app.state.rest, name),
+        volumes=[volumes.describe(volume) for volume in volumes.on_node(listed, name)],
         warning=reprovision.WARNING,
         **failure,
     )

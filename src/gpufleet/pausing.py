@@ -1,0 +1,47 @@
+"""Tells the cluster of a pause that was made without it: `python -m gpufleet.pausing` tries until it can."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import audit
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import ADMIN_KUBECONFIG, KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.names import joined_name
+from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+
+RETRY_SECONDS = 3
+
+
+def start(host: Host) -> None:
+    """In the background, unless it runs already. After a reboot gpufleet-servers.timer calls this."""
+    if local_pause.stands(host):
+        host.run("systemd-run", "--quiet", "--collect", "--unit=gpufleet-pause", PYTHON, "-I", "-m", __name__)
+
+
+def deliver(host: Host) -> None:
+    """Place the hold that root's `gpufleet node pause` would have placed. From then on that hold is the pause."""
+    kubeconfig = ADMIN_KUBECONFIG if host.exists(ADMIN_KUBECONFIG) else KUBELET_KUBECONFIG
+    nodes = Direct(Rest(host.path(kubeconfig)), log=partial(audit.record, "(root)", "kubeconfig"))
+    name = joined_name(host)
+    nodes.status(name)
+    # The owner may have resumed while that waited for an answer.
+    if local_pause.stands(host):
+        nodes.pause(name, local_pause.reason(host), dry_run=False)
+        local_pause.lift(host)
+
+
+def main() -> None:
+    host = Host()
+    while local_pause.stands(host):
+        with suppress(FleetError):
+            deliver(host)
+        time.sleep(RETRY_SECONDS)
+
+
+if __name__ == "__main__":
+    main()
