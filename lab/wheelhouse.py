@@ -34,8 +34,8 @@ def for_guests(lock: str) -> list[str]:
     return entries
 
 
-def ensure() -> Path:
-    entries = for_guests(LOCK.read_text())
+def ensure(lock: Path = LOCK) -> Path:
+    entries = for_guests(lock.read_text())
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(GLIBC_MINOR, 4, -1))]
 
     def download(folder: Path) -> None:

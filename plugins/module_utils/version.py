@@ -1,3 +1,3 @@
 """The release number. galaxy.yml repeats it, and a test keeps the two equal."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -7,14 +7,18 @@ import signal
 import sys
 import zipfile
 from contextlib import closing, suppress
+from functools import partial
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, notices, status
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable, Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian, restore
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import parse_version, target_version
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.settings import ROLE as PROTECTION
 from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import hub_client
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, installer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.layout import PYTHON
@@ -62,7 +66,8 @@ class _Machine:
         self.name: str = recorded["k3s"]["node_name"]
         self.api = Rest(host.path(KUBELET_KUBECONFIG))
         self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
-        servers = parse_version(hub.request("GET", "/hub")["cluster"]["version"])
+        self._cluster = hub.request("GET", "/hub")["cluster"]
+        servers = parse_version(self._cluster["version"])
         self.code = _Downloader(hub.addresses[:1], hub.pin).code()
         self.notice = self.nodes.status(self.name).get("upgrade")
         wish = self.notice["driver"] if self.notice else {}
@@ -99,6 +104,14 @@ class _Machine:
         if self.is_paused_for_this():
             say("  resume this machine")
             self.nodes.resume(self.name, holds.OWNER, False)
+
+    def apply_defaults(self, host: Host) -> None:
+        """What `site` does after a rollout, since no operator's run comes here."""
+        request = {"node_name": self.name, "cluster": {**self._cluster, "nodes": [self.name]}, "ready": True}
+        for part in (PROTECTION, "k3s", guardian.ROLE):
+            plan_part = partial(restore.plan_part, options={**request, "part": part})
+            local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
+        self.pass_gate()
 
     def pass_gate(self) -> None:
         """A node may start no pod, so there is no probe."""
@@ -193,6 +206,11 @@ def _carry_out(machine: _Machine, upgrade: Upgrade, consent: _Consent) -> str:
         _go_back(machine, upgrade, failure, consent)
     else:
         upgrade.keep()
+        try:
+            machine.apply_defaults(upgrade.host)
+        except FleetError as error:
+            fix = "The machine stays paused until the same command succeeds."
+            raise FleetError(f"The new release is installed, but its settings are not: {error}\n{fix}") from None
         _sign_off(machine)
     machine.release()
     return failure

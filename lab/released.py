@@ -1,0 +1,31 @@
+"""The last release, out of git's history, for the tests that upgrade from it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lab import network, paths, wheelhouse
+from lab.control import Lab
+from lab.playbook import Run, run_playbook
+from lab.system import run, symlink
+
+COMMIT, VERSION = "824851d", "0.1.0"
+
+
+class Release:
+    """Raises LabError in a checkout that lacks the commit."""
+
+    def __init__(self, lab: Lab, folder: Path) -> None:
+        self._folder, collection = folder, folder / "ansible_collections/gpufleet/core"
+        collection.mkdir(parents=True)
+        run("git", "-c", "safe.directory=*", "-C", paths.CHECKOUT, "archive", "--output", folder / "tree.tar", COMMIT)
+        run("tar", "--extract", "--file", folder / "tree.tar", "--directory", collection)
+        self._lock, self._lab = collection / wheelhouse.LOCK.relative_to(paths.CHECKOUT), lab
+
+    def play(self, playbook: str, inventory: Path, *args: str, extra_vars: Mapping[str, Any]) -> Run:
+        wheels = f"wheels-{VERSION}"
+        symlink(self._lab.directory / "www" / wheels, wheelhouse.ensure(self._lock))
+        alone = {"ANSIBLE_COLLECTIONS_PATH": str(self._folder), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}
+        variables = {"runtime_wheelhouse": f"http://{network.GATEWAY}/{wheels}/", **extra_vars}
+        return run_playbook(playbook, inventory, *args, extra_vars=variables, env={**os.environ, **alone})
