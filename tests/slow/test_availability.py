@@ -8,6 +8,7 @@ import json
 import os
 import re
 import stat
+import tarfile
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -191,7 +192,7 @@ def test_site_then_changes_nothing(story):
     assert not any(story.play("site", [*SERVERS, LATE]).changes.values())
 
 
-def test_a_backup_is_one_private_file_and_shows_no_secret(story):
+def test_a_backup_is_one_private_encrypted_file_and_shows_no_secret(story):
     story.admin("h1", "pool set team-a --quota nvidia.com/gpu=2")
     story.admin("h1", f"reservation set CertainOne --gpu {LENT}:0 --namespace team-a")
     story.backup.unlink(missing_ok=True)
@@ -200,6 +201,9 @@ def test_a_backup_is_one_private_file_and_shows_no_secret(story):
     assert not story.backup.exists()
     output = story.play("backup", SERVERS, "-vvv", "--diff", extra_vars=variables).output
     assert stat.S_IMODE(story.backup.stat().st_mode) == 0o600
+    with tarfile.open(story.backup) as tar:
+        assert tar.getnames() == ["backup.json", "backup.tar.gz.age"]
+    assert "AGE-SECRET-KEY" not in output
     assert story.lab.run("h1", "cat /var/lib/rancher/k3s/server/token").stdout.strip().split(":")[-1] not in output
     assert story.lab.run("h1", "find /home /var/lib/rancher/k3s/server -name 'backup*'").stdout == ""
     records = story.records("h1")
@@ -217,6 +221,7 @@ def test_a_restore_that_is_refused_or_only_checked_changes_nothing(story, tmp_pa
     consent = {"restore_allow_overwrite": True}
     assert "restore_allow_overwrite=true" in story.restore(hosts, ok=False).output
     assert "is damaged" in story.restore(hosts, ok=False, restore_src=str(damaged), **consent).output
+    assert "restore_key_file" in story.restore(hosts, ok=False, restore_key_file=str(damaged), **consent).output
     assert "leaves out h3" in story.restore(hosts, "--limit", "h1,h2", ok=False, **consent).output
     assert "leaves them out" in story.restore(hosts, "--limit", LATE, ok=False, **consent).output
     assert "replace the cluster's state" in " ".join(story.restore(SERVERS, "--check", **consent).changes["h1"])

@@ -7,9 +7,12 @@ import json
 import os
 import re
 import shutil
+import tarfile
 
+import pyrage
 import pytest
 
+from gpufleet import Fleet
 from lab import pods
 from lab.system import wait_until
 from tests.lab.conftest import lab, play  # noqa: F401
@@ -19,6 +22,7 @@ SERVER, NODE = HOSTS = [f"{os.environ.get('LAB_PREFIX', 'lost')}{name}" for name
 UNITS = {SERVER: "k3s", NODE: "k3s-agent"}
 VOLUME = "/var/lib/rancher/k3s/storage/pvc-1_team_results"
 PATIENCE = 300
+PASSPHRASE = "made-up {{ words }} for a test"
 
 
 class Story:
@@ -43,6 +47,15 @@ class Story:
 
     def authority(self):
         return self.out(SERVER, "cut -c-67 /var/lib/rancher/k3s/server/token")
+
+    def identity(self):
+        return pyrage.x25519.Identity.from_str((self.folder / "backup.key").read_text().split()[-1])
+
+    def assert_no_secret(self, output):
+        shown = output + self.out(SERVER, "journalctl")
+        assert not [secret for secret in (str(self.identity()), "made-up") if secret in shown]
+        copies = "find /home /tmp /var/tmp /var/lib/rancher/k3s/server -name 'backup*' -o -name 'restoring*'"
+        assert self.out(SERVER, copies) == ""
 
     def assert_node_works(self):
         spec = {**pods.spec("nvidia-smi -L", gpus=1, node=NODE), "restartPolicy": "Never"}
@@ -106,10 +119,22 @@ def test_k3s_does_not_start_without_its_data_and_does_once_it_is_back(story, hos
 
 def test_a_backup_shows_no_secret_and_says_where_its_key_is(story):
     output = story.run("backup", "-vvv", backup_dest=str(story.backup)).output
-    key = re.search(r"AGE-SECRET-KEY-\w+", (story.folder / "backup.key").read_text())[0]
-    assert str(story.folder / "backup.key") in output and "Copy" in output and key not in output
+    assert f"{story.folder / 'backup.key'} on the controller. Copy that" in " ".join(output.split())
+    story.assert_no_secret(output)
     (story.folder / "authority").write_text(story.authority())
-    assert story.out(SERVER, "find /home /tmp /var/tmp /var/lib/rancher/k3s/server -name 'backup*'") == ""
+
+
+def test_a_server_with_an_earlier_runtime_encrypts_to_a_passphrase(story, tmp_path):
+    library, look = "$(echo /opt/gpufleet/venv/lib/*/site-packages)/pyrage", "ls -A /opt/gpufleet"
+    before = story.out(SERVER, f"mv {library} /root/; {look}")
+    try:
+        fleet = Fleet(story.lab.inventory(HOSTS), artifacts=tmp_path)
+        result = fleet.backup(story.folder / "by-passphrase.tar.gz", passphrase=PASSPHRASE, verbosity=3)
+    finally:
+        story.lab.run(SERVER, f"mv /root/pyrage {library}")
+    assert result.ok and "your passphrase" in result.hosts[SERVER].warnings[-1], result
+    story.assert_no_secret("".join(file.read_text() for file in result.artifacts.iterdir()))
+    assert story.out(SERVER, look) == before
 
 
 def test_a_reimaged_server_founds_nothing(story, tmp_path):
@@ -123,14 +148,25 @@ def test_a_reimaged_server_founds_nothing(story, tmp_path):
     story.lab.run(SERVER, "test ! -e /var/lib/gpufleet")
 
 
-def test_a_restore_needs_the_key_and_brings_the_tunnels_back(story, tmp_path):
+def test_a_restore_with_the_wrong_key_or_in_check_mode_changes_nothing(story, tmp_path):
     source = {"restore_src": str(story.backup)}
-    assert "restore_key_file" in story.run("restore", ok=False, restore_key_file=str(tmp_path), **source).output
-    story.run("restore", "--check", "--limit", SERVER, **source)
+    (other := tmp_path / "other.key").write_text(str(pyrage.x25519.Identity.generate()))
+    assert "does not open" in story.run("restore", ok=False, restore_key_file=str(other), **source).output
+    story.run("restore", "--check", hosts=[SERVER], **source)
     story.lab.run(SERVER, "test ! -e /var/lib/gpufleet")
 
-    output = story.run("restore", "-vvv", **source).output
-    assert "AGE-SECRET-KEY" not in output + story.out(SERVER, "journalctl")
+
+@pytest.mark.parametrize("opener", ["key", "passphrase", "nothing"])
+def test_a_restore_onto_the_reimaged_server_brings_the_node_and_its_tunnel_back(story, tmp_path, opener):
+    source = story.folder / "by-passphrase.tar.gz" if opener == "passphrase" else story.backup
+    if opener == "nothing":
+        # What is inside is a backup as the first release wrote them.
+        with tarfile.open(source) as tar:
+            plain = pyrage.decrypt(tar.extractfile("backup.tar.gz.age").read(), [story.identity()])
+        (source := tmp_path / "plain.tar.gz").write_bytes(plain)
+    (secret := tmp_path / "secret.json").write_text(json.dumps({"restore_passphrase": PASSPHRASE}))
+    story.lab.reset([SERVER])
+    story.assert_no_secret(story.run("restore", "-vvv", "-e", f"@{secret}", restore_src=str(source)).output)
     assert story.authority() == (story.folder / "authority").read_text()
     story.assert_node_works()
 
@@ -162,7 +198,7 @@ def test_a_server_that_lost_its_data_starts_over_and_an_owner_follows(story):
 
 def test_after_an_uninstall_a_cluster_is_founded_unasked_again(story):
     story.lab.down([NODE])
-    story.lab.run(SERVER, f"gpufleet node delete {NODE} --yes --force")
+    story.lab.kubectl("delete", "node", NODE, host=SERVER)
     story.run("uninstall", hosts=[SERVER], uninstall_delete_cluster=True, uninstall_force=True)
     story.run("site", "--check", hosts=[SERVER])
     assert len(list(story.folder.glob("admin-key.deleted-*~"))) == 1

@@ -216,7 +216,11 @@ class Fleet:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Bring the cluster back to what `backup` saved. Servers that hold a cluster need `overwrite`."""
-        given = {"src": inputs.absolute(source), "allow_overwrite": overwrite, "passphrase": passphrase}
+        given: dict[str, object] = {
+            "src": inputs.absolute(source),
+            "allow_overwrite": overwrite,
+            "passphrase": passphrase,
+        }
         given["key_file"] = key_file and inputs.absolute(key_file)
         return self._run_with("restore", "restore", given, options)
 
