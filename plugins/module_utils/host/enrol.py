@@ -87,7 +87,7 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
 
     key = key or new_machine_key()
     plan.file(MACHINE_KEY, f"{key}\n", 0o600, secret=True)
-    plan.file(HUB_FILE, membership.text)
+    plan.stored(HUB_FILE, membership.text)
 
     def redeem() -> None:
         assert token

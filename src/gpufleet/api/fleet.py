@@ -95,10 +95,15 @@ class Fleet:
         force: bool = False,
         purge_driver: bool = False,
         delete_cluster: bool = False,
+        delete_volumes: bool = False,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Take gpufleet off the GPU nodes. `force` evicts their work; `delete_cluster` includes the last server."""
+        """Take gpufleet off the GPU nodes. `force` evicts their work; `delete_cluster` includes the last server.
+
+        Tenants' volumes stay on the machines, unless `delete_volumes` is given.
+        """
         switches = {"force": force, "purge_driver": purge_driver, "delete_cluster": delete_cluster}
+        switches["delete_volumes"] = delete_volumes
         wanted = {f"uninstall_{name}": value for name, value in switches.items() if value is not False}
         options["variables"] = {**(options.get("variables") or {}), **wanted}
         return self.run("uninstall", **options)

@@ -175,6 +175,9 @@ def uninstall(
     delete_cluster: Annotated[
         bool, typer.Option("--delete-cluster", help="On the last server: consent to deleting the cluster.")
     ] = False,
+    delete_volumes: Annotated[
+        bool, typer.Option("--delete-volumes", help="Also delete the tenants' volumes on this machine.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")] = False,
     output: FormatOption = Format.TABLE,
@@ -186,6 +189,11 @@ def uninstall(
     from . import node_uninstall
 
     options = node_uninstall.Options(
-        force=force, purge_driver=purge_driver, keep_cli=not remove_cli, delete_cluster=delete_cluster, timeout=timeout
+        force=force,
+        purge_driver=purge_driver,
+        keep_cli=not remove_cli,
+        delete_cluster=delete_cluster,
+        delete_volumes=delete_volumes,
+        timeout=timeout,
     )
     node_uninstall.run(options, dry_run=dry_run, yes=yes, output=output)

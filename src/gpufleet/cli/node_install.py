@@ -9,7 +9,7 @@ from typing import Any
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.credentials import parse_token
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host import enrol
+from ansible_collections.gpufleet.core.plugins.module_utils.host import enrol, stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.data import REJOIN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
@@ -134,7 +134,7 @@ def _agree_with_hub(host: Host, choices: Choices, token_file: Path | None) -> tu
 
 def _as_member(host: Host, name: str) -> dict[str, Any] | None:
     """A machine that has joined needs no token to be repaired, or to change its choices."""
-    if not host.exists(HUB_FILE):
+    if not host.exists(HUB_FILE) and not host.exists(HUB_FILE + stored.COPY):
         return None
     try:
         hub = enrol.preview(host, {"token": "", "node_name": name})

@@ -8,12 +8,11 @@ from ..hub import worker
 from ..plan import Plan
 from ..systemd import unit_state
 from ..tunnel.client import forget_pins
-from ..uninstall import containers, mounts, network, restore
+from ..uninstall import containers, mounts, network, restore, volumes
 from . import data, footprint
 from .layout import DATA, JOINING, KUBELET_ROOT, UNITS
 from .settings import Settings
 
-_VOLUMES = f"{DATA}/storage"
 # They speak to the cluster with credentials that are about to be replaced.
 _CLIENTS = (guardian.UNIT, hub.UNIT, worker.UNIT)
 # Under DATA/agent. k3s would dial the servers that its balancer remembers.
@@ -45,5 +44,5 @@ def plan_starting_over(plan: Plan, settings: Settings) -> None:
     plan.add("stop k3s, and end the pods of the earlier cluster", end_pods, [unit])
     summary = "forget the earlier cluster's credentials and the keys of its tunnel"
     plan.add(summary, forget, clients if settings.first else [*clients, JOINING])
-    if volumes := host.names(_VOLUMES):
-        plan.warnings.append(f"The data of these volumes stays in {_VOLUMES}: {', '.join(volumes)}.")
+    if lines := "".join(f"\n- {volume.describe()}" for volume in volumes.find(host)):
+        plan.warnings.append(f"The data of the earlier cluster's volumes stays on this machine:{lines}")
