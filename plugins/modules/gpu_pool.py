@@ -3,6 +3,7 @@ module: gpu_pool
 short_description: Keep a namespace with a GPU quota for a team
 description:
   - The namespace gets Pod Security C(baseline), and an account that can run jobs and VMs there and nothing else.
+  - Its pods reach each other, DNS, the Kubernetes API and the internet. It has ceilings in proportion to its cards.
   - A namespace that was not made as a pool is neither adopted nor deleted.
 author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
@@ -13,6 +14,15 @@ options:
     required: true
   quota:
     description: The count for each GPU type, such as C(nvidia.com/gpu). A type that is not listed is zero.
+    type: dict
+  open:
+    description: Addresses, ranges and other pools that its pods may reach too. Left out, they stay as they are.
+    type: list
+    elements: raw
+  limits:
+    description:
+      - Ceilings and defaults to use in place of those that follow from its cards, such as C(memory) or C(pods).
+      - Left out, they stay as they are.
     type: dict
   state:
     description: V(present) needs O(quota). V(absent) deletes the namespace with all that is in it.
@@ -49,7 +59,7 @@ changes:
   elements: str
   returned: success
 pool:
-  description: Its C(name) and C(quota).
+  description: Its C(name), C(quota), C(open) and C(limits).
   type: dict
   returned: when present
 tenant_kubeconfig:
@@ -76,7 +86,10 @@ def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
         outcome = pools.delete(store, caller, given["name"], allow_busy=given["allow_busy"], dry_run=dry_run)
         return result(module, outcome, "pool")
     server = tenants.checked_server(store, given["server"] or "")
-    found = result(module, pools.put(store, caller, given["name"], given["quota"], dry_run=dry_run), "pool")
+    outcome = pools.put(
+        store, caller, given["name"], given["quota"], opened=given["open"], limits=given["limits"], dry_run=dry_run
+    )
+    found = result(module, outcome, "pool")
     if given["return_kubeconfig"] and not dry_run:
         found["tenant_kubeconfig"] = pools.kubeconfig(store, caller, given["name"], server=server)
     return found
@@ -87,6 +100,8 @@ def main() -> None:
         argument_spec={
             "name": {"type": "str", "required": True},
             "quota": {"type": "dict"},
+            "open": {"type": "list", "elements": "raw"},
+            "limits": {"type": "dict"},
             "state": {"choices": ["present", "absent"], "default": "present"},
             "allow_busy": {"type": "bool", "default": False},
             "return_kubeconfig": {"type": "bool", "default": False},

@@ -10,7 +10,7 @@ from ..values import BadSetting, as_bool, as_text
 from . import reprovision
 from .rest import Api
 from .sharing import nodes
-from .tenancy import pool
+from .tenancy import pool, pool_settings
 
 NODE, POOL = "node", "pool"
 REPROVISION, CONFIGURE, POOL_SET, POOL_DELETE = "reprovision", "configure", "pool-set", "pool-delete"
@@ -44,7 +44,7 @@ def _configure(api: Api, name: str, given: Parameters) -> Parameters:
 
 
 def _set_pool(api: Api, name: str, given: Parameters) -> Parameters:
-    return {"quota": pool.checked(name, given["quota"])[1]}
+    return {"quota": pool.checked(name, given["quota"])[1], **pool_settings.given(name, given["open"], given["limits"])}
 
 
 def _delete_pool(api: Api, name: str, given: Parameters) -> Parameters:
@@ -55,7 +55,7 @@ def _delete_pool(api: Api, name: str, given: Parameters) -> Parameters:
 KINDS = {
     REPROVISION: Kind(NODE, {"timeout": 300, "allow_reboot": False, "stop_vms": False}, reprovision.check),
     CONFIGURE: Kind(NODE, {"mig": None, "time_slicing": None}, _configure),
-    POOL_SET: Kind(POOL, {"quota": None}, _set_pool),
+    POOL_SET: Kind(POOL, {"quota": None, "open": None, "limits": None}, _set_pool),
     POOL_DELETE: Kind(POOL, {"allow_busy": False}, _delete_pool),
 }
 

@@ -13,6 +13,8 @@ from .output import Format, FormatOption, emit, say, show, table
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient
 
+    from .access import Access
+
 app = typer.Typer(help="Give a team a namespace with a GPU quota.", no_args_is_help=True, rich_markup_mode=None)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pool, and its namespace.", show_default=False)]
@@ -22,42 +24,57 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The pool, and its nam
 def set_(
     name: Name,
     quota: Annotated[
-        list[str], typer.Option(metavar="TYPE=COUNT", help="Such as nvidia.com/gpu=2 or mig-1g.5gb=7. Repeatable.")
-    ],
+        list[str] | None,
+        typer.Option(metavar="TYPE=COUNT", help="Such as nvidia.com/gpu=2 or mig-1g.5gb=7. Repeatable."),
+    ] = None,
+    opened: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--open", metavar="TARGET", help="An address, range or pool for it to reach, or none. Repeatable."
+        ),
+    ] = None,
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=AMOUNT", help="A ceiling such as memory=512Gi or pods=500, or none. Repeatable."),
+    ] = None,
     dry_run: DryRun = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Make a pool, or replace its quota. A type that you leave out is zero."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool
+    """Make a pool, or change it. Each option that you give replaces its whole list, so a type left out is zero."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool, pool_settings
 
-    name, counts = pool.checked(name, _pairs(quota))
+    name = pool.checked_name(name)
+    settings = pool_settings.given(name, opened or None, limit or None)
+    counts = pool.checked(name, _pairs(quota or []))[1] if quota or not settings else None
     way = admin_access(kubeconfig)
+    if counts is None and (counts := next((e["quota"] for e in _listing(way) if e["name"] == name), None)) is None:
+        raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")
     if way.hub:
-        outcome = _through_hub(way.hub, name, {"name": name, "quota": counts}, dry_run)
+        outcome = _through_hub(way.hub, name, {"quota": counts, **settings}, dry_run)
     else:
         from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
 
-        outcome = dict(pools.put(*way.store(), name, counts, dry_run=dry_run))
+        opened, limits = settings.get("open"), settings.get("limits")
+        outcome = dict(pools.put(*way.store(), name, counts, opened=opened, limits=limits, dry_run=dry_run))
     tell(outcome, dry_run, output, f"{name} is already so.")
 
 
 @app.command("list")
 def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
     """List the pools, with a row for each GPU type."""
-    way = admin_access(kubeconfig)
-    if way.hub:
-        found = way.hub.request("GET", "/pools")
-    else:
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
-
-        found = pools.listing(*way.store())
+    found = _listing(admin_access(kubeconfig))
     rows = [
         [each["name"], kind, str(each["used"].get(kind, 0)), str(count), each["state"]]
         for each in found
         for kind, count in (each["quota"] or {"-": 0}).items()
     ]
     emit({"pools": found}, output, lambda: table(("NAME", "TYPE", "USED", "QUOTA", "STATE"), rows))
+    for each in found if output is Format.TABLE else []:
+        words = [*(f"--open {target}" for target in each.get("open", ()))]
+        words += [f"--limit {key}={amount}" for key, amount in each.get("limits", {}).items()]
+        if words:
+            say(f"{each['name']} has {' '.join(words)}")
 
 
 @app.command()
@@ -113,6 +130,14 @@ def kubeconfig_(
     say(f"Send {file} to the tenants of {name} privately.")
 
 
+def _listing(way: "Access") -> list[dict[str, Any]]:
+    if way.hub:
+        return list(way.hub.request("GET", "/pools"))
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
+
+    return pools.listing(*way.store())
+
+
 def _pairs(typed: list[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for each in split(typed) or [""]:
@@ -124,7 +149,7 @@ def _pairs(typed: list[str]) -> dict[str, str]:
 
 
 def _through_hub(
-    hub: "HubClient", name: str, after: dict[str, Any] | None, dry_run: bool, allow_busy: bool = False
+    hub: "HubClient", name: str, asked: dict[str, Any] | None, dry_run: bool, allow_busy: bool = False
 ) -> dict[str, Any]:
     """The worker carries it out, and its log tells the details."""
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool
@@ -132,10 +157,12 @@ def _through_hub(
     from .operations import Operations
 
     listed = (each for each in hub.request("GET", "/pools") if each["name"] == name)
-    before = next(({"name": name, "quota": each["quota"]} for each in listed), None)
+    blank = {"name": name, "quota": {}, "open": [], "limits": {}}
+    before = next(({key: each.get(key, blank[key]) for key in blank} for each in listed), None)
+    after: dict[str, Any] | None = asked and {**(before or blank), **asked}
     if not dry_run:
-        if after:
-            begun = hub.request("PUT", f"/pools/{name}", {"quota": after["quota"]})
+        if asked:
+            begun = hub.request("PUT", f"/pools/{name}", asked)
         else:
             begun = hub.request("DELETE", f"/pools/{name}" + "?allow_busy=true" * allow_busy)
         say(f"Waiting for the worker to carry out operation {begun['id']}.")

@@ -30,7 +30,9 @@ def await_sharing(api: Cluster, claim: Claim, name: str) -> nodes.View:
 
 def set_pool(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     claim.step("Setting the pool")
-    return _told(claim, pools.put(api.store, _caller(claim), name, parameters["quota"]), f"The pool {name} is set.")
+    opened, limits = parameters.get("open"), parameters.get("limits")
+    outcome = pools.put(api.store, _caller(claim), name, parameters["quota"], opened=opened, limits=limits)
+    return _told(claim, outcome, f"The pool {name} is set.")
 
 
 def delete_pool(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:

@@ -51,13 +51,15 @@ def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
         time.sleep(_BETWEEN_ROUNDS)
         return upkeep.RETRY_SECONDS if failed else _IDLE
 
-    for target, *arguments in (
-        (_watch, cluster, ops.PATH, ops.is_finished, requested),
-        (_watch, cluster, "/api/v1/nodes", upkeep.essence, stirred),
-        (_watch, cluster, COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}"),
-        (_repeat, keep_up, stirred),
-    ):
-        threading.Thread(target=target, args=arguments, daemon=True).start()
+    watches: list[tuple[str, Callable[[Json], object], threading.Event, str]] = [
+        (ops.PATH, ops.is_finished, requested, ""),
+        ("/api/v1/nodes", upkeep.essence, stirred, ""),
+        (COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}"),
+        *((path, upkeep.pool_essence, stirred, only) for path, only in upkeep.POOL_SOURCES.items()),
+    ]
+    for watched in watches:
+        threading.Thread(target=_watch, args=(cluster, *watched), daemon=True).start()
+    threading.Thread(target=_repeat, args=(keep_up, stirred), daemon=True).start()
     _repeat(dispatch, requested)
 
 

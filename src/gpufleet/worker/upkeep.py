@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.passthrough_states import ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.upkeep import follow_nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.network import API_SERVICE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.upkeep import follow_nodes, follow_pools
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import BUSY_LABEL
 
@@ -16,11 +18,20 @@ from .cluster import Cluster
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 30
+# Collections, each with its field selector.
+POOL_SOURCES = {
+    "/api/v1/namespaces": "",
+    "/api/v1/resourcequotas": "",
+    "/apis/networking.k8s.io/v1/networkpolicies": "",
+    "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices": f"metadata.name={API_SERVICE}",
+}
 CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [
     reprovision.settle_orphans,
     follow_cards,
     lambda cluster, _: follow_nodes(cluster.store),
+    lambda cluster, nodes: follow_pools(cluster.store, nodes),
     follow_sharing,
+    lambda cluster, _: Sweep(cluster).run(),
 ]
 
 
@@ -45,4 +56,10 @@ def essence(node: Json) -> object:
     metadata = node["metadata"]
     passthrough = (metadata.get("annotations") or {}).get(ANNOTATION)
     labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != BUSY_LABEL}
-    return labels, passthrough, node.get("spec"), list(node.get("status", {}).get("capacity") or ())
+    status = node.get("status", {})
+    return labels, passthrough, node.get("spec"), list(status.get("capacity") or ()), status.get("addresses")
+
+
+def pool_essence(found: Json) -> object:
+    """Of what a pool's bounds are made from, or of. A quota's count of pods wakes nobody."""
+    return found["metadata"].get("annotations"), found.get("spec"), found.get("endpoints"), found.get("ports")

@@ -4,16 +4,18 @@ import itertools
 import json
 import os
 import uuid
+from pathlib import Path
 
 import pytest
+import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lent_policy, roster
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Api, ClusterError, Place
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pools, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.objects import mutations
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
@@ -22,6 +24,7 @@ from lab.control_plane import ControlPlane
 
 GPU, LABEL, PATIENCE = "nvidia.com/gpu", "gpufleet.io/reservation", 120
 ADMIN = Caller("admin", "root")
+FIRST_RELEASE = Path(__file__).parents[2] / "promises/stored/0.1.0/cluster.yaml"
 _numbers = itertools.count()
 # On each test's nodes and pods, so that no pod of an earlier test takes a card, and none goes to a deleted node.
 _this_test = {"test": "first"}
@@ -70,9 +73,22 @@ class World:
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
         return self._with_account(name)
 
-    def pool(self, quota):
+    def pool(self, quota, **settings):
         name = f"pool-{next(_numbers)}"
-        pools.put(self.store, ADMIN, name, quota)
+        pools.put(self.store, ADMIN, name, quota, **settings)
+        self._with_account(name)
+        self.admitted(pod(name, {}))
+        return name
+
+    def earlier_pool(self, cards):
+        """As the first release stored it."""
+        name = f"pool-{next(_numbers)}"
+        for each in yaml.safe_load_all(FIRST_RELEASE.read_text()):
+            if (each["kind"], each["metadata"]["name"]) in (
+                ("Namespace", "team-a"),
+                ("ResourceQuota", "gpufleet-pool"),
+            ):
+                self.api.create(json.loads(json.dumps(each).replace("team-a", name).replace('"2"', f'"{cards}"')))
         return self._with_account(name)
 
     def node(self, cards=3, labels=None, capacity=None, cordoned=False):
@@ -133,6 +149,10 @@ class World:
             return str(error)
         return ""
 
+    def start(self, wanted):
+        """Admission may lose a race with the quota's controller."""
+        return eventually(lambda: retrying(lambda: self.api.create(wanted)))
+
     def placement(self, made):
         return eventually(lambda: self._now(made)["spec"].get("nodeName"))
 
@@ -163,7 +183,7 @@ def shared_world(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane"), scheduler=True) as plane:
         made = World(plane)
         made.version = version = lent_policy.served_version(made.api)
-        settings = HubSettings(["127.0.0.1:1"], "", {"url": plane.url}, {}, 15)
+        settings = HubSettings(["127.0.0.1:1"], "", {"url": plane.url}, {"gpufleet_cluster_cidr": "10.42.0.0/16"}, 15)
         # The toleration comes last, so once it is given, all that comes before it is in force.
         for each in (*objects(), settings.to_object(), *lent_policy.objects(version), *mutations(version)):
             made.api.apply(each)
@@ -178,3 +198,16 @@ def shared_world(tmp_path_factory):
 def world(shared_world):
     yield shared_world
     shared_world.clear()
+
+
+@pytest.fixture
+def tenant_of(world, tmp_path):
+    def connected(pool, **options):
+        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.kubeconfig"
+        file.write_text(pools.kubeconfig(world.store, ADMIN, pool, **options))
+        api = Api(connect(file))
+        api.rest = Rest(file)
+        eventually(lambda: not world.refusal(pod(pool, {}), api))
+        return api
+
+    return connected

@@ -3,9 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Api, ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools, tenants, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.pool import ACCOUNTING, FORMAT_ANNOTATION
@@ -13,19 +12,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.pool
 from .conftest import ADMIN, GPU, container, eventually, pod
 
 RESERVED, MIG, VM = "reserved.gpufleet.io/one", "nvidia.com/mig-1g.5gb", "vm.gpufleet.io/10de-2684"
-
-
-@pytest.fixture
-def tenant_of(world, tmp_path):
-    def connected(pool, **options):
-        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.kubeconfig"
-        file.write_text(pools.kubeconfig(world.store, ADMIN, pool, **options))
-        api = Api(connect(file))
-        api.rest = Rest(file)
-        eventually(lambda: not world.refusal(pod(pool, {}), api))
-        return api
-
-    return connected
 
 
 def listed(world, name):
@@ -49,7 +35,7 @@ def test_one_card_of_quota_cannot_hold_a_claimant_and_an_ordinary_pod(world, ten
     assert world.placement(first) == node
     assert not started(tenant, pod(pool, claim=claims[1]))
     assert not started(tenant, pod(pool, {RESERVED: 1, ACCOUNTING: 0}))
-    eventually(lambda: listed(world, pool) == {"name": pool, "state": "ready", "quota": {GPU: 1}, "used": {GPU: 1}})
+    eventually(lambda: listed(world, pool).items() >= {"state": "ready", "quota": {GPU: 1}, "used": {GPU: 1}}.items())
 
 
 def test_the_quota_holds_for_pods_made_at_one_moment(world):
@@ -111,6 +97,7 @@ def test_a_tenant_runs_jobs_and_vms_there_and_nothing_else(world, tenant_of):
     assert all(may("create", each) for each in ("batch:jobs", "apps:deployments", "kubevirt.io:virtualmachines"))
     assert may("get", "subresources.kubevirt.io:virtualmachineinstances/console")
     closed = "resourcequotas namespaces pods/status serviceaccounts/token apps:daemonsets policy:poddisruptionbudgets"
+    closed += " limitranges pods/resize endpoints discovery.k8s.io:endpointslices networking.k8s.io:networkpolicies"
     for resource in [*closed.split(), "rbac.authorization.k8s.io:rolebindings", "gpufleet.io:gpureservations"]:
         assert not any(may(verb, resource) for verb in ("create", "patch", "delete")), resource
     assert not any((may("list", "pods", "default"), may("get", "secrets", "gpufleet-system"), may("list", "nodes", "")))
@@ -174,12 +161,13 @@ def test_a_second_run_changes_nothing_and_a_cut_one_is_finished(world):
     world.api.delete(tenants.SECRETS, tenants.account(pool))
     assert listed(world, pool)["state"] == "incomplete"
     eventually(lambda: world.refusal(pod(pool)))
-    assert len(pools.put(world.store, ADMIN, pool, {GPU: 1})["changes"]) == 2
+    assert len(pools.put(world.store, ADMIN, pool, {GPU: 1})["changes"]) == 3
     world.admitted(pod(pool))
 
 
-def test_a_namespace_that_is_not_ours_is_neither_adopted_nor_deleted(world):
+def test_a_namespace_that_is_not_ours_is_neither_adopted_nor_deleted(world, request):
     later = world.pool({})
+    request.addfinalizer(lambda: world.api.delete(pools.NAMESPACES, later))
     world.rest.request("PATCH", f"/api/v1/namespaces/{later}", {"metadata": {"annotations": {FORMAT_ANNOTATION: "2"}}})
     for name, reason in ((world.namespace(), "is not a pool"), (later, "later release")):
         before = world.api.get(pools.NAMESPACES, name)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...values import BadSetting, as_bool, as_choice
 from ..store import Caller, Store
-from . import pool, reservations
+from . import pool, pool_settings, reservations
 from . import pools as pool_changes
 from . import taint as taint_changes
 from .outcome import NotYet, Outcome
@@ -62,12 +62,15 @@ def _parts(
 
 
 def _pool(store: Store, caller: Caller, entry: object) -> _Part:
-    given = _fields(entry, "pool", ("quota", "allow_busy"))
+    given = _fields(entry, "pool", ("quota", "open", "limits", "allow_busy"))
     name = pool.checked_name(given.get("name"))
     if _is_absent(given):
         consent = as_bool(given.get("allow_busy", False), f"`allow_busy` of {name}")
         return _Part(f"the pool {name}", partial(pool_changes.delete, store, caller, name, allow_busy=consent))
-    return _Part(f"the pool {name}", partial(pool_changes.put, store, caller, *pool.checked(name, given.get("quota"))))
+    quota, opened, limits = pool.checked(name, given.get("quota"))[1], given.get("open"), given.get("limits")
+    pool_settings.given(name, opened, limits)
+    put = partial(pool_changes.put, store, caller, name, quota, opened=opened, limits=limits)
+    return _Part(f"the pool {name}", put)
 
 
 def _run(parts: list[_Part], dry_run: bool, lenient: bool) -> dict[str, Any]:

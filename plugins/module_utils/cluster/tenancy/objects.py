@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..names import GROUP, NAMESPACE
 from ..policy import RBAC, Object, rule
-from . import index, pool_policy, reservation_policy, taint, tenants
+from . import index, pool_policy, reservation_policy, share_policy, spare, taint, tenants
 from .reservation import DEFINITION, PLURAL
 
 _READERS = "gpufleet-reservation-readers"
@@ -15,6 +15,7 @@ OBJECTS: list[Object] = [
     {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": index.NAME, "namespace": NAMESPACE}},
     *reservation_policy.OBJECTS,
     *pool_policy.OBJECTS,
+    *share_policy.OBJECTS,
     tenants.CLUSTER_ROLE,
     {
         "apiVersion": f"{RBAC}/v1",
@@ -39,4 +40,11 @@ HUB_NAMESPACE_RULES = [rule("", ["configmaps"], ["get", "update"], [index.NAME])
 
 def mutations(version: str) -> list[Object]:
     """`version` is the one in which the cluster serves MutatingAdmissionPolicy."""
-    return [*reservation_policy.renaming(version), *pool_policy.accounting(version), *taint.tolerating(version)]
+    return [
+        *reservation_policy.renaming(version),
+        *pool_policy.accounting(version),
+        *pool_policy.no_raw_sockets(version),
+        *spare.offering(version),
+        *share_policy.defaults(version),
+        *taint.tolerating(version),
+    ]

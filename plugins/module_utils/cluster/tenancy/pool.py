@@ -7,14 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...values import BadSetting, as_count, as_text
+from ..api import Place
 from ..capacity.quantities import count
 from ..names import GROUP
 from ..policy import Object
 from ..resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
+from ..store import Denied
 from .reservation import checked_namespace
 
 LABEL = f"{GROUP}/pool"
 FORMAT_ANNOTATION, FORMAT = f"{GROUP}/pool-version", "1"
+NAMESPACES = Place("v1", "Namespace")
 QUOTA = "gpufleet-pool"
 # A quota counts each resource alone, and a claimant's has another name. So both kinds of pod also ask for this one.
 ACCOUNTING = f"quota.{GROUP}/gpu"
@@ -24,6 +27,22 @@ REQUESTS = "requests."
 _KEPT = re.compile("default|kubevirt|gpu-operator|(kube|gpufleet)-.*")
 # On k3s, either kind of Service takes a port on every node.
 _NO_NODE_PORTS = {"services.nodeports": 0, "services.loadbalancers": 0}
+
+
+def is_pool(namespace: Object) -> bool:
+    metadata = namespace["metadata"]
+    is_marked = FORMAT_ANNOTATION in metadata.get("annotations", {})
+    return is_marked and metadata.get("labels", {}).get(LABEL) == metadata["name"]
+
+
+def is_going(namespace: Object) -> bool:
+    return "deletionTimestamp" in namespace["metadata"]
+
+
+def require_format(namespace: Object) -> None:
+    if namespace["metadata"]["annotations"][FORMAT_ANNOTATION] != FORMAT:
+        pool = namespace["metadata"]["name"]
+        raise Denied(409, "newer_format", f"The pool {pool} was made by a later release. Upgrade gpufleet here.")
 
 
 def checked_name(value: object) -> str:

@@ -7,6 +7,8 @@ from ..resources import RESERVED_PREFIX, WHOLE
 from .expressions import (
     AGAIN_IF_CHANGED,
     CONTAINERS,
+    GROUPS,
+    IN_POOLS,
     amounts,
     asked,
     asks,
@@ -15,15 +17,28 @@ from .expressions import (
     first_asked,
     is_gpu,
     is_whole,
+    listed,
 )
-from .pool import ACCOUNTING, LABEL, QUOTA, REQUESTS
+from .pool import ACCOUNTING, QUOTA, REQUESTS
 
 PODS = "gpufleet-pool-pods"
 # More than any node's cards or slices, so that it never limits scheduling.
 PLENTY = "1M"
 # Kubernetes keeps the priorities above this for its own classes, and KubeVirt's class has this one.
 _CRITICAL = 1_000_000_000
-_IN_POOLS = {"matchResources": {"namespaceSelector": {"matchExpressions": [{"key": LABEL, "operator": "Exists"}]}}}
+# An eviction is given five minutes by default. KubeVirt gives a launcher 30 seconds more than its VM.
+_LONGEST_GRACE, _LONGEST_VM_GRACE = 270, 240
+# The others are mounted by the machine, from wherever the pod says.
+_VOLUMES = [
+    "configMap",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+]
 
 
 def accounting(version: str) -> list[Object]:
@@ -33,7 +48,33 @@ def accounting(version: str) -> list[Object]:
     patches = container_patches("copy", source, repr(ACCOUNTING))
     spec = {**AGAIN_IF_CHANGED, "matchConditions": [{"name": "whole", "expression": asks(is_whole("name"))}]}
     matched = {"resources": ["pods"], "operations": ["CREATE"]}
-    return [*mutating_policy(version, PODS, matched, spec, patches, _IN_POOLS), *_advertising(version)]
+    return [*mutating_policy(version, PODS, matched, spec, patches, IN_POOLS), *_advertising(version)]
+
+
+def no_raw_sockets(version: str) -> list[Object]:
+    """With NET_RAW a pod can forge another's address, and so pass its network policy. `baseline` forbids adding it.
+
+    At an update too, since `kubectl apply` replaces the whole list.
+    """
+
+    def dropped(container: str) -> str:
+        return f"{container}.?securityContext.?capabilities.?drop.orValue([])"
+
+    steps = []
+    for group in GROUPS:
+        needed = (
+            f"!{dropped('each')}.exists(name, name in ['ALL', 'NET_RAW'])"
+            f" && (oldObject == null || 'NET_RAW' in {dropped(f'oldObject.spec.{group}[index]')})"
+        )
+        for test, path, value in (
+            ("!has(each.securityContext)", "", "{}"),
+            ("!each.?securityContext.?capabilities.hasValue()", "/capabilities", "{}"),
+            ("true", "/capabilities/drop", f"{dropped('each')} + ['NET_RAW']"),
+        ):
+            step = add(f"'/spec/{group}/' + string(index) + '/securityContext{path}'", value)
+            steps.append(f"{listed(group)}.transformList(index, each, {needed} && {test}, {step})")
+    matched = {"resources": ["pods"], "operations": ["CREATE", "UPDATE"]}
+    return mutating_policy(version, "gpufleet-pool-sockets", matched, AGAIN_IF_CHANGED, [" + ".join(steps)], IN_POOLS)
 
 
 def _advertising(version: str) -> list[Object]:
@@ -58,6 +99,8 @@ def _quota() -> list[Object]:
         f"{CONTAINERS}.all(each, size({whole}) <= 1 && {whole}.all(kind,"
         f" '{ACCOUNTING}' in {requests} && {requests}['{ACCOUNTING}'] == {requests}[kind]))"
     )
+    # In a pool without whole cards no quota limits it, and one pod could take all that a node has.
+    no_more = f"{CONTAINERS}.all(each, size({whole}) > 0 || size({asked('each', f'name == {ACCOUNTING!r}')}) == 0)"
     spec = {
         "paramKind": {"apiVersion": "v1", "kind": "ResourceQuota"},
         "validations": [
@@ -67,9 +110,10 @@ def _quota() -> list[Object]:
                 " + '. An admin gives it one with `gpufleet pool set`.'",
             ),
             check(accounted, "'In a pool, a container asks for ordinary cards or those of one reservation, not both.'"),
+            check(no_more, repr(f"In a pool, only a container with whole cards may ask for {ACCOUNTING}.")),
         ],
     }
-    binding = {"paramRef": {"name": QUOTA, "parameterNotFoundAction": "Deny"}, **_IN_POOLS}
+    binding = {"paramRef": {"name": QUOTA, "parameterNotFoundAction": "Deny"}, **IN_POOLS}
     return admission_policy("gpufleet-pool-quota", ["pods"], ["CREATE"], spec, binding)
 
 
@@ -99,14 +143,75 @@ def _placement() -> list[Object]:
             "have the priority of system software, which would push others out"
         ),
     }
-    spec = {"validations": [check(rule, repr(f"A pod in a pool may not {text}.")) for rule, text in rules.items()]}
-    return admission_policy("gpufleet-pool-placement", ["pods"], ["CREATE", "UPDATE"], spec, _IN_POOLS)
+    return admission_policy("gpufleet-pool-placement", ["pods"], ["CREATE", "UPDATE"], _forbidding(rules), IN_POOLS)
+
+
+def _reach() -> list[Object]:
+    """What a pod could have its node or the scheduler do, and none of which can be changed later."""
+    probes = [f"each.?{kind}Probe" for kind in ("liveness", "readiness", "startup")]
+    hooks = [f"each.?lifecycle.?{moment}" for moment in ("postStart", "preStop")]
+    hosts = [f"{action}.?{way}.?host.orValue('')" for action in (*probes, *hooks) for way in ("httpGet", "tcpSocket")]
+    repelling = "object.spec.?affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([])"
+    rules = {
+        f"object.spec.?volumes.orValue([]).all(volume, dyn(volume).all(key, key in {['name', *_VOLUMES]}))": (
+            "have a volume that its node would mount from a server, such as nfs or iscsi."
+            " Use a volume claim, for which an admin can make a PersistentVolume"
+        ),
+        f"{CONTAINERS}.all(each, {' + '.join(hosts)} == '')": (
+            "name a host in a probe or a lifecycle hook, which its node would dial. Leave host out"
+        ),
+        f"{repelling}.all(term, !has(term.namespaceSelector)"
+        " && term.?namespaces.orValue([]).all(name, name == request.namespace))": (
+            "require anti-affinity to other namespaces, which would keep their pods from idle cards"
+        ),
+    }
+    return admission_policy("gpufleet-pool-reach", ["pods"], ["CREATE"], _forbidding(rules), IN_POOLS)
+
+
+def _leaving() -> list[Object]:
+    """A deletion may name a grace period of its own, and a pod that is terminating is not evicted again."""
+    asked_for = "dyn(request.options).?gracePeriodSeconds.orValue(0)"
+    earlier = "oldObject.spec.?terminationGracePeriodSeconds.orValue(0)"
+    rules = {
+        f"request.operation == 'CREATE' ? object.spec.?terminationGracePeriodSeconds.orValue(0) <= {_LONGEST_GRACE}"
+        f" : {asked_for} <= {_LONGEST_GRACE} || {asked_for} <= {earlier}": (
+            f"have a grace period above {_LONGEST_GRACE} seconds, which would outlast a pause"
+        )
+    }
+    return admission_policy("gpufleet-pool-leaving", ["pods"], ["CREATE", "DELETE"], _forbidding(rules), IN_POOLS)
+
+
+def _vms() -> list[Object]:
+    """A VM from before the rule can still be stopped and changed."""
+
+    def kept(field: str, default: str, test: str) -> str:
+        new, old = (
+            f"(request.kind.kind == 'VirtualMachine' ? dyn({vm}).?spec.?template.?spec : dyn({vm}).?spec)"
+            f".?{field}.orValue({default})"
+            for vm in ("object", "oldObject")
+        )
+        return f"{new} {test} || (oldObject != null && {new} == {old})"
+
+    rules = {
+        kept("evictionStrategy", "'None'", "== 'None'"): (
+            "refuse its eviction, which would outlast a pause. Set evictionStrategy: None"
+        ),
+        kept("terminationGracePeriodSeconds", "0", f"<= {_LONGEST_VM_GRACE}"): (
+            f"have a grace period above {_LONGEST_VM_GRACE} seconds, which would outlast a pause"
+        ),
+    }
+    kinds, spec = ["virtualmachines", "virtualmachineinstances"], _forbidding(rules, "VM")
+    return admission_policy("gpufleet-pool-vms", kinds, ["CREATE", "UPDATE"], spec, IN_POOLS, "kubevirt.io")
+
+
+def _forbidding(rules: dict[str, str], what: str = "pod") -> Object:
+    return {"validations": [check(rule, repr(f"A {what} in a pool may not {text}.")) for rule, text in rules.items()]}
 
 
 def _services() -> list[Object]:
     message = "A Service in a pool may not have externalIPs, which would take others' traffic."
     spec = {"validations": [check("size(object.spec.?externalIPs.orValue([])) == 0", repr(message))]}
-    return admission_policy("gpufleet-pool-services", ["services"], ["CREATE", "UPDATE"], spec, _IN_POOLS)
+    return admission_policy("gpufleet-pool-services", ["services"], ["CREATE", "UPDATE"], spec, IN_POOLS)
 
 
-OBJECTS = [*_quota(), *_placement(), *_services()]
+OBJECTS = [*_quota(), *_placement(), *_reach(), *_leaving(), *_vms(), *_services()]

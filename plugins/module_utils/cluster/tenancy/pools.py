@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...errors import FleetError
@@ -12,13 +13,28 @@ from ..capacity.quantities import count
 from ..policy import Object, covers
 from ..records import ADMIN
 from ..store import Caller, Denied, Store, retrying
-from . import index, pool_policy, tenants, upkeep
+from . import index, pool_settings, share, share_policy, tenants, upkeep
+from .bounds import Bounds, title
 from .outcome import Outcome, outcome
-from .pool import FORMAT, FORMAT_ANNOTATION, LABEL, QUOTA, checked, checked_name, describe, hard, left_out
+from .pool import (
+    FORMAT,
+    FORMAT_ANNOTATION,
+    LABEL,
+    NAMESPACES,
+    QUOTA,
+    checked,
+    checked_name,
+    describe,
+    hard,
+    is_going,
+    is_pool,
+    left_out,
+    require_format,
+)
+from .pool_settings import Settings
 from .readiness import require_mutation
 
 WAIT_SECONDS = 120
-NAMESPACES = Place("v1", "Namespace")
 _SECURITY = {f"pod-security.kubernetes.io/{mode}": "baseline" for mode in ("enforce", "warn")}
 _NAMED = 3
 
@@ -35,46 +51,78 @@ def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
         if each["metadata"]["name"] == QUOTA
     }
     rows = []
-    for namespace in filter(_is_pool, store.api.list(NAMESPACES)):
+    for namespace in filter(is_pool, store.api.list(NAMESPACES)):
         name = namespace["metadata"]["name"]
-        state = "deleting" if _is_going(namespace) else "ready" if name in quotas else "incomplete"
-        rows.append({**describe(quotas.get(name, {"metadata": {"namespace": name}})), "state": state})
+        state = "deleting" if is_going(namespace) else "ready" if name in quotas else "incomplete"
+        cards, settings = describe(quotas.get(name, {"metadata": {"namespace": name}})), _settings_or_none(namespace)
+        ceilings = {key: share.text(key, most) for key, most in share.ceilings(cards["quota"], settings.limits).items()}
+        rows.append({**cards, "state": state, **settings.view(), "ceilings": ceilings})
     return rows
 
 
 def put(
-    store: Store, caller: Caller, name: object, quota: object, *, dry_run: bool = False, wait: float = WAIT_SECONDS
+    store: Store,
+    caller: Caller,
+    name: object,
+    quota: object,
+    *,
+    opened: object = None,
+    limits: object = None,
+    dry_run: bool = False,
+    wait: float = WAIT_SECONDS,
 ) -> Outcome:
-    """`quota` is the whole of it: a type that it leaves out is zero."""
+    """`quota` is the whole of it: a type that it leaves out is zero. So are `opened` and `limits`, but None keeps."""
     caller.require(ADMIN)
     pool, counts = checked(name, quota)
-    require_mutation(store, pool_policy.PODS, "pools")
+    pool_settings.given(pool, opened, limits)
+    require_mutation(store, share_policy.PODS, "pools")
     namespace = find(store, pool)
-    if namespace and _is_going(namespace):
+    if namespace and is_going(namespace):
         raise Denied(409, "deleting", f"The pool {pool} is being deleted. Set it again once it has gone.")
-    found = store.api.get(_quotas(pool), QUOTA)
+    earlier = pool_settings.read(namespace)
+    settings = earlier.changed(pool, opened, limits)
+    found, nodes = store.api.get(_quotas(pool), QUOTA), store.api.list(NODES)
+    bounds = Bounds(store, nodes)
+    bounds.want(pool, counts, settings)
+    concerned = {pool, *earlier.opened, *settings.opened}
+    outdated = [each for each in bounds.outdated() if each["metadata"]["namespace"] in concerned]
+
     changes = [] if namespace else [f"Create the pool {pool}"]
-    if not namespace or not covers(namespace, _namespace(pool)):
-        changes += [f"Restore Pod Security in the pool {pool}"] if namespace else []
-        if not dry_run:
-            _write_namespace(store, pool, exists=bool(namespace))
-            namespace = find(store, pool)
+    if namespace and not covers(namespace["metadata"]["labels"], _SECURITY):
+        changes.append(f"Restore Pod Security in the pool {pool}")
+    if settings.opened != earlier.opened:
+        changes.append(f"Open {', '.join(settings.opened) or 'nothing further'} to {pool}")
+    if settings.limits != earlier.limits:
+        changes.append(f"Set the limits of {pool} to {_pairs(settings.limits) or 'what its cards come to'}")
+    if changes and not dry_run:
+        namespace = retrying(lambda: _write_namespace(store, pool, opened, limits))
     if not found or not _has(found.get("spec", {}), counts):
-        changes.append(f"Set the quota of {pool} to {', '.join(f'{k}={n}' for k, n in counts.items()) or 'no GPUs'}")
+        changes.append(f"Set the quota of {pool} to {_pairs(counts) or 'no GPUs'}")
         if not dry_run:
             retrying(lambda: _write_quota(store, pool, counts))
-    if _grant(store, namespace or _namespace(pool), dry_run):
+    changes += map(title, outdated)
+    for each in [] if dry_run else outdated:
+        store.api.apply(each)
+    if _grant(store, namespace or _namespace(pool, settings), dry_run):
         changes.append(f"Give the tenants of {pool} their account")
-    nodes = store.api.list(NODES)
+    ceilings = share.wanted(pool, counts, settings.limits)
     if not dry_run:
         upkeep.advertise(store, nodes)
-        _await_quota(store, pool, counts, wait)
+        _await_quota(store, pool, counts, ceilings, wait)
         if changes:
-            store.audit(caller, "pool.set", pool, quota=counts)
+            store.audit(caller, "pool.set", pool, quota=counts, **settings.view())
     before = describe(found) if found else None
-    return outcome(
-        changes, before and _summary(before), {"name": pool, "quota": counts}, _warnings(counts, before, nodes)
-    )
+    warnings = [
+        *_warnings(counts, before, nodes),
+        *share.exceeded(store.api.get(_quotas(pool), share.QUOTA), ceilings),
+        *(
+            f"There is no namespace {target} now. Whoever gets that name can be reached from {pool}."
+            for target in settings.opened
+            if not pool_settings.is_range(target) and target not in bounds.namespaces
+        ),
+    ]
+    after = {"name": pool, "quota": counts}
+    return outcome(changes, before and _summary(before, earlier), _summary(after, settings), warnings)
 
 
 def delete(
@@ -92,18 +140,23 @@ def delete(
     if not namespace:
         return outcome([], None, None, [])
     lost = _contents(store, pool)
-    if lost and not allow_busy and not _is_going(namespace):
+    if lost and not allow_busy and not is_going(namespace):
         fix = "Pass --yes, or set allow_busy: true, to delete them with it."
         raise Busy(409, "pool_busy", f"The pool {pool} holds {lost}. Nothing was changed. {fix}")
-    before = _summary(describe(store.api.get(_quotas(pool), QUOTA) or {"metadata": {"namespace": pool}}))
+    cards = describe(store.api.get(_quotas(pool), QUOTA) or {"metadata": {"namespace": pool}})
+    before = _summary(cards, _settings_or_none(namespace))
     warnings = [
         f"The reservation {each.display_name} still names {pool}. Whoever gets that name next may claim it."
         for each in index.read(store)
         if pool in each.namespaces
     ]
+    warnings += [
+        f"{pool} is still opened to the pool {guest}, which will reach whoever gets that name next."
+        for guest in Bounds(store).guests(pool)
+    ]
     if not dry_run:
         tenants.revoke(store, pool)
-        if not _is_going(namespace):
+        if not is_going(namespace):
             store.api.delete(NAMESPACES, pool)
             store.audit(caller, "pool.delete", pool, contents=lost)
         if not wait_until(lambda: not store.api.get(NAMESPACES, pool), wait):
@@ -118,7 +171,7 @@ def kubeconfig(store: Store, caller: Caller, name: object, *, server: str = "", 
     caller.require(ADMIN)
     pool, address = checked_name(name), tenants.checked_server(store, server)
     namespace = find(store, pool)
-    if not namespace or _is_going(namespace):
+    if not namespace or is_going(namespace):
         raise Denied(404, "not_found", f"There is no pool {pool}. See `gpufleet pool list`.")
     if rotate:
         tenants.revoke(store, pool)
@@ -132,35 +185,34 @@ def find(store: Store, name: object) -> Object | None:
     """The pool's namespace. One that is not ours to change is refused."""
     pool = checked_name(name)
     found = store.api.get(NAMESPACES, pool)
-    if found and not _is_pool(found):
+    if found and not is_pool(found):
         raise Denied(409, "not_a_pool", f"The namespace {pool} is not a pool, and is left alone. Use another name.")
-    if found and found["metadata"]["annotations"][FORMAT_ANNOTATION] != FORMAT:
-        raise Denied(409, "newer_format", f"The pool {pool} was made by a later release. Upgrade gpufleet here.")
+    if found:
+        require_format(found)
     return found
 
 
-def _is_pool(namespace: Object) -> bool:
-    metadata = namespace["metadata"]
-    return metadata.get("labels", {}).get(LABEL) == metadata["name"] and FORMAT_ANNOTATION in metadata.get(
-        "annotations", {}
-    )
-
-
-def _is_going(namespace: Object) -> bool:
-    return "deletionTimestamp" in namespace["metadata"]
-
-
-def _namespace(pool: str) -> Object:
-    metadata = {"name": pool, "labels": {LABEL: pool, **_SECURITY}, "annotations": {FORMAT_ANNOTATION: FORMAT}}
+def _namespace(pool: str, settings: Settings) -> Object:
+    annotations = {FORMAT_ANNOTATION: FORMAT, **settings.annotations()}
+    metadata = {"name": pool, "labels": {LABEL: pool, **_SECURITY}, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
 
-def _write_namespace(store: Store, pool: str, exists: bool) -> None:
-    """Applying a new one would adopt a namespace that someone else has made this very moment."""
-    if exists:
-        store.api.apply(_namespace(pool))
-    else:
-        retrying(lambda: find(store, pool) or store.api.create(_namespace(pool)))
+def _write_namespace(store: Store, pool: str, opened: object, limits: object) -> Object:
+    """Not by applying, which would adopt a namespace that someone has made this very moment, or undo their setting."""
+    found = find(store, pool)
+    wanted = _namespace(pool, pool_settings.read(found).changed(pool, opened, limits))
+    if not found:
+        return store.api.create(wanted)
+    marks = {key: found["metadata"][key] | wanted["metadata"][key] for key in ("labels", "annotations")}
+    return store.api.replace({**found, "metadata": found["metadata"] | marks})
+
+
+def _settings_or_none(namespace: Object) -> Settings:
+    """A pool whose settings cannot be read can still be listed and deleted."""
+    with suppress(Denied):
+        return pool_settings.read(namespace)
+    return Settings([], {})
 
 
 def _quotas(pool: str) -> Place:
@@ -198,10 +250,11 @@ def _grant(store: Store, namespace: Object, dry_run: bool) -> bool:
     return True
 
 
-def _await_quota(store: Store, pool: str, counts: Mapping[str, int], seconds: float) -> None:
+def _await_quota(store: Store, pool: str, counts: Mapping[str, int], ceilings: Object, seconds: float) -> None:
     def enforced() -> bool:
         status = (store.api.get(_quotas(pool), QUOTA) or {}).get("status", {})
-        return _has(status, counts) and status.get("used", {}).keys() >= hard(counts).keys()
+        counted = _has(status, counts) and status.get("used", {}).keys() >= hard(counts).keys()
+        return counted and share.is_enforced(store.api.get(_quotas(pool), share.QUOTA), ceilings)
 
     if not wait_until(enforced, seconds, interval=0.1):
         fix = "See `journalctl -u k3s` on the servers."
@@ -249,5 +302,9 @@ def _contents(store: Store, pool: str) -> str:
     return " and ".join(parts)
 
 
-def _summary(described: Object) -> Object:
-    return {"name": described["name"], "quota": described["quota"]}
+def _pairs(amounts: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={amount}" for key, amount in amounts.items())
+
+
+def _summary(described: Object, settings: Settings) -> Object:
+    return {"name": described["name"], "quota": described["quota"], **settings.view()}

@@ -20,10 +20,15 @@ class Pool(BaseModel):
     state: str
     quota: dict[str, int]
     used: dict[str, int]
+    open: list[str]
+    limits: dict[str, str]
+    ceilings: dict[str, str]
 
 
 class PoolChange(Asked):
     quota: dict[str, int]
+    open: list[str] | None = None
+    limits: dict[str, str | int] | None = None
 
 
 @router.get("/pools", response_model=list[Pool])
@@ -33,7 +38,9 @@ def list_pools(store: TheStore, caller: TheAdmin) -> Any:
 
 @router.put("/pools/{name}", status_code=202, response_model=dict[str, Any])
 def set_pool(name: str, body: PoolChange, request: Request, caller: TheAdmin) -> Any:
-    """The answer is an operation. A GPU type that `quota` leaves out is zero."""
+    """The answer is an operation. A GPU type that `quota` leaves out is zero. `open` and `limits` stay as they are
+    unless they are given.
+    """
     return _submit(request, caller, POOL_SET, name, body.model_dump())
 
 

@@ -25,12 +25,14 @@ _RECENT = 5
 
 
 class Draft(NamedTuple):
-    """What the form holds. `other` is a type that no node offers yet."""
+    """What the form holds. `other` is a type that no node offers yet. A setting that is None stays as it is."""
 
     name: str
     quota: Mapping[str, object]
     other: str = ""
     other_quota: str = ""
+    opened: str | None = None
+    limits: str | None = None
 
 
 @router.get("/pools")
@@ -41,7 +43,7 @@ def listing(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
 
 @router.get("/pools/new")
 def new_form(request: Request, cache: TheCache) -> Response:
-    return _form(request, cache, Draft("", {}), new=True)
+    return _form(request, cache, Draft("", {}, opened="", limits=""), new=True)
 
 
 @router.post("/pools/new")
@@ -51,7 +53,9 @@ def create(request: Request, store: TheStore, cache: TheCache, fields: TheFields
 
 @router.get("/pools/{name}/edit")
 def edit_form(name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor) -> Response:
-    return _form(request, cache, Draft(name, _find(store, visitor, name)["quota"]), new=False)
+    pool = _find(store, visitor, name)
+    limits = " ".join(f"{key}={amount}" for key, amount in pool["limits"].items())
+    return _form(request, cache, Draft(name, pool["quota"], opened=" ".join(pool["open"]), limits=limits), new=False)
 
 
 @router.post("/pools/{name}/edit")
@@ -78,7 +82,8 @@ def delete(name: str, request: Request, fields: TheFields) -> Response:
 
 def _typed(fields: Fields, name: str) -> Draft:
     quota = {field.removeprefix(_QUOTA): fields.one(field) for field in fields.values if field.startswith(_QUOTA)}
-    return Draft(name, quota, fields.one("other"), fields.one("other_quota"))
+    opened, limits = (fields.one(field) if field in fields.values else None for field in ("open", "limits"))
+    return Draft(name, quota, fields.one("other"), fields.one("other_quota"), opened, limits)
 
 
 def _save(request: Request, store: Store, cache: Cache, draft: Draft, new: bool) -> Response:
@@ -89,7 +94,8 @@ def _save(request: Request, store: Store, cache: Cache, draft: Draft, new: bool)
         if bool(draft.other) != bool(draft.other_quota) or draft.other in quota:
             raise Denied(422, "bad_request", "The last row needs both a type that has no quota above, and a number.")
         further = {draft.other: draft.other_quota} if draft.other else {}
-        return operations.start(request, "pool-set", draft.name, {"quota": quota | further})
+        parameters = {"quota": quota | further, "open": draft.opened, "limits": draft.limits}
+        return operations.start(request, "pool-set", draft.name, parameters)
     except FleetError as error:
         return _form(request, cache, draft, new, **refused(error))
 
