@@ -18,7 +18,7 @@ SHARING_SECONDS = 120
 
 def configure(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     claim.step("Choosing the configuration")
-    for note in nodes.choose(api, name, parameters.get("time_slicing"), parameters.get("mig")).notes:
+    for note in nodes.choose(api, name, parameters.get("time_slicing"), parameters.get("mig")).remarks:
         claim.say(f"  {note}")
     claim.step("Waiting for the node")
     return nodes.summary(await_sharing(api, claim, name))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lost_volumes import follow_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.passthrough_states import ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.network import API_SERVICE
@@ -31,6 +32,7 @@ CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [
     lambda cluster, _: follow_nodes(cluster.store),
     lambda cluster, nodes: follow_pools(cluster.store, nodes),
     follow_sharing,
+    follow_volumes,
     lambda cluster, _: Sweep(cluster).run(),
 ]
 
