@@ -59,11 +59,17 @@ def test_a_token_is_shown_once_and_listed_by_what_became_of_it(gpufleet, hub, ke
     assert "90m" in gpufleet("node token create --ttl soon", code=1).err
 
 
-def test_deleting_a_node_needs_consent_and_keeps_its_name_unless_released(gpufleet, hub, key):
+def test_deleting_a_node_needs_consent_and_keeps_its_name_unless_released(gpufleet, hub, key, store):
     machine = {"name": "ws", "machine_key": key}
     hub.client(hub.token("ann")).request("POST", "/registrations", machine)
     assert "--yes" in gpufleet("node delete ws", code=1).err
-    assert "ws is ann's" in gpufleet("node delete ws --dry-run --yes").err
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["ws"]}]}
+    spec = {"capacity": {"storage": "2Gi"}, "local": {"path": "/data"}, "claimRef": {"namespace": "nlp", "name": "a"}}
+    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    store.api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pvc-1"}, "spec": spec})
+    planned = gpufleet("node delete ws --dry-run --yes").err
+    assert "ws is ann's" in planned
+    assert "nlp/a (2Gi claimed) in /data" in planned
     assert "kept for its owner" in gpufleet("node delete WS --yes").err
     assert "nothing" in gpufleet("node delete ws --yes", code=1).err
     gpufleet("node delete ws --release --yes")
