@@ -54,13 +54,13 @@ def follow(fleet, api=None):
 
 
 def test_a_claim_is_marked_from_its_nodes_leaving_until_a_pod_has_found_its_data(fleet):
-    node = fleet.add_node(owner="ada")
+    node = fleet.add_node()
     volume = add_volume(fleet, node)
     assert follow(fleet) == []
-    [listed] = registrations.volumes_on(fleet.store, Caller("owner", "ada"), node)
+    [listed] = registrations.volumes_on(fleet.store, Caller("node", node), node)
     assert (listed["namespace"], listed["claim"], listed["size"]) == ("default", node, "1Gi")
     with pytest.raises(Denied):
-        registrations.volumes_on(fleet.store, Caller("owner", "bob"), node)
+        registrations.volumes_on(fleet.store, Caller("node", "another"), node)
 
     fleet.api.request("DELETE", f"/api/v1/nodes/{node}")
     assert listed["path"] in follow(fleet)[0]
