@@ -1,6 +1,10 @@
+import os
+import subprocess
+
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import ownership
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.system import run_process
 from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import volumes
 
 from tests.unit.uninstall.test_removal import ALL, install
@@ -74,3 +78,10 @@ def test_the_volumes_of_a_k3s_that_moved_in_later_are_not_ours(used):
 def test_a_huge_volume_does_not_hold_up_the_owner(used, monkeypatch):
     monkeypatch.setattr(volumes, "MEASURE_SECONDS", -1)
     assert "at least" in volumes.find(used.host)[0].describe()
+
+
+def test_folders_nested_without_end_are_deleted_too(used, before):
+    used.host.on("rm", lambda argv: run_process(argv, 60, os.environ))
+    subprocess.run(["mkdir", "-p", "d/" * 1500], cwd=used.host.path(FOLDER), check=True)
+    used.uninstall(delete_volumes=True, **ALL)
+    assert used.state() == before

@@ -14,6 +14,7 @@ from ..system import TIMED_OUT, Host
 
 MOUNTINFO = "/proc/self/mountinfo"
 UNMOUNT_SECONDS = 30
+DELETE_SECONDS = 3600
 
 
 class Mount(NamedTuple):
@@ -96,7 +97,11 @@ def _delete(host: Host, path: str, spared: Sequence[str]) -> None:
     elif target.is_symlink() or not target.is_dir():
         target.unlink(missing_ok=True)
     else:
-        shutil.rmtree(target)
+        try:
+            shutil.rmtree(target)
+        except (OSError, RecursionError):
+            # A tenant can nest folders deeper than Python follows them.
+            host.must("rm", "-rf", "--one-file-system", "--", str(target), timeout=DELETE_SECONDS)
 
 
 def _on_itself(mount: Mount, mounts: Sequence[Mount]) -> bool:
