@@ -18,7 +18,6 @@ from .guardian_settings import (
     CONFIG,
     POLICY,
     RUN_DIR,
-    SHARING,
     STATE_DIR,
     Settings,
     from_values,
@@ -37,7 +36,6 @@ RELEASE = "/opt/gpufleet/release"
 NVIDIA_PLUGIN_SOCKET = "nvidia-gpu.sock"
 ROLE = "gpu_guardian"
 PREFIX = f"{ROLE}_"
-RESTORE_SECONDS = 900
 WORKING = ("free", "lent", "busy", "kept", "reshaping")
 
 
@@ -69,20 +67,6 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
         plan.verify(lambda: observe(plan, timeout))
     else:
         plan.result.update(cards=[], allocatable={})
-
-
-def plan_former_shapes(plan: Plan) -> None:
-    """For an uninstall, once the guardian and the pods have ended. MIG mode would outlast a reboot."""
-    host = plan.host
-
-    def put_back() -> None:
-        result = host.run(PYTHON, "-I", "-m", "gpufleet.guardian.restore", timeout=RESTORE_SECONDS)
-        if not result.ok:
-            plan.warnings.append(f"{result.tail(16)} `nvidia-smi -i ADDRESS -mig 0` turns MIG off on a card.")
-
-    with suppress(KeyError, TypeError, ValueError):
-        if json.loads(host.read_bytes(SHARING) or "")["cuts"]["found"]:
-            plan.add("give the cards the MIG mode and instances that they had before", put_back)
 
 
 def unit(settings: Settings) -> str:

@@ -66,7 +66,7 @@ def reclaim(
     dry_run: DryRunOption = False,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Take cards back now, and end the jobs on them.
+    """Take cards back now, and end the jobs on them. With the last card, work without a card ends too.
 
     It needs root, and returns once the jobs are gone. They get the policy's grace time, whatever their budgets say.
     """

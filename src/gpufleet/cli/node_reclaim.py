@@ -1,7 +1,7 @@
 """`gpufleet node reclaim`. It records the wish, and watches the guardian carry it out."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -23,6 +23,7 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
     host = local_guardian.machine()
     with nullcontext() if dry_run else local_guardian.changing(host):
         known = local_guardian.cards(host)
+        status = live_status(host) or {}
         chosen = local_guardian.select(known, names) if names else known
         before = {} if release and not names else _taken(host, known)
         theirs = {card[key] for card in chosen for key in ("address", "uuid")}
@@ -33,7 +34,8 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
         unsaved = "" if dry_run else reclaims.record(host, wanted)
     if unsaved:
         say(f"{unsaved}, so this will not outlast a reboot. The guardian saves it as soon as it can.")
-    ended = [] if release else sorted({pod for card in chosen for pod in card["pods"]})
+    everything = all(wanted.keys() & {card["address"], card["uuid"]} for card in known)
+    ended = [] if release else sorted(_pods(chosen, status, everything))
     if not dry_run:
         chosen = _observe(host, wanted, {card["address"] for card in chosen}, release)
 
@@ -48,6 +50,12 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
         say("".join(f"It would end pod {printable(pod)}.\n" for pod in ended) + "Nothing was changed.")
     elif not release and duration is None:
         say("To lend them again: sudo gpufleet node reclaim --release")
+
+
+def _pods(cards: Sequence[Card], status: Mapping[str, Any], everything: bool) -> set[str]:
+    """With the last card, the pods that ask for none end too."""
+    without_card = status.get("cpu_work", {}).get("pods", []) if everything else []
+    return {*without_card, *(pod for card in cards for pod in card["pods"])}
 
 
 def _taken(host: Host, known: Sequence[Card]) -> reclaims.Reclaims:
@@ -76,7 +84,8 @@ def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release
         return [card for card in status["cards"] if card["address"] in addresses]
 
     def left() -> list[str]:
-        return sorted({pod for card in chosen() for pod in card["pods"]} - set(status["stopped_pods"]))
+        everything = all(card["reclaimed"] for card in status["cards"])
+        return sorted(_pods(chosen(), status, everything) - set(status["stopped_pods"]))
 
     if live_status(host) is None or not wait_until(heard, ANSWER_SECONDS, 0.05):
         rest = (

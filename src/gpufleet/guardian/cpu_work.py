@@ -11,6 +11,7 @@ from .policy import Policy
 class CpuWork:
     refusal: str = ""
     """Why no new one may start. Empty if they are welcome."""
+    end_jobs: bool = False
 
     @property
     def label(self) -> str | None:
@@ -20,16 +21,16 @@ class CpuWork:
 def decide(verdicts: Sequence[Verdict], terms: Terms, clock: Clock) -> CpuWork:
     """Whatever takes the whole machine back takes its processors too."""
     policy = terms.policy or Policy()
+    evicts = policy.on_conflict == "evict"
+    if verdicts and all(verdict.reclaimed for verdict in verdicts):
+        return CpuWork("its owner has taken every card back", end_jobs=True)
     if terms.policy is None or terms.reclaims is None:
         return CpuWork("the owner's settings cannot be read")
     if not policy.cpu_work:
-        return CpuWork("its owner lends cards only")
-    if verdicts and all(verdict.reclaimed for verdict in verdicts):
-        return CpuWork("its owner has taken every card back")
-    if terms.paused:
-        return CpuWork(PAUSED)
+        return CpuWork("its owner lends cards only", evicts)
     if not policy.lends_at(clock.local):
-        return CpuWork("its owner does not lend it at this hour")
+        return CpuWork("its owner does not lend it at this hour", evicts)
     if policy.scope == "node" and any(verdict.state is State.BUSY for verdict in verdicts):
-        return CpuWork("its owner is using it")
-    return CpuWork()
+        certain = any(use.certain for verdict in verdicts for use in verdict.situation.uses)
+        return CpuWork("its owner is using it", evicts and certain)
+    return CpuWork(PAUSED if terms.paused else "")

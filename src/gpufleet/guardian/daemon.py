@@ -26,7 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
-from . import cpu_work, metrics, records, reports
+from . import metrics, records, reports
 from .allocatable import Allocatable
 from .bus import Bus
 from .cdi import SpecFile
@@ -34,6 +34,7 @@ from .cdi_spec import Entry
 from .demands import Demands, Follower
 from .desk import Desk, Key
 from .evictions import Evictions
+from .guests import Guests
 from .holders import Holders
 from .jobs import Jobs
 from .ledger import Ledger
@@ -77,11 +78,12 @@ class Guardian:
         self._lasting = Store(host.path(SHARING), SHARING_FORMAT, lasting=True)
         lasting = self._lasting.load(records.sharing) or {}
         self._shapes = Store(host.path(mig_shapes.SHAPES), mig_shapes.FORMAT, lasting=True)
-        of_this_boot, shapes = self._memory.load(records.of_this_boot), self._shapes.load(mig_shapes.cards_in)
-        self._ledger = Ledger(settings, of_this_boot or {}, lasting.get("cuts", {}), shapes)
+        of_this_boot, shapes = self._memory.load(records.of_this_boot) or {}, self._shapes.load(mig_shapes.cards_in)
+        self._ledger = Ledger(settings, of_this_boot, lasting.get("cuts", {}), shapes)
         self._follower = Follower(
             settings.node_name, kubeconfig, Demands.from_record(lasting.get("asked")), self._hurry
         )
+        self._guests = Guests(settings.node_name, kubeconfig, of_this_boot.get("guests", ()), self._hurry)
         self._cards = self._ledger.cards
         self._nvml = Nvml(settings.nvml_timeout_seconds, self._bell.set)
         self._bus = Bus(host)
@@ -242,14 +244,14 @@ class Guardian:
         clock = Clock(now, datetime.now().astimezone())
         demands, ledger = self._follower.demands, self._ledger
         verdicts = ledger.decide(
-            held, surveyed, self._jobs.tenancy, self._spec.coverage, terms, clock, demands, promises
+            held, surveyed, self._jobs.tenancy, self._spec.coverage, terms, clock, demands, promises, self._guests.jobs
         )
         looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
         progress = ledger.reshapes.progress(verdicts, ledger.cut)
         evicted = self._evictions.for_layout((demands.mig_label, demands.revision))
-        without_card = cpu_work.decide(verdicts, terms, clock)
-        driver = self._nvml.driver
-        view = View(verdicts, looks, demands, ledger.cut, progress, driver, self._machine, without_card, evicted)
+        view = View(
+            verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine, ledger.cpu_work, evicted
+        )
         self._view = self._view if self._view is not None and view == self._view else view
         return self._view
 
@@ -292,6 +294,8 @@ class Guardian:
                 view.annotations,
             )
             self._node.want(wish)
+        if self._node.sighting.lent:
+            self._guests.follow()
         self._write_status(view)
 
     def _write_status(self, view: View) -> None:
@@ -307,6 +311,7 @@ class Guardian:
         problems += [f"The policy keeps {name}, and this machine has no such card now." for name in absent]
         problems += [problem["message"] for problem in view.sharing["problems"]] if self._serving else []
         problems += [f"{SHARING} is a later release's, so sharing does not outlast a restart."] * self._lasting.is_newer
+        guests = [str(job) for job in self._guests.jobs]
         self._users.save({"cards": reports.users(view.verdicts)})
         self._status.save(
             {
@@ -317,7 +322,7 @@ class Guardian:
                 "sharing": view.sharing,
                 "stopped_pods": sorted(map(str, tenancy.stopped)) if tenancy else [],
                 "policy": terms.policy and terms.policy.written(),
-                "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal},
+                "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal, "pods": guests},
                 "paused": self._paused,
                 "reclaims": terms.reclaims,
                 "problems": problems,
@@ -359,7 +364,7 @@ class Guardian:
         self._status.remove()
         self._users.remove()
         self._outlets.stop()
-        for worker in (*self._workers, self._node):
+        for worker in (*self._workers, self._node, self._guests):
             worker.stop()
         self._nvml.release()
 

@@ -52,8 +52,8 @@ class Follower:
         self._lock = threading.Lock()
         self._unheard = {"node", "sharing", "reservations"}
         self._watches = (
-            Watch(kubeconfig, "/api/v1/nodes", node, self._see_node),
-            Watch(kubeconfig, settings.COLLECTION, names.CONFIG_MAP, self._see_sharing),
+            Watch(kubeconfig, "/api/v1/nodes", f"metadata.name={node}", self._see_node),
+            Watch(kubeconfig, settings.COLLECTION, f"metadata.name={names.CONFIG_MAP}", self._see_sharing),
             Watch(kubeconfig, reservation.PATH, "", self._see_reservations),
         )
 

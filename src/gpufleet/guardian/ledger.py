@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
 
-from . import offers, usage
+from . import cpu_work, offers, usage
 from .cards import Cards
 from .cdi import Coverage
+from .cpu_work import CpuWork
 from .cuts import Cut, Cutter
 from .demands import Demands
 from .desk import Key, unit_of
@@ -50,6 +51,8 @@ class Ledger:
         """`record` is of this boot, and `lasting` is the cutter's."""
         self.shapes = Shapes(shapes or {})
         self.cutter, self.cut, self.reshapes = Cutter(lasting, self.shapes), Cut(), Reshapes()
+        self.cpu_work = CpuWork()
+        self._guests: Sequence[Job] = ()
         self._claimable_since: dict[str, float | None] = {}
         self.cards = Cards(settings, record.get("cards", []))
         self.deadlines: dict[Job, float] = {}
@@ -65,10 +68,16 @@ class Ledger:
     def record(self) -> dict[str, Any]:
         return {
             "cards": [card.record() for card in self.cards.all()],
+            "guests": [astuple(job) for job in self._guests],
             "in_use": sorted(self._in_use),
             "unused_since": dict(self._unused_since),
             "deadlines": self._former_deadlines | {job.uid: when for job, when in self.deadlines.items()},
         }
+
+    @property
+    def leaving(self) -> Sequence[Job]:
+        """The pods without a card that must end."""
+        return self._guests if self.cpu_work.end_jobs else ()
 
     def see_reading(self, reading: Reading, processes: tuple[Process, ...] | None, now: float) -> None:
         """A reading that failed leaves the last list standing: no answer never means idle."""
@@ -88,8 +97,9 @@ class Ledger:
         clock: Clock,
         demands: Demands,
         promises: Collection[Key],
+        guests: Sequence[Job] = (),
     ) -> list[Verdict]:
-        """`tenancy` is None until kubelet has first been asked."""
+        """`tenancy` is None until kubelet has first been asked. `guests` are the pods without a card."""
         now, policy, cards = clock.monotonic, terms.policy or Policy(), self.cards.all()
         # A card that is off the driver has no processes. A lost one may, but nobody will hear of their end.
         self._listings = {
@@ -137,13 +147,15 @@ class Ledger:
             )
             situations.append(situation)
         verdicts = offers.decide(situations, spec, terms, clock)
+        self.cpu_work = cpu_work.decide(verdicts, terms, clock)
+        self._guests = guests
         self._note_claimable(verdicts, now)
         self._set_deadlines(verdicts, now, policy.grace)
         return verdicts
 
     def orders(self, verdicts: Sequence[Verdict], spent: Collection[Key], evict_for_mig: bool) -> dict[Job, Order]:
         """`spent` holds the devices that will not be given out again."""
-        orders: dict[Job, Order] = {}
+        orders = {job: Order("the machine's owner wants it back", self.deadlines[job]) for job in self.leaving}
         for verdict in verdicts:
             situation, gpu = verdict.situation, f"GPU {verdict.card.name}"
             displaced = situation.displaced if situation.claimants else ()
@@ -192,7 +204,7 @@ class Ledger:
     def _set_deadlines(self, verdicts: Sequence[Verdict], now: float, grace: float) -> None:
         """A deadline is never put off, not by a restart either."""
         known = self._former_deadlines | {job.uid: when for job, when in self.deadlines.items()}
-        doomed: list[tuple[Job, float]] = []
+        doomed = [(job, now + grace) for job in self.leaving]
         for verdict in verdicts:
             situation = verdict.situation
             if verdict.end_jobs:

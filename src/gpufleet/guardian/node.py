@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
     CONFLICT,
     NOT_FOUND,
@@ -55,6 +56,7 @@ class Sighting:
     problem: str = ""
     allocatable: Mapping[str, int] = field(default_factory=dict)
     labelled: bool = False
+    lent: bool = False
 
 
 class NodeKeeper:
@@ -129,7 +131,7 @@ class NodeKeeper:
         assert self._wish
         wish, started = self._wish, time.monotonic()
         try:
-            allocatable = self._tend_node(wish)
+            allocatable, lent = self._tend_node(wish)
             self._sweep(wish)
             self._post_events()
         except FleetError as error:
@@ -141,9 +143,10 @@ class NodeKeeper:
         if self.sighting.problem:
             log.info("Node %s is in reach again", self._name)
             self._alert_until = time.monotonic() + ALERT_SECONDS
-        self.sighting = Sighting(started, "", allocatable, labelled=wish.labels == self._wish.labels)
+        self.sighting = Sighting(started, "", allocatable, wish.labels == self._wish.labels, lent)
 
-    def _tend_node(self, wish: Wish) -> dict[str, int]:
+    def _tend_node(self, wish: Wish) -> tuple[dict[str, int], bool]:
+        """Returns what the Node lists as allocatable, and whether it is lent."""
         path = f"/api/v1/nodes/{self._name}"
         node = self._link.request("GET", path)
         found = {part: node["metadata"].get(part) or {} for part in ("labels", "annotations")}
@@ -156,7 +159,8 @@ class NodeKeeper:
         if patch:
             self._link.request("PATCH", path, {"metadata": patch})
         listed = node.get("status", {}).get("allocatable") or {}
-        return {name: int(count) if (count := listed.get(name, "")).isdecimal() else 0 for name in wish.healthy}
+        counts = {name: int(count) if (count := listed.get(name, "")).isdecimal() else 0 for name in wish.healthy}
+        return counts, LENT_LABEL in found["labels"]
 
     def _sweep(self, wish: Wish) -> None:
         """A refusal is only logged: the cards and the labels do not depend on this."""

@@ -6,6 +6,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.sett
 from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 
 from .cuts import MIG, SLICING, found_layouts, known_profiles
+from .tenancy import Job
 
 _NUMBER = (int, float)
 _DEMANDS = {
@@ -47,4 +48,6 @@ def sharing(record: dict[str, Any]) -> dict[str, Any]:
 
 def of_this_boot(record: dict[str, Any]) -> dict[str, Any]:
     shaped(record, _BOOT)
+    for row in shaped(record.get("guests", []), [[str]]):
+        Job(*row)
     return record

@@ -18,10 +18,10 @@ UNREACHABLE_SECONDS, ABSENT_SECONDS = 10, 30
 
 
 class Watch:
-    def __init__(self, kubeconfig: Path, path: str, name: str, deliver: Callable[[list[Json] | None], None]) -> None:
-        """`name` narrows it to one object. `deliver` gets all the objects each time, or None if that is forbidden."""
+    def __init__(self, kubeconfig: Path, path: str, fields: str, deliver: Callable[[list[Json] | None], None]) -> None:
+        """`fields` is a selector. `deliver` gets all the objects each time, or None if that is forbidden."""
         self._link, self._path, self._deliver = Link(kubeconfig), path, deliver
-        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._query = {"fieldSelector": fields} if fields else {}
         self._bell = threading.Event()
         self._stopping = False
 
@@ -52,17 +52,21 @@ class Watch:
 
     def _follow(self) -> None:
         listing = self._link.request("GET", f"{self._path}?{urlencode(self._query)}".rstrip("?"))
-        objects = {item["metadata"]["name"]: item for item in listing["items"]}
+        objects = {_key(item): item for item in listing["items"]}
         self._deliver(list(objects.values()))
         since = listing["metadata"]["resourceVersion"]
         for kind, item in _changes(self._link.watch(self._path, resourceVersion=since, **self._query)):
             if self._stopping:
                 return
             if kind == "DELETED":
-                objects.pop(item["metadata"]["name"], None)
+                objects.pop(_key(item), None)
             else:
-                objects[item["metadata"]["name"]] = item
+                objects[_key(item)] = item
             self._deliver(list(objects.values()))
+
+
+def _key(item: Json) -> tuple[str, str]:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
 def _changes(lines: Iterable[bytes]) -> Iterable[tuple[str, Json]]:

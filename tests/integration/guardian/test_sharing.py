@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import grpc
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import (
     MIG_LABEL,
     MIG_STATE_LABEL,
@@ -145,6 +146,7 @@ def test_m3_a_layout_waits_for_work_is_restored_at_boot_and_is_undone(running, k
     until(lambda: running.states() == ["reshaping", "free", "free", "free"])
     api.budget = False
     until(lambda: api.ended == [("POST", "job", 3600)])
+    until(lambda: published(api, card_states.evicted) == ["team/job"])
     kubelet.forget("job")
     until(lambda: api.labels[MIG_STATE_LABEL] == "success" and len(kubelet.healthy_of(SMALL)) == 7)
     assert all(listed[running.uuids[SECOND]] == "Healthy" for listed in kubelet.lists)
@@ -180,6 +182,21 @@ def test_m2_a_mode_that_stays_pending_names_the_holder_and_offers_nothing(runnin
     assert SMALL not in kubelet.registrations and not list(running.state.folder.glob("cards/*/gi[0-9]*"))
     daemon.kill()
     until(lambda: api.labels[MIG_STATE_LABEL] == "success" and len(kubelet.healthy_of(SMALL)) == 7)
+
+
+def test_instances_made_by_hand_are_offered_again_after_a_reboot_with_their_split_compute(machine, kubelet, api, until):
+    by_hand = (Placed(0, 4, "1c.3g.20gb"), Placed(0, 4, "2c.3g.20gb"), Placed(6, 1, "1g.5gb"))
+    nvml_mig.set_mode(FIRST, True)
+    nvml_mig.set_layout(FIRST, by_hand)
+    machine.start()
+    until(lambda: kubelet.healthy_of(SMALL))
+    reboot_without_the_api_server(machine, api)
+    assert nvml_mig.read(FIRST).layout == ()
+    seen = len(kubelet.lists_of[SMALL])
+    machine.start()
+    until(lambda: len(kubelet.lists_of[SMALL]) > seen)
+    assert list(kubelet.lists_of[SMALL][seen].values()) == ["Healthy"]
+    assert nvml_mig.read(FIRST).layout == by_hand
 
 
 def test_a_later_releases_settings_are_left_alone(machine, kubelet, api, until):

@@ -225,7 +225,7 @@ class ApiServer:
         if unquote(path) == "/api/v1/pods?fieldSelector=spec.nodeName=gpu-1,status.phase=Failed":
             return {"items": [pod for pod in self.pods if pod["status"]["phase"] == "Failed"]}
         if unquote(path) == "/api/v1/pods?fieldSelector=spec.nodeName=gpu-1":
-            return {"items": self.pods}
+            return {"items": self.pods, "metadata": {"resourceVersion": str(len(self._changes))}}
         with self._changed:
             if (objects := self._objects.get(path.partition("?")[0])) is not None:
                 return {"items": list(objects.values()), "metadata": {"resourceVersion": str(len(self._changes))}}
@@ -242,6 +242,9 @@ class ApiServer:
                 options = body.get("deleteOptions", body)
                 assert options["preconditions"]["uid"] == pod["metadata"]["uid"]
                 self.pods = [other for other in self.pods if other is not pod]
+                with self._changed:
+                    self._changes.append(("/api/v1/pods", "DELETED", pod))
+                    self._changed.notify_all()
                 self.counts_at_eviction.append(self.counts[-1:])
                 self.ended.append((method, pod["metadata"]["name"], options.get("gracePeriodSeconds")))
                 return {}

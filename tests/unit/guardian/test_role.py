@@ -170,13 +170,3 @@ def test_the_role_and_the_daemon_have_the_same_defaults():
     values = {name.removeprefix("gpu_guardian_"): value for name, value in defaults.items()}
     del values["timeout"]
     assert guardian_settings.from_values({**values, "node_name": "a"}) == Settings("a")
-
-
-@pytest.mark.parametrize(("found", "steps"), [({}, 0), ({"GPU-a": None}, 1)])
-def test_uninstall_puts_back_only_reshaped_cards_and_warns_if_it_cannot(host, found, steps):
-    host.put(guardian_settings.SHARING, json.dumps({"version": 1, "cuts": {"found": found}}))
-    host.on(f"{guardian.PYTHON} -I -m gpufleet.guardian.restore", code=1, err="GPU-a does not answer.")
-    plan = host.plan()
-    guardian.plan_former_shapes(plan)
-    plan.apply()
-    assert [warning.startswith("GPU-a does not answer.") for warning in plan.warnings] == [True] * steps
