@@ -3,6 +3,7 @@
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
 from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 
 from .cuts import MIG, SLICING, found_layouts, known_profiles
@@ -48,6 +49,8 @@ def sharing(record: dict[str, Any]) -> dict[str, Any]:
 
 def of_this_boot(record: dict[str, Any]) -> dict[str, Any]:
     shaped(record, _BOOT)
+    if any(canonical(card["address"]) != card["address"] for card in record["cards"]):
+        raise ValueError("a card has no address")
     for row in shaped(record.get("guests", []), [[str]]):
         Job(*row)
     return record
