@@ -159,7 +159,7 @@ def node(lab, play, tmp_path_factory):
 def both_cards_free(node):
     node.owner_ends()
     node.kubectl("delete", "deployments,jobs,pods,poddisruptionbudgets", "--all", "--grace-period=1")
-    node.run(f"rm -f /var/lib/gpufleet/guardian/reclaims.json; printf 'version: 1\\nquiet: 1s\\n' >{POLICY}")
+    node.run(f"gpufleet node reclaim --release; printf 'version: 1\\nquiet: 1s\\n' >{POLICY}")
     node.until(lambda: node.states() == ["free", "free"] and node.allocatable() == "2")
 
 
