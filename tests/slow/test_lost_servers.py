@@ -171,13 +171,15 @@ def test_a_restore_onto_the_reimaged_server_brings_the_node_and_its_tunnel_back(
     story.assert_node_works()
 
 
-def test_with_consent_a_new_cluster_is_founded_and_the_node_moves_to_it(story):
+def test_with_consent_a_new_cluster_is_founded_and_the_old_key_is_kept(story):
     story.lab.reset([SERVER])
     key = story.admin_key.read_text()
     refused = story.run("site", ok=False, gpufleet_allow_new_cluster=True).problems(NODE)
     assert "gpufleet_allow_rejoin=true" in refused[0]["fix"]
     assert key in [kept.read_text() for kept in story.folder.glob("admin-key.*~")]
 
+
+def test_with_consent_the_node_moves_to_it_with_its_volumes(story):
     assert "pvc-1_team_results" in story.run("site", gpufleet_allow_rejoin=True).output
     story.assert_node_works()
     assert not any(story.run("site", gpufleet_allow_rejoin=True, gpufleet_allow_new_cluster=True).changes.values())
