@@ -53,8 +53,8 @@ changes:
 
 from functools import partial
 
-from ..module_utils import age
 from ..module_utils.ansible_module import Module
+from ..module_utils.cluster import age
 from ..module_utils.cluster_module import enter_runtime
 from ..module_utils.host.backup.saving import plan_saving
 from ..module_utils.module import converge

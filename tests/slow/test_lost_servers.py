@@ -185,9 +185,13 @@ def test_with_consent_the_node_moves_to_it_with_its_volumes(story):
     assert not any(story.run("site", gpufleet_allow_rejoin=True, gpufleet_allow_new_cluster=True).changes.values())
 
 
-def test_a_server_that_lost_its_data_starts_over_and_an_owner_follows(story):
+def test_an_unguarded_server_that_lost_its_data_starts_over_only_with_consent_and_an_owner_follows(story):
     authority = story.authority()
-    story.lab.run(SERVER, "systemctl stop k3s && mv /var/lib/rancher/k3s/server/db /var/lib/away")
+    unguard = "rm /etc/systemd/system/k3s.service.d/gpufleet-data.conf && systemctl daemon-reload"
+    story.lab.run(
+        SERVER, f"systemctl stop k3s && mv /var/lib/rancher /var/lib/away && {unguard} && systemctl start k3s"
+    )
+    assert story.refusal(SERVER, hosts=[SERVER])["code"] == "data_missing"
     story.run("site", hosts=[SERVER], gpufleet_allow_new_cluster=True)
     assert story.authority() != authority
 

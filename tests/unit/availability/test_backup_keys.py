@@ -7,7 +7,7 @@ import tarfile
 
 import pyrage
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import age
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import age
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, envelope
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files

@@ -75,6 +75,16 @@ def test_a_machine_without_its_data_is_not_adopted_without_its_own_consent(host,
     assert place(plan, "start once without data") < place(plan, "start k3s") < place(plan, f"write {guard}")
 
 
+def test_a_cluster_that_an_unguarded_server_founded_by_itself_is_not_adopted(host):
+    member(host, "first")
+    host.on(f"{layout.BINARY} kubectl", '{"items": []}')
+    host.put("/etc/gpufleet/hub.kubeconfig", '{"certificate-authority-data": "b2xk"}')
+    host.put(layout.ADMIN_KUBECONFIG, "    certificate-authority-data: b2xk\n")
+    assert planned(host, "first").steps
+    host.put(layout.ADMIN_KUBECONFIG, "    certificate-authority-data: bmV3\n")
+    assert refusal(host, "first").code == "data_missing"
+
+
 def test_a_server_joins_afresh_only_once_etcd_has_let_it_go(host):
     member(host, "further", lost=True)
     assert "kubectl delete node box" in refusal(host, "further", allow_rejoin=True).fix

@@ -12,6 +12,7 @@ from ...hub_client import HubRefused
 from .. import guardian, registration
 from ..k3s import certificates as pki
 from ..k3s import data
+from ..k3s.joining import has_lost_data
 from ..k3s.layout import DATA, KUBELET_CERTIFICATE, KUBELET_ROOT, UNITS
 from ..manifest import STATE_DIR, Manifest
 from ..tunnel import status as tunnel_status
@@ -59,7 +60,7 @@ def install(patient: Patient) -> Finding:
 
 def k3s(patient: Patient) -> Finding:
     recorded = patient.k3s()
-    if data.is_lost(patient.host, patient.manifest()):
+    if has_lost_data(patient.host):
         return judge("", [data.loss(recorded["role"], recorded.get("options", {}).get("first", False))])
     return judge(f"{patient.k3s_unit()} runs.", stopped(patient, patient.k3s_unit()))
 

@@ -41,8 +41,8 @@ def is_lost(host: Host, manifest: Manifest) -> bool:
 
 def loss(role: str, first: bool) -> Problem:
     what = "the cluster's database" if role == "server" else "its credentials and volumes"
-    message = f"This machine has been a k3s {role}, but {DATA} no longer holds {what}, so k3s must not start."
-    fix = "Mount its disk, or put the folder back. If the data is lost for good, "
+    message = f"This machine has been a k3s {role}, but {DATA} no longer holds {what}."
+    fix = "Mount its disk, or put the folder back, with k3s stopped. If the data is lost for good, "
     if first:
         fix += f"list a server that lives first in gpufleet_servers, or {RESTORE}. "
         fix += f"To found a new, empty cluster instead, set {NEW_CLUSTER}=true."

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from ...errors import Problem, Refused
+from ...errors import FleetError, Problem, Refused
+from ..hub.layout import KUBECONFIG as HUB_KUBECONFIG
 from ..manifest import Manifest
 from ..system import Host
 from . import certificates, data, tokens
-from .layout import JOINING, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE
+from .cluster import describe_hub
+from .layout import ADMIN_KUBECONFIG, JOINING, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE
 
 _OTHER_CLUSTER = {
     "agent": (
@@ -21,9 +24,23 @@ _OTHER_CLUSTER = {
 }
 
 
+def has_lost_data(host: Host) -> bool:
+    return data.is_lost(host, Manifest(host)) or _founded_another(host)
+
+
+def _founded_another(host: Host) -> bool:
+    """As a server with no guard does: k3s has another CA than the hub here was given, and a cluster with no hub."""
+    texts = (host.read(path) or "" for path in (HUB_KUBECONFIG, ADMIN_KUBECONFIG))
+    then, now = (re.findall(r'certificate-authority-data"?: "?([\w+/=]+)', text) for text in texts)
+    try:
+        return bool(then and now) and then != now and not describe_hub(host)
+    except FleetError:
+        return False
+
+
 def must_start_over(host: Host, role: str, server: Mapping[str, Any], consent: bool, first: bool = False) -> bool:
     """Whether the machine has lost its data, or is in another cluster. Raises Refused if so, without `consent`."""
-    if data.is_lost(host, Manifest(host)):
+    if has_lost_data(host):
         if not consent:
             raise Refused([data.loss(role, first)])
         return True

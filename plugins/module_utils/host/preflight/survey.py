@@ -15,6 +15,7 @@ from ..hub.settings import ROLE as HUB
 from ..hub.settings import read_port
 from ..k3s import data, isolation, ownership
 from ..k3s.address import own_address
+from ..k3s.joining import has_lost_data
 from ..k3s.settings import Settings, read_settings
 from ..k3s.version import choose_version
 from ..manifest import Manifest
@@ -55,7 +56,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     if options["gpu_node"]:
         found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
     found += guard.problems(host, manifest, settings)
-    lost = data.is_lost(host, manifest)
+    lost = has_lost_data(host)
     if lost and not settings.may_start_over:
         found.append(data.loss(settings.role, settings.first))
     notes = guard.notes(manifest, settings)
@@ -64,6 +65,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         found = [problem for problem in found if problem.code not in (*_DEPEND_ON_CLUSTER, "fixed_setting")]
     if not ours and not options["k3s"].get("node_name") and settings.node_name not in ("", hostname(host).lower()):
         notes.append(f"Kubernetes refuses the name {hostname(host)!r}, so the node is named {settings.node_name}.")
+    founds = settings.first and (lost or data.is_missing(host, "server"))
     return {
         "problems": [asdict(problem) for problem in dict.fromkeys(found)],
         "notes": notes,
@@ -73,7 +75,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         "first": settings.first,
         "joined": "k3s" in manifest.section("settings"),
         "lost_data": lost,
-        "founds_unasked": settings.first and data.is_missing(host, "server") and not settings.allow_new_cluster,
+        "founds_unasked": founds and not settings.allow_new_cluster,
         "hub_host": settings.hub.host if settings.hub else "",
         "wanted_version": str(settings.version or ""),
         "installed_version": str(installed or ""),
