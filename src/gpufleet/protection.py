@@ -3,11 +3,17 @@
 import select
 import socket
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import NoReturn
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses
 from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.firewall import Keeper
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.service import NOT_LENT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
 from .guardian.service import Notifier
@@ -15,7 +21,38 @@ from .guardian.service import Notifier
 NETLINK_NETFILTER = 12
 # The kernel's multicast groups, as masks: addresses and routes of IPv4 and IPv6, and changes to nftables.
 GROUPS = {socket.NETLINK_ROUTE: 0x10 | 0x40 | 0x100 | 0x400, NETLINK_NETFILTER: 0x40}
-QUIET_SECONDS = 60
+QUIET_SECONDS, RETRY_SECONDS = 60, 5
+
+
+class Liaison:
+    """Learns whether the cluster enforces NetworkPolicy, without which nothing would pass the gate.
+
+    Given the name of a node that is not lent, it also tells the cluster that node's public addresses.
+    """
+
+    def __init__(self, host: Host, not_lent: str = "") -> None:
+        self._host, self._not_lent = host, not_lent
+        self.enforced = True  # until a server says otherwise
+        self.changes, self._bell = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+
+    def call(self) -> bool:
+        """Says whether a server answered."""
+        try:
+            api = Rest(self._host.path(KUBELET_KUBECONFIG))
+            # Where k3s' agent learns it too.
+            enforced = api.request("GET", "/v1-k3s/config").get("DisableNPC") is not True
+            if enforced != self.enforced:
+                self.enforced = enforced
+                self._bell.send(b"!")
+            if self._not_lent:
+                addresses.publish(api, self._not_lent, addresses.public(self._host))
+        except FleetError:
+            return False
+        return True
+
+    def follow(self) -> NoReturn:
+        while True:
+            time.sleep(QUIET_SECONDS if self.call() else RETRY_SECONDS)
 
 
 def listen(protocol: int, groups: int) -> socket.socket:
@@ -25,10 +62,12 @@ def listen(protocol: int, groups: int) -> socket.socket:
 
 
 def main() -> NoReturn:
-    notifier, keeper = Notifier(), Keeper(Host())
-    channels = [listen(*entry) for entry in GROUPS.items()]
+    host, not_lent = Host(), sys.argv[2] if sys.argv[1:2] == [NOT_LENT] else ""
+    notifier, keeper, liaison = Notifier(), Keeper(host, lent=not not_lent), Liaison(host, not_lent)
+    channels = [liaison.changes, *(listen(*entry) for entry in GROUPS.items())]
+    threading.Thread(target=liaison.follow, daemon=True).start()
     while True:
-        if keeper.refresh():
+        if keeper.refresh(liaison.enforced):
             print("Loaded the firewall table.", flush=True)
         notifier.alive()
         for channel in select.select(channels, [], [], QUIET_SECONDS)[0]:

@@ -1,4 +1,5 @@
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import install as k3s_install
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import NOT_FOUND, Host, Result
@@ -35,6 +36,8 @@ class FakeHost(Host):
 
 
 @pytest.fixture
-def host(tmp_path):
+def host(tmp_path, monkeypatch):
+    # A folder has no CPUs, memory or firewall. uninstall/test_reserve.py gives it some, and plans this part.
+    monkeypatch.setattr(k3s_install, "plan_node", lambda *_: None, raising=False)
     (tmp_path / "root").mkdir()
     return FakeHost(tmp_path / "root")

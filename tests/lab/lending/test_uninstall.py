@@ -128,9 +128,12 @@ def traces(before, after):
 def test_a_pod_reaches_neither_the_machine_nor_its_networks(home, outside):
     host = home.lab.host(home.name)
     bridge = json.loads(home.run("ip -json address show cni0").stdout)[0]["addr_info"]
-    own = [(entry["local"] + "%eth0" * (":" in entry["local"]), 22) for entry in bridge]
+    own = [(entry["local"], 22) for entry in bridge if entry["scope"] == "global"]
     closed = [(host.neighbour, 80), (CAMPUS, 80), (host.address, 22), *own]
-    assert len(own) == 2
+    assert own
+    # No link-local address is dialled. The rules go by the interface, and end in a refusal whatever the address.
+    assert re.search(r'iifname .*"cni0".* goto pod_to_machine', home.run("nft list chain inet gpufleet input").stdout)
+    assert re.search(r"\n\s*goto refuse\s*}", home.run("nft list chain inet gpufleet pod_to_machine").stdout)
     eventually(lambda: not home.pod_reaches(CAMPUS, 80))
     assert [target for target in closed if home.pod_reaches(*target)] == []
     assert home.pod_reaches(INTERNET, 80)

@@ -2,7 +2,8 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall, install, settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall, install, node, settings
 
 GIB = 2**30
 RANGES = {"cluster_cidr": "10.42.0.0/16,fd42::/56", "service_cidr": "10.43.0.0/16,fd43::/112"}
@@ -14,6 +15,8 @@ def protect(machine, monkeypatch):
     monkeypatch.setattr(install, "measure", lambda host: machine.size)
     machine.host.put("/usr/sbin/nft", mode=0o755)
     machine.host.on("nft", "table")
+    machine.host.put("/proc/sys/kernel/pid_max", "4194304\n")
+    machine.host.put("/proc/sys/kernel/threads-max", "512345\n")
 
     def run(**options):
         return machine.change("owner_protection", lambda plan: install.plan_protection(plan, {**RANGES, **options}))
@@ -51,6 +54,38 @@ def test_a_filling_disk_changes_nothing_but_is_pointed_out(machine, protect):
     again = protect()
     assert again.steps == []
     assert "protect --disk" in again.warnings[0]
+
+
+def test_a_lent_machine_keeps_pids_for_its_owner_and_no_reserve_beyond_their_share(machine, protect):
+    machine.change("k3s", lambda plan: plan.file(layout.RESERVE_CONFIG, "from before it was lent"))
+    protect()
+    written = machine.host.read(install.K3S_CONFIG)
+    assert '"pod-max-pids-=65536", "kube-reserved-=pid=128000"' in written
+    assert machine.change("k3s", lambda plan: node.plan_node(plan, "agent", "gpu-1")).steps == []
+    assert not machine.host.exists(layout.RESERVE_CONFIG)
+
+
+def test_an_upgrade_alone_brings_a_lent_machine_its_limits(machine, protect):
+    protect()
+    machine.host.put(install.K3S_CONFIG, "as an earlier release wrote it", 0o600)
+    machine.active.add(install.K3S)
+    assert machine.change("owner_protection", node.plan_after_upgrade).steps[-1].summary == f"restart {install.K3S}"
+    assert "pod-max-pids" in machine.host.read(install.K3S_CONFIG)
+    assert machine.change("owner_protection", node.plan_after_upgrade).steps == []
+
+
+def test_an_owners_opening_passes_a_pools_policy_only_for_the_owners_networks():
+    config = {"cluster_cidr": ["10.42.0.0/16"], "service_cidr": ["10.43.0.0/16"], "allow": ["0.0.0.0/0"], "block": []}
+    opened = firewall.ruleset(config, ["203.0.113.0/24"]).partition("chain opened {")[2].partition("\n  }")[0]
+    marking = [rule for rule in opened.splitlines() if "mark set" in rule]
+    assert "192.168.0.0/16" in marking[0] and "203.0.113.0/24" in marking[0]
+    assert all(" daddr { " in rule and "0.0.0.0/0" not in rule for rule in marking)
+
+
+def test_damaged_settings_are_read_from_their_copy(machine, protect):
+    protect(allow="192.168.1.7")
+    machine.host.put(firewall.CONFIG, '{"version": 1, "allow": "x"')
+    assert firewall.read_config(machine.host)["allow"] == ["192.168.1.7/32"]
 
 
 def test_the_owners_choice_outlasts_the_operators(machine, protect):
@@ -97,9 +132,9 @@ def test_the_narrowest_range_decides_and_between_equals_a_block(machine, protect
     firewall.Keeper(machine.host).refresh()
     for chain in ("pod_to_machine", "pod_to_network"):
         rules = machine.host.read(firewall.RULES).partition(f"chain {chain} ")[2]
-        assert rules.index("{ 192.168.1.3/32 } goto refuse") < rules.index("{ 192.168.1.0/24 } accept")
-        assert rules.index("{ 203.0.113.7/32 } accept") < rules.index("{ 203.0.113.0/24 } goto refuse")
-        assert rules.index("{ 192.0.2.1/32 } goto refuse") < rules.index("{ 192.0.2.1/32 } accept")
+        assert rules.index("{ 192.168.1.3/32 } goto refuse") < rules.index("{ 192.168.1.0/24 } goto opened")
+        assert rules.index("{ 203.0.113.7/32 } goto opened") < rules.index("{ 203.0.113.0/24 } goto refuse")
+        assert rules.index("{ 192.0.2.1/32 } goto refuse") < rules.index("{ 192.0.2.1/32 } goto opened")
 
 
 def test_the_table_follows_the_network_and_comes_back(machine, protect):

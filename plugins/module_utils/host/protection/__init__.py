@@ -1,1 +1,1 @@
-"""What keeps a lent machine its owner's."""
+"""What keeps pods from taking over a node, and a lent machine its owner's."""

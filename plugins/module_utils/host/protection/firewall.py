@@ -1,4 +1,4 @@
-"""The nftables table that keeps pods away from this machine and its networks.
+"""The nftables table that holds the gate, and that keeps pods away from a lent machine and its networks.
 
 It only ever refuses. `accept` ends this table alone, so the owner's own firewall still has its say.
 """
@@ -11,9 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...errors import FleetError
+from .. import stored
 from ..k3s.layout import POD_INTERFACES
 from ..k3s.settings import Network
 from ..system import Host
+from . import gate
 
 TABLE = ("inet", "gpufleet")
 CONFIG = "/etc/gpufleet/protection.json"
@@ -31,12 +33,11 @@ _FAMILIES = {4: "ip", 6: "ip6"}
 
 
 def read_config(host: Host) -> dict[str, Any]:
-    try:
-        config = json.loads(host.read(CONFIG) or "")
-    except ValueError:
-        config = None
-    if not isinstance(config, dict) or config.get("version") != FORMAT:
-        raise FleetError(f"{CONFIG} is missing or damaged. `sudo gpufleet node protect` writes it again.")
+    shape = {key: [str] for key in ("cluster_cidr", "service_cidr", "allow", "block")}
+    fix = "`sudo gpufleet node protect` writes it again."
+    config: dict[str, Any] | None = stored.read(host.path(CONFIG), FORMAT, lambda data: stored.shaped(data, shape), fix)
+    if config is None:
+        raise FleetError(f"{CONFIG} is missing. {fix}")
     return config
 
 
@@ -53,9 +54,18 @@ def nearby(host: Host) -> list[str]:
     return sorted({str(network) for network in networks if network.prefixlen >= _WIDEST[network.version]})
 
 
-def ruleset(config: Mapping[str, Any], near: Sequence[str]) -> str:
-    """One transaction, which replaces the table with no moment in between."""
-    table, pods = " ".join(TABLE), config["cluster_cidr"]
+def ruleset(config: Mapping[str, Any] | None, near: Sequence[str], gated: bool = True) -> str:
+    """One transaction, which replaces the table with no moment in between. Only a lent machine has a `config`."""
+    table = " ".join(TABLE)
+    chains = {**(_owners_chains(config, near) if config else {}), **(gate.chains() if gated else {})}
+    body = "".join(
+        f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n" for name, rules in chains.items()
+    )
+    return f"add table {table}\ndelete table {table}\ntable {table} {{\n{body}}}\n"
+
+
+def _owners_chains(config: Mapping[str, Any], near: Sequence[str]) -> dict[str, list[str]]:
+    pods, owners = config["cluster_cidr"], [*PRIVATE, *near]
     interfaces = ", ".join(f'"{name}"' for name in POD_INTERFACES)
     # Kubernetes gives the API server the first Service address. Any other Service could point at the LAN.
     api = [str(network[1]) for network in _networks(config["service_cidr"])]
@@ -69,24 +79,21 @@ def ruleset(config: Mapping[str, Any], near: Sequence[str]) -> str:
     # Not `ct state established`: a connection that a pod opened while the table was gone must not last.
     answers = "ct direction reply accept"
     # The narrowest range decides, and between equals a block.
-    choices = [(text, "goto refuse") for text in config["block"]] + [(text, "accept") for text in config["allow"]]
+    choices = [(text, "goto refuse") for text in config["block"]] + [(text, "goto opened") for text in config["allow"]]
     choices.sort(key=lambda choice: ipaddress.ip_network(choice[0]).num_addresses)
     chosen = [rule for text, verdict in choices for rule in _match("{} daddr", [text], verdict)]
-    chains = {
+    return {
         "refuse": ["meta l4proto tcp reject with tcp reset", "reject with icmpx type admin-prohibited"],
-        "pod_to_machine": [
-            answers,
-            "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept",
-            *chosen,
-            "goto refuse",
-        ],
+        # A pool's NetworkPolicy shuts these networks too. With this mark kube-router takes the packet as allowed.
+        "opened": [*_match("{} daddr", owners, f"meta mark set meta mark | {gate.MATCHED}"), "accept"],
+        "pod_to_machine": [answers, gate.NEIGHBOURS, *chosen, "goto refuse"],
         "pod_to_network": [
             answers,
             'iifname "cni0" oifname "cni0" accept',
             *_match("{} daddr", pods, "accept"),
             *_match("ct original {} daddr", api, "ct status dnat meta l4proto tcp ct original proto-dst 443 accept"),
             *chosen,
-            *_match("{} daddr", [*PRIVATE, *near], "goto refuse"),
+            *_match("{} daddr", owners, "goto refuse"),
         ],
         "input": [hook("input"), 'iifname "lo" accept', *from_pods("pod_to_machine")],
         "forward": [
@@ -96,10 +103,6 @@ def ruleset(config: Mapping[str, Any], near: Sequence[str]) -> str:
             *_match("{} daddr", pods, "ct direction original ct status dnat goto refuse"),
         ],
     }
-    body = "".join(
-        f"  chain {name} {{\n" + "".join(f"    {rule}\n" for rule in rules) + "  }\n" for name, rules in chains.items()
-    )
-    return f"add table {table}\ndelete table {table}\ntable {table} {{\n{body}}}\n"
 
 
 def listing(host: Host) -> str | None:
@@ -110,13 +113,13 @@ def listing(host: Host) -> str | None:
 class Keeper:
     """Loads the table, and again whenever it or the machine's networks differ from last time."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, lent: bool = True) -> None:
         self._host = host
-        self._config = read_config(host)
+        self._config = read_config(host) if lent else None
         self._loaded = ("", "")
 
-    def refresh(self) -> bool:
-        wanted = ruleset(self._config, nearby(self._host))
+    def refresh(self, gated: bool = True) -> bool:
+        wanted = ruleset(self._config, nearby(self._host) if self._config else [], gated)
         if self._loaded == (wanted, listing(self._host)):
             return False
         self._host.write(RULES, wanted.encode(), 0o644)

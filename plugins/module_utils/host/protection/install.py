@@ -9,46 +9,19 @@ from typing import Any
 from ...errors import FleetError, Problem, Refused
 from ...values import Checker, as_text
 from ..k3s import files
-from ..k3s.layout import DROP_INS, KUBELET_ROOT, UNITS
+from ..k3s.layout import DROP_INS, KUBELET_ROOT, RESERVE_CONFIG, UNITS
 from ..k3s.settings import Network, address_ranges
 from ..plan import Plan
-from ..runtime.layout import PYTHON, RELEASE
-from ..system import Host, wait_until
 from ..systemd import HEADER, UNIT_DIR, unit_state
 from . import firewall
-from .settings import MEMORY_MARGIN, ROLE, choose, effective, measure, size_text
+from .reserve import pid_args, pid_capacity
+from .service import UNIT, plan_service
+from .settings import LEAST_RECLAIM, MEMORY_MARGIN, ROLE, choose, effective, measure, size_text
 
-UNIT = "gpufleet-protection.service"
 K3S = UNITS["agent"]
 K3S_CONFIG = f"{DROP_INS}/50-gpufleet-owner.yaml"
 K3S_DROP_IN = f"{UNIT_DIR}/{K3S}.d/gpufleet-owner.conf"
 RESTART_SECONDS = 120
-
-_SERVICE = f"""{HEADER}[Unit]
-Description=gpufleet firewall, which keeps pods away from this machine and its networks
-After=nftables.service
-Before={K3S}
-StartLimitIntervalSec=0
-
-[Service]
-Type=notify
-# The table stays when this stops, since pods do too.
-ExecStart={PYTHON} -I -m gpufleet.protection
-SyslogIdentifier=gpufleet-protection
-Restart=always
-RestartSec=1
-OOMScoreAdjust=-900
-RuntimeDirectory={firewall.RUN_DIR.removeprefix("/run/")}
-CapabilityBoundingSet=CAP_NET_ADMIN
-NoNewPrivileges=yes
-ProtectSystem=full
-ProtectHome=yes
-PrivateTmp=yes
-RestrictAddressFamilies=AF_UNIX AF_NETLINK
-
-[Install]
-WantedBy=multi-user.target
-"""
 
 _K3S_NEEDS = f"""{HEADER}[Unit]
 Wants={UNIT}
@@ -91,52 +64,49 @@ def plan_protection(plan: Plan, options: Mapping[str, Any], chooser: str = "role
         **{key: kept[key] for key in ("allow", "block")},
     }
     plan.settings(ROLE, record)
-    if not host.which("nft"):
-        plan.packages(["nftables"])
-    plan.file(firewall.CONFIG, json.dumps(config, indent=2) + "\n", triggers=[UNIT])
-    plan.file(f"{UNIT_DIR}/{UNIT}", _SERVICE, triggers=[UNIT])
-    plan.service(UNIT, inputs=as_text(options.get("runtime_digest"), "runtime_digest") or host.read(RELEASE) or "")
+    plan.stored(firewall.CONFIG, json.dumps(config, indent=2) + "\n", triggers=[UNIT])
+    plan_service(plan, runtime_digest=as_text(options.get("runtime_digest"), "runtime_digest"))
     plan.file(K3S_DROP_IN, _K3S_NEEDS, triggers=[K3S])
-    plan.file(K3S_CONFIG, files.as_yaml(k3s_config(kept)), 0o600, triggers=[K3S])
-    plan.verify(lambda: _observe(host))
+    plan.file(K3S_CONFIG, files.as_yaml(k3s_config(kept, pid_capacity(host))), 0o600, triggers=[K3S])
+    plan.withdraw(RESERVE_CONFIG, triggers=[K3S])
     plan.result["kept"] = {**kept, "memory": size_text(kept["memory"]), "disk": size_text(kept["disk"])}
 
 
 def plan_owners_choice(plan: Plan, choices: Mapping[str, Any]) -> None:
-    """`gpufleet node protect`. No k3s role follows it, so it restarts k3s itself."""
-    host = plan.host
+    """`gpufleet node protect`."""
     if ROLE not in plan.manifest.section("settings"):
         message = "This machine is not a lent one, so nothing is kept back on it."
         raise Refused([Problem("not_lent", message, "Lend it with `sudo gpufleet node install`.")])
+    plan_with_restart(plan, choices, "owner")
+
+
+def plan_with_restart(plan: Plan, options: Mapping[str, Any], chooser: str = "role") -> None:
+    """Where no k3s role follows."""
+    host = plan.host
 
     def restart() -> None:
         host.must("systemctl", "daemon-reload")
         if not host.run("systemctl", "restart", K3S, timeout=RESTART_SECONDS).ok:
-            raise FleetError(f"The choice is saved, but k3s has not come back with it yet. See `journalctl -u {K3S}`.")
+            raise FleetError(f"The change is saved, but k3s has not come back with it yet. See `journalctl -u {K3S}`.")
         plan.manifest.set("inputs", K3S, files.foreign_inputs(host))
 
-    plan_protection(plan, choices, "owner")
+    plan_protection(plan, options, chooser)
     if unit_state(host, K3S).activity != "inactive":
         plan.follow_up(K3S, f"restart {K3S}", restart)
 
 
-def k3s_config(kept: Mapping[str, Any]) -> dict[str, list[str]]:
+def k3s_config(kept: Mapping[str, Any], pids: int) -> dict[str, list[str]]:
     disk = size_text(kept["disk"])
     kubelet = [
         f"system-reserved=cpu={kept['cpus']},memory={size_text(kept['memory'])}",
         f"eviction-hard=memory.available<{size_text(MEMORY_MARGIN)},nodefs.inodesFree<1%"
         + (f",nodefs.available<{disk},imagefs.available<{disk}" if kept["disk"] else ""),
-        # k3s' own 10% of the whole disk may be more than the pods could ever give back.
-        "eviction-minimum-reclaim=nodefs.available=100Mi,imagefs.available=100Mi",
+        f"eviction-minimum-reclaim={LEAST_RECLAIM}",
         "fail-swap-on=false",
+        *pid_args(pids),
     ]
     if kept["cpus"]:
         # Without these the CPUs are only left out of the scheduler's sums, and pods still run on them.
         kubelet += ["cpu-manager-policy=static", "cpu-manager-policy-options=strict-cpu-reservation=true"]
     # No interface has these addresses. A NodePort would take its port from any service of the owner's.
     return {"kubelet-arg+": kubelet, "kube-proxy-arg+": ["nodeport-addresses=0.0.0.0/32,::/128"]}
-
-
-def _observe(host: Host) -> None:
-    if not wait_until(lambda: firewall.listing(host), 10):
-        raise FleetError(f"{UNIT} runs, but its firewall table is not loaded. See `journalctl -u {UNIT}`.")

@@ -22,6 +22,8 @@ MIB, GIB = 2**20, 2**30
 # What kubelet evicts at, on top of the owner's share, and the least that is worth lending.
 MEMORY_MARGIN = 256 * MIB
 LEAST_FOR_PODS = 512 * MIB
+# k3s' own 10% of the whole disk may be more than the pods could ever give back.
+LEAST_RECLAIM = "nodefs.available=100Mi,imagefs.available=100Mi"
 _UNITS = {"k": 2**10, "m": MIB, "g": GIB, "t": 2**40}
 
 
@@ -33,12 +35,13 @@ class Machine:
     free: int
 
 
-def measure(host: Host) -> Machine:
+def measure(host: Host, path: str = KUBELET_ROOT) -> Machine:
+    """The disk is the one that holds `path`, or will."""
     spans = [span.split("-") for span in (host.read("/sys/devices/system/cpu/online") or "").split(",") if span]
     memory = re.search(r"^MemTotal:\s*([0-9]+)", host.read("/proc/meminfo") or "", re.MULTILINE)
     if not spans or not memory:
         raise FleetError("This machine's CPUs or memory cannot be read. Check that /sys and /proc are mounted.")
-    folder = next(path for path in (KUBELET_ROOT, *map(str, PurePosixPath(KUBELET_ROOT).parents)) if host.exists(path))
+    folder = next(each for each in (path, *map(str, PurePosixPath(path).parents)) if host.exists(each))
     disk = shutil.disk_usage(host.path(folder))
     return Machine(
         sum(int(span[-1]) - int(span[0]) + 1 for span in spans), int(memory[1]) * 1024, disk.total, disk.free
