@@ -41,4 +41,4 @@
       vars:
         ansible_become: false
         key: "{{ hub_admin_key_dest | trim | expanduser | realpath }}"
-      when: __uninstall_result['changed'] | default(false)
+      when: __uninstall_result['changed'] | default(false) # noqa: no-handler

@@ -37,15 +37,14 @@
         # The first is about to get a cluster, and the others to leave theirs for it.
         __preflight_unheeded: [second_cluster, earlier_cluster, data_missing]
 
-    - name: Decrypt the backup before any server stops
-      when: __k3s_is_first and __restore_checked['encrypted']
-      block:
-        - name: Install the code that decrypts
-          ansible.builtin.import_role: {name: gpufleet.core.runtime}
+    - name: Install gpufleet's own code on the first server
+      ansible.builtin.import_role: {name: gpufleet.core.runtime}
+      when: __k3s_is_first
 
-        - name: Open the backup
-          gpufleet.core.cluster_restore:
-            step: open
+    - name: Decrypt the backup before any server stops
+      gpufleet.core.cluster_restore:
+        step: open
+      when: __k3s_is_first and __restore_checked['encrypted']
 
     - name: Stop the further servers
       gpufleet.core.cluster_restore:

@@ -11,6 +11,7 @@ from ...errors import FleetError, Problem, Refused
 from ..distribution import read_distribution
 from ..download import fetch, published_digest, shown
 from ..plan import Plan
+from ..protection.node import plan_node
 from ..systemd import UNIT_DIR, unit_state
 from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
 from .address import Address, forwarded_ip, own_address
@@ -87,6 +88,7 @@ def plan_k3s(
     _plan_binary(plan, settings, version, unit)
     footprint.plan_record(plan)
     _plan_config(plan, settings, version, join_url, selinux)
+    plan_node(plan, settings.role, settings.node_name)
     if joining:
         summary = f"write a join token to {TOKEN_FILE}"
         plan.add(summary, lambda: _write_token(plan, settings, str(token)), [unit, JOINING])
