@@ -4,6 +4,8 @@ import stat
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from datetime import datetime
+from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import POLICY
@@ -13,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.system import H
 from ..guardian import policy_file
 from ..guardian.policy import Policy
 from . import local_guardian
-from .output import Format, emit, say, table
+from .output import Format, emit, printable, say, table
 
 
 def run(changes: Mapping[str, object], *, reset: bool, dry_run: bool, output: Format) -> None:
@@ -30,15 +32,27 @@ def run(changes: Mapping[str, object], *, reset: bool, dry_run: bool, output: Fo
         local_guardian.select(local_guardian.cards(host), set(policy.keep) - set(before.keep))
         content = policy_file.edited(text, before, policy).encode()
         changed = content != host.read_bytes(POLICY) if reset else policy != before
+        ends = _ends(live_status(host) or {}, policy)
         if writing and changed:
             _write(host, content)
     if writing:
         _confirm(host, policy)
     written = policy.written()
     rows = [(name, _shown(value)) for name, value in written.items()]
-    emit({"changed": changed, "dry_run": dry_run, "policy": written}, output, lambda: table(("", ""), rows))
+    result = {"changed": changed, "dry_run": dry_run, "policy": written, "ends_pods": ends}
+    emit(result, output, lambda: table(("", ""), rows))
+    for pod in ends:
+        say(f"This policy {'would end' if dry_run else 'ends'} pod {printable(pod)}.")
     if dry_run:
         say("Nothing was changed.")
+
+
+def _ends(status: Mapping[str, Any], policy: Policy) -> list[str]:
+    """As the guardian decides it. Only root sees which cards the owner is using."""
+    cards, now = status.get("cards", []), datetime.now().astimezone()
+    used = {card["address"] for card in cards if any(use["certain"] for use in card["processes"] or ())}
+    pods = [pod for c in cards if policy.ends_jobs((c["address"], c["uuid"]), now, used) for pod in c["pods"]]
+    return sorted({*pods, *(status.get("cpu_work", {}).get("pods", ()) if policy.ends_cpu_work(now, used) else ())})
 
 
 def _parse(text: bytes | None) -> Policy:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .offers import PAUSED, Clock, State, Terms, Verdict
-from .policy import Policy
+from .offers import PAUSED, Clock, State, Terms, Verdict, surely_used
+from .policy import AT_THIS_HOUR, Policy
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class CpuWork:
 def decide(verdicts: Sequence[Verdict], terms: Terms, clock: Clock) -> CpuWork:
     """Whatever takes the whole machine back takes its processors too."""
     policy = terms.policy or Policy()
-    evicts = policy.on_conflict == "evict"
+    evicts = policy.ends_cpu_work(clock.local, surely_used(verdict.situation for verdict in verdicts))
     if verdicts and all(verdict.reclaimed for verdict in verdicts):
         return CpuWork("its owner has taken every card back", end_jobs=True)
     if terms.policy is None or terms.reclaims is None:
@@ -29,8 +29,7 @@ def decide(verdicts: Sequence[Verdict], terms: Terms, clock: Clock) -> CpuWork:
     if not policy.cpu_work:
         return CpuWork("its owner lends cards only", evicts)
     if not policy.lends_at(clock.local):
-        return CpuWork("its owner does not lend it at this hour", evicts)
+        return CpuWork(AT_THIS_HOUR, evicts)
     if policy.scope == "node" and any(verdict.state is State.BUSY for verdict in verdicts):
-        certain = any(use.certain for verdict in verdicts for use in verdict.situation.uses)
-        return CpuWork("its owner is using it", evicts and certain)
+        return CpuWork("its owner is using it", evicts)
     return CpuWork(PAUSED if terms.paused else "")

@@ -3,7 +3,7 @@
 Nothing here reads or keeps anything. `ledger` does the keeping.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -118,12 +118,12 @@ class Verdict:
 def decide(situations: Sequence[Situation], spec: Coverage, terms: Terms, clock: Clock) -> list[Verdict]:
     policy = terms.policy or Policy()
     taken = reclaims.in_force(terms.reclaims or {}, clock.local.timestamp())
-    verdicts = []
+    used, verdicts = surely_used(situations), []
     for situation in situations:
         names = {situation.card.address, *([situation.card.facts.uuid] if situation.card.facts else [])}
         in_scope = situations if policy.scope == "node" else [situation]
         ends = [until for name, until in taken.items() if name in names]
-        kept = _kept(names, policy, clock)
+        kept = policy.withholds(names, clock.local)
         if ends:
             claim = Verdict(situation, State.KEPT, _reclaimed(ends, clock))
         elif kept or terms.policy is None or terms.reclaims is None:
@@ -134,10 +134,13 @@ def decide(situations: Sequence[Situation], spec: Coverage, terms: Terms, clock:
             claim = Verdict(situation, State.KEPT, PAUSED)
         else:
             claim = Verdict(situation, State.LENT if situation.jobs else State.FREE)
-        wanted = bool(kept) or any(use.certain for other in in_scope for use in other.uses)
-        end_jobs = bool(ends) or (wanted and policy.on_conflict == "evict")
+        end_jobs = bool(ends) or policy.ends_jobs(names, clock.local, used)
         verdicts.append(replace(_judge(claim, spec), end_jobs=end_jobs, reclaimed=bool(ends)))
     return verdicts
+
+
+def surely_used(situations: Iterable[Situation]) -> set[str]:
+    return {one.card.address for one in situations if any(use.certain for use in one.uses)}
 
 
 def _unfit(situation: Situation) -> Verdict | None:
@@ -182,12 +185,6 @@ def _judge(claim: Verdict, spec: Coverage) -> Verdict:
     if (situation.working and not claim.reason) or (situation.changing and not obstacle):
         return Verdict(situation, State.RESHAPING, "its MIG layout is being changed")
     return replace(_unnamed(situation, spec) or claim, obstacle=obstacle)
-
-
-def _kept(names: set[str], policy: Policy, clock: Clock) -> str:
-    if names.intersection(policy.keep):
-        return "its owner does not lend it"
-    return "" if policy.lends_at(clock.local) else "its owner does not lend it at this hour"
 
 
 def _reclaimed(ends: Sequence[float | None], clock: Clock) -> str:

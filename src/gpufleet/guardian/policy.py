@@ -1,7 +1,7 @@
 """The owner's policy, and how its values are written. `policy_file` reads and writes the file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,6 +15,7 @@ from .hours import Window
 from .usage import Ignored
 
 _UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+AT_THIS_HOUR = "its owner does not lend it at this hour"
 _WRITTEN = {"keep": [str], "grace": str, "quiet": str, "hours": (str, [str]), "ignore": [str]}
 
 
@@ -36,6 +37,20 @@ class Policy:
 
     def lends_at(self, local: datetime) -> bool:
         return self.hours is None or any(window.covers(local) for window in self.hours)
+
+    def withholds(self, names: Collection[str | None], local: datetime) -> str:
+        """Why the card with this address and UUID is not lent. Empty if it is."""
+        if any(name in self.keep for name in names):
+            return "its owner does not lend it"
+        return "" if self.lends_at(local) else AT_THIS_HOUR
+
+    def ends_jobs(self, names: Collection[str | None], local: datetime, used: Collection[str | None]) -> bool:
+        """`used` names the cards on which NVML lists a program of the owner's."""
+        in_use = bool(used) if self.scope == "node" else any(name in used for name in names)
+        return self.on_conflict == "evict" and (in_use or bool(self.withholds(names, local)))
+
+    def ends_cpu_work(self, local: datetime, used: Collection[str | None]) -> bool:
+        return self.ends_jobs((), local, used) or (self.on_conflict == "evict" and not self.cpu_work)
 
     def written(self) -> dict[str, Any]:
         """As the file holds it."""

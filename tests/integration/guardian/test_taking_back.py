@@ -185,6 +185,20 @@ def test_work_without_a_card_ends_without_the_hub_too(guest, node, machine, api,
     assert job.wait() == -signal.SIGKILL
 
 
-def test_outside_the_hours_work_without_a_card_follows_on_conflict(guest, node, api, until):
+def test_outside_the_hours_work_without_a_card_follows_on_conflict(guest, node, machine, api, until):
+    until(lambda: machine.status()["cpu_work"]["pods"])
+    assert "would end" not in node("config", "--hours", "never", "--dry-run").err
+    assert "would end pod team/job" in node("config", "--hours", "never", "--on-conflict", "evict", "--dry-run").err
     assert node("config", "--hours", "never", "--on-conflict", "evict").code == 0
+    until(lambda: [name for _, name, _ in api.ended] == ["job"])
+
+
+def test_the_dry_run_of_a_policy_names_the_job_that_it_then_ends(node, machine, kubelet, api, until):
+    api.pods = [POD]
+    kubelet.admit("job", UID, machine.uuids[FIRST])
+    until(lambda: machine.card(FIRST)["pods"] == ["team/job"])
+    evicting = ("config", "--on-conflict", "evict", "-o", "json", "--keep")
+    assert json.loads(node(*evicting, SECOND, "--dry-run").out)["ends_pods"] == []
+    assert json.loads(node(*evicting, FIRST, "--dry-run").out)["ends_pods"] == ["team/job"]
+    assert node(*evicting, FIRST).code == 0
     until(lambda: [name for _, name, _ in api.ended] == ["job"])
