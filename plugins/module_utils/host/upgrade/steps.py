@@ -24,7 +24,7 @@ from ..manifest import Manifest
 from ..packages import package_manager
 from ..pci import find_gpus
 from ..plan import Plan
-from ..protection.install import plan_protection
+from ..protection.node import plan_after_upgrade
 from ..protection.settings import ROLE as PROTECTION
 from ..restore import secret_config
 from ..runtime import bundle
@@ -217,8 +217,7 @@ class Upgrade:
     def _settle(self) -> None:
         """Have the services run the installed code, and see every card that worked before work again."""
         recorded = Manifest(self.host).section("settings")
-        if PROTECTION in recorded:
-            self._run(PROTECTION, lambda plan: plan_protection(plan, {}))
+        self._run(PROTECTION if PROTECTION in recorded else "k3s", plan_after_upgrade)
         if guardian.ROLE in recorded:
             settings = {name: value for name, value in recorded[guardian.ROLE].items() if name != "version"}
             self._run(guardian.ROLE, lambda plan: guardian.build(plan, {**settings, "timeout": self._timeout}))
