@@ -13,6 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.netw
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.upkeep import follow_nodes, follow_pools
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import BUSY_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.addresses import published
 
 from . import reprovision
 from .cluster import Cluster
@@ -59,7 +60,8 @@ def essence(node: Json) -> object:
     passthrough = (metadata.get("annotations") or {}).get(ANNOTATION)
     labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != BUSY_LABEL}
     status = node.get("status", {})
-    return labels, passthrough, node.get("spec"), list(status.get("capacity") or ()), status.get("addresses")
+    addresses = status.get("addresses"), published(node)
+    return labels, passthrough, node.get("spec"), list(status.get("capacity") or ()), addresses
 
 
 def pool_essence(found: Json) -> object:

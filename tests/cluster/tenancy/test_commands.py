@@ -16,7 +16,7 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls, users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import declared, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import declared, pool_settings, pools, taint
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubRefused
 
@@ -172,8 +172,9 @@ def test_an_inventorys_lists_are_checked_whole_before_any_change(world):
 
 def test_the_modules_check_apply_and_then_change_nothing(world, tmp_path):
     node = offline(world)
+    settings = {"open": ["10.1.0.0/24"], "limits": {"pods": "9"}}
     modules = {
-        "gpu_pool": {"name": "played", "quota": {GPU: 1}, "return_kubeconfig": True},
+        "gpu_pool": {"name": "played", "quota": {GPU: 1}, "return_kubeconfig": True, **settings},
         "gpu_reservation": {"name": "Played", "gpus": [f"{node}:0"], "namespaces": ["played"]},
         "gpu_taint": {"enabled": True},
     }
@@ -193,6 +194,38 @@ def test_the_modules_check_apply_and_then_change_nothing(world, tmp_path):
     done = subprocess.run(argv, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "* Create the pool played" in done.stdout
+    assert pool_settings.read(pools.find(world.store, "played")).view() == settings
     assert "token" not in done.stdout + done.stderr
     assert world.reserved() == {"Played": {world.uuids(node)[0]}}
     assert taint.describe(world.store) == {"enabled": True, "nodes": [node]}
+
+
+@pytest.mark.usefixtures("worker")
+def test_a_command_keeps_the_settings_that_it_does_not_name(world, gpufleet):
+    name = f"kept-by-{gpufleet.way}"
+
+    def stored():
+        (found,) = (each for each in json.loads(gpufleet("pool list -o json").out)["pools"] if each["name"] == name)
+        return found["quota"][GPU], found["open"], found["limits"], found["ceilings"]["memory"]
+
+    assert "give it a --quota" in gpufleet(f"pool set {name} --open team-b", 1).err
+    gpufleet(f"pool set {name} --quota gpu=1 --open 192.168.1.20,Team-B --limit memory=1T")
+    gpufleet(f"pool set {name} --quota gpu=2")
+    assert "Give a size with its unit" in gpufleet(f"pool set {name} --quota gpu=3 --limit memory=512", 1).err
+    assert "Planned" in gpufleet(f"pool set {name} --open none --dry-run").err
+    assert stored() == (2, ["192.168.1.20/32", "team-b"], {"memory": "1Ti"}, "1Ti")
+    assert f"{name} has --open 192.168.1.20/32 --open team-b --limit memory=1Ti" in gpufleet("pool list").err
+    gpufleet(f"pool set {name} --limit none")
+    assert stored() == (2, ["192.168.1.20/32", "team-b"], {}, "272Gi")
+
+
+def test_an_inventory_keeps_the_settings_that_it_does_not_name(world):
+    def converge(**settings):
+        changed = declared.converge(world.store, ADMIN, pools=[{"name": "declared", "quota": {}, **settings}])[
+            "changed"
+        ]
+        return changed, *pool_settings.read(pools.find(world.store, "declared"))
+
+    assert converge(open=["10.1.0.0/24"], limits={"pods": 9}) == (True, ["10.1.0.0/24"], {"pods": "9"})
+    assert converge() == (False, ["10.1.0.0/24"], {"pods": "9"})
+    assert converge(open=[]) == (True, [], {"pods": "9"})

@@ -8,6 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster import roste
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Place
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import network, pools, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 
@@ -54,23 +55,32 @@ def passes(world, source, target):
     return allowed(source, "egress", "to", target) and allowed(target, "ingress", "from", source)
 
 
-def report(world, node, *addresses):
-    listed = [{"type": "ExternalIP", "address": each} for each in addresses]
+def report(world, node, *reported):
+    listed = [{"type": "ExternalIP", "address": each} for each in reported]
     world.patch(node, {"status": {"addresses": listed}}, "/status")
     upkeep.follow_pools(world.store)
 
 
-def serve_api(world, *addresses):
+def write_endpoints(world, *servers):
     world.api.apply(
         {
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
             "metadata": {"name": "kubernetes", "namespace": "default"},
             "addressType": "IPv4",
-            "endpoints": [{"addresses": [each]} for each in addresses],
+            "endpoints": [{"addresses": [each]} for each in servers],
             "ports": [{"name": "https", "port": 6443}],
         }
     )
+
+
+def publish(world, node, *ranges):
+    addresses.publish(world.rest, node, list(ranges))
+    upkeep.follow_pools(world.store)
+
+
+def serve_api(world, *servers):
+    write_endpoints(world, *servers)
     upkeep.follow_pools(world.store)
 
 
@@ -110,6 +120,8 @@ def test_a_nodes_public_addresses_are_closed_for_as_long_as_it_has_them(world, p
     report(world, node, PUBLIC, PUBLIC_6, "a-name", "0.0.0.0/1")
     assert not any(reaches(world, pool, address, 22) for address in (PUBLIC, PUBLIC_6, "2001:db8:1::77"))
     assert reaches(world, pool, "1.2.3.4")
+    publish(world, node, "1.2.3.4/32")
+    assert not reaches(world, pool, "1.2.3.4")
     assert upkeep.follow_pools(world.store) == []
     world.api.delete(NODES, node)
     assert f"Set the network policy of {pool}" in upkeep.follow_pools(world.store)
@@ -123,6 +135,7 @@ def test_a_lent_node_that_lies_closes_little_and_opens_nothing(world, pool):
     roster.synchronise(world.store)
     eventually(lambda: "gpufleet.io/lent" in world.patch(node, {}, "/status")["metadata"]["labels"])
     report(world, node, *claimed)
+    publish(world, node, "203.0.113.0/24")
     assert sum(not reaches(world, pool, address) for address in claimed) == 2
     report(world, node, SERVER, "192.168.1.20")
     assert reaches(world, pool, SERVER, 6443)

@@ -74,6 +74,20 @@ def test_a_node_without_cards_is_for_any_work_until_it_gets_some(world, greedy):
     assert status["allocatable"][f"{spare.PREFIX}cardless-cpu"] == "2k"
 
 
+@pytest.mark.parametrize("known", [{"cards": 4}, {"cards": 0, "labels": {f"{GPU}.count": "4"}, "capacity": {GPU: "4"}}])
+def test_slices_and_a_plugins_absence_change_nothing_that_running_pods_have_asked_for(world, known):
+    node = world.node(**known)
+
+    def offers(amounts):
+        found = world.patch(node, {"status": {"capacity": amounts}}, "/status")["status"]["allocatable"]
+        return {name: found[name] for name in spare.NAMES}
+
+    whole = offers({})
+    assert whole[f"{spare.PREFIX}extra-cpu"] == "7420"
+    assert offers({GPU: "32"}) == offers({GPU: "0", f"{GPU}.shared": "32"}) == offers({f"{GPU}.shared": "0"}) == whole
+    assert offers({"nvidia.com/mig-1g.5gb": "7"})[f"{spare.PREFIX}extra-cpu"] == "6580"
+
+
 def test_a_pod_cannot_hoard_the_resources_that_do_the_counting(world, greedy):
     hoard = dict.fromkeys(spare.NAMES, 1000)
     made = world.admitted(pod(greedy, containers=[container({GPU: 1, **hoard}), container(hoard, "second")]))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...host.k3s.settings import Network
+from ...host.protection.addresses import published
 from ...host.protection.firewall import PRIVATE
 from ..api import Api, Place
 from ..names import GROUP, LENT_LABEL
@@ -100,11 +101,10 @@ def _addresses(node: Object) -> list[Network]:
     """An IPv6 machine takes further addresses from its /64, and reports only one."""
     listed = (each.get("address", "") for each in node.get("status", {}).get("addresses") or [])
     single = [each for each in _networks(text for text in listed if "/" not in text) if not each.is_loopback]
-    if LENT_LABEL in node["metadata"].get("labels", {}):
-        single = [
-            each for version in (4, 6) for each in [one for one in single if one.version == version][:_MOST_OF_LENT]
-        ]
-    return [each if each.version == 4 else each.supernet(new_prefix=64) for each in single]
+    found = [each if each.version == 4 else each.supernet(new_prefix=64) for each in single]
+    if LENT_LABEL not in node["metadata"].get("labels", {}):
+        return [*found, *_networks(published(node) or [])]
+    return [each for version in (4, 6) for each in [one for one in found if one.version == version][:_MOST_OF_LENT]]
 
 
 def _networks(texts: Iterable[str]) -> list[Network]:

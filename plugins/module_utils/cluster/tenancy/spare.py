@@ -8,9 +8,10 @@ Each Node offers what it can spare, and each pod of a pool asks for what it take
 
 from __future__ import annotations
 
+from ...host.guardian_settings import CARDS_ANNOTATION
 from ..names import GROUP, SERVER_LABEL
 from ..policy import Object, add, admission_policy, mutating_policy
-from ..resources import RESERVED_PREFIX
+from ..resources import MIG_PREFIX, RESERVED_PREFIX
 from .expressions import GROUPS, IN_POOLS, amounts, check, in_units, is_gpu, listed, pod_total
 from .share import CPU, DISK, MEMORY
 
@@ -85,11 +86,9 @@ CHARGES = _charging()
 def offering(version: str) -> list[Object]:
     """The API server works it out at each write of a Node's status, so it follows the cards and the reserves."""
     capacity, allocatable = (f"object.status.{side}" for side in ("capacity", "allocatable"))
-    # A reserved card is offered twice. The name stays while its plugin is away, so the node stays one with cards.
-    is_card = f"{is_gpu('name')} && !name.startsWith('{RESERVED_PREFIX}')"
-    counted = f"int([quantity(string(dyn({capacity}[name]))).asApproximateFloat(), 1e6].min())"
     is_server = f"'{SERVER_LABEL}' in object.metadata.?labels.orValue({{}})"
-    has_cards = "size(variables.cards) > 0"
+    # A resource's name stays while its plugin is away.
+    has_cards = f"(variables.cards > 0 || {capacity}.exists(name, {is_gpu('name')}))"
     entries = [
         f"'{PREFIX}cardless-{each}': {in_units(allocatable, each)} / ({has_cards} ? {part} : 1)"
         for each, part in _CARDLESS_PART.items()
@@ -100,8 +99,8 @@ def offering(version: str) -> list[Object]:
     entries.append(f"'{PREFIX}cardless-{MEMORY}': {memory}")
     for each, per_card in _KEPT_PER_CARD.items():
         whole, (on_server, elsewhere) = in_units(allocatable, each), _KEPT_FOR_SYSTEM[each]
-        kept = f"([0] + variables.cards).sum() * {per_card} + ({is_server} ? {on_server} : {elsewhere})"
-        # Many slices on a small machine would leave nothing for any pod but a plain one.
+        kept = f"int(variables.cards) * {per_card} + ({is_server} ? {on_server} : {elsewhere})"
+        # Many cards on a small machine would leave nothing for any pod but a plain one.
         entries.append(f"'{PREFIX}extra-{each}': {has_cards} ? [{whole} - ({kept}), {whole} / 4].max() : {whole} + 1")
     spec = {
         "matchConditions": [
@@ -111,7 +110,7 @@ def offering(version: str) -> list[Object]:
             }
         ],
         "variables": [
-            {"name": "cards", "expression": f"{capacity}.map(name, {is_card}, {counted})"},
+            {"name": "cards", "expression": _cards_of_node(capacity)},
             {"name": "offers", "expression": f"{{{', '.join(entries)}}}"},
         ],
     }
@@ -121,6 +120,28 @@ def offering(version: str) -> list[Object]:
     patch = " + ".join(f"variables.offers.transformList(name, amount, {step})" for step in steps)
     matched = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
     return mutating_policy(version, "gpufleet-pool-spare", matched, spec, [patch], {})
+
+
+def _cards_of_node(capacity: str) -> str:
+    """Its cards and MIG instances, but not their slices.
+
+    A kubelet that restarts ends the pods that no longer fit, and a new slice count must end none.
+    """
+
+    def offered(test: str) -> str:
+        counted = f"int([quantity(string(dyn({capacity}[name]))).asApproximateFloat(), 1e6].min())"
+        return f"([0] + {capacity}.map(name, {test}, {counted})).sum()"
+
+    states = f"string(object.metadata.?annotations.orValue({{}})[?'{CARDS_ANNOTATION}'].orValue(''))"
+    label = "string(object.metadata.?labels.orValue({})[?'nvidia.com/gpu.count'].orValue(''))"
+    is_instance = f"name.startsWith('{MIG_PREFIX}')"
+    # By the guardian's word, or feature discovery's, or else by what is on offer, where a reserved card is twice.
+    counts = (
+        f"size({states}.split('\"address\":')) - 1",
+        f"{label}.matches('^[0-9]{{1,6}}$') ? int({label}) : 0",
+        offered(f"{is_gpu('name')} && !{is_instance} && !name.startsWith('{RESERVED_PREFIX}')"),
+    )
+    return f"([{', '.join(counts)}].filter(found, found > 0) + [0])[0] + {offered(is_instance)}"
 
 
 def is_lacking(node: Object) -> bool:
