@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from lab.guest.k3s import in_pod
 from lab.guest.k3s.kube import ApiError, Client, Object
 from lab.guest.kubevirt import certificates, pods
 
@@ -82,7 +83,7 @@ def server(address: tuple[str, int], tls: ssl.SSLContext, judge: Callable[[Objec
 
 
 def main() -> None:
-    api = pods.connect()
+    api = in_pod.connect()
     server(("", PORT), certificates.serving(certificates.API), lambda request: refusal(api, request)).serve_forever()
 
 

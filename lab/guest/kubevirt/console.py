@@ -8,12 +8,19 @@ from contextlib import suppress
 from lab.guest.kubevirt import certificates
 
 CONSOLE, METRICS = 8186, 8443
+# The real one opens some free ports, and only while a VM migrates to its node.
+MIGRATION = 49152
 GREETING = b"welcome\n"
 
 
 def listen() -> None:
-    """As upstream, the console asks for a certificate of KubeVirt's CA with one name, and the metrics for none."""
-    for port, caller in ((CONSOLE, certificates.CLIENTS[certificates.CONSOLE_CLIENT]), (METRICS, "")):
+    """As upstream, a port asks for a certificate of KubeVirt's CA with one name, and the metrics for none."""
+    for port, key in (
+        (CONSOLE, certificates.CONSOLE_CLIENT),
+        (MIGRATION, certificates.MIGRATION_CLIENT),
+        (METRICS, ""),
+    ):
+        caller = certificates.CLIENTS.get(key, "")
         tls = certificates.serving(certificates.HANDLER_SERVER)
         tls.verify_mode = ssl.CERT_REQUIRED if caller else ssl.CERT_NONE
         threading.Thread(target=_serve, args=(socket.create_server(("", port)), tls, caller), daemon=True).start()

@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
+from lab.guest.k3s import in_pod
 from lab.guest.k3s.kube import NODES, Object
 from lab.guest.kubevirt import console, pods
 
@@ -47,7 +48,7 @@ def scan(resource: Object, devices: Path = DEVICES) -> dict[str, dict[str, str]]
 def main() -> None:
     from lab.guest.kubevirt.plugin import Plugin
 
-    api = pods.connect()
+    api = in_pod.connect()
     leave_traces()
     console.listen()
     plugins: dict[str, Plugin] = {}

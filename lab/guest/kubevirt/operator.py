@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Iterable
 
+from lab.guest.k3s import in_pod
 from lab.guest.k3s.kube import NODES, ApiError, Client, Object
-from lab.guest.kubevirt import api, certificates, components, pods, rights
+from lab.guest.kubevirt import api, certificates, components, rights
 from lab.guest.kubevirt.components import API, CONTROLLER, EXPORT_PROXY, HANDLER, TEMPLATES
 from lab.guest.kubevirt.pods import NAMESPACE, RESOURCES
 
@@ -194,7 +195,7 @@ def _path(found: Object) -> str:
 
 
 def main() -> None:
-    client, changed = pods.connect(), threading.Event()
+    client, changed = in_pod.connect(), threading.Event()
     operator = Operator(client, os.environ["VIRT_OPERATOR_IMAGE"])
 
     def leads(listed: Iterable[Object]) -> bool:

@@ -1,17 +1,13 @@
 """How a stand-in runs as a pod. The lab's one image has no Python, so the pod mounts its host's."""
 
-import os
-import signal
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from lab.guest.k3s.kube import Client, Object
+from lab.guest.k3s.kube import Object
 from lab.guest.k3s.paths import LAB_IMAGE
 
 NAMESPACE = "kubevirt"
 RESOURCES = f"/apis/kubevirt.io/v1/namespaces/{NAMESPACE}/kubevirts"
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class Folder(NamedTuple):
@@ -51,11 +47,3 @@ def running(name: str, account: str, python: str, variables: list[Object], folde
 
 def own(variable: str, field: str) -> Object:
     return {"name": variable, "valueFrom": {"fieldRef": {"fieldPath": field}}}
-
-
-def connect() -> Client:
-    """With the pod's own account."""
-    # As a container's first process, it gets no signal that it does not handle.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
-    return Client(port, _ACCOUNT / "ca.crt", None, host, (_ACCOUNT / "token").read_text())
