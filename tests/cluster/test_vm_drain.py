@@ -1,12 +1,9 @@
 """Draining a node that runs VMs, and what a switch may do with a kubelet's credential.
 
-A stand-in answers for KubeVirt's eviction webhook, in the words of its pod-eviction-admitter.go.
+The stand-in for virt-api answers as KubeVirt's eviction webhook does.
 """
 
-import json
-import ssl
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, hold_policy, holds, node_drain, status
@@ -17,34 +14,15 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.node import Node
 
+from lab.guest.kubevirt import api as webhook
+from lab.guest.kubevirt import components
 from lab.system import wait_until
+from tests.cluster.virt_api import start_vm, virt_api
 
 NODE, PODS = "gpu-1", "/api/v1/namespaces/default/pods"
+VMIS = "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances"
 RBAC = "rbac.authorization.k8s.io"
-
-
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = review.pop("request")
-        denial = {"code": 429, "message": "VMI cad is configured with an eviction strategy but is not live-migratable"}
-        verdict = {"allowed": False, "status": denial} if request["name"] == "virt-launcher-cad" else {"allowed": True}
-        body = json.dumps({**review, "response": {"uid": request["uid"], **verdict}}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-def pod(name, vm=""):
-    container = {"name": "c", "image": "none", "resources": {"limits": {"vm.gpufleet.io/10de-2684": 1} if vm else {}}}
-    marks = {"labels": {"kubevirt.io": "virt-launcher"}, "annotations": {"kubevirt.io/domain": vm}} if vm else {}
-    spec = {"nodeName": NODE, "containers": [container], "terminationGracePeriodSeconds": 180}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **marks}, "spec": spec}
+OUTAGE = threading.Event()
 
 
 def refuses(api, method, path, body=None):
@@ -57,20 +35,10 @@ def refuses(api, method, path, body=None):
 
 @pytest.fixture(scope="module")
 def admin(plane):
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(plane.folder / "serving.crt", plane.folder / "serving.key")
-    authority = json.loads(plane.kubeconfig.read_text())["clusters"][0]["cluster"]["certificate-authority-data"]
-    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hook = {
-            "name": "virt-launcher-eviction-interceptor.kubevirt.io",
-            "clientConfig": {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": authority},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["pods/eviction"]}],
-            "sideEffects": "NoneOnDryRun",
-            "admissionReviewVersions": ["v1"],
-            "timeoutSeconds": 30,
-        }
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kubevirt"}}
+    plane.apply(namespace, components.definition("KubeVirt"), *components.groundwork())
+    plane.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+    with virt_api(plane, lambda: not OUTAGE.is_set()) as address:
         named = {"metadata": {"name": "test"}}
         rules = [*hold_policy.HUB_RULES, {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]
         plane.apply(
@@ -85,15 +53,9 @@ def admin(plane):
                 "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "test"},
                 "subjects": [{"apiGroup": RBAC, "kind": "User", "name": HUB_USER}],
             },
-            {
-                "apiVersion": "admissionregistration.k8s.io/v1",
-                "kind": "ValidatingWebhookConfiguration",
-                **named,
-                "webhooks": [hook],
-            },
+            webhook.configuration(address),
         )
         yield Rest(plane.kubeconfig, 120)
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +66,10 @@ def callers(plane, admin):
 
 @pytest.fixture(autouse=True)
 def work(plane, admin, callers):
-    for made in (pod("a-job"), pod("virt-launcher-cad", "cad"), pod("virt-launcher-plain", "plain")):
-        admin.request("POST", PODS, made)
+    job = {"nodeName": NODE, "containers": [{"name": "c", "image": "none"}]}
+    admin.request("POST", PODS, {"metadata": {"name": "a-job"}, "spec": job})
+    start_vm(admin, "cad", NODE, "LiveMigrate", card=True)
+    start_vm(admin, "plain", NODE, card=True)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "virt-launcher-cad"}}
     cordon = {"spec": {"unschedulable": True}}
 
@@ -118,6 +82,8 @@ def work(plane, admin, callers):
 
     wait_until(in_force, 120, "the webhook and the policies to be in force")
     yield
+    OUTAGE.clear()
+    admin.request("DELETE", VMIS)
     admin.request("DELETE", PODS, {"gracePeriodSeconds": 0})
     for holder in holds.HOLDERS:
         holds.lift(admin, NODE, holder)
@@ -147,6 +113,41 @@ def test_r4_the_module_refuses_before_it_places_a_hold(admin):
     with pytest.raises(drain.Immovable):
         node_drain.run(admin, options, False, print)
     assert (holds.read(holds.get_node(admin, NODE)), leaving(admin)) == ([], {})
+
+
+def only(admin, name):
+    return [work for work in drain.list_work(admin, NODE) if work["name"] == name]
+
+
+@pytest.mark.parametrize("caller", ["hub", "kubelet"])
+def test_a_vm_with_a_card_that_waits_for_an_external_controller_is_shut_down_with_consent(admin, callers, caller):
+    start_vm(admin, "external", NODE, "External", card=True)
+    with pytest.raises(
+        drain.NotEmpty, match=r'(?s)Eviction triggered evacuation of VMI "default/external".*--stop-vms'
+    ):
+        drain.wait_until_empty(lambda: drain.evict_each(callers[caller], only(admin, "external")), 0)
+    assert leaving(admin) == {}
+    drain.evict_each(callers[caller], only(admin, "external"), stop_vms=True)
+    assert leaving(admin) == {"virt-launcher-external": 180}
+
+
+@pytest.mark.parametrize("strategy", ["External", "LiveMigrate", "LiveMigrateIfPossible"])
+def test_a_vm_that_could_migrate_gets_time_for_that_and_is_then_shut_down(admin, monkeypatch, strategy):
+    start_vm(admin, "small", NODE, strategy, movable=True)
+    for answer in ("Eviction triggered evacuation", "Evacuation in progress"):
+        (vm,) = drain.evict_each(admin, only(admin, "small"), stop_vms=True)
+        assert f"denied the request: {answer}" in vm["obstacle"] and leaving(admin) == {}
+    monkeypatch.setattr(drain, "MIGRATION_SECONDS", 0)
+    drain.evict_each(admin, only(admin, "small"), stop_vms=True)
+    assert leaving(admin) == {"virt-launcher-small": 180}
+
+
+def test_while_virt_api_is_down_a_vm_leaves_only_by_being_shut_down(admin):
+    OUTAGE.set()
+    (vm,) = drain.evict_each(admin, only(admin, "plain"))
+    assert "failed calling webhook" in vm["obstacle"] and leaving(admin) == {}
+    drain.evict_each(admin, only(admin, "plain"), stop_vms=True)
+    assert leaving(admin) == {"virt-launcher-plain": 180}
 
 
 def test_status_counts_the_cards_of_vms(admin):

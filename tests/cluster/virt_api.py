@@ -30,3 +30,22 @@ def virt_api(plane, is_up=lambda: True):
         authority = base64.b64encode((plane.folder / "ca.crt").read_bytes()).decode()
         yield {"url": f"https://127.0.0.1:{server.server_port}/", "caBundle": authority}
         server.shutdown()
+
+
+def start_vm(admin, name, node, strategy=None, card=False, movable=False):
+    """What virt-controller would store for a running VM. Returns the VMI's path."""
+    folder = "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances"
+    status = {"nodeName": node, "conditions": [{"type": "LiveMigratable", "status": str(movable)}]}
+    head = {"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": {"name": name}}
+    admin.request(
+        "POST", folder, {**head, "spec": {"evictionStrategy": strategy} if strategy else {}, "status": status}
+    )
+    marks = {"labels": {"kubevirt.io": "virt-launcher"}, "annotations": {"kubevirt.io/domain": name}}
+    container = {"name": "c", "image": "none", "resources": {"limits": {"vm.gpufleet.io/10de-2684": 1} if card else {}}}
+    spec = {"nodeName": node, "containers": [container], "terminationGracePeriodSeconds": 180}
+    admin.request(
+        "POST",
+        "/api/v1/namespaces/default/pods",
+        {"metadata": {"name": f"virt-launcher-{name}", **marks}, "spec": spec},
+    )
+    return f"{folder}/{name}"

@@ -1,6 +1,6 @@
 """The work that runs on a node, and emptying the node of it.
 
-Pods are evicted, never deleted. The one exception needs consent: the pod of a VM that insists on migrating and cannot.
+Pods are evicted, never deleted. The one exception needs consent: the pod of a VM that KubeVirt will not let go.
 """
 
 from __future__ import annotations
@@ -12,16 +12,24 @@ from urllib.parse import quote
 
 from ..errors import FleetError
 from ..values import printable
-from . import holds, resources
+from . import holds, last_server, resources
+from .kubevirt import names as kubevirt
+from .lending.accounts import is_system
+from .refusals import Refusals
 from .rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused, ApiUnreachable
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 VM_LABEL, LAUNCHER = "kubevirt.io", "virt-launcher"
 # In what KubeVirt's webhook answers for a VM with a card and `evictionStrategy: LiveMigrate`. It never relents.
 IMMOVABLE = "not live-migratable"
+# In each refusal by that webhook, and in what the API server says while it is down.
+WEBHOOK = "virt-launcher-eviction-interceptor.kubevirt.io"
+# What a VM without a card gets to migrate in, where VMs may be stopped.
+MIGRATION_SECONDS = 120
 SERVER_ERROR = 500
 # A wait may last for hours, and should outlive a server's restart.
 LONGEST_OUTAGE = 120
+_refusals = Refusals()
 
 
 class Work(TypedDict):
@@ -45,6 +53,8 @@ class NotEmpty(FleetError):
         self.left = list(left)
         lines = "".join(f"\n- {work['node']}: {describe(work)}" for work in left)
         fix = "The hold stays, and no pod was deleted. Allow more time, or ask whoever runs this work to end it."
+        if any(WEBHOOK in work["obstacle"] for work in left):
+            fix += f" With --stop-vms, a VM that does not leave is shut down within {MIGRATION_SECONDS} seconds."
         super().__init__(f"Work is left after {seconds:g} seconds:{lines}\n{fix}")
 
 
@@ -63,10 +73,15 @@ class Immovable(FleetError):
 
 
 def list_work(api: Api, node: str | None = None) -> list[Work]:
-    """On one node, or on all. A pod that is terminating still counts: it may still hold its card."""
+    """On one node, or on all. A pod that is terminating still counts: it may still hold its card.
+
+    The cluster's own components are no work on the last server that could run them: they have nowhere to go.
+    """
     selector = f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!="
     pods = api.request("GET", f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")["items"]
-    return [_work(pod) for pod in pods if _is_work(pod)]
+    found = [_work(pod) for pod in pods if _is_work(pod)]
+    last = last_server.among(api, {work["node"] for work in found if _is_component(work)})
+    return [work for work in found if not (work["node"] in last and _is_component(work))]
 
 
 def evict(
@@ -87,12 +102,16 @@ def evict_each(
     """Ask once for each pod's eviction, and return them all. One refusal does not hold up the others.
 
     A VM that can never migrate is shut down with `stop_vms`. Without, it raises Immovable before any eviction.
+    `stop_vms` also ends a VM that KubeVirt keeps refusing to evict.
     """
     if not stop_vms:
         check_movable(api, found)
     for work in (work for work in found if work["state"] != "terminating"):
+        if _judges_evictions(work) and any(each["kind"] == "vm" for each in found):
+            work["obstacle"] = "It stays until the VMs have left, since none can be evicted without it"
+            continue
         action = "pod.evict" if _evict(api, work) else ""
-        if stop_vms and _is_immovable(work) and _shut_down(api, work):
+        if stop_vms and _will_not_leave(work) and _shut_down(api, work):
             action = "vm.stop"
         if action and log:
             log(action, work["node"], pod=f"{work['namespace']}/{work['pod']}")
@@ -141,6 +160,21 @@ def describe(work: Work) -> str:
     gpus = [f"{work['gpus']} GPU{'s' if work['gpus'] > 1 else ''}"] if work["gpus"] else []
     text = f"{title(work)} ({', '.join([work['state'], *gpus])})"
     return f"{text}: {work['obstacle']}" if work["obstacle"] else text
+
+
+def _is_component(work: Work) -> bool:
+    return is_system(work["namespace"]) and work["kind"] == "pod" and not work["gpus"]
+
+
+def _judges_evictions(work: Work) -> bool:
+    return work["namespace"] == kubevirt.NAMESPACE and work["pod"].startswith(f"{kubevirt.API}-")
+
+
+def _will_not_leave(work: Work) -> bool:
+    """KubeVirt answers alike while a VM migrates, finds no target, or waits for a controller that may not exist."""
+    if work["kind"] == "vm" and WEBHOOK in work["obstacle"] and not _is_immovable(work):
+        return bool(work["gpus"]) or _refusals.note(work["uid"], time.monotonic()) >= MIGRATION_SECONDS
+    return _is_immovable(work)
 
 
 def _is_immovable(work: Work) -> bool:

@@ -64,7 +64,10 @@ class FakeApi:
 
     def _answer(self, method, path, body):
         path, _, selector = unquote(path).partition("?fieldSelector=")
-        match method, path.split("/")[1:]:
+        match method, path.split("/", 3 if "?labelSelector=" in path else -1)[1:]:
+            case "GET", ["api", "v1", listing] if listing.startswith("nodes?labelSelector="):
+                label = listing.partition("=")[2]
+                return {"items": [node for node in self.nodes.values() if label in node["metadata"]["labels"]]}
             case "GET", ["api", "v1", "nodes"]:
                 return {"items": list(self.nodes.values())}
             case "GET", ["api", "v1", "nodes", name] if name in self.nodes:
@@ -131,4 +134,5 @@ def clock(monkeypatch):
             self.now += seconds
 
     monkeypatch.setattr(drain, "time", fake := Clock())
+    monkeypatch.setattr(drain, "_refusals", drain.Refusals())
     return fake

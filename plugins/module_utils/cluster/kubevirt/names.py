@@ -3,6 +3,7 @@
 NAMESPACE = "kubevirt"
 NAME = "kubevirt"
 OPERATOR = "virt-operator"
+API = "virt-api"
 HANDLER = "virt-handler"
 COMPONENT_LABEL = "kubevirt.io"
 HANDLER_SELECTOR = f"{COMPONENT_LABEL}={HANDLER}"
@@ -10,6 +11,8 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 US = "gpufleet"
 # On a Node that is to run no virt-handler. The value says who chose that.
 LEFT_OUT_LABEL = "gpufleet.io/no-kubevirt"
+# On a lent Node that is to run one. No kubelet may set or remove a label with this prefix.
+VM_CARDS_LABEL = "node-restriction.kubernetes.io/gpufleet-vm-cards"
 
 RESOURCES_PATH = f"/apis/kubevirt.io/v1/namespaces/{NAMESPACE}/kubevirts"
 RESOURCE_PATH = f"{RESOURCES_PATH}/{NAME}"

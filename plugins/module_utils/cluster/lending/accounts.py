@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..gpu_operator.chart import NAMESPACE as GPU_OPERATOR
 from ..kubevirt.names import NAMESPACE as KUBEVIRT
 from ..names import NAMESPACE
 from ..policy import Object
@@ -18,7 +17,7 @@ BUILT_IN = (
     f"kube-system/{VOLUME_HELPER}",
     f"{NAMESPACE}/default",
 )
-SYSTEM_PREFIX, SYSTEM_NAMESPACES = "kube-", [NAMESPACE, KUBEVIRT, GPU_OPERATOR]
+SYSTEM_PREFIX, SYSTEM_NAMESPACES = "kube-", [NAMESPACE, KUBEVIRT, "gpu-operator"]
 
 OBJECTS: list[Object] = [
     {
