@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import passthrough_states
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, node_drain, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Api, Place
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import (
+    handlers,
     install,
     names,
     nodes,
@@ -24,6 +25,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.car
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import dig, holds, items
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, find
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
@@ -34,13 +36,15 @@ from lab.guest.kubevirt import components, placement, rights
 from lab.guest.kubevirt.operator import Operator, leader
 from lab.standins import kubevirt as standin
 from lab.system import wait_until
-from tests.cluster.virt_api import client_as, virt_api
+from tests.cluster.virt_api import client_as, start_vm, virt_api
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OLD, NEW = standin.VERSIONS
 PATIENCE = 240
 UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 GPU_TAINT = {"key": "nvidia.com/gpu", "value": "Present", "effect": "NoSchedule"}
+SERVER_TAINT = {"key": placement.CONTROL_PLANE, "effect": "PreferNoSchedule"}
+DEFAULT_PODS = "/api/v1/namespaces/default/pods"
 THEIRS = {"pciVendorSelector": "8086:6F54", "resourceName": "example.org/qat"}
 
 
@@ -81,8 +85,8 @@ class Fleet:
         taints = [GPU_TAINT] * (name != "hub") + [UNREACHABLE] * (tainted and not on)
         self.api.request("PATCH", f"{names.NODES_PATH}/{name}", {"spec": {"taints": taints}})
 
-    def report(self, name, *pci_ids):
-        cards = [{"address": f"0000:4{n}:00.0", "pci_id": each, "mode": "nvidia"} for n, each in enumerate(pci_ids)]
+    def report(self, name, *pci_ids, mode="nvidia"):
+        cards = [{"address": f"0000:4{n}:00.0", "pci_id": each, "mode": mode} for n, each in enumerate(pci_ids)]
         text = passthrough_states.text({"iommu": True, "kvm": True, "cards": cards})
         patch = {"metadata": {"annotations": {passthrough_states.ANNOTATION: text}}}
         self.api.request("PATCH", f"{names.NODES_PATH}/{name}", patch)
@@ -114,6 +118,14 @@ class Fleet:
                     self._run(pod)
                 if acting := leader(pods):
                     Operator(client, release.operator_image({"spec": {"template": acting}}), webhook).sync()
+
+    def pods_on(self, node):
+        found = items(self.api, f"{names.PODS_PATH}?fieldSelector=spec.nodeName={node}")
+        return {pod["metadata"]["name"]: pod for pod in found}
+
+    def follow(self):
+        """As the worker does when a Node changes."""
+        return handlers.follow_handlers(self.api, items(self.api, names.NODES_PATH))
 
     def has_virt_api(self):
         pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
@@ -149,6 +161,38 @@ def fleet(plane, tmp_path_factory):
 
 def until(condition, what):
     wait_until(lambda: bool(condition()), PATIENCE, what)
+
+
+def end_vms(fleet):
+    fleet.api.request("DELETE", DEFAULT_PODS, {"gracePeriodSeconds": 0})
+    fleet.api.request("DELETE", "/apis/kubevirt.io/v1/namespaces/default/virtualmachineinstances")
+
+
+def forget(fleet, *gone):
+    def drop_pods(node):
+        path = f"{names.PODS_PATH}?fieldSelector=spec.nodeName={node}"
+        return fleet.api.request("DELETE", path, {"gracePeriodSeconds": 0})["items"]
+
+    for name in gone:
+        fleet.api.request("DELETE", f"{names.NODES_PATH}/{name}")
+    for name in gone:
+        until(lambda name=name: not drop_pods(name), "its pods to go")
+
+
+def earlier_resource():
+    """As gpufleet 0.1.0 stored it."""
+
+    def place(label, operator, taint):
+        tolerations = [{"key": taint, "operator": "Exists", "effect": "NoSchedule"}]
+        affinity = placement.required([{"key": label, "operator": operator}])
+        return {"nodePlacement": {"affinity": affinity, "tolerations": tolerations}}
+
+    spec = {
+        "uninstallStrategy": "BlockUninstallIfWorkloadsExist",
+        "infra": place(placement.CONTROL_PLANE, "Exists", placement.CONTROL_PLANE),
+        "workloads": place(names.LEFT_OUT_LABEL, "DoesNotExist", GPU_TAINT["key"]),
+    }
+    return resource.wanted({}) | {"spec": spec}
 
 
 def refused(fleet, **values):
@@ -246,6 +290,125 @@ def test_an_owner_keeps_the_handler_away_with_the_nodes_own_credential(fleet, pl
     assert not changes and "its owner has left KubeVirt out" in warnings[0]
     assert nodes.choose(own, "ws", True, "owner")[0]
     until(lambda: fleet.placed("virt-handler") == ["hub", "ws"], "the handler to return")
+
+
+def test_a_lent_node_has_a_handler_only_while_it_lends_a_card_to_vms_or_runs_one(fleet, plane):
+    def has_handler():
+        return "home" in fleet.placed("virt-handler")
+
+    # The DaemonSet controller takes Nodes in order, so the second's handler shows that it has judged the first.
+    fleet.add_node("home", {LENT_LABEL: "true"})
+    fleet.add_node("later")
+    try:
+        fleet.report("home", "10de:20b0")
+        until(lambda: "later" in fleet.placed("virt-handler"), "a handler on the node that is not lent")
+        assert fleet.follow() == [] and not fleet.pods_on("home")
+        own = Rest(plane.kubeconfig_for("system:node:home", "system:nodes"))
+        with pytest.raises(ApiRefused, match="not allowed to modify labels"):
+            own.request("PATCH", f"{names.NODES_PATH}/home", {"metadata": {"labels": {names.VM_CARDS_LABEL: "true"}}})
+        assert handlers.comes_with_a_card(own, own.request("GET", f"{names.NODES_PATH}/home"))
+
+        fleet.report("home", "10de:20b0", mode="vfio")
+        assert (fleet.follow(), fleet.follow()) == (["let virt-handler run on home"], [])
+        until(has_handler, "the handler to arrive")
+        start_vm(fleet.api, "small", "home")
+        fleet.report("home", "10de:20b0")
+        assert fleet.follow() == []
+        end_vms(fleet)
+        assert fleet.follow() == ["take virt-handler off home"]
+        until(lambda: not has_handler(), "the handler to leave")
+    finally:
+        forget(fleet, "home", "later")
+
+
+def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_keeps_its_handler(fleet):
+    def holders(node):
+        return {pod["spec"]["serviceAccountName"] for pod in fleet.pods_on(node).values()}
+
+    fleet.add_node("idle", {LENT_LABEL: "true"})
+    fleet.add_node("busy", {LENT_LABEL: "true"})
+    try:
+        fleet.api.request("PATCH", f"{names.NODES_PATH}/idle", {"spec": {"taints": None}})
+        # So that the scheduler's choice for virt-template does not depend on chance.
+        fleet.api.request("PATCH", f"{names.NODES_PATH}/hub", {"spec": {"taints": [SERVER_TAINT]}})
+        fleet.objects.apply(earlier_resource())
+        fleet.objects.delete(Place("networking.k8s.io/v1", "NetworkPolicy", names.NAMESPACE), "gpufleet-virt-handler")
+        until(lambda: rights.TEMPLATE_CONTROLLER in holders("idle"), "virt-template on the lent node")
+        until(lambda: holders("busy") == {rights.HANDLER} <= holders("idle"), "a handler on each")
+        start_vm(fleet.api, "small", "busy")
+
+        expected = [
+            "let virt-handler run on busy",
+            "admit only virt-api to the handlers' consoles",
+            "update the KubeVirt resource",
+        ]
+        assert fleet.converge(OLD, check_mode=True)["changes"] == expected
+        assert fleet.converge(OLD)["changes"] == expected
+        until(lambda: (holders("idle"), holders("busy")) == (set(), {rights.HANDLER}), "the lent nodes to be cleared")
+        account = f"{names.NAMESPACE_PATH}/serviceaccounts/{rights.TEMPLATE_CONTROLLER}"
+        until(lambda: not find(fleet.api, account), "virt-template's account to go")
+        assert not fleet.converge(OLD)["changed"]
+    finally:
+        end_vms(fleet)
+        forget(fleet, "idle", "busy")
+        fleet.power("hub", True)
+
+
+def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(fleet, plane):
+    def handler():
+        return [name for name, pod in fleet.pods_on("ws").items() if "deletionTimestamp" not in pod["metadata"]]
+
+    until(handler, "the handler")
+    bound = ("--bound-object-kind=Pod", f"--bound-object-name={handler()[0]}")
+    config = json.loads(plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "token": plane.kubectl("create", "token", "-nkubevirt", rights.HANDLER, *bound).stdout
+    }
+    own = Rest(plane.kubeconfig, 60, config)
+
+    def refusal(method, path, body):
+        try:
+            own.request(method, f"{path}?dryRun=All", body)
+        except ApiRefused as error:
+            return error.message
+        return ""
+
+    ws, label = f"{names.NODES_PATH}/ws", {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
+    assert refusal("PATCH", ws, label) == ""
+    assert "cannot modify this node" in refusal("PATCH", f"{names.NODES_PATH}/hub", label)
+    assert "kubevirt-owned labels" in refusal("PATCH", ws, {"metadata": {"labels": {names.VM_CARDS_LABEL: "true"}}})
+    assert "spec of node" in refusal("PATCH", ws, {"spec": {"unschedulable": True}})
+    try:
+        here, there = (start_vm(fleet.api, node, node) for node in ("ws", "hub"))
+        assert len(items(own, "/apis/kubevirt.io/v1/virtualmachineinstances")) == 2
+        assert refusal("PUT", here, fleet.api.request("GET", here)) == ""
+        assert "VMIs it owns" in refusal("PUT", there, fleet.api.request("GET", there))
+    finally:
+        end_vms(fleet)
+
+
+@pytest.mark.parametrize("credential", [("system:admin", "system:masters"), ("system:node:hub", "system:nodes")])
+def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, plane, credential):
+    api, launcher = Rest(plane.kubeconfig_for(*credential)), f"{DEFAULT_PODS}/virt-launcher-cad"
+    until(lambda: holds(fleet.resource, "Available") and not holds(fleet.resource, "Progressing"), "KubeVirt to rest")
+    budgets = items(fleet.api, f"/apis/policy/v1/namespaces/{names.NAMESPACE}/poddisruptionbudgets")
+    assert {"virt-controller-pdb", "virt-exportproxy-pdb"} <= {each["metadata"]["name"] for each in budgets}
+    until(
+        lambda: not any("deletionTimestamp" in pod["metadata"] for pod in fleet.pods_on("hub").values()),
+        "old pods to go",
+    )
+    before = fleet.pods_on("hub").keys()
+    start_vm(fleet.api, "cad", "hub")
+    options = {"names": ["hub"], "timeout": 60, "holder": "owner", "state": "paused", "reason": "", "wait": False}
+    try:
+        node_drain.run(fleet.api, options | {"evict": False}, False, lambda *_, **__: None)
+        assert list(map(drain.title, drain.evict(api, "hub", "owner"))) == ["VM default/cad"]
+        assert "deletionTimestamp" in find(fleet.api, launcher)["metadata"]
+        end_vms(fleet)
+        assert (drain.evict(api, "hub", "owner"), fleet.pods_on("hub").keys()) == ([], before)
+    finally:
+        end_vms(fleet)
+        node_drain.run(fleet.api, options | {"evict": False, "state": "resumed"}, False, lambda *_, **__: None)
 
 
 def test_a_handler_that_crashes_is_named_and_holds_up_no_run(fleet):

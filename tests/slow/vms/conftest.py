@@ -1,4 +1,4 @@
-"""One cluster for all the tests of VMs. Each leaves it as it found it."""
+"""One cluster for all the tests of VMs. Its workstation is lent. Each test leaves it as it found it."""
 
 import os
 
@@ -6,8 +6,10 @@ import pytest
 
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play
+from tests.slow.vms.switching import Workstation
 
 __all__ = ["lab", "play"]
+VARIABLES = {"gpufleet_kubevirt": True, "gpufleet_lent": "{{ 'gpufleet_nodes' in group_names }}"}
 
 
 @pytest.fixture(scope="package")
@@ -15,5 +17,12 @@ def cluster(lab, play):
     if os.environ.get("GPUFLEET_SLOW") != "1":
         pytest.skip("slow: run scripts/test --slow")
     made = Cluster(lab, os.environ.get("LAB_PREFIX", "v"))
-    with made.running(play, ["server", "workstation"], {"gpufleet_kubevirt": True}):
+    with made.running(play, ["server", "workstation"], VARIABLES):
         yield made
+
+
+@pytest.fixture
+def node(cluster):
+    found = Workstation(cluster)
+    yield found
+    found.restore()

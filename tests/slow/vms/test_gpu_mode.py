@@ -2,10 +2,8 @@
 
 import json
 
-import pytest
-
 from lab import pods
-from tests.slow.vms.switching import CARDS, FIRST, FOR_VMS, SECOND, Workstation
+from tests.slow.vms.switching import CARDS, FIRST, FOR_VMS, SECOND
 
 ROLES = """
 - hosts: gpufleet_nodes
@@ -13,13 +11,6 @@ ROLES = """
   gather_facts: false
   roles: [gpufleet.core.nvidia_driver, gpufleet.core.iommu_check, gpufleet.core.gpu_guardian, gpufleet.core.vfio_mode]
 """
-
-
-@pytest.fixture
-def node(cluster):
-    found = Workstation(cluster)
-    yield found
-    found.restore()
 
 
 def test_v4_the_owners_program_is_named_and_lives_on(node):

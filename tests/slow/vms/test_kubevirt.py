@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lab.system import wait_until
+from tests.slow.vms.switching import SECOND
 
 
 @pytest.fixture
@@ -32,7 +33,8 @@ def test_site_deployed_kubevirt_with_the_nodes_cards_and_a_rerun_changes_nothing
     assert [counts["changed"] for counts in again.recap.values()] == [0, 0]
 
 
-def test_an_owner_can_leave_kubevirt_out_and_let_it_back(cluster, role):
+def test_an_owner_can_leave_kubevirt_out_and_let_it_back(cluster, node, role):
+    node.switch(f"vfio --gpu {SECOND}")
     try:
         assert role([cluster.node], False).changes[cluster.node] == ["keep KubeVirt off this node"]
         wait_until(lambda: cluster.node not in placed(cluster, "virt-handler"), 300, "the handler to leave")

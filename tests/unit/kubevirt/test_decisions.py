@@ -7,8 +7,9 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import cards, resource, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import for_vms
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
 
+from lab.guest.kubevirt import components
 from lab.standins import kubevirt as standin
 
 ROOT = Path(__file__).parents[3]
@@ -61,6 +62,71 @@ def test_a_false_field_that_the_operator_drops_is_no_change():
     wanted = resource.wanted({"synchronizationPort": "", "configuration": {"instancetype": {"flag": False}}})
     assert resource.is_stored({**wanted, "spec": resource.wanted({})["spec"]}, wanted)
     assert not resource.is_stored(resource.wanted({}), wanted)
+
+
+@pytest.mark.parametrize("changed", [{"enabled": True}, {}, None])
+def test_templates_that_were_turned_on_again_are_a_change(changed):
+    wanted, found = resource.wanted({}), resource.wanted({})
+    assert resource.is_stored(found, wanted)
+    found["spec"]["configuration"]["virtTemplateDeployment"] = changed
+    assert not resource.is_stored(found, wanted)
+
+
+def test_a_users_false_field_that_became_true_is_a_change():
+    wanted, found = (
+        resource.wanted({"configuration": {"developerConfiguration": {"useEmulation": False}}}) for _ in "ab"
+    )
+    found["spec"]["configuration"]["developerConfiguration"]["useEmulation"] = True
+    assert not resource.is_stored(found, wanted)
+
+
+def test_a_release_from_before_templates_is_not_given_their_field():
+    assert "virtTemplateDeployment" not in resource.wanted({}, "v1.7.0")["spec"]["configuration"]
+
+
+def test_a_guest_cannot_sit_on_the_pods_bridge():
+    network = resource.wanted({})["spec"]["configuration"]["network"]
+    assert network == {"defaultNetworkInterface": "masquerade", "permitBridgeInterfaceOnPodNetwork": False}
+
+
+def placed_by(part, terms):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return resource.wanted({part: {"nodePlacement": {"affinity": {"nodeAffinity": required}}}})["spec"][part]
+
+
+def test_a_users_affinity_narrows_where_handlers_run_and_never_widens_it():
+    rack = {"key": "example.org/rack", "operator": "Exists"}
+    (required,) = placed_by("workloads", [{"matchExpressions": [rack]}])["nodePlacement"]["affinity"][
+        "nodeAffinity"
+    ].values()
+    assert [
+        [each["key"].rpartition("/")[2] for each in term["matchExpressions"]] for term in required["nodeSelectorTerms"]
+    ] == [
+        ["rack", "no-kubevirt", "lent"],
+        ["rack", "no-kubevirt", "gpufleet-vm-cards"],
+    ]
+    with pytest.raises(FleetError, match="malformed nodeSelectorTerms"):
+        placed_by("workloads", ["rack"])
+
+
+def test_a_users_own_place_for_the_control_components_stands():
+    assert (
+        "nodeSelector"
+        not in placed_by("infra", [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}])["nodePlacement"]
+    )
+
+
+def test_of_all_that_kubevirt_runs_only_the_handler_may_leave_the_servers():
+    made = components.objects(resource.wanted({"configuration": {"virtTemplateDeployment": {"enabled": True}}}))
+    pods = {
+        each["metadata"]["name"]: each["spec"]["template"]["spec"]
+        for each in made
+        if "template" in each.get("spec", {})
+    }
+    assert set(components.TEMPLATES) < set(pods)
+    assert [
+        name for name, pod in pods.items() if "node-role.kubernetes.io/control-plane" not in pod["nodeSelector"]
+    ] == ["virt-handler"]
 
 
 @pytest.mark.parametrize("version", ["v1.9.0", " 1.9.0", "V1.9.0"])

@@ -9,8 +9,8 @@ from ...errors import FleetError
 from .. import passthrough_states
 from ..resources import for_vms
 from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find
-from .names import MANAGED_BY, NODES_PATH, RESOURCE_PATH, US
-from .reading import dig, items
+from .names import NODES_PATH, RESOURCE_PATH
+from .reading import dig, is_managed, items
 
 # Nodes write the reports, so one node must be able neither to fill the list nor to push a model off it.
 MOST_MODELS = 128
@@ -22,7 +22,7 @@ def follow_cards(api: Api, nodes: Sequence[Json] | None = None, check_mode: bool
     """What was changed. A KubeVirt that is not ours, or is being removed, is left alone."""
     for _ in range(ATTEMPTS):
         found = find(api, RESOURCE_PATH)
-        if not found or dig(found, "metadata", "labels", MANAGED_BY) != US or "deletionTimestamp" in found["metadata"]:
+        if not (found and is_managed(found)):
             return []
         nodes = items(api, NODES_PATH) if nodes is None else nodes
         before = dig(found, "spec", "configuration", "permittedHostDevices", "pciHostDevices") or []

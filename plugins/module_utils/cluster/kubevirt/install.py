@@ -8,10 +8,11 @@ from dataclasses import replace
 from ...errors import FleetError, Problem, Refused
 from ...host.system import wait_until
 from ..api import ClusterError
+from ..policy import covers
 from ..rest import ApiRefused, Json, find
-from . import cards, readiness, release, resource
-from .names import DEFINITION_PATH, NAMESPACE, NAMESPACE_PATH, OPERATOR, RESOURCE_PATH, RESOURCES_PATH
-from .reading import dig, holds, listed
+from . import cards, handlers, readiness, release, resource
+from .names import DEFINITION_PATH, NAMESPACE, NAMESPACE_PATH, NODES_PATH, OPERATOR, RESOURCE_PATH, RESOURCES_PATH
+from .reading import dig, holds, items, listed
 from .release import Record, Release
 from .settings import Settings, first_changes, numbers
 from .work import FOREIGN, POLL_SECONDS, Work
@@ -35,18 +36,21 @@ def converge(work: Work, settings: Settings) -> None:
             stays = f"kubevirt_version is {settings.version}, but KubeVirt {record.release} is installed and stays."
             work.warnings.append(f"{stays} To change it, run `gpufleet fleet upgrade`.")
             return
-    wanted = resource.wanted(settings.spec)
+    wanted = resource.wanted(settings.spec, settings.version)
     new_operator = not (record and _is_installed(work, record, settings))
     new_resource = not resource.is_stored(found, wanted)
     fetched = release.fetch(settings) if new_operator else None
-    if new_resource and found:
-        _try(work, wanted)
+    if new_resource and found and record:
+        _try(work, resource.wanted(settings.spec, record.release))
 
     install, create = first_changes(settings)
     if fetched:
         upgrade = record and record.release != settings.version and f"upgrade KubeVirt to {settings.version}"
         if work.step(upgrade or install):
             record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
+    # Before the resource, so that no node with a VM is without its handler in between.
+    guarded = [*handlers.mark(work.api, items(work.api, NODES_PATH), work.check_mode), *_guard_consoles(work)]
+    work.changes += guarded if found else []
     if new_resource and work.step("update the KubeVirt resource" if found else create, _diff(found, wanted)):
         _store(work, wanted, settings.timeout)
     followed = cards.follow_cards(work.api, check_mode=work.check_mode)
@@ -95,6 +99,15 @@ def _install(work: Work, fetched: Release, settings: Settings, before: Record) -
     for stale in obsolete:
         work.delete(stale)
     return note(Record(settings.version, settings.sha256, settings.registry, fetched.image, before.made_namespace, new))
+
+
+def _guard_consoles(work: Work) -> list[str]:
+    policy = handlers.network_policy()
+    if covers(work.get(release.reference(policy)), policy):
+        return []
+    if not work.check_mode:
+        work.objects.apply(policy)
+    return ["admit only virt-api to the handlers' consoles"]
 
 
 def _try(work: Work, wanted: Json) -> None:

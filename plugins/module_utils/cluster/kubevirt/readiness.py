@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from ...values import printable
 from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
-from .names import APPS_PATH, COMPONENT_LABEL, HANDLER, NODES_PATH, OPERATOR, PODS_PATH, RESOURCE_PATH
+from .names import API, APPS_PATH, COMPONENT_LABEL, HANDLER, NODES_PATH, OPERATOR, PODS_PATH, RESOURCE_PATH
 from .reading import condition, dig, holds, items, listed
 from .release import Record
 
-CONTROL = ("virt-api", "virt-controller")
+CONTROL = (API, "virt-controller")
 _VERSION = "kubevirt.io/install-strategy-version"
 _REGISTRY = "kubevirt.io/install-strategy-registry"
 _GENERATION = "kubevirt.io/generation"

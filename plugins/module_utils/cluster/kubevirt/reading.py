@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..rest import Api, Json, find
+from .names import MANAGED_BY, US
 
 
 def items(api: Api, path: str) -> list[Json]:
@@ -17,6 +18,11 @@ def dig(found: Json | None, *keys: str) -> Any:
     for key in keys:
         value = (value or {}).get(key)
     return value
+
+
+def is_managed(found: Json | None) -> bool:
+    """Whether it is ours, and not being removed."""
+    return bool(dig(found, "metadata", "labels", MANAGED_BY) == US and not dig(found, "metadata", "deletionTimestamp"))
 
 
 def condition(found: Json | None, kind: str) -> Json:

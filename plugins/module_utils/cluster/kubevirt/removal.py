@@ -5,8 +5,18 @@ from __future__ import annotations
 from ...errors import FleetError, Problem, Refused
 from ...host.system import wait_until
 from ..rest import Api, Json, find
-from . import readiness, release
-from .names import APPS_PATH, DEFINITION_PATH, NAME, NAMESPACE, NAMESPACE_PATH, NODES_PATH, OPERATOR, RESOURCE_PATH
+from . import handlers, readiness, release
+from .names import (
+    APPS_PATH,
+    DEFINITION_PATH,
+    NAME,
+    NAMESPACE,
+    NAMESPACE_PATH,
+    NODES_PATH,
+    OPERATOR,
+    RESOURCE_PATH,
+    VM_CARDS_LABEL,
+)
 from .reading import dig, items, listed
 from .work import FOREIGN, POLL_SECONDS, Work
 
@@ -45,7 +55,7 @@ def remove(work: Work, seconds: int) -> None:
         work.warnings.append(f"The namespace {NAMESPACE} stays, since it {why}.")
     if not work.step(f"remove KubeVirt's operator {record.release}"):
         return
-    for each in (*LEFTOVERS, *reversed(record.objects)):
+    for each in (*LEFTOVERS, release.reference(handlers.network_policy()), *reversed(record.objects)):
         work.delete(each)
     _await_end(api, DEFINITION_PATH, "The kind KubeVirt", seconds)
     for node in items(api, NODES_PATH):
@@ -82,11 +92,12 @@ def _await_end(api: Api, path: str, what: str, seconds: int) -> None:
 def _unmark(api: Api, node: Json) -> None:
     """A handler leaves its labels, among them the one that says that VMs may be scheduled there."""
 
-    def handlers(key: str) -> bool:
+    def is_left(key: str) -> bool:
         domain = key.partition("/")[0]
-        return "/" in key and (domain == "kubevirt.io" or f".{domain}".endswith(".node.kubevirt.io"))
+        handlers_own = "/" in key and (domain == "kubevirt.io" or f".{domain}".endswith(".node.kubevirt.io"))
+        return handlers_own or key == VM_CARDS_LABEL
 
     parts = ("labels", "annotations")
-    patch = {part: dict.fromkeys(filter(handlers, node["metadata"].get(part) or {})) for part in parts}
+    patch = {part: dict.fromkeys(filter(is_left, node["metadata"].get(part) or {})) for part in parts}
     if any(patch.values()):
         api.request("PATCH", f"{NODES_PATH}/{node['metadata']['name']}", {"metadata": patch})

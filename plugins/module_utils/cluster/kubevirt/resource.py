@@ -6,49 +6,95 @@ import hashlib
 import json
 from typing import Any
 
-from ..names import GROUP, SERVER_LABEL
+from ...values import BadSetting
+from ..names import GROUP, LENT_LABEL, SERVER_LABEL
 from ..policy import covers
 from ..resources import WHOLE
 from ..rest import Json
-from .names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US
+from .names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US, VM_CARDS_LABEL
+from .settings import numbers
 
 # Without it, a field that is no longer wanted would go unnoticed.
 _DIGEST = f"{GROUP}/digest"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_WELCOME = {"key": LEFT_OUT_LABEL, "operator": "DoesNotExist"}
+# Admission gives a Node the label for lent machines as it is made, so no handler gets there first.
+_HANDLER_TERMS = (
+    [_WELCOME, {"key": LENT_LABEL, "operator": "DoesNotExist"}],
+    [_WELCOME, {"key": VM_CARDS_LABEL, "operator": "Exists"}],
+)
+# Switches whose absence means true, and whose false KubeVirt therefore keeps.
+_ON_UNLESS_SET = {
+    ("virtTemplateDeployment", "enabled"),
+    ("commonInstancetypesDeployment", "enabled"),
+    ("mediatedDevicesConfiguration", "enabled"),
+    ("network", "permitBridgeInterfaceOnPodNetwork"),
+}
+_TEMPLATES_SINCE = (1, 8)
 
 
-def wanted(extra: Json) -> Json:
+def wanted(extra: Json, version: str = "") -> Json:
+    """Without `version`, for a release that is not older than the default one."""
+    # A guest on the pods' bridge could take any pod's address, and so get past the pools' network policies.
+    configuration: Json = {
+        "network": {"defaultNetworkInterface": "masquerade", "permitBridgeInterfaceOnPodNetwork": False}
+    }
+    if not version or numbers(version) >= _TEMPLATES_SINCE:
+        # Its controller may create any pod in any namespace.
+        configuration["virtTemplateDeployment"] = {"enabled": False}
+    # A selector, since KubeVirt would add an affinity to a pod's own as an alternative. No kubelet can set this label.
+    servers = {} if _terms(extra, "infra") else {"nodeSelector": {SERVER_LABEL: "true"}}
     ours = {
         # Unset, deleting this resource deletes every VM.
         "uninstallStrategy": "BlockUninstallIfWorkloadsExist",
-        # A kubelet cannot give its own Node this label.
-        "infra": _placement({"key": SERVER_LABEL, "operator": "Exists"}, SERVER_LABEL),
-        "workloads": _placement({"key": LEFT_OUT_LABEL, "operator": "DoesNotExist"}, WHOLE),
+        "configuration": configuration,
+        "infra": _placement(SERVER_LABEL, servers),
+        "workloads": _placement(WHOLE, {}),
     }
-    spec = _merged(ours, extra)
+    spec = _merged(_merged(ours, extra), {"workloads": {"nodePlacement": _for_handlers(_terms(extra, "workloads"))}})
     digest = hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
     metadata = {"name": NAME, "namespace": NAMESPACE, "labels": {MANAGED_BY: US}, "annotations": {_DIGEST: digest}}
     return {"apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": metadata, "spec": spec}
 
 
 def is_stored(found: Json | None, resource: Json) -> bool:
-    return covers(found, _without_blanks(resource))
+    return covers(found, _as_kept(resource, found))
 
 
-def _without_blanks(value: Any) -> Any:
-    """The operator writes the resource back without its false and zero fields."""
-    if isinstance(value, dict):
-        return {key: _without_blanks(each) for key, each in value.items() if each}
-    return list(map(_without_blanks, value)) if isinstance(value, list) else value
+def _as_kept(value: Any, found: Any, parent: str = "") -> Any:
+    """The operator writes the resource back without most of its false and zero fields, so those may be missing."""
+    if isinstance(value, list) and isinstance(found, list) and len(value) == len(found):
+        return list(map(_as_kept, value, found))
+    if not isinstance(value, dict):
+        return value
+    there = found if isinstance(found, dict) else {}
+    kept = (key for key, each in value.items() if each or key in there or (parent, key) in _ON_UNLESS_SET)
+    return {key: _as_kept(value[key], there.get(key), key) for key in kept}
 
 
-def _placement(requirement: Json, taint: str) -> Json:
-    required = {"nodeSelectorTerms": [{"matchExpressions": [requirement]}]}
-    return {
-        "nodePlacement": {
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
-            "tolerations": [{"key": taint, "operator": "Exists", "effect": "NoSchedule"}],
-        }
-    }
+def _placement(taint: str, more: Json) -> Json:
+    return {"nodePlacement": {"tolerations": [{"key": taint, "operator": "Exists", "effect": "NoSchedule"}], **more}}
+
+
+def _terms(extra: Json, part: str) -> Any:
+    found: Any = extra
+    for key in (part, "nodePlacement", "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms"):
+        found = found.get(key) if isinstance(found, dict) else None
+    return found
+
+
+def _for_handlers(theirs: Any) -> Json:
+    """A user's terms narrow ours. Any one term suffices, so each of theirs is joined with each of ours."""
+    try:
+        terms = [
+            {**term, "matchExpressions": [*(term.get("matchExpressions") or []), *ours]}
+            for term in theirs or [{}]
+            for ours in _HANDLER_TERMS
+        ]
+    except (AttributeError, TypeError):
+        fix = "Give a list of terms, as in a pod's nodeAffinity."
+        raise BadSetting("kubevirt_spec", "has malformed nodeSelectorTerms under workloads", fix) from None
+    return {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}}
 
 
 def _merged(ours: Any, theirs: Any) -> Any:
