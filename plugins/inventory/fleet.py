@@ -143,8 +143,9 @@ def _traits(node: Entry) -> dict[str, object]:
 
 
 def _identity(node: Entry) -> dict[str, object]:
-    # These outrank the operator's group variables: on a lent machine, both choices are the owner's.
-    owners = {"gpufleet_allow_reboot": False, "gpufleet_remote_admin": ""} if node["lent"] else {}
+    # These outrank the operator's group variables: on a lent machine, these choices are the owner's.
+    consents = dict.fromkeys(("gpufleet_allow_reboot", "nvidia_driver_allow_toolkit_upgrade"), False)
+    owners = {**consents, "gpufleet_remote_admin": ""} if node["lent"] else {}
     return {
         "gpufleet_node_name": node["name"],
         "gpufleet_owner": node["owner"],

@@ -41,7 +41,7 @@ options:
     type: raw
     default: ""
   toolkit_version:
-    description: The container toolkit to install on a machine that has none.
+    description: The container toolkit to install on a machine that has none, or an unsafe one. At least 1.19.1.
     type: raw
     default: 1.20.0
   toolkit_mirror:
@@ -58,6 +58,10 @@ options:
     default: 60
   allow_reboot:
     description: Whether the caller reboots when RV(reboot_required) is true. If not, the module fails in that case.
+    type: raw
+    default: false
+  allow_toolkit_upgrade:
+    description: Whether to upgrade a toolkit with a known escape that gpufleet did not install. If not, it is refused.
     type: raw
     default: false
   controller_boot_id:

@@ -13,6 +13,11 @@ BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 PERSISTENCE = "nvidia-smi --query-gpu=persistence_mode --format=csv,noheader"
 APT = "DEBIAN_FRONTEND=noninteractive apt-get --yes -qq"
 ALL_COMPONENTS = "sed -i 's/^Components:.*/& contrib non-free non-free-firmware/' /etc/apt/sources.list.d/*.sources"
+# Makes a package the owner's.
+DISOWN = """import json, sys
+record = json.load(open(sys.argv[1]))
+del record["packages"][sys.argv[2]]
+json.dump(record, open(sys.argv[1], "w"))"""
 
 
 class Machine:
@@ -198,6 +203,26 @@ def test_pascal_gets_the_proprietary_modules_and_needs_no_iommu(boot):
 
     assert machine.driver(run)["driver"]["flavor"] == "proprietary"
     assert "No IOMMU is active" in run.output
+
+
+def test_the_owners_old_toolkit_is_refused_or_with_consent_upgraded(a100):
+    packages = (
+        "nvidia-container-toolkit-base",
+        "nvidia-container-toolkit",
+        "libnvidia-container-tools",
+        "libnvidia-container1",
+    )
+    a100.shell(f"{APT} install --allow-downgrades {' '.join(f'{name}=1.14.5-1' for name in packages)}")
+    a100.shell(f"python3 -c '{DISOWN}' /var/lib/gpufleet/manifest.json {packages[0]}")
+    assert "invalid device node" in a100.shell("! nvidia-ctk system create-device-nodes --control-devices 2>&1")
+    files = a100.shell(FILES)
+
+    assert [problem["code"] for problem in a100.failure()["problems"]] == ["unsafe_toolkit"]
+    assert a100.shell(FILES) == files
+
+    a100.play(nvidia_driver_allow_toolkit_upgrade=True)
+    assert a100.shell(f"dpkg-query -W -f '${{Version}} ' {' '.join(packages)}").split() == ["1.20.0-1"] * 4
+    assert a100.changes() == []
 
 
 def test_the_owners_driver_and_toolkit_settings_are_kept(boot):

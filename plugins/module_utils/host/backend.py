@@ -12,6 +12,7 @@ from ..cluster.resources import is_gpu
 from ..errors import FleetError, Problem, Refused
 from ..values import as_choice
 from . import guardian
+from .driver import toolkit
 from .guardian_settings import CARDS_ANNOTATION, CDI_FILE, CONFIG
 from .k3s import isolation
 from .k3s.kubectl import get, kubectl
@@ -33,6 +34,9 @@ def plan_backend(plan: Plan, options: Mapping[str, Any]) -> None:
     wanted = as_choice(options["backend"], "gpufleet_gpu_backend", (GUARDIAN, OPERATOR))
     name = node_name(plan.host, options["node_name"])
     plan.result.update(node_name=name, backend=wanted, joined="k3s" in recorded)
+    # Only the guardian would keep the cards from such a toolkit. A preview cannot see an upgrade that precedes it.
+    if wanted == OPERATOR and not plan.check_mode and (problem := toolkit.escape(plan.host)):
+        raise Refused([problem])
     if (wanted == OPERATOR) == (OPERATOR_ROLE in recorded) and not plan.triggered(_CHANGING):
         return
     if wanted == OPERATOR and PROTECTION in recorded:

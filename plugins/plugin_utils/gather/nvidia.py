@@ -4,10 +4,12 @@ import re
 
 from ...module_utils.errors import FleetError
 from ...module_utils.host.distribution import Distribution
-from ...module_utils.host.driver.install import PIN, TOOLKIT
+from ...module_utils.host.driver.install import PIN
 from ...module_utils.host.driver.offers import Offer, cuda_folder, on_offer
 from ...module_utils.host.driver.repositories import CUDA_KEYRING_PACKAGE
 from ...module_utils.host.driver.settings import DISTRIBUTION, NVIDIA, Settings
+from ...module_utils.host.driver.toolkit import BASE as TOOLKIT
+from ...module_utils.host.driver.toolkit import pin_problem
 from .apt import Package, Repository, closure, newest
 from .folder import Folder, Source
 from .report import Report
@@ -19,6 +21,8 @@ _DRIVER_VERSION = re.compile(r"[0-9]{3}[.-]")
 
 def gather_toolkit(folder: Folder, request: Request, report: Report) -> None:
     settings = request.driver
+    if problem := pin_problem(settings):
+        raise FleetError(str(problem))
     source = Source(settings.toolkit_mirror, "nvidia_driver_toolkit_mirror", request.proxy)
     folder.write("toolkit/gpgkey", source.read("gpgkey", settings.toolkit_key_sha256))
     report.variables["nvidia_driver_toolkit_mirror"] = f"{request.url}/toolkit"

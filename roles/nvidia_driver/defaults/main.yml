@@ -12,4 +12,5 @@ nvidia_driver_toolkit_mirror: https://nvidia.github.io/libnvidia-container
 nvidia_driver_toolkit_key_sha256: ""
 nvidia_driver_timeout: 60
 nvidia_driver_allow_reboot: "{{ gpufleet_allow_reboot | default(false) }}"
+nvidia_driver_allow_toolkit_upgrade: false
 nvidia_driver_reboot_timeout: 900

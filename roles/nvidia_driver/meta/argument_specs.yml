@@ -6,6 +6,8 @@ argument_specs:
       - Installs the driver that fits the PCI ids of all cards, with kernel headers, Fabric Manager where there is an
         NVSwitch, and the container toolkit. A driver or toolkit that is already there is kept, and cards that are bound
         to vfio-pci are left alone. It succeeds only when every card answers.
+      - A toolkit before 1.19.1 lets an image break out of its container. The role upgrades its own, and refuses another
+        unless it may upgrade that too.
       - It adds package sources and their keys, blocks nouveau, shields the driver from background upgrades, and enables
         C(gpufleet-nvidia.service), which loads the modules and makes their device nodes at each boot.
       - It interrupts nothing but for one reboot, when nouveau holds a card or the loaded module is out of date. Without
@@ -53,7 +55,8 @@ argument_specs:
       nvidia_driver_toolkit_version:
         type: raw
         default: "1.20.0"
-        description: The container toolkit to install on a machine that has none. It is never downgraded.
+        description: The container toolkit to install on a machine that has none, or an unsafe one. At least 1.19.1.
+          It is never downgraded.
       nvidia_driver_toolkit_mirror:
         type: str
         default: https://nvidia.github.io/libnvidia-container
@@ -70,6 +73,11 @@ argument_specs:
         type: bool
         default: "{{ gpufleet_allow_reboot | default(false) }}"
         description: Consent to one reboot. Whatever runs on the machine is not drained first.
+      nvidia_driver_allow_toolkit_upgrade:
+        type: bool
+        default: false
+        description: Whether to upgrade the packages of a toolkit before 1.19.1 that gpufleet did not install. The
+          machine's Docker uses them too; their settings stay.
       nvidia_driver_reboot_timeout:
         type: int
         default: 900

@@ -13,4 +13,5 @@ __nvidia_driver_options:
   toolkit_key_sha256: "{{ nvidia_driver_toolkit_key_sha256 }}"
   timeout: "{{ nvidia_driver_timeout }}"
   allow_reboot: "{{ nvidia_driver_allow_reboot }}"
+  allow_toolkit_upgrade: "{{ nvidia_driver_allow_toolkit_upgrade }}"
   controller_boot_id: "{{ lookup('ansible.builtin.file', '/proc/sys/kernel/random/boot_id', errors='ignore') }}"

@@ -21,6 +21,7 @@ def kept(machine, host):
     host.on("systemctl show", ACTIVE)
     host.on("modprobe")
     host.on("nvidia-ctk")
+    host.on("/usr/bin/nvidia-ctk --version", "NVIDIA Container Toolkit CLI version 1.19.1")
     return made
 
 

@@ -160,7 +160,7 @@ def test_the_owners_nvidia_repository_is_used_and_not_repeated(machine):
 
 
 @pytest.mark.parametrize(
-    ("version", "ours", "installs"), [("1.17.8-1", False, False), ("1.17.8-1", True, True), ("1.21.0-1", True, False)]
+    ("version", "ours", "installs"), [("1.19.1-1", False, False), ("1.19.1-1", True, True), ("1.21.0-1", True, False)]
 )
 def test_only_our_own_toolkit_is_upgraded_and_none_is_downgraded(machine, version, ours, installs):
     made = machine()

@@ -13,7 +13,7 @@ from ..packages import PackageManager, package_manager
 from ..pci import find_functions, gpus_among
 from ..system import Host
 from ..systemd import unit_state
-from . import builds, cards, fabric, kernel, offers, probe, repositories, secure_boot, state
+from . import builds, cards, fabric, kernel, offers, probe, repositories, secure_boot, state, toolkit
 from .offers import Offer
 from .settings import NVIDIA, read_settings
 
@@ -48,6 +48,11 @@ class Survey:
             self.problems += (
                 cards.choose(self.gpus).problems or offers.setting_problems(self.gpus, self.settings) or self._decide()
             )
+            self.problems += filter(None, [toolkit.obstacle(host, self.toolkit_is_due, self.settings)])
+
+    @property
+    def toolkit_is_due(self) -> bool:
+        return toolkit.is_due(self.host, self.packages.installed, toolkit.BASE in self.added, self.settings)
 
     @cached_property
     def answers(self) -> probe.Answers:

@@ -9,12 +9,11 @@ from ...errors import FleetError
 from ..packages import INSTALL_SECONDS
 from ..plan import Plan
 from ..systemd import HEADER
-from . import builds, fabric, kernel, repositories, state
+from . import builds, fabric, kernel, repositories, state, toolkit
 from .checks import Survey
 from .offers import Offer, has_streams
 from .settings import NVIDIA
 
-TOOLKIT = "nvidia-container-toolkit-base"
 PIN = "nvidia-driver-pinning-"
 APT_SHIELD = "/etc/apt/apt.conf.d/60gpufleet-nvidia"
 DNF_LOCKS = "/etc/dnf/plugins/versionlock.list"
@@ -55,13 +54,16 @@ def plan_driver(plan: Plan, survey: Survey, offer: Offer) -> None:
 
 
 def plan_toolkit(plan: Plan, survey: Survey) -> None:
-    version = plan.package_manager.installed.get(TOOLKIT)
-    ours = plan.manifest.section("packages").get(TOOLKIT, "") is None
-    if not ours and (version or plan.host.which("nvidia-ctk")):
-        return
-    repositories.plan_toolkit_source(plan, survey.system, survey.settings)
-    if not version or _numbers(version) < _numbers(survey.settings.toolkit_version):
-        plan.packages([f"{TOOLKIT}={survey.settings.toolkit_version}"])
+    def confirm() -> None:
+        if problem := toolkit.escape(plan.host):
+            raise FleetError(str(problem))
+
+    if survey.toolkit_is_due or toolkit.BASE in survey.added:
+        repositories.plan_toolkit_source(plan, survey.system, survey.settings)
+    if survey.toolkit_is_due:
+        names = (name for name in toolkit.PACKAGES if name == toolkit.BASE or name in survey.packages.installed)
+        plan.packages([f"{name}={survey.settings.toolkit_version}" for name in names])
+        plan.verify(confirm)
 
 
 def _exact_version(survey: Survey, offer: Offer) -> str:
@@ -171,7 +173,3 @@ def _on_record(plan: Plan, path: str, argv: Callable[[], tuple[str, ...]]) -> Ca
         plan.host.must(*argv(), timeout=600)
 
     return apply
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]+", version.partition("-")[0])]

@@ -34,11 +34,12 @@ class Settings:
     toolkit_key_sha256: str = ""
     timeout: int = 60
     allow_reboot: bool = False
+    allow_toolkit_upgrade: bool = False
     controller_boot_id: str = ""
 
     def lasting(self) -> dict[str, Any]:
         """What describes the machine, rather than one run."""
-        passing = ("timeout", "allow_reboot", "controller_boot_id")
+        passing = ("timeout", "allow_reboot", "allow_toolkit_upgrade", "controller_boot_id")
         return {name: value for name, value in asdict(self).items() if name not in passing}
 
 
@@ -122,6 +123,7 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "toolkit_key_sha256": as_sha256,
     "timeout": lambda value, name: as_count(value, name, 1, 3600),
     "allow_reboot": as_bool,
+    "allow_toolkit_upgrade": as_bool,
     "controller_boot_id": as_text,
 }
 OPTIONS = tuple(_READERS)
