@@ -316,6 +316,28 @@ def test_a_configuration_succeeds_once_the_node_advertises_it(bench, fleet):
     assert bench.end(id_)["message"] == f"{node} advertises 4 nvidia.com/gpu."
 
 
+def test_a_configuration_logs_the_pod_that_it_evicts(bench, fleet):
+    node = fleet.add_node(labels={"nvidia.com/mig.config": "all-7g.40gb"})
+    stored = fleet.api.request("PATCH", sharing.PATH, {"data": sharing.Settings(mig_evict=True).to_object()["data"]})
+
+    def report(label, offered, evicted, **card):
+        card = {"address": "0000:41:00.0", "uuid": "GPU-1", "name": "A100", "reason": "", "index": 0, **card}
+        said = {"revision": stored["metadata"]["resourceVersion"], "mig": label, "mig_label": label, "problems": []}
+        shapes = {"GPU-1": {"former": label and {"layout": None}, "lost": None, "obstacle": ""}}
+        published = json.dumps({"version": 1, "cards": [card], "sharing": said, "shapes": shapes, "evicted": evicted})
+        counts = {field: {"nvidia.com/mig-7g.40gb": 0, offered: 1} for field in ("capacity", "allocatable")}
+        fleet.patch(node, {"metadata": {"annotations": {"gpufleet.io/cards": published}}, "status": counts})
+
+    report("all-7g.40gb", "nvidia.com/mig-7g.40gb", [], state="lent", pods=["nlp/train"], mig_enabled=True)
+    id_ = bench.ask(node, "configure", mig="")
+    bench.worker.look()
+    bench.await_line(id_, "evicts pod nlp/train")
+    report(None, "nvidia.com/gpu", ["nlp/train"], state="free", pods=[], resource="nvidia.com/gpu")
+    assert bench.end(id_)["state"] == "succeeded"
+    bench.await_line(id_, "Evicted pod nlp/train for the MIG layout.")
+    fleet.api.request("PATCH", sharing.PATH, {"data": None})
+
+
 def test_a_pool_is_set_and_deleted_but_no_other_namespace(bench, fleet):
     assert bench.end(bench.ask("team-a", "pool-set", quota={"gpu": 2}))["state"] == "succeeded"
     assert [pool["quota"] for pool in pools.listing(fleet.store, fleet.admin)] == [{"nvidia.com/gpu": 2}]
