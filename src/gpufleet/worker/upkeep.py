@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.handlers import follow_handlers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lost_volumes import follow_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.passthrough_states import ANNOTATION
@@ -30,6 +31,7 @@ POOL_SOURCES = {
 CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [
     reprovision.settle_orphans,
     follow_cards,
+    follow_handlers,
     lambda cluster, _: follow_nodes(cluster.store),
     lambda cluster, nodes: follow_pools(cluster.store, nodes),
     follow_sharing,
