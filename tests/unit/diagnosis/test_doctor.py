@@ -78,8 +78,17 @@ def test_what_is_sound_passes_and_what_is_missing_does_not(patient):
     found = report.examine(patient)
     others = {each["name"]: each["status"] for each in found["checks"] if each["status"] != "ok"}
     others.pop("disk", None)
-    assert others == {"vfio": "not_needed", "tunnel": "not_needed", "certificates": "failed", "hub": "failed"}
+    absent = dict.fromkeys(("toolkit", "vfio", "tunnel"), "not_needed")
+    assert others == {**absent, "certificates": "failed", "hub": "failed"}
     assert not found["ok"]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.19.1", ("ok",)), ("1.19.0", ("failed", "unsafe_toolkit"))])
+def test_a_toolkit_with_a_known_escape(patient, host, version, expected):
+    host.put("/usr/bin/nvidia-ctk", mode=0o755)
+    host.on("/usr/bin/nvidia-ctk --version", f"NVIDIA Container Toolkit CLI version {version}")
+    (check,) = (each for each in report.CHECKS if each.__name__ == "toolkit")
+    assert verdict(check, patient) == expected
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ from dataclasses import asdict
 from typing import Any
 
 from ...errors import FleetError, Problem
-from . import cluster, gpus, system
+from . import cluster, gpus, system, toolkit
 from .findings import FAILED, NOT_NEEDED, UNKNOWN, CannotCheck, Finding, NotNeeded, within
 from .patient import Patient
 
 Check = Callable[[Patient], Finding]
 # From the bottom up, so that the first failure is the likeliest cause of the others.
 CHECKS: tuple[Check, ...] = (
-    *(system.install, system.disk, gpus.cards, gpus.driver, gpus.nvml, gpus.vfio),
+    *(system.install, system.disk, gpus.cards, gpus.driver, gpus.nvml, toolkit.toolkit, gpus.vfio),
     *(system.k3s, system.certificates, cluster.node, system.clock, system.services, system.hub, system.tunnel),
     *(gpus.guardian, gpus.cdi, cluster.advertised, cluster.holds, cluster.pods),
 )
