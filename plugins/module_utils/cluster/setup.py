@@ -26,6 +26,8 @@ from .records import ADMIN, RECORDS, User
 from .rest import Rest
 from .store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
 from .tenancy import objects as tenancy
+from .tenancy import upkeep as pool_upkeep
+from .tenancy.bounds import Bounds
 
 # An object that has lost a field since is otherwise as wanted.
 _DIGEST = f"{GROUP}/digest"
@@ -87,6 +89,9 @@ class Setup:
         self.outdated = [
             each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
         ]
+        bounds = Bounds(self._store, variables=described.variables)
+        self.outdated += bounds.outdated()
+        self.warnings += bounds.warnings
 
     def apply(self, seconds: float) -> None:
         for wanted in self.outdated:
@@ -106,6 +111,8 @@ class Setup:
             raise FleetError("Kubernetes does not serve the hub's resources or its token. See journalctl -u k3s.")
         self.account_token = self._read_account_token()
         roster.synchronise(self._store)
+        if self._listed:
+            pool_upkeep.await_nodes(self._store, seconds)
         self.sweep(seconds)
 
     def sweep(self, seconds: float) -> None:
