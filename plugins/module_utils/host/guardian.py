@@ -39,7 +39,8 @@ PREFIX = f"{ROLE}_"
 WORKING = ("free", "lent", "busy", "kept", "reshaping")
 
 
-def build(plan: Plan, options: Mapping[str, object]) -> None:
+def build(plan: Plan, options: Mapping[str, object], barred: bool = False) -> None:
+    """`barred` says that no card is expected to be offered."""
     host = plan.host
     values = dict(options)
     digest = as_text(values.pop("runtime_digest", None), "runtime_digest") or host.read(RELEASE) or ""
@@ -64,7 +65,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     # Last, so that a run which is killed still knows the former folder.
     plan.settings(ROLE, json.loads(settings.text()))
     if runs:
-        plan.verify(lambda: observe(plan, timeout))
+        plan.verify(lambda: observe(plan, timeout, barred))
     else:
         plan.result.update(cards=[], allocatable={})
 
@@ -124,7 +125,7 @@ WantedBy=multi-user.target
 """
 
 
-def obstacle(status: Mapping[str, Any], since: float) -> str:
+def obstacle(status: Mapping[str, Any], since: float, barred: bool = False) -> str:
     """Why this status is not a success observed after `since`, on the monotonic clock. Empty if it is one."""
     cards, node = status["cards"], status["node"]
     if not cards:
@@ -133,7 +134,7 @@ def obstacle(status: Mapping[str, Any], since: float) -> str:
     if starting:
         return " ".join(map(_describe, starting))
     states = {card["state"] for card in cards}
-    if "failed" in states and states.isdisjoint(WORKING):
+    if "failed" in states and states.isdisjoint(WORKING) and not barred:
         return " ".join(["No card works.", *map(_describe, cards)])
     for name, resource in status["resources"].items():
         if not resource["registered"]:
@@ -173,7 +174,7 @@ def _remove_former_spec(plan: Plan, settings: Settings) -> None:
         plan.add(f"remove {folder}/{CDI_FILE}", lambda: former.unlink(missing_ok=True))
 
 
-def observe(plan: Plan, timeout: int) -> None:
+def observe(plan: Plan, timeout: int, barred: bool = False) -> None:
     """Wait until the Node lists what the running guardian offers."""
     host = plan.host
     since, started = time.monotonic(), time.time()
@@ -189,7 +190,7 @@ def observe(plan: Plan, timeout: int) -> None:
             asked = status["pid"]
             with suppress(ProcessLookupError):
                 os.kill(asked, signal.SIGUSR1)
-        reason = obstacle(status, since) if status.get("pid") == asked else "It has written no status."
+        reason = obstacle(status, since, barred) if status.get("pid") == asked else "It has written no status."
         return not reason
 
     if not wait_until(succeeded, timeout, interval=0.05):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import missing_paths
+from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import toolkit
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CDI_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 
@@ -61,8 +62,7 @@ class SpecFile:
 
     def inspect(self) -> None:
         """Look at the files that the spec depends on. Too dear for every update."""
-        tool = self._host.which(cdi_spec.TOOL)
-        self._files = tuple(self._stamp(path) for path in (*WITNESSES, *([tool] if tool else [])))
+        self._files = tuple(self._stamp(path) for path in (*WITNESSES, *toolkit.programs(self._host)))
         self._broken = bool(self._made.spec and missing_paths(self._host, self._made.spec))
 
     def update(self, driver: str, entries: Sequence[Entry], all_answer: bool, now: float) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import Spec, host_paths, missing_paths
+from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import toolkit
 from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, STATE_DIR
 from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
@@ -51,6 +52,8 @@ class Made:
 def make(host: Host, driver: str, entries: Sequence[Entry], all_answer: bool) -> Made:
     if not entries:
         return Made(None)
+    if unsafe := toolkit.escape(host):
+        return Made(None, str(unsafe).removesuffix("."))
     memory = Store(host.path(SHARED_PART), 1, lasting=True)
     # Loading the driver does not make its control nodes. If this fails and they are missing, the checks below say so.
     host.run(TOOL, "system", "create-device-nodes", "--control-devices", "--load-kernel-modules", timeout=TOOL_SECONDS)

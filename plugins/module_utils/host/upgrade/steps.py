@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import FleetError
 from .. import guardian, mig_shapes
-from ..driver import change, install
+from ..driver import change, install, toolkit
 from ..driver.change import Driver
 from ..driver.checks import ROLE as DRIVER_ROLE
 from ..driver.checks import Survey
@@ -31,7 +31,7 @@ from ..runtime import bundle
 from ..runtime.install import plan_runtime
 from ..system import Host
 from ..vfio import services
-from . import cards, record, survey
+from . import cards, old_toolkit, record, survey
 from .record import DRIVER, K3S, KEPT, KEPT_CODE, KEPT_K3S, PENDING
 
 Options = Mapping[str, Any]
@@ -59,6 +59,7 @@ class Upgrade:
     def forward(self, target: Options, settings: Options, code: str, may_reboot: bool) -> str:
         """`target` has the versions, `settings` the roles' options, and `code` is gpufleet's bundle, if it changes."""
         fresh = self._begin()
+        self._run(DRIVER_ROLE, lambda plan: old_toolkit.plan_replacement(plan, settings.get(DRIVER) or {}))
         if target.get(DRIVER):
             wanted = Driver.from_options(target[DRIVER])
             try:
@@ -218,11 +219,13 @@ class Upgrade:
         """Have the services run the installed code, and see every card that worked before work again."""
         recorded = Manifest(self.host).section("settings")
         self._run(PROTECTION if PROTECTION in recorded else "k3s", plan_after_upgrade)
+        barred = guardian.ROLE in recorded and toolkit.escape(self.host) is not None
         if guardian.ROLE in recorded:
             settings = {name: value for name, value in recorded[guardian.ROLE].items() if name != "version"}
-            self._run(guardian.ROLE, lambda plan: guardian.build(plan, {**settings, "timeout": self._timeout}))
+            self._run(guardian.ROLE, lambda plan: guardian.build(plan, {**settings, "timeout": self._timeout}, barred))
         self._start_services()
-        self.warnings += cards.await_back(self.host, self.started["cards"], self._timeout, self._announce)
+        if not barred:
+            self.warnings += cards.await_back(self.host, self.started["cards"], self._timeout, self._announce)
 
     def _start_services(self) -> None:
         """Whatever ran before the driver was unloaded. The roles start only what every machine needs."""

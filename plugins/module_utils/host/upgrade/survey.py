@@ -20,7 +20,7 @@ from ..packages import package_manager
 from ..protection.settings import ROLE as PROTECTION
 from ..system import Host
 from ..vfio.layout import JOURNAL
-from . import record
+from . import old_toolkit, record
 from .record import DRIVER, GPUFLEET, K3S
 
 
@@ -74,6 +74,9 @@ def _driver(seen: Survey, manifest: Manifest, found: dict[str, Any], downgrade: 
     if problems := [problem for problem in seen.problems if problem.code in ("bad_setting", "unfit_setting")]:
         raise Refused(problems)
     found["may_reboot"] = reboot.obstacle(seen) is None and not found["lent"]
+    if not started.get(DRIVER) and (note := old_toolkit.note(seen)):
+        found["notes"].append(note)
+        return
     asked = settings.branch or settings.flavor or settings.source
     if not present or not (seen.offer or started.get(DRIVER)):
         why = "gpufleet did not install it" if seen.gpus else "every card is set aside for VMs"
