@@ -149,7 +149,9 @@ def _guardian() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_status import live_status
 
     status = live_status(Host()) or {}
-    return {"cards": status.get("cards"), "cpu_work": status.get("cpu_work"), "problems": status.get("problems", [])}
+    # A machine that is not lent takes every kind of work.
+    cpu_work = status.get("cpu_work") if status.get("node", {}).get("lent") else None
+    return {"cards": status.get("cards"), "cpu_work": cpu_work, "problems": status.get("problems", [])}
 
 
 def _show(report: Report) -> None:
@@ -185,9 +187,7 @@ def card_lines(report: Report) -> list[str]:
 
 
 def _cpu_work_lines(report: Report) -> list[str]:
-    """A machine without an owner takes every kind of work."""
-    terms = (report["local"] or {}).get("cpu_work")
-    if not terms or not (report["owner"] or report["holds"] is None):
+    if not (terms := (report["local"] or {}).get("cpu_work")):
         return []
     return ["pods without a card may start" if terms["allowed"] else f"no pod without a card starts: {terms['reason']}"]
 

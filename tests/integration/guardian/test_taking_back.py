@@ -24,7 +24,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     STATUS,
 )
 
-from gpufleet.cli import local_guardian
+from gpufleet.cli import local_guardian, node_status
 from gpufleet.guardian import jobs, nvml_mig, store, wishes
 from tests.integration.guardian.test_commands import gpufleet, node  # noqa: F401
 from tests.integration.guardian.test_owner import FIRST, IN_POD, POD, SECOND, UID
@@ -202,3 +202,17 @@ def test_the_dry_run_of_a_policy_names_the_job_that_it_then_ends(node, machine, 
     assert json.loads(node(*evicting, FIRST, "--dry-run").out)["ends_pods"] == ["team/job"]
     assert node(*evicting, FIRST).code == 0
     until(lambda: [name for _, name, _ in api.ended] == ["job"])
+
+
+def test_status_tells_of_work_without_a_card_on_a_lent_machine_only(node, machine, api, until, monkeypatch):
+    def lines():
+        return node_status._cpu_work_lines({"local": node_status._guardian()})
+
+    monkeypatch.setattr(node_status, "Host", lambda: machine.host)
+    until(lambda: machine.status()["node"]["checked"])
+    assert lines() == []
+    api.label(LENT_LABEL, "true")
+    machine.guardian.look()
+    until(lambda: lines() == ["no pod without a card starts: its owner lends cards only"])
+    assert node("config", "--cpu-work", "true").code == 0
+    assert lines() == ["pods without a card may start"]
