@@ -22,6 +22,7 @@ options:
     required: true
   target:
     description: The C(k3s) version, and the C(driver) with its source, branch, flavor and version. Either may be empty.
+      V(kept) fails unless the machine has them, and the release in C(gpufleet).
     type: dict
     default: {}
   settings:
@@ -72,6 +73,7 @@ from ..module_utils.errors import FleetError
 from ..module_utils.host.manifest import Manifest, host_lock
 from ..module_utils.host.protection.settings import ROLE as PROTECTION
 from ..module_utils.host.system import Host
+from ..module_utils.host.upgrade import proof
 from ..module_utils.host.upgrade.steps import Declined, Upgrade
 from ..module_utils.module import report
 
@@ -104,6 +106,7 @@ def main() -> None:
                 elif given["state"] == "reverted":
                     result["reboot_required"] = bool(upgrade.back("it failed", may_reboot))
                 else:
+                    proof.check(host, given["target"])
                     upgrade.keep()
             except Declined as error:
                 result["declined"] = str(error)

@@ -35,6 +35,14 @@ options:
     description: For V(gate), what the node advertised before. It counts for a node under the GPU Operator.
     type: dict
     default: {}
+  k3s:
+    description: For V(gate), the version that the node's kubelet must report, if it reports one of k3s.
+    type: str
+    default: ""
+  holder:
+    description: From M(gpufleet.core.rollout_lock). If it is given, a step fails once that has lost the lock.
+    type: str
+    default: ""
   failure:
     description: For V(release), a reason for which the hold stays.
     type: str
@@ -73,6 +81,7 @@ changes:
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +105,8 @@ def main() -> None:
             "going": {"type": "list", "elements": "dict"},
             "name": {"type": "str"},
             "advertised": {"type": "dict", "default": {}},
+            "k3s": {"type": "str", "default": ""},
+            "holder": {"type": "str", "default": ""},
             "failure": {"type": "str", "default": ""},
             "notices": {"type": "dict"},
             **KUBECONFIG_OPTION,
@@ -113,9 +124,12 @@ def main() -> None:
     def act(api: "Api", log: Callable[..., None]) -> dict[str, Any]:
         from ..module_utils.cluster.client import log_reader
         from ..module_utils.cluster.names import NAMESPACE
-        from ..module_utils.cluster.rollout import gate, steps
+        from ..module_utils.cluster.rest import ApiUnreachable
+        from ..module_utils.cluster.rollout import gate, lock, steps
 
         changes = []
+        if given["holder"] and step != "gate":
+            lock.confirm(api, given["holder"])
         if step == "look":
             return {**steps.look(api, given["kubevirt"]), "versions": versions(Host(), Manifest(Host()))}
         if step == "announce":
@@ -127,7 +141,14 @@ def main() -> None:
         elif step == "gate":
             read_log = log_reader(Path(given["kubeconfig"] or ADMIN_KUBECONFIG), NAMESPACE)
             image, seconds = given["limits"]["probe_image"], given["limits"]["timeout"]
-            return {"probe": gate.check(api, read_log, given["name"], given["advertised"], image, seconds)}
+            try:
+                probe = gate.check(api, read_log, given["name"], given["advertised"], image, seconds, given["k3s"])
+            finally:
+                # Afterwards, since a server's API may still be coming back as its gate begins.
+                if given["holder"]:
+                    with suppress(ApiUnreachable):
+                        lock.confirm(api, given["holder"])
+            return {"probe": probe}
         else:
             changes = steps.release(api, given["name"], given["failure"], log)
         return {"changed": bool(changes), "changes": changes}

@@ -1,10 +1,10 @@
-"""What a rollout leaves to an owner, as a note on their Node. The node may write there, so nothing is trusted."""
+"""What a rollout has left undone, as a note on the Node. The node may write there, so nothing is trusted."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from .holds import as_node_name
@@ -43,6 +43,13 @@ def read(node: Mapping[str, Any]) -> tuple[Notice | None, bool]:
 def waiting(node: Mapping[str, Any]) -> Notice | None:
     notice, done = read(node)
     return None if done else notice
+
+
+def reminders(names: Iterable[str]) -> list[str]:
+    """For the nodes on which a note is waiting."""
+    listed = ", ".join(sorted(names))
+    fix = "Run `gpufleet fleet upgrade` again, or have the owner run `sudo gpufleet node upgrade`."
+    return [f"Not yet upgraded, as far as the last rollout could tell: {listed}. {fix}"] if listed else []
 
 
 def write(api: Api, name: str, notice: Notice | None, done: bool = False) -> None:

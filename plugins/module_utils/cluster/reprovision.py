@@ -27,6 +27,9 @@ def obstacle(registration: Mapping[str, Any] | None, node: Mapping[str, Any] | N
         return f"{name} is not part of the cluster, and joining takes a token. Install it again."
     if not spec.get("hostKey"):
         return f"{name} has not set up its tunnel. Finish its install."
+    # One whose upgrade has failed for good may need just this repair.
+    if any(hold["holder"] == holds.UPGRADE and not hold["reason"].startswith("failed: ") for hold in holds.read(node)):
+        return f"{name} is being upgraded. Let the rollout end, or if it was cut short, run it again."
     return ""
 
 

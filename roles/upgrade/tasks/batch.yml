@@ -22,6 +22,7 @@
 - name: Hold the nodes, and drain those that need it
   gpufleet.core.rollout:
     step: admit
+    holder: "{{ __upgrade_holder }}"
     going: "{{ __upgrade_turn['going'] }}"
     limits: "{{ __upgrade_limits }}"
   delegate_to: "{{ __upgrade_server }}"

@@ -45,6 +45,8 @@
 - name: Pass the gate
   gpufleet.core.rollout:
     step: gate
+    holder: "{{ __upgrade_holder }}"
+    k3s: "{{ __upgrade_row['target']['k3s'] if __upgrade_state == 'upgraded' and not __upgrade_changed['declined'] else '' }}"
     name: "{{ __upgrade_row['node'] }}"
     advertised: "{{ __upgrade_outcome['advertised'] }}"
     limits: "{{ __upgrade_limits }}"

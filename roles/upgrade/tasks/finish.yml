@@ -7,9 +7,10 @@
     __upgrade_summary: "{{ __upgrade_plan | gpufleet.core.rollout_report(__upgrade_outcomes, ansible_check_mode) }}"
   run_once: true # noqa: run-once[task]
 
-- name: Tell owners what is left to them
+- name: Note what is left on each machine that was not upgraded
   gpufleet.core.rollout:
     step: announce
+    holder: "{{ __upgrade_holder }}"
     notices: "{{ __upgrade_report['notices'] }}"
   delegate_to: "{{ __upgrade_server }}"
   run_once: true # noqa: run-once[task]
@@ -20,6 +21,16 @@
   ansible.builtin.include_role: {name: gpufleet.core.kubevirt}
   vars: {kubevirt_allow_upgrade: true}
   when: inventory_hostname == __upgrade_server and upgrade_rollout['kubevirt'] is not none
+
+- name: Give the lock back
+  gpufleet.core.rollout_lock:
+    state: released
+    holder: "{{ __upgrade_holder }}"
+  delegate_to: "{{ __upgrade_server }}"
+  run_once: true # noqa: run-once[task]
+  # The report matters more, and the lock ends with the run anyway.
+  failed_when: false
+  ignore_unreachable: true
 
 - name: Show how it went
   ansible.builtin.debug:

@@ -5,6 +5,20 @@
 - name: Read the kubevirt role's settings
   ansible.builtin.import_role: {name: gpufleet.core.kubevirt, tasks_from: settings, public: true}
 
+# First, since a plan holds only while nothing else changes versions. If the server does not answer, the plan says so.
+- name: Take the cluster's lock on rollouts
+  gpufleet.core.rollout_lock:
+  delegate_to: "{{ __upgrade_server }}"
+  run_once: true # noqa: run-once[task]
+  failed_when: false
+  ignore_unreachable: true
+  register: __upgrade_lock
+
+- name: Check that no other rollout is under way
+  gpufleet.core.refuse:
+    problems: "{{ __upgrade_lock['problems'] | default([]) }}"
+  run_once: true # noqa: run-once[task]
+
 # A host that does not answer is part of the plan.
 - name: See what each machine runs
   gpufleet.core.node_upgrade_info:
@@ -46,10 +60,11 @@
 
 - name: Make the plan
   ansible.builtin.set_fact:
-    __upgrade_planned: "{{ __upgrade_hosts | gpufleet.core.rollout_plan(__upgrade_cluster, __upgrade_settings) }}"
+    __upgrade_planned: "{{ __upgrade_hosts | gpufleet.core.rollout_plan(__upgrade_seen, __upgrade_settings) }}"
     __upgrade_ended: {}
     __upgrade_snapshot: ""
   vars:
+    __upgrade_seen: "{{ __upgrade_cluster if 'holder' in __upgrade_lock else __upgrade_lock }}"
     __upgrade_hosts: "{{ ansible_play_hosts | map('extract', hostvars, '__upgrade_host') | list }}"
     __upgrade_settings:
       servers: "{{ upgrade_servers }}"

@@ -5,9 +5,12 @@
       ansible.builtin.import_tasks: change.yml
       vars: {__upgrade_state: upgraded}
 
-    - name: Forget the earlier versions
+    - name: Check the new versions, and forget the earlier ones
       gpufleet.core.node_upgrade:
         state: kept
+        target: "{{ {} if __upgrade_changed['declined'] else __upgrade_row['target'] | combine(__upgrade_release) }}"
+      vars:
+        __upgrade_release: {gpufleet: "{{ __upgrade_row['changes']['gpufleet']['to'] | default('') }}"}
 
     - name: Note the success
       ansible.builtin.set_fact:
@@ -18,9 +21,15 @@
     - name: Note the failure
       ansible.builtin.set_fact:
         __upgrade_failure: "{{ ansible_failed_result['msg'] | default('It gave no reason.') }}"
+        __upgrade_ousted: "{{ 'lock_lost' in ansible_failed_result['problems'] | default([]) | map(attribute='code') }}"
 
     - name: Go back
       block:
+        - name: Leave the machine to the rollout that has the lock
+          ansible.builtin.fail:
+            msg: This rollout has lost its lock.
+          when: __upgrade_ousted
+
         - name: Put the earlier versions back
           ansible.builtin.import_tasks: change.yml
           vars: {__upgrade_state: reverted}
@@ -38,6 +47,7 @@
 - name: Lift the hold, unless the node has failed
   gpufleet.core.rollout:
     step: release
+    holder: "{{ __upgrade_holder }}"
     name: "{{ __upgrade_row['node'] }}"
     failure: "{{ __upgrade_outcome['reason'] if __upgrade_outcome['state'] == 'failed' else '' }}"
   delegate_to: "{{ __upgrade_server }}"

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import OFFLINE, PROVISIONING
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import Problem
 from ansible_collections.gpufleet.core.plugins.module_utils.host.names import derive
@@ -99,6 +99,7 @@ def _node_name(name: str, found: Data, nodes: Data) -> str | None:
 def _host(result: HostResult, found: Data, name: str | None, nodes: Data | None) -> HostDrift:
     node = (nodes or {}).get(name or "")
     notes = [*result.warnings, *(f"Held by {holds.describe(hold)}." for hold in (node["holds"] if node else ()))]
+    notes += notices.reminders([node["name"]]) if node and node.get("upgrade") else []
     problems: list[Problem] = []
     if result.status is HostStatus.UNREACHABLE:
         problems += _silence(result, found, node, nodes is not None)

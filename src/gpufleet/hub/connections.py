@@ -70,6 +70,7 @@ class _Places:
 class _Connection(SSLProtocol):
     """Its clock runs whenever the hub has nothing to do for it but wait."""
 
+    _outgoing: ssl.MemoryBIO
     max_size = 17 * 1024  # One TLS record. asyncio would set 256 KiB aside for each connection.
 
     def __init__(self, places: _Places, tls: ssl.SSLContext, **http: Any) -> None:
@@ -77,7 +78,8 @@ class _Connection(SSLProtocol):
         self._at_work = 0
         self._wire: asyncio.Transport | None = None
         self._clock: asyncio.TimerHandle | None = None
-        protocol = H11Protocol(**http | {"app_state": {_STATE: self}})
+        http["app_state"] = {_STATE: self}
+        protocol = H11Protocol(**http)
         super().__init__(self.loop, protocol, tls, None, server_side=True)  # type: ignore[arg-type]
 
     def connection_made(self, transport: Any) -> None:

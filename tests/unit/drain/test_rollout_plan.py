@@ -221,3 +221,15 @@ def test_an_owner_out_of_reach_is_told_unless_the_rollout_has_stopped():
 
     assert told == {"home": {"gpufleet": "0.2.0", "k3s": PATCH, "driver": {"branch": "620", "flavor": "open"}}}
     assert progress.report(made, ended(hub="upgraded", a="rolled_back"), False)["notices"] == {}
+
+
+def test_a_machine_that_was_off_keeps_a_notice_until_a_rollout_has_reached_it():
+    fleet = Fleet("a", "off", k3s=PATCH)
+    fleet.nodes["off"]["ready"] = False
+    report = progress.report(fleet.plan(), ended(hub="upgraded", a="upgraded"), False)
+    assert (list(report["notices"]), report["notices"]["off"]["k3s"]) == (["off"], PATCH)
+    assert report["nodes"]["off"]["warnings"] == ["off was not upgraded: it is offline."]
+
+    fleet.nodes["off"] |= {"ready": True, "notice": report["notices"]["off"]}
+    outcomes = ended(hub="upgraded", a="upgraded", off="upgraded")
+    assert progress.report(fleet.plan(), outcomes, False)["notices"] == {"off": None}

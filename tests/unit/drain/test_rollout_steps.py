@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices, status
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices, reprovision, status
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, steps
 
@@ -79,3 +79,20 @@ def test_a_notice_is_written_once_and_shown_until_the_owner_has_acted(api):
 def test_a_notice_of_a_later_release_or_a_damaged_one_is_not_read(api, change):
     node = api.node(annotations={notices.ANNOTATION: json.dumps({"version": 1, **NOTICE, **change})})
     assert notices.waiting(node) is None
+
+
+def test_the_gate_wants_the_new_kubelet(api):
+    node = api.node()
+    node["status"]["nodeInfo"] = {"kubeletVersion": "v1.35.3+k3s1"}
+    assert gate.lack(node, {}, "v1.36.5+k3s1") == "its kubelet is v1.35.3+k3s1, not v1.36.5+k3s1"
+    assert not gate.lack(node, {}, "v1.35.3+k3s1")
+
+
+def test_a_rollout_and_a_reprovisioning_keep_off_each_others_node(api):
+    registration = {"metadata": {"name": "gpu-1"}, "spec": {"remoteAdmin": True, "hostKey": "key"}}
+    admit(api, "gpu-1")
+    assert "is being upgraded" in reprovision.obstacle(registration, api.nodes["gpu-1"])
+    steps.release(api, "gpu-1", "no card answers", api.log)
+    assert not reprovision.obstacle(registration, api.nodes["gpu-1"])
+    holds.place(api, "gpu-1", holds.REPROVISION, "")
+    assert admit(api, "gpu-1") == {"gpu-1": "skipped"}

@@ -150,3 +150,12 @@ def test_site_is_refused_during_an_upgrade_and_from_another_release(node, host):
     for other in ("0.0.1", "9.0.0"):
         host.put(VERSION_FILE, f'VERSION = "{other}"')
         assert refusals() == ["other_release"]
+
+
+def test_a_machine_counts_as_upgraded_only_with_the_wanted_versions(node, host):
+    for driver in ({"branch": 595, "version": ""}, {"branch": 595, "version": "595.58.03"}, None):
+        proof.check(host, {"k3s": "v1.35.3+k3s1", "gpufleet": "", "driver": driver})
+    with pytest.raises(FleetError, match=r"k3s v1.35.3\+k3s1, not v1.36.5\+k3s1; driver 595.58.03, not 595.45.04"):
+        proof.check(host, {"k3s": "v1.36.5+k3s1", "driver": {"branch": 595, "version": "595.45.04"}})
+    with pytest.raises(FleetError, match=r"gpufleet none, not 0\.2\.0"):
+        proof.check(host, {"gpufleet": "0.2.0+aaaaaaaa"})

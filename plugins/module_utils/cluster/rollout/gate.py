@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import FleetError
 from ...host.k3s.layout import OPERATOR_LABEL
 from ...host.system import wait_until
+from ...values import printable
 from .. import card_states, holds, status
 from ..names import NAMESPACE
 from ..rest import Api, ApiUnreachable
@@ -21,10 +22,13 @@ def is_ready(node: Mapping[str, Any]) -> bool:
     return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
 
 
-def lack(node: Mapping[str, Any], before: Mapping[str, int]) -> str:
+def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> str:
     """What the Node does not show yet. `before` is what it advertised, for one that has no guardian to tell."""
     if not is_ready(node):
         return f"it is not Ready: {status.derive(node)[1]}"
+    kubelet = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
+    if k3s and "+k3s" in kubelet and kubelet != k3s:
+        return f"its kubelet is {printable(kubelet[:40])}, not {k3s}"
     expected: Counter[str] = Counter()
     if node["metadata"].get("labels", {}).get(OPERATOR_LABEL) == "true":
         expected.update(before)
@@ -39,13 +43,13 @@ def lack(node: Mapping[str, Any], before: Mapping[str, int]) -> str:
     return next((f"it advertises {listed.get(name, 0)} {name}, not {expected[name]}" for name in short), "")
 
 
-def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int) -> None:
+def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int, k3s: str = "") -> None:
     why = ""
 
     def passes() -> bool:
         nonlocal why
         try:
-            why = lack(holds.get_node(api, name), before)
+            why = lack(holds.get_node(api, name), before, k3s)
         except ApiUnreachable as error:
             why = str(error)
         return not why
@@ -55,10 +59,16 @@ def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int) ->
 
 
 def check(
-    api: Api, read_log: Callable[[str], str], name: str, before: Mapping[str, int], image: str, seconds: int
+    api: Api,
+    read_log: Callable[[str], str],
+    name: str,
+    before: Mapping[str, int],
+    image: str,
+    seconds: int,
+    k3s: str = "",
 ) -> str:
     """Raises unless the node passes. Returns what the probe saw, or why there was none."""
-    await_cards(api, name, before, seconds)
+    await_cards(api, name, before, seconds, k3s)
     if not image:
         return "upgrade_probe_image is empty"
     if any(hold["holder"] == holds.OWNER for hold in holds.read(holds.get_node(api, name))):

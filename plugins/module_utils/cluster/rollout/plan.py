@@ -41,6 +41,8 @@ class Row(TypedDict):
     """An earlier run has left it held or half done."""
     target: dict[str, Any]
     notice: Notice | None
+    noted: bool
+    """An earlier rollout has left a notice on it."""
     notes: list[str]
 
 
@@ -183,7 +185,7 @@ class _Planner:
         return row
 
     def _notice(self, row: Row, driver: Data) -> Notice | None:
-        if not (row["lent"] and self._k3s):
+        if row["server"] or not self._k3s:
             return None
         return Notice(gpufleet=self._release.partition("+")[0], k3s=str(self._k3s), driver=notices.driver_wish(driver))
 
@@ -277,6 +279,7 @@ def _blank(name: str, host: str, node: Data) -> Row:
         resumed=False,
         target={},
         notice=None,
+        noted=bool(node.get("notice")),
         notes=[],
     )
 

@@ -71,14 +71,18 @@ def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[s
     if not stop and (late := next((row for row in rows if row["state"] == POSTPONED), None)):
         stop = f"{late['node']} could not start: {late['reason'].rstrip('.')}"
     shown = [{key: row[key] for key in _SHOWN} for row in rows]
-    owed = {row["node"]: None if row["state"] in (CURRENT, UPGRADED) and row["host"] else row["notice"] for row in rows}
+    owed = {
+        row["node"]: None if row["state"] in (CURRENT, UPGRADED) and row["host"] else row["notice"]
+        for row in rows
+        if row["lent"] or row["noted"] or (row["state"] == SKIPPED and row["notice"])
+    }
     kubevirt = None if stop else plan["kubevirt"]
     return {
         "rollout": {"nodes": shown, "kubevirt": kubevirt, "order": plan["order"], "stopped": stop},
         "lines": lines(rows, kubevirt),
         "nodes": {row["host"]: _result(row, check_mode) for row in rows if row["host"]},
         # A version that has stopped a rollout is offered to nobody.
-        "notices": {} if stop else {row["node"]: owed[row["node"]] for row in rows if row["lent"]},
+        "notices": {} if stop else owed,
     }
 
 

@@ -1,4 +1,4 @@
-"""The cluster's side of a rollout. The holds are its only state, so a run that was killed leaves nothing to mend."""
+"""The cluster's side of a rollout. The holds and the lock are its only state, so a run that was killed leaves nothing to mend."""
 
 from __future__ import annotations
 
@@ -56,6 +56,8 @@ def admit(api: Api, going: Sequence[Data], limits: Data, log: Log) -> dict[str, 
         name, host = entry["node"], entry["host"]
         if name not in nodes or not (name in held or is_ready(nodes[name])):
             outcomes[host] = {"state": SKIPPED, "reason": "it is offline"}
+        elif holds.REPROVISION in _holders(nodes[name]):
+            outcomes[host] = {"state": SKIPPED, "reason": "it is being re-provisioned"}
         elif name not in held and len(held) >= limits["max_unavailable"]:
             outcomes[host] = {"state": POSTPONED, "reason": str(no_room(sorted(held), limits["max_unavailable"]))}
         else:

@@ -1,0 +1,102 @@
+DOCUMENTATION = r"""
+module: rollout_lock
+short_description: Take or give back the cluster's lock on rollouts
+description:
+  - The lock is a Lease. A process on the controller renews it through this task's connection, and gives it back when
+    the run ends, however it ends.
+  - It fails while another run renews the Lease. It takes one over that has stood still for its O(seconds).
+  - Away from a server, the host needs C(kubectl) on its path.
+author: The gpufleet authors
+extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
+attributes:
+  check_mode:
+    description: It does nothing.
+    support: full
+  diff_mode:
+    description: There is no diff.
+    support: none
+options:
+  state:
+    description: Whether to take the lock or to give it back.
+    type: str
+    choices: [held, released]
+    default: held
+  holder:
+    description: For V(released), the RV(holder) that V(held) returned.
+    type: str
+  seconds:
+    description: How long a silent holder keeps the lock.
+    type: int
+    default: 45
+"""
+
+EXAMPLES = r"""
+- name: Keep rollouts away until this run ends
+  gpufleet.core.rollout_lock:
+  delegate_to: "{{ groups['gpufleet_servers'] | first }}"
+  run_once: true
+"""
+
+RETURN = r"""
+holder:
+  description: The name under which this run has the lock. Empty in check mode.
+  type: str
+  returned: for V(held)
+"""
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..module_utils.ansible_module import Module
+from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.errors import FleetError
+from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG, BINARY
+
+if TYPE_CHECKING:
+    from ..module_utils.cluster.rest import Api
+
+
+def kubectl(kubeconfig: "str | None") -> "list[str]":
+    """The command through which the controller renews the lock."""
+    if not kubeconfig or os.access(BINARY, os.X_OK):
+        return [
+            BINARY,
+            "kubectl",
+            f"--kubeconfig={kubeconfig or ADMIN_KUBECONFIG}",
+            "--cache-dir=/run/gpufleet-kubectl",
+        ]
+    if not (program := shutil.which("kubectl")):
+        raise FleetError("The lock is renewed with kubectl, which this host lacks. Run this on a server.")
+    return [program, f"--kubeconfig={kubeconfig}", "--cache-dir="]
+
+
+def main() -> None:
+    module = Module(
+        argument_spec={
+            "state": {"choices": ["held", "released"], "default": "held"},
+            "holder": {"type": "str"},
+            "seconds": {"type": "int", "default": 45},
+            **KUBECONFIG_OPTION,
+        },
+        required_if=[("state", "released", ["holder"])],
+        supports_check_mode=True,
+    )
+    given = module.params
+
+    def act(api: "Api", log: Callable[..., None]) -> dict[str, Any]:
+        from ..module_utils.cluster.rollout import lock
+
+        if given["state"] == "released":
+            lock.give_back(api, given["holder"])
+            return {}
+        command = kubectl(given["kubeconfig"])
+        lock.take(api, given["holder"], given["seconds"])
+        return {"kubectl": command}
+
+    with_rest(module, act)
+
+
+if __name__ == "__main__":
+    main()
