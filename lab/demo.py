@@ -1,61 +1,68 @@
-"""scripts/demo: from nothing to a pod on a card."""
+"""scripts/demo: from nothing to a tenant's pod on a card."""
 
 import json
 import subprocess
 import sys
-from urllib.parse import urlsplit
 
-from lab import doorway, paths, pods
+from lab import loopback, paths, pods
 from lab.control import Lab
+from lab.handout import Handout
 from lab.playbook import PROGRAM
-from lab.system import LabError
+from lab.system import LabError, wait_until
 
-POD = "gpu-pod"
-CLOSING = f"""
-The hosts, Kubernetes and the pod are real. The cards and the k3s binary are stand-ins.
-
-Look around:
-  sudo scripts/lab kubectl get nodes -L nvidia.com/gpu.product,nvidia.com/gpu.count
-  sudo scripts/lab kubectl logs {POD}
-  sudo scripts/lab ssh ws gpufleet node inspect
-
-Tear down:
-  sudo scripts/lab down"""
+HUB, NODES = "hub", ("ws", "a100")
+POOL, POD = "demo", "gpu-pod"
+_LISTED = "That is all."
 
 
 def step(text: str) -> None:
     print(f"\n==> {text}", flush=True)
 
 
-def way_in(lab: Lab, hub: str) -> str:
-    address = doorway.start(lab, hub)
-    link = urlsplit(json.loads(lab.run(hub, "gpufleet open -o json").stdout)["url"])
-    return f"""
-See the fleet in a browser on this machine. It will warn of the hub's certificate, which is the lab's own.
-  {address}
-This link signs you in, once and within five minutes:
-  {address}{link.path}?{link.query}
-Later, sign in with the key that this prints:
-  sudo cat {lab.directory / f"{hub}.admin-key"}"""
+def run_as_tenant(lab: Lab, handout: Handout) -> str:
+    """Makes the pool and starts its pod, which stays running. Returns the pod's list of cards."""
+    lab.run(HUB, f"gpufleet pool set {POOL} --quota nvidia.com/gpu=2")
+    handout.fill(lab, HUB, POOL)
+    spec = pods.spec(f"trap exit TERM; nvidia-smi -L; echo {_LISTED}; while :; do sleep 3600 & wait; done", gpus=1)
+    handout.kubectl("delete", "pod", POD, "--ignore-not-found")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": POD}, "spec": spec}
+    handout.kubectl("create", "-f", "-", input=json.dumps(pod))
+    handout.kubectl("wait", "--for=condition=Ready", f"pod/{POD}", "--timeout=180s")
+    wait_until(lambda: _LISTED in handout.kubectl("logs", POD), 60, f"the pod {POD} to list its cards")
+    return handout.kubectl("logs", POD).partition(_LISTED)[0]
+
+
+def closing(lab: Lab, handout: Handout) -> str:
+    link = json.loads(lab.run(HUB, "gpufleet open -o json").stdout)["url"]
+    blocks = {
+        "See the fleet in a browser, which will warn of the hub's own certificate. "
+        "This link works once, within five minutes": [link],
+        **handout.commands(POD),
+        "Inside the lab": [f"sudo {paths.CHECKOUT / 'scripts/lab'} ssh ws gpufleet node inspect"],
+        "Tear down": [f"sudo {paths.CHECKOUT / 'scripts/lab'} down"],
+    }
+    return "\n".join(f"\n{title}:\n  " + "\n  ".join(lines) for title, lines in blocks.items())
 
 
 def demo() -> None:
-    lab = Lab()
+    lab, handout = Lab(), Handout(paths.CHECKOUT / "build/demo")
     step("Booting three hosts: a server, a workstation with two RTX 4090s, and a box with four A100s")
     lab.up()
+    loopback.lead_to(lab, HUB, NODES)
     command = ["-i", "inventories/lab", "gpufleet.core.site"]
     step(f"ansible-playbook {' '.join(command)}")
     quiet = ("env", "ANSIBLE_DISPLAY_SKIPPED_HOSTS=false", "ANSIBLE_DISPLAY_OK_HOSTS=false")
     if subprocess.run([*quiet, PROGRAM, *command], cwd=paths.CHECKOUT, stdin=subprocess.DEVNULL).returncode:
         raise LabError("The playbook failed. The lab is still up: run the demo again, or `sudo scripts/lab down`.")
-    step("Running a pod that asks for one nvidia.com/gpu")
-    printed = pods.run(lab, POD, pods.spec("nvidia-smi -L", gpus=1), keep=True)
-    node = lab.kubectl("get", "pod", POD, "-o", "jsonpath={.spec.nodeName}").stdout
-    print(f"It ran on {node}, and `nvidia-smi -L` in it printed:\n\n  {printed.strip()}")
+    step(f"Making the pool {POOL}, and as its tenant a pod that asks for one nvidia.com/gpu")
+    printed = run_as_tenant(lab, handout)
+    node = handout.kubectl("get", "pod", POD, "-o", "jsonpath={.spec.nodeName}")
+    print(f"It is running on {node}, and `nvidia-smi -L` in it printed:\n\n  {printed.strip()}")
     if printed.count("UUID: GPU-") != 1:
         raise LabError("The pod should have seen exactly one card.")
-    print(CLOSING)
-    print(way_in(lab, "hub"))
+    handout.give_away()
+    print("\nThe hosts, Kubernetes and the pod are real. The cards and the k3s binary are stand-ins.")
+    print(closing(lab, handout))
 
 
 if __name__ == "__main__":

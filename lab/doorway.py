@@ -1,6 +1,7 @@
-"""Leads from a port on this machine's loopback to the hub's pages, for a browser that is not on the lab's network."""
+"""Leads from this machine's loopback to a server's hub and Kubernetes API, for clients outside the lab's network."""
 
 import os
+import select
 import socket
 import sys
 import threading
@@ -12,14 +13,14 @@ from lab.control import Lab
 from lab.daemons import Daemon
 from lab.system import libc, write
 
-HUB_PORT = 8443
+PORTS = {"hub": 8443, "api": 6443}
 
 
-def start(lab: Lab, host: str) -> str:
-    """The address of a doorway that lasts as long as the lab."""
+def start(lab: Lab, host: str, to: str = "hub") -> str:
+    """The address of a doorway that lasts as long as the host."""
     folder = lab.host(host).folder
     Daemon(folder, "doorway").start(lab.directory, host)
-    return (folder / "doorway.address").read_text()
+    return (folder / f"doorway.{to}").read_text()
 
 
 @contextmanager
@@ -32,21 +33,22 @@ def opened(lab: Lab, host: str) -> Iterator[str]:
 
 def main(lab: Lab, name: str) -> None:
     host = lab.host(name)
-    listener = socket.create_server(("127.0.0.1", 0))
-    listener.settimeout(5)
-    # The listener stays where it was made. `down` ends every process on the bridge, and so this one.
+    listeners = {socket.create_server(("127.0.0.1", 0)): to for to in PORTS}
+    # A listener stays where it was made. `down` ends every process on the bridge, and so this one.
     with lab.bridge.namespace.open() as bridge:
         libc("setns", bridge.fileno(), 0)
-    write(host.folder / "doorway.address", f"https://127.0.0.1:{listener.getsockname()[1]}")
+    for listener, to in listeners.items():
+        write(host.folder / f"doorway.{to}", f"https://127.0.0.1:{listener.getsockname()[1]}")
     daemon = Daemon(host.folder, "doorway")
     daemon.announce()
     while daemon.pid == os.getpid():  # Removing the host takes the pid file with it.
-        with suppress(TimeoutError):
-            threading.Thread(target=_relay, args=(listener.accept()[0], host.address), daemon=True).start()
+        for listener in select.select(list(listeners), [], [], 5)[0]:
+            ends = (listener.accept()[0], (host.address, PORTS[listeners[listener]]))
+            threading.Thread(target=_relay, args=ends, daemon=True).start()
 
 
-def _relay(browser: socket.socket, address: str) -> None:
-    with suppress(OSError), browser, socket.create_connection((address, HUB_PORT)) as hub:
+def _relay(browser: socket.socket, address: tuple[str, int]) -> None:
+    with suppress(OSError), browser, socket.create_connection(address) as hub:
         answers = threading.Thread(target=_copy, args=(hub, browser), daemon=True)
         answers.start()
         _copy(browser, hub)

@@ -116,6 +116,7 @@ def test_of_several_that_come_at_once_one_gets_the_lock(plane, api):
 
     with ThreadPoolExecutor(5) as pool:
         attempts = [pool.submit(attempt, f"run {number}") for number in range(5)]
-        winner = wait_until(lambda: spec(api).get("holderIdentity"), 60, "a holder") or spec(api)["holderIdentity"]
+        wait_until(lambda: spec(api), 60, "a holder")
+        winner = spec(api)["holderIdentity"]
         wait_until(lambda: plane.kubectl(*lock.renewal(winner)) and all(each.done() for each in attempts), 60, "all")
     assert [each.result() for each in attempts if each.result()] == [winner]

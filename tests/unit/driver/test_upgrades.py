@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.checks i
 from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.offers import Offer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import parse_version
 from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade import guard, record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade import guard, proof, record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.steps import Declined, Upgrade
 from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.survey import survey
 

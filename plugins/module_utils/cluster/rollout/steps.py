@@ -1,4 +1,4 @@
-"""The cluster's side of a rollout. The holds and the lock are its only state, so a run that was killed leaves nothing to mend."""
+"""The cluster's side of a rollout. Its only state is the holds and the lock, so a killed run leaves nothing to mend."""
 
 from __future__ import annotations
 
