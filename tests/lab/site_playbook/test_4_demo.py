@@ -10,30 +10,32 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hub import published
 
 from lab import demo, doorway
 from lab.handout import Handout
 from lab.system import wait_until
 
 SETTINGS = ("-n", "gpufleet-system", "configmap", "gpufleet-hub")
+LISTENS = "bash -c ': </dev/tcp/127.0.0.1/8443'"
 
 
 @pytest.fixture
 def address(site, lab):
     """The hub names its doorway, as after the demo's run of site. The nodes go on knowing it as before."""
 
-    def name(addresses):
-        lab.kubectl("patch", *SETTINGS, "-p", json.dumps({"data": {"addresses": addresses}}))
+    def store(data):
+        lab.kubectl("patch", *SETTINGS, "-p", json.dumps({"data": data}))
         lab.run(demo.HUB, "systemctl restart gpufleet-hub")
-        wait_until(lambda: lab.run(demo.HUB, "ss -Hltn sport 8443").stdout, 120, "the hub")
+        wait_until(lambda: lab.run(demo.HUB, LISTENS, check=False).returncode == 0, 120, "the hub")
 
-    before = lab.kubectl("get", *SETTINGS, "-o", "jsonpath={.data.addresses}").stdout
+    before = json.loads(lab.kubectl("get", *SETTINGS, "-o", "json").stdout)
     with doorway.opened(lab, demo.HUB) as url:
         try:
-            name(json.dumps([urlsplit(url).netloc]))
+            store(published.encode(published.decode(before) | {"addresses": [urlsplit(url).netloc]}))
             yield urlsplit(url).netloc
         finally:
-            name(before)
+            store(before["data"])
             lab.run(demo.HUB, f"gpufleet pool delete {demo.POOL} --yes", check=False)
 
 

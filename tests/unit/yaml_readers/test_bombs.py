@@ -5,16 +5,20 @@ import io
 import re
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import client, rest, safe_yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import documents, kubeconfigs
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import chart
 
 from gpufleet.cli import variables
+from gpufleet.guardian import policy_file
 
 ROOT = Path(__file__).parents[3]
 
@@ -42,6 +46,8 @@ READERS = {
     "a further cluster": lambda file: kubeconfigs.access(file.read_bytes()),
     "the full client": client.connect,
     "the quick client": rest.Rest,
+    "the owner's policy": lambda file: policy_file.parse(file.read_bytes(), str(file)),
+    "a sharing file": files.read,
     "-e": lambda file: variables.parse([f"@{file}"]),
 }
 
@@ -61,6 +67,13 @@ def test_a_chart_cannot_hold_a_bomb():
         archive.addfile(member, io.BytesIO(BOMBS["values"].encode()))
     with pytest.raises(safe_yaml.Excessive):
         chart.images(packed.getvalue())
+
+
+def test_kubevirts_manifest_cannot_hold_a_bomb(monkeypatch):
+    monkeypatch.setattr(release.download, "fetch", lambda *_: BOMBS["merges"].encode())
+    with pytest.raises(FleetError, match="not KubeVirt's operator manifest") as caught:
+        release.fetch(SimpleNamespace(mirror="https://mirror.example", version="v1.9.0", sha256=""))
+    assert isinstance(caught.value.__context__, safe_yaml.Excessive)
 
 
 def test_deep_json_is_refused_as_a_variable():

@@ -14,7 +14,8 @@ from ...cluster.drain import Work
 from ...cluster.passthrough_states import Passthrough
 from ...cluster.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest
 from ...errors import FleetError
-from ..guardian_settings import CONFIG, Settings, from_text
+from .. import guardian_settings, stored
+from ..guardian_settings import CONFIG, Settings
 from ..guardian_status import live_status
 from ..k3s.layout import UNITS as K3S
 from ..names import joined_name
@@ -166,8 +167,8 @@ class Node:
 
 def membership(host: Host) -> Settings | None:
     """None on a machine that is in no cluster."""
-    if text := host.read(CONFIG):
-        return from_text(text, CONFIG)
+    if host.read(CONFIG) or host.exists(CONFIG + stored.COPY):
+        return guardian_settings.read(host.path(CONFIG))
     return Settings(name) if (name := joined_name(host)) else None
 
 
