@@ -90,3 +90,11 @@ def test_a_namesake_from_before_the_upgrade_loses_what_they_had_inherited(hub, s
     store.save(replace(store.get(User, "ann"), created="2026-12-26T00:00:00Z"))
     assert seen(hub) == [0, 0]
     assert refusal(register, hub, hub.token(), "gpu-2") == "name_reserved"
+
+
+def test_ids_are_in_the_records_themselves_and_so_come_back_with_any_copy_of_them(hub, store):
+    for found in yaml.safe_load_all((FIRST_RELEASE.parents[1] / "0.2.0/owners.yaml").read_text()):
+        store.api.apply(found)
+    assert seen(hub) == [2, 1]
+    store.save(replace(store.get(User, "ann"), id="another"))
+    assert seen(hub) == [0, 0]
