@@ -12,7 +12,7 @@ from lab.system import LabError, wait_until
 
 HUB, NODES = "hub", ("ws", "a100")
 POOL, POD = "demo", "gpu-pod"
-_LISTED = "That is all."
+_LISTED = "The pod keeps its card until it is deleted."
 
 
 def step(text: str) -> None:

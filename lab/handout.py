@@ -29,7 +29,7 @@ class Handout:
         tenant = lab.run(hub, f"gpufleet pool kubeconfig {pool} --server {doorway.start(lab, hub, 'api')}").stdout
         write(self.folder / "kubeconfig", tenant, 0o600)
         # The user's own login and kubeconfig stay as they are.
-        self._command("gpufleet", PROGRAM.with_name("gpufleet"), XDG_CONFIG_HOME=self.folder)
+        self._command("gpufleet", PROGRAM.with_name("gpufleet"), XDG_CONFIG_HOME=self.folder / "config")
         own = {"KUBECONFIG": self.folder / "kubeconfig", "KUBECACHEDIR": self.folder / "cache"}
         self._command("kubectl", kubernetes.ensure() / "kubectl", **own)
 

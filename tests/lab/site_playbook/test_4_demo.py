@@ -55,8 +55,9 @@ def test_each_printed_command_works_and_knows_only_the_loopback(lab, address, tm
         done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, (command, done.stderr)
         said += done.stdout
-        if (login := handout.folder / "gpufleet/login.json").exists():
+        if (login := handout.folder / "config/gpufleet/login.json").exists():
             assert json.loads(login.read_text())["addresses"] == [address]
+    assert login.exists()
     assert re.search(rf"{demo.POD} +1/1 +Running", said) and f"https://{address}/sign-in?link=" in said
     anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE

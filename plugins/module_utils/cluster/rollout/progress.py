@@ -74,7 +74,7 @@ def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[s
     owed = {
         row["node"]: None if row["state"] in (CURRENT, UPGRADED) and row["host"] else row["notice"]
         for row in rows
-        if row["lent"] or row["noted"] or (row["state"] == SKIPPED and row["notice"])
+        if row["lent"] or (row["host"] and (row["noted"] or row["state"] == SKIPPED))
     }
     kubevirt = None if stop else plan["kubevirt"]
     return {

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from ...cluster import drain, holds, passthrough_states, resources
 from ...cluster.drain import Work
+from ...cluster.kubevirt.handlers import comes_with_a_card
 from ...cluster.passthrough_states import Passthrough
 from ...cluster.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest
 from ...errors import FleetError
@@ -90,7 +91,7 @@ class Node:
         self._cap(lambda resource: 0 if resource.startswith(FOR_PODS) else None)
 
     def refresh_kubevirt(self, state: Passthrough) -> bool:
-        """virt-handler looks at the bus only as it starts. Running VMs outlive it. Says whether there is one."""
+        """virt-handler looks at the bus only as it starts. Running VMs outlive it. Says whether one runs or will."""
         folder = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
         def handlers() -> dict[str, str]:
@@ -108,7 +109,7 @@ class Node:
             raise FleetError(f"KubeVirt's pod {pods} did not end within {HANDLER_SECONDS} seconds.")
         counts = _for_vms(state)
         self._cap(lambda resource: counts[resource] if resource.startswith(resources.VM_PREFIX) else None)
-        return bool(former)
+        return bool(former) or comes_with_a_card(self.api, self.read())
 
     def unoffered(self, state: Passthrough) -> list[str]:
         """The resources for VMs that the Node still lacks after a wait."""
