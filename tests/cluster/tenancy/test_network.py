@@ -101,10 +101,23 @@ def test_pools_are_apart_until_an_admin_opens_one_way(world, pool):
     assert not any(passes(world, *pair) for pair in ((other, pool), (pool, other), (other, system)))
     pools.put(world.store, ADMIN, other, {}, opened=[pool, system])
     assert passes(world, other, pool) and passes(world, other, system) and not passes(world, pool, other)
-    assert "still opened" in pools.delete(world.store, ADMIN, pool, dry_run=True)["warnings"][0]
     pools.put(world.store, ADMIN, other, {}, opened=[])
     assert not passes(world, other, pool)
     assert other not in str(rules(world, pool, "ingress"))
+
+
+def test_an_opening_ends_with_its_pool_and_does_not_pass_to_the_next_of_that_name(world):
+    host = world.pool({})
+    guest = world.pool({}, opened=[host, "10.1.0.0/24"])
+    planned = pools.delete(world.store, ADMIN, host, dry_run=True)["changes"]
+    assert passes(world, guest, host)
+    assert pools.delete(world.store, ADMIN, host)["changes"] == planned
+    assert planned[1:] == [f"Close {host} to {guest}"]
+    assert host not in str(rules(world, guest, "egress"))
+    pools.put(world.store, ADMIN, host, {})
+    upkeep.follow_pools(world.store)
+    assert not passes(world, guest, host)
+    assert reaches(world, guest, "10.1.0.1")
 
 
 def test_the_api_is_reached_where_its_servers_are_and_on_no_other_port(world, pool):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ...errors import FleetError
@@ -150,20 +151,19 @@ def delete(
         for each in index.read(store)
         if pool in each.namespaces
     ]
-    warnings += [
-        f"{pool} is still opened to the pool {guest}, which will reach whoever gets that name next."
-        for guest in Bounds(store).guests(pool)
-    ]
+    guests = Bounds(store).guests(pool)
     if not dry_run:
+        _close(store, pool, guests)
         tenants.revoke(store, pool)
         if not is_going(namespace):
             store.api.delete(NAMESPACES, pool)
-            store.audit(caller, "pool.delete", pool, contents=lost)
+            store.audit(caller, "pool.delete", pool, contents=lost, closed_to=guests)
         if not wait_until(lambda: not store.api.get(NAMESPACES, pool), wait):
             left = _contents(store, pool) or "other objects"
             fix = f"A node that is offline holds its pods back. See `kubectl describe namespace {pool}`."
             raise FleetError(f"The pool {pool} is closed, but after {wait:g} s it still holds {left}. {fix}")
-    return outcome([f"Delete the pool {pool}{f', with {lost}' if lost else ''}"], before, None, warnings)
+    changes = [f"Delete the pool {pool}{f', with {lost}' if lost else ''}"]
+    return outcome([*changes, *(f"Close {pool} to {guest}" for guest in guests)], before, None, warnings)
 
 
 def kubeconfig(store: Store, caller: Caller, name: object, *, server: str = "", rotate: bool = False) -> str:
@@ -201,11 +201,30 @@ def _namespace(pool: str, settings: Settings) -> Object:
 def _write_namespace(store: Store, pool: str, opened: object, limits: object) -> Object:
     """Not by applying, which would adopt a namespace that someone has made this very moment, or undo their setting."""
     found = find(store, pool)
-    wanted = _namespace(pool, pool_settings.read(found).changed(pool, opened, limits))
-    if not found:
-        return store.api.create(wanted)
-    marks = {key: found["metadata"][key] | wanted["metadata"][key] for key in ("labels", "annotations")}
-    return store.api.replace({**found, "metadata": found["metadata"] | marks})
+    settings = pool_settings.read(found).changed(pool, opened, limits)
+    return store.api.replace(_marked(found, settings)) if found else store.api.create(_namespace(pool, settings))
+
+
+def _marked(found: Object, settings: Settings) -> Object:
+    wanted = _namespace(found["metadata"]["name"], settings)["metadata"]
+    marks = {key: found["metadata"][key] | wanted[key] for key in ("labels", "annotations")}
+    return {**found, "metadata": found["metadata"] | marks}
+
+
+def _close(store: Store, pool: str, guests: list[str]) -> None:
+    """Or they would reach whoever gets that name next."""
+
+    def write(guest: str) -> None:
+        if found := find(store, guest):
+            settings = pool_settings.read(found)
+            others = [target for target in settings.opened if target != pool]
+            store.api.replace(_marked(found, settings._replace(opened=others)))
+
+    for guest in guests:
+        retrying(partial(write, guest))
+    for each in Bounds(store).outdated() if guests else []:
+        if each["metadata"]["namespace"] in guests:
+            store.api.apply(each)
 
 
 def _settings_or_none(namespace: Object) -> Settings:
