@@ -5,6 +5,7 @@ argument_specs:
     description:
       - Installs or upgrades KubeVirt's operator and a KubeVirt resource, permits the fleet's card models, and waits
         until KubeVirt is deployed. Its control components run on the servers, and a privileged handler on every node.
+        A lent node has one only while it has a card in vfio mode.
       - An upgrade restarts those components, and leaves running VMs alone. A node that is down holds up nothing.
       - To undo it, run it with C(kubevirt_state=absent), which is refused while any VM is defined, and then set
         C(gpufleet_kubevirt=false).

@@ -41,3 +41,11 @@ def test_an_owner_can_leave_kubevirt_out_and_let_it_back(cluster, node, role):
     finally:
         role([cluster.node], True)
         wait_until(lambda: placed(cluster, "virt-handler").get(cluster.node) == "Running", 300, "the handler to return")
+
+
+def test_the_only_server_is_drained_and_keeps_kubevirt_running(cluster):
+    try:
+        cluster.lab.run(cluster.hub, "gpufleet node pause --evict --timeout 2m", timeout=300)
+        assert placed(cluster, "virt-api") == placed(cluster, "virt-controller") == {cluster.hub: "Running"}
+    finally:
+        cluster.lab.run(cluster.hub, "gpufleet node resume")

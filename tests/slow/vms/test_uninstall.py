@@ -1,4 +1,4 @@
-"""It comes last in this folder, since it takes the workstation out of the cluster."""
+"""It comes last in this folder, since it takes the cluster apart."""
 
 from tests.slow.vms.switching import CARDS, FOR_VMS, Workstation
 
@@ -20,3 +20,10 @@ def test_uninstall_ends_the_vm_gives_the_cards_back_and_clears_what_kubevirt_lef
     assert node.run("nvidia-smi -L").stdout.count("UUID") == 2
     assert node.run("systemctl is-active gpufleet-nvidia nvidia-persistenced").stdout.split() == ["active", "active"]
     assert node.run(LEFT).stdout == ""
+
+
+def test_the_last_server_is_uninstalled_without_force_while_kubevirt_runs_on_it(cluster):
+    cluster.kubectl("delete", "node", cluster.node, "--ignore-not-found")
+    assert "virt-controller-pdb" in cluster.kubectl("get", "poddisruptionbudgets", "-nkubevirt").stdout
+    cluster.lab.run(cluster.hub, "gpufleet node uninstall --yes --delete-cluster --timeout 2m", timeout=900)
+    assert cluster.lab.run(cluster.hub, LEFT).stdout == ""
