@@ -38,6 +38,6 @@ class FakeHost(Host):
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     # A folder has no CPUs, memory or firewall. uninstall/test_reserve.py gives it some, and plans this part.
-    monkeypatch.setattr(k3s_install, "plan_node", lambda *_: None, raising=False)
+    monkeypatch.setattr(k3s_install, "plan_node", lambda *_: None)
     (tmp_path / "root").mkdir()
     return FakeHost(tmp_path / "root")
