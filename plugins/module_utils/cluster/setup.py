@@ -14,8 +14,8 @@ from pathlib import Path
 from ..errors import FleetError
 from ..host.hub.settings import Settings
 from ..host.system import wait_until
-from . import admission, lent_policy, roster, tls
-from .api import Api, ClusterError, Place
+from . import admission, lent_policy, notices, roster, tls
+from .api import NODES, Api, ClusterError, Place
 from .client import connect
 from .lending import accounts, pods
 from .lending.sweep import Sweep, in_force
@@ -91,7 +91,8 @@ class Setup:
         ]
         bounds = Bounds(self._store, variables=described.variables)
         self.outdated += bounds.outdated()
-        self.warnings += bounds.warnings
+        behind = [node["metadata"]["name"] for node in self._store.api.list(NODES) if notices.waiting(node)]
+        self.warnings += [*bounds.warnings, *notices.reminders(behind)]
 
     def apply(self, seconds: float) -> None:
         for wanted in self.outdated:
