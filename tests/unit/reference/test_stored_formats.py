@@ -14,11 +14,13 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
+    age,
     audit,
     card_states,
     directory,
     holds,
     long_operations,
+    lost_volumes,
     notices,
     passthrough_states,
     records,
@@ -33,22 +35,31 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pool, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import (
+    index,
+    pool,
+    pool_settings,
+    pools,
+    taint,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host import (
     capture,
     guardian_settings,
     guardian_status,
     inspection,
+    mig_shapes,
     proxy,
     registration,
+    sealed,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive
+from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, envelope
 from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses, firewall
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import presets
 from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import record
+from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
 from gpufleet.cli import access
@@ -61,6 +72,7 @@ from tests.unit.uninstall.conftest import Machine
 from tools.sources import ROOT
 
 OPENED = set()
+SECOND = STORED.with_name("0.2.0")
 GUARDIAN, RUN = "/var/lib/gpufleet/guardian", "/run/gpufleet-guardian"
 HUB, MIRRORS = "hub.example:8443", {"k3s_mirror": "https://mirror.example/k3s"}
 FIRST, THIRD, FOURTH, IN_VFIO = "0000:07:00.0", "0000:81:00.0", "0000:c1:00.0", "0000:61:00.0"
@@ -132,7 +144,7 @@ def test_a_nodes_settings(host):
     assert registration.read_membership(host)[:2] == ("gpu-1", (HUB,))
     assert presets.read_presets(host) == MIRRORS
     rules = firewall.ruleset(firewall.read_config(host), [])
-    assert re.search(r"192\.0\.2\.0/24.* accept", rules) and re.search(r"198\.51\.100\.0/24.* goto refuse", rules)
+    assert re.search(r"192\.0\.2\.0/24.* goto opened", rules) and re.search(r"198\.51\.100\.0/24.* goto refuse", rules)
 
 
 @opens("/etc/gpufleet/policy.yaml", f"{GUARDIAN}/last-good-policy.json", f"{GUARDIAN}/reclaims.json")
@@ -140,7 +152,7 @@ def test_the_owners_wishes(host):
     policy = policy_file.parse(host.read_bytes(guardian_settings.POLICY), "")
     assert policy.written().items() >= POLICY.items() and policy.hours
     assert wishes.Wishes(host, list)._remembered() == policy
-    assert reclaims.parse(host.read_bytes(guardian_settings.RECLAIMS), "") == {FOURTH: None, "0000:e1:00.0": 1790000000}
+    assert reclaims.read(host) == {FOURTH: None, "0000:e1:00.0": 1790000000}
 
 
 @opens("/etc/gpufleet/guardian.json", f"{GUARDIAN}/sharing.json", f"{RUN}/cards.json")
@@ -295,6 +307,46 @@ def test_the_proxy(host):
 def test_a_backup():
     description, token = archive.read(STORED / "backup.tgz")
     assert (description.cluster_cidr, bool(token)) == ("10.42.0.0/16", True)
+
+
+@opens("backup.json", version="2")
+def test_an_encrypted_backup():
+    described = envelope.read(SECOND / "backup.tgz")
+    identity = backup_keys.opener(described, "", str(SECOND / "backup.key"))["identity"]
+    inside = envelope.contents(SECOND / "backup.tgz", lambda content: age.decrypt(content, "", identity))
+    assert archive.read(inside) == archive.read(STORED / "backup.tgz")
+
+
+@opens(f"{GUARDIAN}/shapes.json", f"{RUN}/reclaims.json")
+def test_mig_shapes_and_a_reclaim_that_waits_for_the_disk(host):
+    shutil.copytree(SECOND / "machine", host.root, dirs_exist_ok=True)
+    shapes = sealed.read(host.path(mig_shapes.SHAPES), 1, mig_shapes.cards_in)
+    assert shapes[IN_MIG]["layout"] == [[2, 1, "1g.5gb"], [4, 4, "3g.20gb"]]
+    assert reclaims.read(host) == {FIRST: None}
+
+
+@opens("gpufleet.io/public-addresses", "gpufleet.io/pool-settings")
+def test_what_shapes_a_pools_network():
+    node, namespace = (yaml.safe_load((SECOND / name).read_text()) for name in ("public-addresses.yaml", "pool.yaml"))
+    assert addresses.published(node) == ["198.51.100.1/32"]
+    assert pool_settings.read(namespace) == (["192.168.1.20/32", "team-b"], {"memory": "1Ti", "pods": "500"})
+
+
+@opens("gpufleet.io/volume", "gpufleet.io/volume-successor")
+def test_what_is_kept_of_a_lost_volume():
+    claim, waiting = yaml.safe_load_all((SECOND / "volumes.yaml").read_text())
+    assert lost_volumes._read_mark(claim)["state"] == lost_volumes.GONE
+    sent = {}
+
+    def request(method, _path, body=None):
+        sent[method] = body
+        return {"metadata": {"uid": "new"}}
+
+    lost_volumes._replace(SimpleNamespace(request=request), waiting)
+    assert (sent["POST"]["spec"]["claimRef"]["name"], sent["POST"]["spec"]["hostPath"]["type"]) == (
+        "checkpoints",
+        "Directory",
+    )
 
 
 @opens("gpufleet-capture.json")
