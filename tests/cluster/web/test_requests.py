@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, long_operations, users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool_settings
 from fastapi.routing import iter_route_contexts
 
 from gpufleet.hub.app import create_app
@@ -273,6 +274,21 @@ def test_deleting_needs_the_name_and_takes_the_cards_out_of_reservations(root, f
     left = fleet.rest.request("GET", "/apis/gpufleet.io/v1/gpureservations/both")["spec"]["cards"]
     assert [card["node"] for card in left] == ["kept"]
     wait_until(lambda: root.get("/nodes/old").status_code == 404, 120, "the node to leave the pages")
+
+
+def test_the_pool_form_keeps_the_settings_that_it_does_not_send(root, fleet):
+    stored = pool_settings.Settings(["10.1.0.0/24"], {"pods": "9"}).annotations() | {"gpufleet.io/pool-version": "1"}
+    for name, fields, asked in (
+        ("named", {"open": "Team-B", "limits": ""}, {"open": ["team-b"], "limits": {}}),
+        ("unnamed", {}, {}),
+    ):
+        metadata = {"name": name, "labels": {"gpufleet.io/pool": name}, "annotations": stored}
+        fleet.rest.request("POST", "/api/v1/namespaces", {"metadata": metadata})
+        path = f"/pools/{name}/edit"
+        assert all(f'value="{text}"' in root.get(path).text for text in ("10.1.0.0/24", "pods=9"))
+        assert "nas.example" in alert(root.post(path, open="nas.example"))
+        assert root.post(path, **fields).status_code == 303
+        assert long_operations.listing(fleet.rest, pool=name)[0]["parameters"] == {"quota": {}, **asked}
 
 
 def test_a_server_is_not_deleted(root, fleet):

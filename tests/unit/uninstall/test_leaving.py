@@ -21,6 +21,8 @@ class Cluster:
             self.node["spec"] = body["spec"]
         if path.endswith("/eviction"):
             self.pods = []
+        if path.startswith("/api/v1/nodes?"):
+            return {"items": [self.node]}
         return {"items": self.pods} if path.startswith("/api/v1/pods") else self.node
 
 
@@ -34,7 +36,7 @@ def cluster(monkeypatch):
 
 def empty(host, force=False, seconds=0):
     plan = host.plan()
-    leave.plan_emptying(plan, "ws", False, force, seconds, print)
+    leave.plan_emptying(plan, "ws", force, seconds, print)
     plan.apply()
     return plan
 
@@ -68,3 +70,14 @@ def test_without_the_cluster_running_pods_need_force(host):
     with pytest.raises(Refused, match="ml/train"):
         empty(host)
     assert "ml/train" in empty(host, force=True).warnings[0]
+
+
+@pytest.mark.parametrize("namespace", ["kube-system", "kubevirt", "gpu-operator"])
+@pytest.mark.parametrize("answers", [True, False])
+def test_the_clusters_own_components_do_not_hold_up_a_lone_server(host, request, monkeypatch, namespace, answers):
+    monkeypatch.setattr(containers, "running_pods", lambda host: [f"{namespace}/train"])
+    if answers:
+        cluster = request.getfixturevalue("cluster")
+        cluster.node["metadata"]["labels"] = {"node-role.kubernetes.io/control-plane": "true"}
+        cluster.pods[0]["metadata"]["namespace"] = namespace
+    assert empty(host).warnings == []

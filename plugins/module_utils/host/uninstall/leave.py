@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from ...cluster import drain, holds
 from ...cluster.drain import NotEmpty, Work
+from ...cluster.lending.accounts import is_system
 from ...cluster.rest import Api, Rest
 from ...errors import FleetError, Problem, Refused
 from ..k3s.kubectl import get, kubectl
@@ -17,7 +18,6 @@ from ..system import Host
 from . import containers
 
 REASON = "uninstalling"
-SYSTEM = "kube-system"
 
 
 def check_server(host: Host, name: str, consent: bool, force: bool, leaving: Collection[str]) -> None:
@@ -58,21 +58,17 @@ def connect(host: Host) -> Api:
     return Rest(host.path(KUBELET_KUBECONFIG), config=config)
 
 
-def plan_emptying(plan: Plan, name: str, server: bool, force: bool, seconds: int, say: Callable[[str], object]) -> None:
-    def real(found: list[Work]) -> list[Work]:
-        # The last server's own components have nowhere else to go.
-        return [work for work in found if not (server and work["namespace"] == SYSTEM)]
-
+def plan_emptying(plan: Plan, name: str, force: bool, seconds: int, say: Callable[[str], object]) -> None:
     try:
         api = connect(plan.host)
         holds.get_node(api, name)
-        running = real(drain.list_work(api, name))
+        running = drain.list_work(api, name)
     except FleetError:
         _check_alone(plan, force)
         return
 
     def look() -> list[Work]:
-        return real(drain.evict(api, name, holds.OWNER, stop_vms=True) if force else drain.list_work(api, name))
+        return drain.evict(api, name, holds.OWNER, stop_vms=True) if force else drain.list_work(api, name)
 
     def empty() -> None:
         held = holds.OWNER in [hold["holder"] for hold in holds.read(holds.get_node(api, name))]
@@ -91,7 +87,7 @@ def plan_emptying(plan: Plan, name: str, server: bool, force: bool, seconds: int
 
 
 def _check_alone(plan: Plan, force: bool) -> None:
-    pods = [pod for pod in containers.running_pods(plan.host) if not pod.startswith(f"{SYSTEM}/")]
+    pods = [pod for pod in containers.running_pods(plan.host) if not is_system(pod.partition("/")[0])]
     if pods and not force:
         message = f"The cluster cannot be asked to move its work, and these pods still run here: {', '.join(pods)}."
         fix = "Let them finish, or end them with --force or uninstall_force=true."

@@ -158,7 +158,7 @@ def _plan_leaving(plan: Plan, options: Options, name: str, server: bool, say: Ca
             # A server that never made its database has no cluster to ask.
             force = options.force or not host.exists(f"{DATA}/server")
             leave.check_server(host, name, options.delete_cluster, force, options.leaving)
-        leave.plan_emptying(plan, name, server, options.force, options.timeout, say)
+        leave.plan_emptying(plan, name, options.force, options.timeout, say)
 
         def begin() -> None:
             plan.manifest.drop("pending", hub.DROPPED)
