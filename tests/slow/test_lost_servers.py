@@ -164,7 +164,7 @@ def test_a_restore_onto_the_reimaged_server_brings_the_node_and_its_tunnel_back(
         with tarfile.open(source) as tar:
             plain = pyrage.decrypt(tar.extractfile("backup.tar.gz.age").read(), [story.identity()])
         (source := tmp_path / "plain.tar.gz").write_bytes(plain)
-    (secret := tmp_path / "secret.json").write_text(json.dumps({"restore_passphrase": PASSPHRASE}))
+    (secret := tmp_path / "secret.yml").write_text(f"restore_passphrase: !unsafe '{PASSPHRASE}'")
     story.lab.reset([SERVER])
     story.assert_no_secret(story.run("restore", "-vvv", "-e", f"@{secret}", restore_src=str(source)).output)
     assert story.authority() == (story.folder / "authority").read_text()
