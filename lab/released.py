@@ -24,8 +24,11 @@ class Release:
         self._lock, self._lab = collection / wheelhouse.LOCK.relative_to(paths.CHECKOUT), lab
 
     def play(self, playbook: str, inventory: Path, *args: str, extra_vars: Mapping[str, Any]) -> Run:
-        wheels = f"wheels-{VERSION}"
-        symlink(self._lab.directory / "www" / wheels, wheelhouse.ensure(self._lock))
+        # A machine keeps this address, and asks it for the next release's wheels too.
+        wheels = f"wheels-since-{VERSION}"
+        for lock in (self._lock, wheelhouse.LOCK):
+            for wheel in wheelhouse.ensure(lock).iterdir():
+                symlink(self._lab.directory / "www" / wheels / wheel.name, wheel)
         alone = {"ANSIBLE_COLLECTIONS_PATH": str(self._folder), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}
         variables = {"runtime_wheelhouse": f"http://{network.GATEWAY}/{wheels}/", **extra_vars}
         return run_playbook(playbook, inventory, *args, extra_vars=variables, env={**os.environ, **alone})
