@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from lab.playbook import started
-from tests.lab.rollouts import NEW_DRIVER, OLD_K3S, PATCHED_DRIVER, PROBE, Site
+from tests.lab.rollouts import NEW_DRIVER, NEW_K3S, OLD_K3S, PATCHED_DRIVER, PROBE, Site
 
 pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 
@@ -47,3 +47,17 @@ def test_the_second_is_refused_unchanged_and_names_the_first_and_a_killed_first_
 
     assert (site.driver(site.nodes[0]), site.holds()) == (PATCHED_DRIVER, {})
     assert site.kubectl("get", "lease", "gpufleet-rollout", "-n", "gpufleet-system", "-o", "jsonpath={.spec}") == "{}"
+
+
+def test_one_that_loses_its_lock_stops_and_takes_nothing_back_and_the_next_finishes(site):
+    (node,) = site.nodes
+    with rollout(site, NEW_DRIVER) as (process, run):
+        follow(process, run, "Have the versions upgraded")
+        site.kubectl("delete", "lease", "gpufleet-rollout", "-n", "gpufleet-system")
+
+    assert (run.code != 0, "has lost its lock" in run.output) == (True, True), run.output
+    assert (site.driver(node), site.holds()) == (NEW_DRIVER, {node: ["upgrade"]})
+
+    site.play("upgrade", nvidia_driver_version=NEW_DRIVER, gpufleet_k3s_version=NEW_K3S, upgrade_max_unavailable=2)
+
+    assert ({site.k3s(host) for host in site.hosts}, site.holds()) == ({NEW_K3S}, {})
