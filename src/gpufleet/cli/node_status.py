@@ -26,7 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.system import H
 from . import access
 from .card_lines import describe
 from .nodes import connect, target
-from .output import Format, emit, printable, show, table
+from .output import Format, emit, printable, say, show, table
 
 Report = Mapping[str, Any]
 UNKNOWN = "unknown"
@@ -80,6 +80,8 @@ def run_list(kubeconfig: Path | None, output: Format) -> None:
     found = connect(kubeconfig).all()
     headings = ("NAME", "STATUS", "OWNER", "CARDS", "IN USE", "WORK", "TUNNEL", "REASON")
     emit(found, output, lambda: table(headings, map(_row, found)))
+    for line in notices.reminders(report["name"] for report in found if report.get("upgrade")):
+        say(line)
 
 
 def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:

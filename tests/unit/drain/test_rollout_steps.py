@@ -1,9 +1,13 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices, reprovision, status
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, steps
+
+from gpufleet.cli import node_status
+from gpufleet.cli.output import Format
 
 LIMITS = {"max_unavailable": 2, "drain_timeout": 5, "stop_vms": False}
 NOTICE = {"gpufleet": "0.2.0", "k3s": "v1.36.5+k3s1", "driver": {"branch": "620"}}
@@ -79,6 +83,14 @@ def test_a_notice_is_written_once_and_shown_until_the_owner_has_acted(api):
 def test_a_notice_of_a_later_release_or_a_damaged_one_is_not_read(api, change):
     node = api.node(annotations={notices.ANNOTATION: json.dumps({"version": 1, **NOTICE, **change})})
     assert notices.waiting(node) is None
+
+
+def test_the_list_names_the_nodes_that_wait_for_an_upgrade(api, monkeypatch, capsys):
+    monkeypatch.setattr(node_status, "connect", lambda _: SimpleNamespace(all=lambda: [status.of_node(api, "gpu-1")]))
+    for notice, listed in ((NOTICE, True), (None, False)):
+        steps.announce(api, {"gpu-1": notice}, check_mode=False)
+        node_status.run_list(None, Format.TABLE)
+        assert ("Not yet upgraded, as far as the last rollout could tell: gpu-1." in capsys.readouterr().err) is listed
 
 
 def test_the_gate_wants_the_new_kubelet(api):

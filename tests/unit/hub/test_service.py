@@ -21,6 +21,7 @@ NODE = {"cluster": None, "node_name": "ws", "role": "agent", "first": False, "hu
 NODE |= dict.fromkeys(("token", "owner", "lent", "variables"))
 HUB = {"first": True, "port": 8443, "addresses": None, "named": False, "further_servers": [], "mirrors": {}}
 HUB |= {"tls_certificate": None, "tls_key": None, "allow_new_key": False, "join_minutes": 15, "timeout": 60}
+HUB |= {"lent_accounts": []}
 
 
 def test_a_hub_with_the_wrong_certificate_receives_nothing(hub):
