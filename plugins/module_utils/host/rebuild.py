@@ -6,6 +6,7 @@ It names only what is certainly gpufleet's: its own folders, the files that it s
 from __future__ import annotations
 
 import json
+import os
 import re
 import stat
 from contextlib import suppress
@@ -82,7 +83,7 @@ def _add_k3s(host: Host, data: Data, paths: dict[str, str]) -> None:
         others = [name for name in host.names(folder) if not any(fnmatchcase(name, pattern) for pattern in made)]
         if folder == CONFIG_DIR and not set(_inside(host, DROP_INS)) <= set(paths):
             others.append(PurePosixPath(DROP_INS).name)
-        data["state"][folder] = others or None
+        data["state"][folder] = others if others or os.path.ismount(host.path(folder)) else None
     data["parents"] |= dict.fromkeys(map(_parent, (CONFIG_DIR, DATA)))
     data["network"] = {"links": [], "tables": None, "chains": None}
     config = _config(host) if CONFIG in paths else {}
