@@ -44,6 +44,15 @@ systemd-run --quiet --unit owners-web busybox httpd -f -p {NODE_PORT} -h /srv/ww
 """
 
 
+STATE, STORAGE = "/var/lib/gpufleet", "/var/lib/rancher/k3s/storage"
+# A copy of the state, on a small file system of its own that is then filled, hides the real one.
+BAD_DAY = f"""
+cp -a {STATE} /run/state; mount -t tmpfs -o size=4m,mode=755 small {STATE}; cp -a /run/state/. {STATE}
+rm -r /run/state; truncate -s 40 {STATE}/manifest.json /etc/gpufleet/hub.json
+! dd if=/dev/zero of={STATE}/filling bs=4k count=2048
+"""
+
+
 class Home:
     def __init__(self, cluster, play):
         self.cluster, self.lab, self.play = cluster, cluster.lab, play
@@ -56,11 +65,16 @@ class Home:
         return self.play(name, [self.cluster.hub, self.name], *args, extra_vars=variables, ok=ok)
 
     def install(self, **variables):
-        return self.playbook("install", gpufleet_lent=True, gpufleet_remote_admin=True, **variables)
+        done = self.playbook("install", gpufleet_lent=True, gpufleet_remote_admin=True, **variables)
+        self.run("gpufleet node config --cpu-work true")
+        return done
 
     def snapshot(self):
         program = (ROOT / "lab/guest/snapshot.py").read_text()
         return set(self.lab.run(self.name, "python3 -", input=program, timeout=600).stdout.splitlines())
+
+    def manifest(self):
+        return json.loads(self.run(f"cat {STATE}/manifest.json").stdout)
 
     def get(self, kind, name):
         return json.loads(self.cluster.kubectl("get", kind, name, "--ignore-not-found", "-ojson").stdout or "null")
@@ -80,6 +94,21 @@ class Home:
         self.cluster.kubectl("wait", "--for=condition=Ready", "pod/lent-web", f"--timeout={PATIENCE}s")
         self.pid = self.run("pgrep -f '^httpd -f -p 8080'").stdout.split()[0]
 
+    def use_claims(self, pod, script, *claims):
+        volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+        mounts = [{"name": claim, "mountPath": f"/{claim}"} for claim in claims]
+        container = {"command": ["sh", "-c", script], "volumeMounts": mounts, "readinessProbe": None}
+        self.create(pod, container, volumes=volumes, restartPolicy="Never")
+
+    def await_success(self, pod):
+        self.cluster.kubectl("wait", "--for=jsonpath={.status.phase}=Succeeded", f"pod/{pod}", f"--timeout={PATIENCE}s")
+
+    def events(self, name):
+        return self.cluster.kubectl("get", "events", f"--field-selector=involvedObject.name={name}").stdout
+
+    def mig_instances(self):
+        return self.run("nvidia-smi -L").stdout.count("MIG ")
+
     def pod_reaches(self, address, port):
         program = shlex.quote(f"import socket; socket.create_connection(({address!r}, {port}), 10)")
         return self.run(f"nsenter -t {self.pid} -n python3 -I -S -c {program}", check=False).returncode == 0
@@ -93,12 +122,12 @@ def home(cluster, play):
         cluster.lab.up([f"{home.name}=a100:nat"])
         home.playbook("prepare")
         home.run(OWNERS)
-        home.before = home.snapshot()
+        home.before, home.prepared = home.snapshot(), home.manifest()
         home.install()
         home.start_pod()
         yield home
     finally:
-        cluster.kubectl("delete", "pods,services", "-l", "test=lent", "--force", "--wait=false")
+        cluster.kubectl("delete", "pods,services,pvc", "-l", "test=lent", "--force", "--wait=false")
         cluster.lab.down([home.name])
         cluster.lab.run(cluster.hub, f"gpufleet node delete {home.name} --release --yes", check=False)
 
@@ -108,6 +137,20 @@ def outside(home):
     home.run(OUTSIDE)
     yield
     home.run("systemctl stop outside owners-web; ip link delete campus; ip netns delete outside")
+
+
+@pytest.fixture(scope="module")
+def used(home):
+    """A tenant has left data in each kind of volume that local-path makes, and an admin has cut the cards."""
+    for name, kind in (("lent-kept", "local"), ("lent-lost", "hostPath")):
+        metadata = {"name": name, "labels": {"test": "lent"}, "annotations": {"volumeType": kind}}
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+        claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+        home.cluster.kubectl("create", "-f", "-", input=json.dumps(claim))
+    home.use_claims("lent-writer", "echo results | tee /lent-kept/file /lent-lost/file", "lent-kept", "lent-lost")
+    home.lab.run(home.cluster.hub, f"gpufleet sharing set {home.name} --mig all-1g.5gb", timeout=600)
+    home.await_success("lent-writer")
+    assert home.mig_instances()
 
 
 def eventually(condition):
@@ -197,7 +240,21 @@ def test_running_work_is_a_refusal_that_leaves_no_hold(home):
     home.run(f"kill -0 {home.pid}; systemctl is-active k3s-agent")
 
 
-def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home):
+def test_it_pauses_with_a_full_disk_damaged_files_and_no_hub(home):
+    home.run(BAD_DAY)
+    home.lab.link(home.name, False)
+    try:
+        assert "is paused on this machine" in home.run("gpufleet node pause --reason games").stdout
+        cards = json.loads(home.run("gpufleet node status -o json").stdout)["local"]["cards"]
+        assert {card["state"] for card in cards}.isdisjoint({"free", "lent"})
+    finally:
+        home.lab.link(home.name, True)
+        home.run(f"umount {STATE}")
+    eventually(lambda: "games" in str(home.get("node", home.name)["metadata"]["annotations"]))
+    assert "Lifted the owner hold" in home.run(f"kill -0 {home.pid}; gpufleet node resume").stdout
+
+
+def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home, used):
     volume = "/var/lib/kubelet/plugins/share/mount"
     home.run(f"mkdir -p {volume}; mount --bind /srv/share {volume}")
     home.run(f"systemd-run --quiet --unit reader -pType=exec -pWorkingDirectory={volume} sleep 100000")
@@ -208,10 +265,21 @@ def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home):
     assert home.run(f"cat {volume}/thesis").stdout == "thesis\n"
 
 
-def test_k4_the_machine_is_as_before_and_the_hub_has_dropped_it(home):
+def test_k4_the_machine_is_as_before_but_for_its_volumes_and_the_hub_has_dropped_it(home, used):
     assert traces(home.before, home.snapshot())
-    assert "Warning" not in home.run("gpufleet node uninstall --yes").stdout
-    assert not (left := traces(home.before, home.snapshot())), "\n".join(left)
+    said = home.run("gpufleet node uninstall --yes").stdout
+    assert said.count("Warning") == 1, said
+    assert re.search(rf"default/lent-kept \(.* MiB\) in {STORAGE}/pvc-", said)
+    assert home.run(f"cat {STORAGE}/pvc-*/file").stdout == "results\nresults\n"
+    manifest = home.manifest()
+    del manifest["parents"]["/var/lib/rancher"], manifest["roles"]["parents /var/lib/rancher"]
+    assert manifest == home.prepared
+    # The stand-in cards keep their MIG mode in the last of these.
+    kept = rf". file (/var/lib/rancher(/k3s)? |{STORAGE}|{STATE}/manifest.json|/var/lib/lab-cards/mig-mode-)"
+    left = [line for line in traces(home.before, home.snapshot()) if not re.match(kept, line)]
+    assert not left, "\n".join(left)
+    assert not home.mig_instances()
+    assert "Enabled" not in home.run("nvidia-smi --query-gpu=mig.mode.current --format=csv").stdout
     assert "RUNNING" in home.run("ctr task list").stdout
     assert not home.get("node", home.name)
     assert not home.get("noderegistration", home.name)
@@ -219,13 +287,30 @@ def test_k4_the_machine_is_as_before_and_the_hub_has_dropped_it(home):
     assert "nothing to uninstall" in home.run("gpufleet node uninstall --yes").stdout
 
 
-def test_it_installs_again_and_the_playbook_removes_all_without_the_hub(home):
+def test_the_tenant_is_told_and_after_a_new_install_gets_their_data_or_no_folder(home, used):
+    eventually(lambda: all("VolumeNodeGone" in home.events(claim) for claim in ("lent-kept", "lent-lost")))
+    assert "node-gone" in home.get("pvc", "lent-kept")["metadata"]["annotations"]["gpufleet.io/volume"]
+    planned = home.lab.run(home.cluster.hub, f"gpufleet node delete {home.name} --dry-run")
+    assert "default/lent-kept (1Mi claimed)" in planned.stderr
+    home.run(f"rm -r {STORAGE}/pvc-*_default_lent-lost")
+
     home.install()
+    home.use_claims("lent-reader", "grep results /lent-kept/file", "lent-kept")
+    home.use_claims("lent-loser", "true", "lent-lost")
+    home.await_success("lent-reader")
+    eventually(lambda: "FailedMount" in home.events("lent-loser"))
+    assert "lent-lost" not in home.run(f"ls {STORAGE}").stdout
+
+
+def test_the_playbook_removes_all_with_a_full_disk_damaged_files_and_no_hub(home):
     home.start_pod()
+    home.run(BAD_DAY)
     home.lab.link(home.name, False)
-    options = {"uninstall_force": True, "uninstall_purge_driver": True}
+    options = {"uninstall_force": True, "uninstall_purge_driver": True, "uninstall_delete_volumes": True}
     planned = home.playbook("uninstall", "--check", **options)
     done = home.playbook("uninstall", **options)
+    assert home.run(f"ls -A {STATE}; umount {STATE}; rm -r {STATE}").stdout == ""
+    assert not done.results[home.name][-1]["not_restored"]
     assert planned.changes[home.name] == done.changes[home.name]
     assert done.changes[home.cluster.hub] == []
     assert done.results[home.name][-1]["admin_command"] == f"gpufleet node delete {home.name}"

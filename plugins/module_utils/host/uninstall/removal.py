@@ -243,7 +243,9 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
         restore.prune(host, [folder for folder in parents if not any(mounts.inside(path, folder) for path in held)])
         if not remains:
             spared = [*_spared(host), *_unplaced_backups(plan)]
-            restore.delete(plan, STATE_DIR, keep=[*spared, MANIFEST, MANIFEST + stored.COPY])
+            # One by one, since the folder may be a disk of its own.
+            inside = (f"{STATE_DIR}/{name}" for name in host.names(STATE_DIR))
+            restore.delete(plan, *inside, keep=[*spared, MANIFEST, MANIFEST + stored.COPY])
             stored.remove(host.path(MANIFEST))
             restore.prune(host, [STATE_DIR])
             return
