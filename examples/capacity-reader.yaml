@@ -1,5 +1,5 @@
 ---
-# All that a hub needs in a further cluster. See docs/capacity.md.
+# All that a hub needs in a further cluster. See docs/share/capacity.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -13,7 +13,7 @@ from lab.hosts import Host
 from lab.system import LabError, say
 
 app = typer.Typer(
-    help="Test hosts on this machine. See docs/lab.md.",
+    help="Test hosts on this machine. See docs/develop/lab.md.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -1,4 +1,4 @@
-"""The commands of docs/molecule.md, as they are written."""
+"""The commands of docs/operate/molecule.md, as they are written."""
 
 import os
 import re
@@ -27,7 +27,8 @@ def test_the_example_passes_and_notices_a_node_that_takes_no_work(lab, tmp_path)
         (tmp_path / "inventory/group_vars/all.yml").write_text(yaml.safe_dump(hosts.pop("all")["vars"]))
         (tmp_path / "inventory/staging.yml").write_text(yaml.safe_dump(hosts))
 
-        (commands,) = re.findall(r"```sh\n(.*?)```", (paths.CHECKOUT / "docs/molecule.md").read_text(), re.DOTALL)
+        page = (paths.CHECKOUT / "docs/operate/molecule.md").read_text()
+        (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
         tested = run(commands)
         assert tested.returncode == 0, tested.stdout
         lab.kubectl("cordon", HOST, host=HOST)

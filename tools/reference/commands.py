@@ -1,4 +1,4 @@
-"""docs/commands.md, from the command's own help."""
+"""docs/reference/commands.md, from the command's own help."""
 
 import inspect
 from collections.abc import Iterator

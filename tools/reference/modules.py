@@ -1,4 +1,4 @@
-"""docs/modules.md, from each plugin's documentation."""
+"""docs/reference/modules.md, from each plugin's documentation."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""docs/rest.md, from the hub's OpenAPI document."""
+"""docs/reference/rest.md, from the hub's OpenAPI document."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,8 +7,8 @@ from ..sources import Spec
 from .markup import NOTICE, literal, table
 
 INTRODUCTION = (
-    "[hub.md](hub.md#rest-api) explains credentials, rights and limits, and links to the pages that describe the "
-    "answers shown here as `object`. A running hub serves this as `/api/v1/openapi.json`. An error is a "
+    "[The hub](../operate/hub.md#rest-api) explains credentials, rights and limits. "
+    "A running hub serves this as `/api/v1/openapi.json`. An error is a "
     "[Failure](#failure). Later releases may add fields to any answer."
 )
 HEADINGS = ("type", "default", "notes")

@@ -1,4 +1,4 @@
-"""docs/roles.md and each role's README.md, from the roles' argument specs."""
+"""docs/reference/roles.md and each role's README.md, from the roles' argument specs."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ def pages(root: Path) -> dict[Path, list[str]]:
         overview += [f"## {role}", *_role(spec, level=3)]
         readme = [f"# gpufleet.core.{role}", NOTICE.format("meta/argument_specs.yml"), *_role(spec, level=2)]
         found[root / "roles" / role / "README.md"] = readme
-    found[root / "docs/roles.md"] = overview
+    found[root / "docs/reference/roles.md"] = overview
     return found
 
 

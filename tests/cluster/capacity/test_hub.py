@@ -218,7 +218,7 @@ def test_the_cluster_commands(hub, plane, rest, gpufleet, further):
 
 def test_the_manuals_account_is_enough_and_no_more(hub, plane, rest, cache, further, tmp_path):
     root = Path(__file__).parents[3]
-    (recipe,) = re.findall(r"```sh\n(kubectl apply.*?)```", (root / "docs/capacity.md").read_text(), re.DOTALL)
+    (recipe,) = re.findall(r"```sh\n(kubectl apply.*?)```", (root / "docs/share/capacity.md").read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(root / "examples")
     path = f"{Path(plane.kubectl_command()[0]).parent}:{os.defpath}"
     # KUBECONFIG is a list, and the plane's own file has its separator in its name.

@@ -158,8 +158,8 @@ def eventually(condition):
 
 
 def traces(before, after):
-    """The differences that docs/uninstall.md does not list."""
-    table = (ROOT / "docs/uninstall.md").read_text().partition("## What stays")[2]
+    """The differences that docs/lend/uninstall.md does not list."""
+    table = (ROOT / "docs/lend/uninstall.md").read_text().partition("## What stays")[2]
     allowed = re.findall(r"`(/[^`]+)`", " ".join(row.split("|")[1] for row in table.splitlines() if row[:1] == "|"))
     return sorted(
         f"{'+' if line in after else '-'} {line}"

@@ -1,4 +1,4 @@
-"""An owner lends a bare workstation behind NAT, typing only what the invitation and docs/owner.md say.
+"""An owner lends a bare workstation behind NAT, typing only what the invitation and docs/lend/owner.md say.
 
 The tests are the steps of one story, so each builds on those before it. With -s they print what the owner saw.
 """

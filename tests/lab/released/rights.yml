@@ -67,7 +67,7 @@ kubevirt:kubevirt-handler:
   list update watch: [virtualmachineinstances.kubevirt.io]
   watch: [kubevirts.kubevirt.io]
 
-# The files that hold a key or a token. docs/security.md says what gpufleet's own can do.
+# The files that hold a key or a token. docs/operate/security.md says what gpufleet's own can do.
 files:
   holds:
     - /etc/gpufleet/machine.key

@@ -52,7 +52,7 @@ def root(tmp_path, monkeypatch):
 
 def test_pages_show_everything_in_the_spec(root):
     assert reference.main(["--quick"], root) == 0
-    overview = (root / "docs/roles.md").read_text()
+    overview = (root / "docs/reference/roles.md").read_text()
     for page in (overview, (root / "roles/tea/README.md").read_text()):
         assert "Fills `/srv/pot`.\n\nEmpty it to undo." in page
         assert '| `tea_hot` | bool | `"{{ gpufleet_hot \\| default(false) }}"` | Whether to boil. |' in page
@@ -69,7 +69,7 @@ def test_a_module_is_shown_with_its_fragment_and_results(root):
         (root / "plugins" / path).parent.mkdir(parents=True)
         (root / "plugins" / path).write_text(text)
     reference.main(["--quick"], root)
-    page = (root / "docs/modules.md").read_text()
+    page = (root / "docs/reference/modules.md").read_text()
     assert "## kettle\n\nBoil water.\n\nNeeds `litres`.\n\nCheck mode: full." in page
     assert "| `litres` | int | required | How much. |\n| `socket` | path |  | Where. |" in page
     assert "| `steam` | dict | always | What is left. |\n| `steam.hot` |" in page

@@ -81,14 +81,14 @@ POLICY = {"on_conflict": "evict", "grace": "2m", "quiet": "0s", "ignore": ["blen
 
 
 def opens(*names, version="1"):
-    """The names and the version are those in docs/architecture.md."""
+    """The names and the version are those in docs/reference/formats.md."""
     OPENED.update((name, version) for name in names)
     return lambda test: test
 
 
 def test_every_documented_format_has_a_sample():
-    section = (ROOT / "docs/architecture.md").read_text().partition("## Stored formats")[2]
-    rows = re.findall(r"^\| (.*?) \| (.*?) \|", section, re.MULTILINE)
+    page = (ROOT / "docs/reference/formats.md").read_text()
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", page, re.MULTILINE)
     documented = {(name, version.strip("`")) for cell, version in rows for name in re.findall("`(.*?)`", cell)}
     assert documented
     assert not documented - OPENED, "Add a sample under tests/promises/stored, and a test here that opens it."

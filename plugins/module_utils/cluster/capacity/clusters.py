@@ -142,7 +142,7 @@ def _probe(name: str, other: Rest) -> list[str]:
         raise FleetError(f"Cluster {name} cannot be read. {error}. {fix}") from None
     if lacking:
         raise FleetError(f"That credential may not {', '.join(lacking)} in {name}. Nothing was changed. Allow it.")
-    advice = "The hub only reads, so give it the narrow account that docs/capacity.md shows."
+    advice = "The hub only reads, so give it the narrow account that docs/share/capacity.md shows."
     return [f"That credential may also {', '.join(needless)} in {name}. {advice}"] if needless else []
 
 

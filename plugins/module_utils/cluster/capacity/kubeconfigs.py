@@ -20,7 +20,7 @@ _KEPT = {
     "user": ("token", "client-certificate-data", "client-key-data"),
 }
 _FLATTEN = "Embed it, with `kubectl config view --minify --flatten`."
-_TOKEN = "Use a ServiceAccount's token, as docs/capacity.md shows."
+_TOKEN = "Use a ServiceAccount's token, as docs/share/capacity.md shows."
 _REFUSED = {
     **dict.fromkeys(("exec", "auth-provider"), f"logs in through a plugin. {_TOKEN}"),
     **dict.fromkeys(("username", "password", "tokenFile"), f"has neither a token nor a certificate in it. {_TOKEN}"),
