@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import urlencode
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 from playwright.sync_api import sync_playwright
 
 from benchmarks.figures import Figure

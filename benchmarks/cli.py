@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import ADMIN, PREFIX
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import ADMIN, PREFIX
 
 from benchmarks.figures import Figure, Step, ratio
 from lab.control import Lab

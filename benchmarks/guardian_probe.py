@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json, Rest
 
 from gpufleet.guardian.node import ALERT_SECONDS
 from gpufleet.guardian.processes import Proc, cpu_time

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 GPU, PODS = "nvidia.com/gpu", "/api/v1/namespaces/default/pods"
 CARDS, RUNS = 3, 10

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
 
 Object = dict[str, Any]
 GPU = "nvidia.com/gpu"

@@ -10,13 +10,14 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import roster, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError, Conflict
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup import Setup
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Conflict
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.control_plane import START_SECONDS, ControlPlane
 from lab.system import LabError, wait_until

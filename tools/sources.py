@@ -47,7 +47,8 @@ def plugins(root: Path = ROOT) -> Iterator[Plugin]:
 
 def commands() -> Iterator[tuple[str, Any]]:
     """Each group and command of typer's, by the words that call it."""
-    from gpufleet.cli import app, tree
+    from gpufleet.cli import app
+    from gpufleet.cli.common import tree
 
     def walk(words: str, command: Any) -> Iterator[tuple[str, Any]]:
         yield words, command

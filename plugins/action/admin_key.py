@@ -8,8 +8,8 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils import credentials
-from ..module_utils.errors import FleetError
+from ..module_utils.base.errors import FleetError
+from ..module_utils.nodes import credentials
 
 
 class ActionModule(ActionBase):

@@ -6,10 +6,10 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.errors import FleetError
-from ..module_utils.host.backup import library
-from ..module_utils.host.backup.archive import Description
-from ..module_utils.host.system import Host
+from ..module_utils.base.errors import FleetError
+from ..module_utils.host.engine.system import Host
+from ..module_utils.host.lifecycle.backup import library
+from ..module_utils.host.lifecycle.backup.archive import Description
 from ..plugin_utils import backup_keys, backups
 from ..plugin_utils.settings import COLLECTION
 

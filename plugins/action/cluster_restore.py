@@ -4,7 +4,7 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.errors import FleetError
+from ..module_utils.base.errors import FleetError
 from ..plugin_utils import backup_keys, backups
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.cluster.holds import NoSuchNode
+from ..module_utils.nodes.holds import NoSuchNode
 
 
 class ActionModule(ActionBase):

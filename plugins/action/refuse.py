@@ -4,7 +4,7 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.errors import Problem, Refused
+from ..module_utils.base.errors import Problem, Refused
 
 
 class ActionModule(ActionBase):

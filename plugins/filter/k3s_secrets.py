@@ -27,7 +27,7 @@ _value:
 
 from collections.abc import Callable, Mapping
 
-from ..module_utils.host.k3s.settings import is_secret
+from ..module_utils.host.components.k3s.settings import is_secret
 
 
 def k3s_secrets(config: object, secret: bool) -> object:

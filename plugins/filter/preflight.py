@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..module_utils.values import as_count
+from ..module_utils.base.values import as_count
 from ..plugin_utils.compare import compare
 from ..plugin_utils.inventory import group_problems
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..module_utils.cluster.rollout import plan, progress
-from ..module_utils.host.runtime.bundle import collect
-from ..module_utils.host.upgrade.record import release_of
+from ..module_utils.host.components.runtime.bundle import collect
+from ..module_utils.host.lifecycle.upgrade.record import release_of
 from ..plugin_utils.settings import COLLECTION
 
 

@@ -53,13 +53,13 @@ from typing import Any
 from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin
 
-from ..module_utils.admin_ssh import AdminSsh, config_home
-from ..module_utils.cluster import directory
-from ..module_utils.cluster.directory import Directory, Entry
-from ..module_utils.cluster.rest import Rest
-from ..module_utils.credentials import parse_key
-from ..module_utils.errors import FleetError
-from ..module_utils.hub_client import HubClient
+from ..module_utils.base.errors import FleetError
+from ..module_utils.cluster.registration import directory
+from ..module_utils.cluster.registration.admin_ssh import AdminSsh, config_home
+from ..module_utils.cluster.registration.directory import Directory, Entry
+from ..module_utils.kube.rest import Rest
+from ..module_utils.nodes.credentials import parse_key
+from ..module_utils.nodes.hub_client import HubClient
 from ..plugin_utils.inventory import NODES, SERVERS
 
 # Ansible would run the controller's own tasks on a host of such a name, or take it for a group.

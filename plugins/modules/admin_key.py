@@ -40,16 +40,16 @@ changes:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.errors import FleetError
+from ..module_utils.base.errors import FleetError
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def accept(store: "Store", caller: "Caller", options: dict[str, Any]) -> dict[str, Any]:
-    from ..module_utils.cluster import users
+    from ..module_utils.cluster.identity import users
     from ..module_utils.cluster.records import ADMIN, User
 
     user = store.get(User, options["name"]) or users.add(store, caller, options["name"], ADMIN)

@@ -57,10 +57,10 @@ clusters:
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
-from ..module_utils.values import as_text
+from ..module_utils.base.values import as_text
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
 
 TEXTS = ("cluster", "search", "status", "type", "sort")
 PATIENCE = 60
@@ -68,7 +68,7 @@ PATIENCE = 60
 
 def read(module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import live, tables
-    from ..module_utils.cluster.rest import Rest
+    from ..module_utils.kube.rest import Rest
 
     options = module.params
     cluster, search, status, resource, sort = (as_text(options[name], name) for name in TEXTS)

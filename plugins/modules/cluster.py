@@ -49,10 +49,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster.rest import Api
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.values import as_text
+from ..module_utils.base.values import as_text
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.kube.rest import Api
 
 
 def run(api: Api, log: Callable[..., None], module: Module) -> dict[str, Any]:

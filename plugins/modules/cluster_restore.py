@@ -72,11 +72,11 @@ changes:
 
 from functools import partial
 
-from ..module_utils.ansible_module import Module
 from ..module_utils.cluster import age
-from ..module_utils.cluster_module import enter_runtime
-from ..module_utils.host.backup.restoring import plan_step
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import enter_runtime
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.lifecycle.backup.restoring import plan_step
 
 
 def main() -> None:

@@ -39,9 +39,9 @@ changes:
   returned: always
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.k3s.snapshot import plan_snapshot
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.k3s.snapshot import plan_snapshot
 
 
 def main() -> None:

@@ -43,9 +43,9 @@ joined:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.backend import plan_backend
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.guardian.backend import plan_backend
 
 
 def main() -> None:

@@ -81,17 +81,17 @@ allocatable:
   sample: {nvidia.com/gpu: 4}
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host import guardian
-from ..module_utils.host.guardian_settings import DURATIONS, PATHS
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.guardian import install
+from ..module_utils.host.components.guardian.settings import DURATIONS, PATHS
 
 
 def main() -> None:
     optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
     arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
     module = Module(argument_spec=arguments, supports_check_mode=True)
-    converge(module, lambda plan: guardian.build(plan, module.params))
+    converge(module, lambda plan: install.build(plan, module.params))
 
 
 if __name__ == "__main__":

@@ -69,9 +69,9 @@ problems:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.inspection import inspect
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.hardware.inspection import inspect
 
 
 def main() -> None:

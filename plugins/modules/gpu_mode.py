@@ -87,10 +87,10 @@ problems:
   returned: when it refused
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.vfio.options import KEEP, SWITCHES, read_options
-from ..module_utils.host.vfio.switch import ROLE, plan_switch
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.vfio.options import KEEP, SWITCHES, read_options
+from ..module_utils.host.components.vfio.switch import ROLE, plan_switch
 
 
 def main() -> None:

@@ -70,16 +70,16 @@ tenant_kubeconfig:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.outcome_module import result
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.tenancy import pools, tenants
+    from ..module_utils.cluster.pools import pools, tenants
 
     given, dry_run = module.params, module.check_mode
     if given["state"] == "absent":

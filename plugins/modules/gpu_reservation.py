@@ -55,16 +55,16 @@ reservation:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.outcome_module import result
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.tenancy import declared, reservations
+    from ..module_utils.cluster.pools import declared, reservations
 
     wish = declared.wish({key: value for key, value in module.params.items() if key != "kubeconfig"})
     outcome = reservations.apply(store, caller, [wish], remember=True, dry_run=module.check_mode)[0]

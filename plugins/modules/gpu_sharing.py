@@ -87,18 +87,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def converge(module: Module, store: "Store", caller: "Caller") -> dict[str, Any]:
-    from ..module_utils.cluster.rest import Rest
+    from ..module_utils.cluster.pools import declared as tenancy
     from ..module_utils.cluster.sharing import declared
-    from ..module_utils.cluster.tenancy import declared as tenancy
+    from ..module_utils.kube.rest import Rest
 
     options = module.params
     lists = {key: options[key] for key in ("taint", "pools", "reservations")}

@@ -31,9 +31,9 @@ nodes:
 
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster.rest import Api
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.kube.rest import Api
 
 
 def read(api: Api, name: Any) -> dict[str, Any]:

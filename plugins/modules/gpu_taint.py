@@ -33,16 +33,16 @@ taint:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.outcome_module import result
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.tenancy import taint
+    from ..module_utils.cluster.pools import taint
 
     return result(module, taint.switch(store, caller, module.params["enabled"], dry_run=module.check_mode), "taint")
 

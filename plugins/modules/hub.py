@@ -91,16 +91,16 @@ needs_admin_key:
 
 from typing import TYPE_CHECKING
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import enter_runtime, open_store
-from ..module_utils.errors import FleetError
-from ..module_utils.host.hub.install import plan_hub
-from ..module_utils.host.runtime.presets import way_out
-from ..module_utils.host.system import Host
-from ..module_utils.module import converge
+from ..module_utils.base.errors import FleetError
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import enter_runtime, open_store
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.hub.install import plan_hub
+from ..module_utils.host.components.runtime.presets import way_out
+from ..module_utils.host.engine.system import Host
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.setup import Setup
+    from ..module_utils.cluster.setup.install import Setup
 
 
 def main() -> None:
@@ -128,7 +128,7 @@ def main() -> None:
     def look() -> "Setup":
         if not usable:
             raise FleetError("gpufleet's own code is not installed here. Run the runtime role first.")
-        from ..module_utils.cluster.setup import Setup
+        from ..module_utils.cluster.setup.install import Setup
 
         return Setup(*open_store(), way_out(Host()))
 

@@ -49,7 +49,7 @@ from typing import Any
 # An import from the collection would have Ansible pack this file too, so these repeat host/runtime/layout.py.
 HOME = Path("/opt/gpufleet")
 PYTHON = HOME / "venv/bin/python"
-STARTER = "ansible_collections.gpufleet.core.plugins.module_utils.installed_module"
+STARTER = "ansible_collections.gpufleet.core.plugins.module_utils.glue.installed_module"
 # The host has its own release of Ansible, which refuses settings that it does not know.
 SETTINGS = ("check_mode", "debug", "diff", "no_log", "syslog_facility", "target_log_info", "verbosity")
 ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""

@@ -46,9 +46,9 @@ reboot:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.boot.turn_on import plan_iommu
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.boot.turn_on import plan_iommu
 
 
 def main() -> None:

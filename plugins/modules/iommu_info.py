@@ -40,9 +40,9 @@ verdicts:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.passthrough import judge
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.hardware.passthrough import judge
 
 
 def main() -> None:

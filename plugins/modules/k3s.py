@@ -132,12 +132,12 @@ cluster:
   returned: on the first server
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.k3s.install import plan_k3s
-from ..module_utils.host.k3s.settings import MIRROR
-from ..module_utils.host.registration import end_join
-from ..module_utils.host.system import Host
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.k3s.install import plan_k3s
+from ..module_utils.host.components.k3s.settings import MIRROR
+from ..module_utils.host.components.registration.membership import end_join
+from ..module_utils.host.engine.system import Host
 
 DEFAULTS = {
     "mirror": MIRROR,

@@ -25,11 +25,11 @@ cluster:
 
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.errors import FleetError
-from ..module_utils.host.k3s.cluster import describe_cluster
-from ..module_utils.host.system import Host
-from ..module_utils.module import report
+from ..module_utils.base.errors import FleetError
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.k3s.cluster import describe_cluster
+from ..module_utils.host.engine.system import Host
 
 
 def read(host: Host) -> dict[str, Any]:

@@ -22,9 +22,9 @@ content:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.k3s.cluster import remote_kubeconfig
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.k3s.cluster import remote_kubeconfig
 
 
 def main() -> None:

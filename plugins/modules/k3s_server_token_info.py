@@ -22,9 +22,9 @@ token:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.k3s.tokens import server_token
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.k3s.tokens import server_token
 
 
 def main() -> None:

@@ -39,9 +39,9 @@ reboot_required:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.boot.kernel_args import plan_module
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.boot.kernel_args import plan_module
 
 
 def main() -> None:

@@ -65,11 +65,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
 from ..module_utils.cluster.kubevirt import settings
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
@@ -99,7 +99,7 @@ def main() -> None:
     def act(store: "Store", caller: "Caller") -> dict[str, Any]:
         from ..module_utils.cluster.kubevirt.run import run
         from ..module_utils.cluster.kubevirt.work import Work
-        from ..module_utils.cluster.rest import Rest
+        from ..module_utils.kube.rest import Rest
 
         work = Work(Rest(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG), 60), store.api, module.check_mode)
         result = run(work, settings.read(module.params), partial(store.audit, caller))

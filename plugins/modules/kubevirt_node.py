@@ -35,16 +35,16 @@ changes:
 
 from typing import Any
 
-from ..module_utils.ansible_module import Module
+from ..module_utils.base.errors import FleetError
+from ..module_utils.base.values import as_bool
 from ..module_utils.cluster.kubevirt import nodes
-from ..module_utils.cluster.rest import Rest
-from ..module_utils.cluster_module import enter_runtime
-from ..module_utils.errors import FleetError
-from ..module_utils.host.k3s.layout import KUBELET_KUBECONFIG
-from ..module_utils.host.manifest import Manifest
-from ..module_utils.host.system import Host
-from ..module_utils.module import report
-from ..module_utils.values import as_bool
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import enter_runtime
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ..module_utils.host.engine.manifest import Manifest
+from ..module_utils.host.engine.system import Host
+from ..module_utils.kube.rest import Rest
 
 
 def main() -> None:

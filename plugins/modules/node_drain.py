@@ -65,9 +65,9 @@ nodes:
 """
 
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster import node_drain
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.cluster.holds import node_drain
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
 
 
 def main() -> None:

@@ -21,9 +21,9 @@ node_name:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.names import joined_name
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.engine.names import joined_name
 
 
 def main() -> None:

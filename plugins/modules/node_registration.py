@@ -76,9 +76,9 @@ registration:
   returned: when it is registered and the hub answers
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.enrol import plan_registration
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.registration.enrol import plan_registration
 
 
 def main() -> None:

@@ -49,9 +49,9 @@ variables:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.enrol import preview
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.registration.enrol import preview
 
 
 def main() -> None:

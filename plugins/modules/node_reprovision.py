@@ -47,9 +47,9 @@ operation:
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster.rest import Api
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.kube.rest import Api
 
 
 def main() -> None:
@@ -65,8 +65,9 @@ def main() -> None:
     )
 
     def act(api: Api, log: Callable[..., None]) -> dict[str, Any]:
-        from ..module_utils.cluster import drain, holds, long_operations
-        from ..module_utils.cluster.operation_kinds import REPROVISION
+        from ..module_utils.cluster.operations import long_operations
+        from ..module_utils.cluster.operations.operation_kinds import REPROVISION
+        from ..module_utils.nodes import drain, holds
 
         name = holds.as_node_name(module.params["name"])
         parameters = {key: module.params[key] for key in ("timeout", "stop_vms", "allow_reboot")}

@@ -27,11 +27,11 @@ nodes:
 
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster import status
-from ..module_utils.cluster.holds import as_node_name
-from ..module_utils.cluster.rest import Api
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.kube.rest import Api
+from ..module_utils.nodes import status
+from ..module_utils.nodes.holds import as_node_name
 
 
 def read(api: Api, options: dict[str, Any]) -> dict[str, Any]:

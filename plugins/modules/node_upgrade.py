@@ -68,14 +68,14 @@ declined:
 import os
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.errors import FleetError
-from ..module_utils.host.manifest import Manifest, host_lock
-from ..module_utils.host.protection.settings import ROLE as PROTECTION
-from ..module_utils.host.system import Host
-from ..module_utils.host.upgrade import proof
-from ..module_utils.host.upgrade.steps import Declined, Upgrade
-from ..module_utils.module import report
+from ..module_utils.base.errors import FleetError
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.components.protection.settings import ROLE as PROTECTION
+from ..module_utils.host.engine.manifest import Manifest, host_lock
+from ..module_utils.host.engine.system import Host
+from ..module_utils.host.lifecycle.upgrade import proof
+from ..module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
 
 
 def main() -> None:

@@ -52,9 +52,9 @@ unfinished:
   returned: if it has joined
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.upgrade.survey import survey
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.lifecycle.upgrade.survey import survey
 
 
 def main() -> None:

@@ -104,10 +104,10 @@ problems:
   returned: on a refusal
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.driver.provision import provision
-from ..module_utils.host.driver.settings import AUTO, OPTIONS, Settings
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.driver.provision import provision
+from ..module_utils.host.components.driver.settings import AUTO, OPTIONS, Settings
 
 
 def main() -> None:

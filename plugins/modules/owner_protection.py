@@ -67,10 +67,10 @@ kept:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.protection.install import plan_protection
-from ..module_utils.host.protection.settings import CHOICES
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.protection.install import plan_protection
+from ..module_utils.host.components.protection.settings import CHOICES
 
 
 def main() -> None:

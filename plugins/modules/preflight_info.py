@@ -84,9 +84,9 @@ clock_offset:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.preflight.survey import survey
-from ..module_utils.module import report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import report
+from ..module_utils.host.lifecycle.preflight.survey import survey
 
 
 def main() -> None:

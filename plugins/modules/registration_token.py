@@ -89,8 +89,8 @@ errors:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
@@ -104,7 +104,7 @@ HOST = {
 
 
 def run(store: "Store", caller: "Caller", options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    from ..module_utils.cluster import tokens
+    from ..module_utils.cluster.registration import tokens
 
     if options["state"] == "absent":
         standing = any(t.name == options["id"].strip().lower() and not t.revoked for t in tokens.listing(store, caller))

@@ -27,16 +27,16 @@ tokens:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def read(store: "Store", caller: "Caller", owner: str) -> dict[str, Any]:
-    from ..module_utils.cluster import tokens
     from ..module_utils.cluster.records import User
+    from ..module_utils.cluster.registration import tokens
 
     user = store.get(User, owner)
     # A name that nobody has now still finds the tokens of those who had it.

@@ -62,9 +62,9 @@ reboot_required:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.restore import PARTS, plan_part
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.lifecycle.restore import PARTS, plan_part
 
 
 def main() -> None:

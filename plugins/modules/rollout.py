@@ -85,15 +85,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG
-from ..module_utils.host.manifest import Manifest
-from ..module_utils.host.system import Host
-from ..module_utils.host.upgrade.survey import versions
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.host.engine.manifest import Manifest
+from ..module_utils.host.engine.system import Host
+from ..module_utils.host.lifecycle.upgrade.survey import versions
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.rest import Api
+    from ..module_utils.kube.rest import Api
 
 
 def main() -> None:
@@ -122,10 +122,10 @@ def main() -> None:
     given, step = module.params, module.params["step"]
 
     def act(api: "Api", log: Callable[..., None]) -> dict[str, Any]:
-        from ..module_utils.cluster.client import log_reader
-        from ..module_utils.cluster.names import NAMESPACE
-        from ..module_utils.cluster.rest import ApiUnreachable
         from ..module_utils.cluster.rollout import gate, lock, steps
+        from ..module_utils.kube.client import log_reader
+        from ..module_utils.kube.rest import ApiUnreachable
+        from ..module_utils.nodes.names import NAMESPACE
 
         changes = []
         if given["holder"] and step != "gate":

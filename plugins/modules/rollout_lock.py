@@ -49,13 +49,13 @@ import shutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.errors import FleetError
-from ..module_utils.host.k3s.layout import ADMIN_KUBECONFIG, BINARY
+from ..module_utils.base.errors import FleetError
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG, BINARY
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.rest import Api
+    from ..module_utils.kube.rest import Api
 
 
 def kubectl(kubeconfig: "str | None") -> "list[str]":

@@ -61,10 +61,10 @@ ansible_facts:
   returned: success
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.runtime.install import plan_installed_runtime, plan_runtime
-from ..module_utils.host.runtime.settings import PYTHON_MIRROR
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.runtime.install import plan_installed_runtime, plan_runtime
+from ..module_utils.host.components.runtime.settings import PYTHON_MIRROR
 
 
 def main() -> None:

@@ -57,9 +57,9 @@ tunnel:
   type: dict
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.tunnel import client
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.tunnel import client
 
 
 def main() -> None:

@@ -41,10 +41,10 @@ changes:
   sample: [write /etc/gpufleet/sshd/sshd_config, restart gpufleet-sshd.service]
 """
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.tunnel import endpoint
-from ..module_utils.host.tunnel.layout import DEFAULT_PORT
-from ..module_utils.module import converge
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge
+from ..module_utils.host.components.tunnel import endpoint
+from ..module_utils.nodes.tunnel_layout import DEFAULT_PORT
 
 
 def main() -> None:

@@ -82,12 +82,12 @@ admin_command:
 
 from typing import Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.host.manifest import Manifest
-from ..module_utils.host.plan import Plan
-from ..module_utils.host.system import Host
-from ..module_utils.host.uninstall.removal import SWITCHES, has_traces, plan_uninstall, read_options
-from ..module_utils.module import converge, report
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.host_module import converge, report
+from ..module_utils.host.engine.manifest import Manifest
+from ..module_utils.host.engine.plan import Plan
+from ..module_utils.host.engine.system import Host
+from ..module_utils.host.lifecycle.uninstall.removal import SWITCHES, has_traces, plan_uninstall, read_options
 
 
 def main() -> None:

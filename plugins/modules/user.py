@@ -49,15 +49,15 @@ key:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.ansible_module import Module
-from ..module_utils.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.ansible_module import Module
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store
 
 
 def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.users import plan_user
+    from ..module_utils.cluster.identity.users import plan_user
 
     steps = plan_user(store, caller, *(module.params[name] for name in ("name", "role", "state", "new_key")))
     result: dict[str, Any] = {"changed": bool(steps), "changes": list(steps)}

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ..module_utils.errors import FleetError
-from ..module_utils.host.backup.envelope import Envelope
-from ..module_utils.host.k3s.layout import UNITS
-from ..module_utils.host.system import Host
-from ..module_utils.host.systemd import HEADER, UNIT_DIR
-from ..module_utils.values import BadSetting
+from ..module_utils.base.errors import FleetError
+from ..module_utils.base.values import BadSetting
+from ..module_utils.host.components.k3s.layout import UNITS
+from ..module_utils.host.engine.system import Host
+from ..module_utils.host.engine.systemd import HEADER, UNIT_DIR
+from ..module_utils.host.lifecycle.backup.envelope import Envelope
 from . import age_keys
 from .backups import typed_path
 

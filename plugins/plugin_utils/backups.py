@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from ..module_utils.errors import FleetError
-from ..module_utils.host.backup import envelope
-from ..module_utils.host.backup.archive import BadBackup, Description
-from ..module_utils.host.backup.envelope import Envelope
-from ..module_utils.values import BadSetting, as_text
+from ..module_utils.base.errors import FleetError
+from ..module_utils.base.values import BadSetting, as_text
+from ..module_utils.host.lifecycle.backup import envelope
+from ..module_utils.host.lifecycle.backup.archive import BadBackup, Description
+from ..module_utils.host.lifecycle.backup.envelope import Envelope
 
 
 def source(typed: object) -> tuple[Path, Envelope]:

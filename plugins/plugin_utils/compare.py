@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..module_utils.errors import Problem
-from ..module_utils.host.k3s import data
-from ..module_utils.host.k3s.version import choose_version, parse_version
-from ..module_utils.values import BadSetting, Checker
+from ..module_utils.base.errors import Problem
+from ..module_utils.base.k3s_version import choose_version, parse_version
+from ..module_utils.base.values import BadSetting, Checker
+from ..module_utils.host.components.k3s import data
 
 Survey = Mapping[str, Any]
 

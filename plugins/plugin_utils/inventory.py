@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ..module_utils.errors import Problem
+from ..module_utils.base.errors import Problem
 
 SERVERS, NODES = "gpufleet_servers", "gpufleet_nodes"
 # How alike a variable's name must be to one of ours to count as a slip, and not as someone else's variable.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ansible import constants
 
-from ..module_utils.host.runtime import bundle
+from ..module_utils.host.components.runtime import bundle
 from .settings import COLLECTION
 
 

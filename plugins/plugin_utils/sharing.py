@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..module_utils.base.errors import FleetError, Problem
 from ..module_utils.cluster.sharing import fields, files
 from ..module_utils.cluster.sharing.wishes import FleetWish, NodeWish
-from ..module_utils.errors import FleetError, Problem
 
 _BY_NAME = ("time_slicing_configs", "mig_configs")
 _LISTS = ("pools", "reservations")

@@ -2,13 +2,13 @@
 
 import sys
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest, host_lock
-from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import node
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.switch import plan_report
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import node
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import JOURNAL
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import plan_report
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 
 def main(host: Host) -> None:

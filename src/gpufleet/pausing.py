@@ -4,15 +4,18 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import audit
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import ADMIN_KUBECONFIG, KUBELET_KUBECONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.names import joined_name
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.layout import PYTHON
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import (
+    ADMIN_KUBECONFIG,
+    KUBELET_KUBECONFIG,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 RETRY_SECONDS = 3
 

@@ -8,13 +8,14 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.firewall import Keeper
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.service import NOT_LENT
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.firewall import Keeper
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.service import NOT_LENT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from .guardian.service import Notifier
 
@@ -45,7 +46,7 @@ class Liaison:
                 self.enforced = enforced
                 self._bell.send(b"!")
             if self._not_lent:
-                addresses.publish(api, self._not_lent, addresses.public(self._host))
+                addresses.publish(api, self._not_lent, firewall.public_addresses(self._host))
         except FleetError:
             return False
         return True

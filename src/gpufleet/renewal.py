@@ -2,9 +2,9 @@
 
 import sys
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.certificates import renew
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.certificates import renew
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 if __name__ == "__main__":
     try:

@@ -1,11 +1,12 @@
 """Admission forces some labels at each write to a Node, and the hub may change none. It must still place holds."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lent_policy, roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import fence
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
 from lab.plane_hub import PlaneHub
 from lab.system import wait_until

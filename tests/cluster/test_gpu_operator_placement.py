@@ -4,10 +4,9 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import condition, items
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL, SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import OPERATOR_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import condition, items
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL, OPERATOR_LABEL, SERVER_LABEL
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.gpu_operator import release

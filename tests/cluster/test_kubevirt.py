@@ -8,13 +8,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, node_drain, passthrough_states
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Api, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import node_drain
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import (
-    handlers,
     install,
-    names,
     nodes,
     release,
     removal,
@@ -22,13 +19,20 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt imp
     settings,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.reading import dig, holds, items
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, find
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Api, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import dig, holds, items
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
+    drain,
+    kubevirt_handlers,
+    kubevirt_names,
+    passthrough_states,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import kube
@@ -73,7 +77,7 @@ class Fleet:
 
     def add_node(self, name, labels=None):
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", **(labels or {})}
-        self.api.request("POST", names.NODES_PATH, {"metadata": {"name": name, "labels": labels}})
+        self.api.request("POST", kubevirt_names.NODES_PATH, {"metadata": {"name": name, "labels": labels}})
         self.power(name, True)
 
     def power(self, name, on, tainted=True):
@@ -81,15 +85,15 @@ class Fleet:
         (self.off.discard if on else self.off.add)(name)
         ready = {"type": "Ready", "status": "True" if on else "Unknown"}
         status = {"conditions": [ready], "allocatable": {"pods": "50"}, "capacity": {"pods": "50"}}
-        self.api.request("PATCH", f"{names.NODES_PATH}/{name}/status", {"status": status})
+        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}/status", {"status": status})
         taints = [GPU_TAINT] * (name != "hub") + [UNREACHABLE] * (tainted and not on)
-        self.api.request("PATCH", f"{names.NODES_PATH}/{name}", {"spec": {"taints": taints}})
+        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}", {"spec": {"taints": taints}})
 
     def report(self, name, *pci_ids, mode="nvidia"):
         cards = [{"address": f"0000:4{n}:00.0", "pci_id": each, "mode": mode} for n, each in enumerate(pci_ids)]
         text = passthrough_states.text({"iommu": True, "kvm": True, "cards": cards})
         patch = {"metadata": {"annotations": {passthrough_states.ANNOTATION: text}}}
-        self.api.request("PATCH", f"{names.NODES_PATH}/{name}", patch)
+        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}", patch)
 
     def converge(self, version=NEW, check_mode=False, **values):
         usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
@@ -99,40 +103,40 @@ class Fleet:
 
     @property
     def resource(self):
-        return find(self.api, names.RESOURCE_PATH)
+        return find(self.api, kubevirt_names.RESOURCE_PATH)
 
     @property
     def permitted(self):
         return dig(self.resource, "spec", "configuration", "permittedHostDevices", "pciHostDevices")
 
     def placed(self, component):
-        pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io={component}")
+        pods = items(self.api, f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io={component}")
         return sorted(pod["spec"].get("nodeName", "") for pod in pods)
 
     def serve(self, stop, webhook):
         client = client_as(self.plane, rights.OPERATOR)
         while not stop.wait(0.1):
             with suppress(ApiRefused, kube.ApiError):
-                pods = items(self.api, names.PODS_PATH)
+                pods = items(self.api, kubevirt_names.PODS_PATH)
                 for pod in pods:
                     self._run(pod)
                 if acting := leader(pods):
                     Operator(client, release.operator_image({"spec": {"template": acting}}), webhook).sync()
 
     def pods_on(self, node):
-        found = items(self.api, f"{names.PODS_PATH}?fieldSelector=spec.nodeName={node}")
+        found = items(self.api, f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName={node}")
         return {pod["metadata"]["name"]: pod for pod in found}
 
     def follow(self):
         """As the worker does when a Node changes."""
-        return handlers.follow_handlers(self.api, items(self.api, names.NODES_PATH))
+        return kubevirt_handlers.follow_handlers(self.api, items(self.api, kubevirt_names.NODES_PATH))
 
     def has_virt_api(self):
-        pods = items(self.api, f"{names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
+        pods = items(self.api, f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
         return any(holds(pod, "Ready") and "deletionTimestamp" not in pod["metadata"] for pod in pods)
 
     def _run(self, pod):
-        node, path = pod["spec"].get("nodeName"), f"{names.PODS_PATH}/{pod['metadata']['name']}"
+        node, path = pod["spec"].get("nodeName"), f"{kubevirt_names.PODS_PATH}/{pod['metadata']['name']}"
         ready = (pod["metadata"]["labels"].get("kubevirt.io"), node) not in self.crashing
         if not node or node in self.off:
             return
@@ -170,11 +174,11 @@ def end_vms(fleet):
 
 def forget(fleet, *gone):
     def drop_pods(node):
-        path = f"{names.PODS_PATH}?fieldSelector=spec.nodeName={node}"
+        path = f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName={node}"
         return fleet.api.request("DELETE", path, {"gracePeriodSeconds": 0})["items"]
 
     for name in gone:
-        fleet.api.request("DELETE", f"{names.NODES_PATH}/{name}")
+        fleet.api.request("DELETE", f"{kubevirt_names.NODES_PATH}/{name}")
     for name in gone:
         until(lambda name=name: not drop_pods(name), "its pods to go")
 
@@ -190,7 +194,7 @@ def earlier_resource():
     spec = {
         "uninstallStrategy": "BlockUninstallIfWorkloadsExist",
         "infra": place(placement.CONTROL_PLANE, "Exists", placement.CONTROL_PLANE),
-        "workloads": place(names.LEFT_OUT_LABEL, "DoesNotExist", GPU_TAINT["key"]),
+        "workloads": place(kubevirt_names.LEFT_OUT_LABEL, "DoesNotExist", GPU_TAINT["key"]),
     }
     return resource.wanted({}) | {"spec": spec}
 
@@ -210,7 +214,7 @@ def test_someone_elses_kubevirt_is_left_alone(fleet, plane):
         result = fleet.converge()
         assert not result["changed"] and "did not install" in result["warnings"][0]
         assert refused(fleet, state="absent").problems[0].code == "kubevirt_foreign"
-        assert not find(fleet.api, names.NAMESPACE_PATH)
+        assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
     finally:
         plane.kubectl("delete", "crd", "kubevirts.kubevirt.io")
 
@@ -218,12 +222,12 @@ def test_someone_elses_kubevirt_is_left_alone(fleet, plane):
 def test_a_manifest_with_another_digest_changes_nothing(fleet):
     with pytest.raises(FleetError, match="was not used"):
         fleet.converge(sha256="0" * 64)
-    assert not find(fleet.api, names.NAMESPACE_PATH)
+    assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
 
 
 def test_check_install_check_install(fleet):
     foreseen = fleet.converge(OLD, check_mode=True)
-    assert not find(fleet.api, names.NAMESPACE_PATH)
+    assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
     done = fleet.converge(OLD)
     assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
     assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
@@ -251,7 +255,7 @@ def test_the_example_job_is_valid(plane):
 
 def test_cards_follow_the_nodes_and_others_entries_stay(fleet):
     devices = {"permittedHostDevices": {"pciHostDevices": [THEIRS, *fleet.permitted]}}
-    fleet.api.request("PATCH", names.RESOURCE_PATH, {"spec": {"configuration": devices}})
+    fleet.api.request("PATCH", kubevirt_names.RESOURCE_PATH, {"spec": {"configuration": devices}})
     fleet.report("ws", "10de:20b0", "8086:1234")
     expected = ["stop permitting vm.gpufleet.io/10de-2684", "permit vm.gpufleet.io/10de-20b0 for VMs"]
     assert follow_cards(fleet.api) == expected
@@ -305,8 +309,12 @@ def test_a_lent_node_has_a_handler_only_while_it_lends_a_card_to_vms_or_runs_one
         assert fleet.follow() == [] and not fleet.pods_on("home")
         own = Rest(plane.kubeconfig_for("system:node:home", "system:nodes"))
         with pytest.raises(ApiRefused, match="not allowed to modify labels"):
-            own.request("PATCH", f"{names.NODES_PATH}/home", {"metadata": {"labels": {names.VM_CARDS_LABEL: "true"}}})
-        assert handlers.comes_with_a_card(own, own.request("GET", f"{names.NODES_PATH}/home"))
+            own.request(
+                "PATCH",
+                f"{kubevirt_names.NODES_PATH}/home",
+                {"metadata": {"labels": {kubevirt_names.VM_CARDS_LABEL: "true"}}},
+            )
+        assert kubevirt_handlers.comes_with_a_card(own, own.request("GET", f"{kubevirt_names.NODES_PATH}/home"))
 
         fleet.report("home", "10de:20b0", mode="vfio")
         assert (fleet.follow(), fleet.follow()) == (["let virt-handler run on home"], [])
@@ -328,11 +336,13 @@ def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_kee
     fleet.add_node("idle", {LENT_LABEL: "true"})
     fleet.add_node("busy", {LENT_LABEL: "true"})
     try:
-        fleet.api.request("PATCH", f"{names.NODES_PATH}/idle", {"spec": {"taints": None}})
+        fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/idle", {"spec": {"taints": None}})
         # So that the scheduler's choice for virt-template does not depend on chance.
-        fleet.api.request("PATCH", f"{names.NODES_PATH}/hub", {"spec": {"taints": [SERVER_TAINT]}})
+        fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/hub", {"spec": {"taints": [SERVER_TAINT]}})
         fleet.objects.apply(earlier_resource())
-        fleet.objects.delete(Place("networking.k8s.io/v1", "NetworkPolicy", names.NAMESPACE), "gpufleet-virt-handler")
+        fleet.objects.delete(
+            Place("networking.k8s.io/v1", "NetworkPolicy", kubevirt_names.NAMESPACE), "gpufleet-virt-handler"
+        )
         until(lambda: rights.TEMPLATE_CONTROLLER in holders("idle"), "virt-template on the lent node")
         until(lambda: holders("busy") == {rights.HANDLER} <= holders("idle"), "a handler on each")
         start_vm(fleet.api, "small", "busy")
@@ -345,7 +355,7 @@ def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_kee
         assert fleet.converge(OLD, check_mode=True)["changes"] == expected
         assert fleet.converge(OLD)["changes"] == expected
         until(lambda: (holders("idle"), holders("busy")) == (set(), {rights.HANDLER}), "the lent nodes to be cleared")
-        account = f"{names.NAMESPACE_PATH}/serviceaccounts/{rights.TEMPLATE_CONTROLLER}"
+        account = f"{kubevirt_names.NAMESPACE_PATH}/serviceaccounts/{rights.TEMPLATE_CONTROLLER}"
         until(lambda: not find(fleet.api, account), "virt-template's account to go")
         assert not fleet.converge(OLD)["changed"]
     finally:
@@ -373,10 +383,12 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
             return error.message
         return ""
 
-    ws, label = f"{names.NODES_PATH}/ws", {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
+    ws, label = f"{kubevirt_names.NODES_PATH}/ws", {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
     assert refusal("PATCH", ws, label) == ""
-    assert "cannot modify this node" in refusal("PATCH", f"{names.NODES_PATH}/hub", label)
-    assert "kubevirt-owned labels" in refusal("PATCH", ws, {"metadata": {"labels": {names.VM_CARDS_LABEL: "true"}}})
+    assert "cannot modify this node" in refusal("PATCH", f"{kubevirt_names.NODES_PATH}/hub", label)
+    assert "kubevirt-owned labels" in refusal(
+        "PATCH", ws, {"metadata": {"labels": {kubevirt_names.VM_CARDS_LABEL: "true"}}}
+    )
     assert "spec of node" in refusal("PATCH", ws, {"spec": {"unschedulable": True}})
     try:
         here, there = (start_vm(fleet.api, node, node) for node in ("ws", "hub"))
@@ -391,7 +403,7 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
 def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, plane, credential):
     api, launcher = Rest(plane.kubeconfig_for(*credential)), f"{DEFAULT_PODS}/virt-launcher-cad"
     until(lambda: holds(fleet.resource, "Available") and not holds(fleet.resource, "Progressing"), "KubeVirt to rest")
-    budgets = items(fleet.api, f"/apis/policy/v1/namespaces/{names.NAMESPACE}/poddisruptionbudgets")
+    budgets = items(fleet.api, f"/apis/policy/v1/namespaces/{kubevirt_names.NAMESPACE}/poddisruptionbudgets")
     assert {"virt-controller-pdb", "virt-exportproxy-pdb"} <= {each["metadata"]["name"] for each in budgets}
     until(
         lambda: not any("deletionTimestamp" in pod["metadata"] for pod in fleet.pods_on("hub").values()),
@@ -413,7 +425,7 @@ def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, pla
 
 def test_a_handler_that_crashes_is_named_and_holds_up_no_run(fleet):
     fleet.crashing.add(("virt-handler", "ws"))
-    until(lambda: "CrashLoopBackOff" in str(items(fleet.api, names.PODS_PATH)), "the crash")
+    until(lambda: "CrashLoopBackOff" in str(items(fleet.api, kubevirt_names.PODS_PATH)), "the crash")
     until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
     result = fleet.converge(OLD)
     fleet.crashing.clear()
@@ -423,7 +435,11 @@ def test_a_handler_that_crashes_is_named_and_holds_up_no_run(fleet):
 def test_a_control_component_that_crashes_fails_the_run(fleet):
     fleet.crashing.add(("virt-controller", "hub"))
     until(
-        lambda: not dig(find(fleet.api, f"{names.APPS_PATH}/deployments/virt-controller"), "status", "readyReplicas"),
+        lambda: (
+            not dig(
+                find(fleet.api, f"{kubevirt_names.APPS_PATH}/deployments/virt-controller"), "status", "readyReplicas"
+            )
+        ),
         "it",
     )
     until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
@@ -435,9 +451,9 @@ def test_a_control_component_that_crashes_fails_the_run(fleet):
 
 def test_a_workstation_that_is_off_neither_fails_nor_stalls_a_run(fleet):
     fleet.power("ws", False, tainted=False)
-    (handler,) = items(fleet.api, f"{names.PODS_PATH}?fieldSelector=spec.nodeName=ws")
+    (handler,) = items(fleet.api, f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName=ws")
     lost = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
-    fleet.api.request("PATCH", f"{names.PODS_PATH}/{handler['metadata']['name']}/status", lost)
+    fleet.api.request("PATCH", f"{kubevirt_names.PODS_PATH}/{handler['metadata']['name']}/status", lost)
     until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
     result = fleet.converge(OLD, spec={"imagePullPolicy": "IfNotPresent"})
     assert not result["deployed"] and result["warnings"] == ["KubeVirt waits for nodes that are down: ws."]
@@ -477,9 +493,9 @@ def test_images_can_come_from_another_registry(fleet):
 
 def test_a_newer_record_is_refused_and_left_alone(fleet):
     def note(text):
-        fleet.api.request("PATCH", names.NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: text}}})
+        fleet.api.request("PATCH", kubevirt_names.NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: text}}})
 
-    before = find(fleet.api, names.NAMESPACE_PATH)["metadata"]["annotations"][release.RECORD]
+    before = find(fleet.api, kubevirt_names.NAMESPACE_PATH)["metadata"]["annotations"][release.RECORD]
     note('{"version": 2}')
     for state in ("present", "absent"):
         with pytest.raises(FleetError, match="newer gpufleet"):
@@ -493,13 +509,13 @@ def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, pla
     assert "deletionTimestamp" not in fleet.resource["metadata"]
     plane.kubectl("delete", "-f", str(EXAMPLES / "gpu-vm.yaml"))
     labels = {"kubevirt.io/schedulable": "true", "cpu-model.node.kubevirt.io/Nehalem": "true", "example.org/a": "b"}
-    fleet.api.request("PATCH", f"{names.NODES_PATH}/ws", {"metadata": {"labels": labels}})
+    fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/ws", {"metadata": {"labels": labels}})
     fleet.power("ws", False)
 
     foreseen = fleet.converge(state="absent", check_mode=True)
     assert fleet.resource
     assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
     assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
-    left = find(fleet.api, f"{names.NODES_PATH}/ws")["metadata"]["labels"]
+    left = find(fleet.api, f"{kubevirt_names.NODES_PATH}/ws")["metadata"]["labels"]
     assert set(left) == {"example.org/a", "kubernetes.io/os", "kubernetes.io/arch"}
     assert not fleet.converge(state="absent")["changed"] and follow_cards(fleet.api) == []

@@ -3,15 +3,16 @@
 import itertools
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lent_policy, roster
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import accounts, sweep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy, sweep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, find
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup import Setup
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import lent_accounts
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import packaged
@@ -148,7 +149,7 @@ def fleet(before):
     for name in (LENT, OWN):
         before.store.save(Registration(name=name, lent=name == LENT))
     roster.synchronise(before.store)
-    wait_until(lambda: sweep.in_force(before.admin, list(accounts.BUILT_IN)), PATIENCE, "admission")
+    wait_until(lambda: sweep.in_force(before.admin, list(lent_accounts.BUILT_IN)), PATIENCE, "admission")
     path = f"/api/v1/nodes/{LENT}?dryRun=All"
     wait_until(lambda: "gpufleet.io/lent" in str(before.admin.request("PATCH", path, {})), PATIENCE, "the roster")
     before.planned = before.plan()
@@ -192,7 +193,7 @@ def test_tenants_work_under_another_account_goes_once_it_has_finished(fleet):
 def test_a_pod_lands_on_a_lent_node_only_under_an_account_without_rights_or_a_listed_one(fleet, account, lands):
     namespace, name = account.split("/")
     assert fleet.lands(namespace, spec(name)) == lands
-    assert accounts.may_land(namespace, name, accounts.BUILT_IN, ["team"]) == lands
+    assert lent_accounts.may_land(namespace, name, lent_accounts.BUILT_IN, ["team"]) == lands
     if namespace == "team":
         return
     fleet.create(namespace, spec(name, nodeName=OWN), query="?dryRun=All")

@@ -6,9 +6,10 @@ import sys
 from contextlib import closing
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations, roster
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 from lab import made_up
 from lab.plane_hub import PlaneHub

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import NAMESPACE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import lock
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import NAMESPACE
 
 from lab.playbook import started
 from lab.system import wait_until

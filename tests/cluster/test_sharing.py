@@ -5,19 +5,19 @@ import threading
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER, NAMESPACE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER, NAMESPACE
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
-from gpufleet.cli import sharing
+from gpufleet.cli.sharing import commands
 from gpufleet.hub import callers
 from gpufleet.hub.app import create_app
 
@@ -62,7 +62,7 @@ def api(plane, hub_kubeconfig):
 def command(plane, api):
     def run(*arguments):
         argv = [*map(str, arguments), "--kubeconfig", str(plane.kubeconfig), "-o", "json"]
-        return json.loads(CliRunner().invoke(sharing.app, argv, catch_exceptions=False).stdout)
+        return json.loads(CliRunner().invoke(commands.app, argv, catch_exceptions=False).stdout)
 
     return run
 
@@ -147,7 +147,7 @@ def test_a_named_configuration_is_loaded_chosen_and_removed_only_when_unused(api
 
 def test_unloading_a_mistyped_name_says_what_is_stored(plane, command):
     command("load", EXAMPLES / "mig.yaml")
-    done = CliRunner().invoke(sharing.app, ["unload", "training", "--kubeconfig", str(plane.kubeconfig)])
+    done = CliRunner().invoke(commands.app, ["unload", "training", "--kubeconfig", str(plane.kubeconfig)])
     assert done.exit_code == 0 and "named training. Stored are: training-and-inference." in done.stderr
 
 

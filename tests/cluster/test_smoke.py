@@ -1,10 +1,10 @@
 """`fleet smoke` on the real API server and scheduler. No VM boots: the tests write the status that KubeVirt would."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import Settings, vms_path
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import CLASSES, LABEL, Smoke
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 from lab.control_plane import API
 from lab.guest.kubevirt.components import definition

@@ -6,13 +6,14 @@ The stand-in for virt-api answers as KubeVirt's eviction webhook does.
 import threading
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, hold_policy, holds, node_drain, status
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.node import Node
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import hold_policy, node_drain
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.node import Node
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
 from lab.guest.kubevirt import api as webhook
 from lab.guest.kubevirt import components

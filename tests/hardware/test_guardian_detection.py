@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical, find_gpus
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import canonical
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 from gpufleet.guardian import usage
 from gpufleet.guardian.holders import Holders

@@ -5,8 +5,9 @@ import subprocess
 import time
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 from gpufleet.guardian.nvml import START_SECONDS, Nvml
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import age
-from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, envelope
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, envelope
 from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import Fleet

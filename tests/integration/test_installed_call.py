@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, layout
 from ansible_collections.gpufleet.core.plugins.modules import installed_call
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 
@@ -67,7 +67,7 @@ def test_other_code_is_not_run(call, tmp_path, fault):
     elif fault == "added":
         (tmp_path / "lib/gpufleet/stray.py").touch()
     elif fault == "no starter":
-        (tmp_path / "lib" / bundle.COLLECTION / "plugins/module_utils/installed_module.py").unlink()
+        (tmp_path / "lib" / bundle.COLLECTION / "plugins/module_utils/glue/installed_module.py").unlink()
     else:
         (tmp_path / "python").unlink()
 

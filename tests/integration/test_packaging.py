@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle
 
 import gpufleet
 from tests import installs

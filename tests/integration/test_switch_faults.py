@@ -3,10 +3,10 @@
 from itertools import count
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.record import load_record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.services import GUARDIAN
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 
 from tests.unit.conftest import host
 from tests.unit.vfio.conftest import make, pair

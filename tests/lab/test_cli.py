@@ -5,7 +5,7 @@ import json
 import shlex
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 
 from gpufleet import Fleet, TaskFinished
 from tests import installs

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 
 HOST = "g1"
 UNIT = "gpufleet-guardian"

@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
 
 from lab import inventory, mirror, pods
 from lab.network import GATEWAY

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 from lab import pods
 from lab.system import wait_until

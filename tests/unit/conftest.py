@@ -1,8 +1,8 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import install as k3s_install
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import NOT_FOUND, Host, Result
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import install as k3s_install
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import NOT_FOUND, Host, Result
 
 
 class FakeHost(Host):

@@ -4,7 +4,7 @@ import syslog
 import pytest
 from ansible.module_utils import basic
 from ansible.module_utils.testing import patch_module_args
-from ansible_collections.gpufleet.core.plugins.module_utils.ansible_module import Module
+from ansible_collections.gpufleet.core.plugins.module_utils.glue.ansible_module import Module
 from ansible_collections.gpufleet.core.plugins.modules.installed_call import portable
 
 SPEC = {"token": {"no_log": True}, "settings": {"type": "dict"}, "count": {"type": "int"}}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import FleetError
+from ..base.errors import FleetError
 
 
 def encrypt(plain: bytes, passphrase: str, recipients: Sequence[str]) -> bytes:

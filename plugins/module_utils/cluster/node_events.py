@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TypedDict
 from urllib.parse import urlencode
 
-from ..values import printable
-from . import holds
+from ..base.values import printable
+from ..kube.rest import Api, Json
+from ..nodes import holds
 from .policy import rule
-from .rest import Api, Json
 
 # Events about objects that have no namespace are kept in this one.
 NAMESPACE = "default"

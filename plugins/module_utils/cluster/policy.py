@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .names import HUB_USER, SHARED_USERS
+from ..nodes.names import HUB_USER, SHARED_USERS
 
 Object = dict[str, Any]
 RBAC = "rbac.authorization.k8s.io"

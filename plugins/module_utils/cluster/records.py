@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self
 
-from .names import GROUP, NAMESPACE, VERSION
+from ..nodes.names import GROUP, NAMESPACE, VERSION
 from .policy import Object
 
 ADMIN, OWNER, NODE = "admin", "owner", "node"

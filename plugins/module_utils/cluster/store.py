@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from lightkube import Client
 
-from ..errors import FleetError
-from ..host.hub import published
-from . import audit
-from .api import Api, Conflict, Place
-from .names import GROUP, HUB, NAMESPACE, VERSION
+from ..base import audit
+from ..base.errors import FleetError
+from ..kube.api import Api, Conflict, Place
+from ..nodes import hub_settings
+from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
 from .records import ADMIN, Owned, Record, User
 
@@ -75,12 +75,12 @@ class HubSettings:
     @classmethod
     def from_object(cls, found: Object) -> HubSettings:
         try:
-            return cls(**published.decode(found))
+            return cls(**hub_settings.decode(found))
         except TypeError:
-            raise Denied(503, "no_hub", published.NO_HUB) from None
+            raise Denied(503, "no_hub", hub_settings.NO_HUB) from None
 
     def to_object(self) -> Object:
-        data = published.encode(asdict(self))
+        data = hub_settings.encode(asdict(self))
         metadata = {"name": HUB, "namespace": NAMESPACE}
         return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 

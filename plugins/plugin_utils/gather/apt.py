@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ...module_utils.errors import FleetError
-from ...module_utils.host.download import shown
+from ...module_utils.base.errors import FleetError
+from ...module_utils.host.engine.download import shown
 from .folder import Folder, Source, algorithm
 
 _INDEXES: dict[str, Callable[[bytes], bytes]] = {

@@ -8,10 +8,10 @@ from urllib.parse import urljoin
 
 import yaml
 
-from ...module_utils.cluster import safe_yaml
+from ...module_utils.base import safe_yaml
+from ...module_utils.base.errors import FleetError
 from ...module_utils.cluster.gpu_operator.chart import NAME
-from ...module_utils.errors import FleetError
-from ...module_utils.host import download
+from ...module_utils.host.engine import download
 from .folder import Folder, Source
 from .report import Report
 from .request import Request

@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
-from ...module_utils.errors import FleetError
-from ...module_utils.host import download
-from ...module_utils.host.proxy import Proxy
+from ...module_utils.base.errors import FleetError
+from ...module_utils.host.engine import download
+from ...module_utils.host.engine.proxy import Proxy
 
 # Marks the folder as ours, and is its lock.
 MARK = ".gpufleet-gather"

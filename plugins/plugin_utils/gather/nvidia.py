@@ -2,14 +2,14 @@
 
 import re
 
-from ...module_utils.errors import FleetError
-from ...module_utils.host.distribution import Distribution
-from ...module_utils.host.driver.install import PIN
-from ...module_utils.host.driver.offers import Offer, cuda_folder, on_offer
-from ...module_utils.host.driver.repositories import CUDA_KEYRING_PACKAGE
-from ...module_utils.host.driver.settings import DISTRIBUTION, NVIDIA, Settings
-from ...module_utils.host.driver.toolkit import BASE as TOOLKIT
-from ...module_utils.host.driver.toolkit import pin_problem
+from ...module_utils.base.errors import FleetError
+from ...module_utils.host.components.driver.install import PIN
+from ...module_utils.host.components.driver.offers import Offer, cuda_folder, on_offer
+from ...module_utils.host.components.driver.repositories import CUDA_KEYRING_PACKAGE
+from ...module_utils.host.components.driver.settings import DISTRIBUTION, NVIDIA, Settings
+from ...module_utils.host.components.driver.toolkit import BASE as TOOLKIT
+from ...module_utils.host.components.driver.toolkit import pin_problem
+from ...module_utils.host.engine.distribution import Distribution
 from .apt import Package, Repository, closure, newest
 from .folder import Folder, Source
 from .report import Report

@@ -1,11 +1,11 @@
 """The releases of k3s, KubeVirt and the standalone Python, laid out as their projects publish them."""
 
+from ...module_utils.base.errors import FleetError
 from ...module_utils.cluster.kubevirt import release
 from ...module_utils.cluster.kubevirt.settings import Settings, numbers
-from ...module_utils.errors import FleetError
-from ...module_utils.host.download import read_sums, shown
-from ...module_utils.host.k3s.supplies import images_asset
-from ...module_utils.host.runtime.interpreter import STANDALONE_RELEASE, standalone_asset
+from ...module_utils.host.components.k3s.supplies import images_asset
+from ...module_utils.host.components.runtime.interpreter import STANDALONE_RELEASE, standalone_asset
+from ...module_utils.host.engine.download import read_sums, shown
 from .folder import Folder, Source
 from .report import Report
 from .request import Request

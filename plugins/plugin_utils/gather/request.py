@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...module_utils.cluster import safe_yaml
+from ...module_utils.base import safe_yaml
+from ...module_utils.base.errors import Problem, Refused
+from ...module_utils.base.k3s_version import PINNED, Version, parse_version
+from ...module_utils.base.values import BadSetting, Checker, as_bool, as_choice, as_sha256, as_text, as_url
 from ...module_utils.cluster.kubevirt import settings as kubevirt
-from ...module_utils.errors import Problem, Refused
-from ...module_utils.host import proxy
-from ...module_utils.host.distribution import Distribution
-from ...module_utils.host.driver import settings as driver
-from ...module_utils.host.k3s.settings import MIRROR
-from ...module_utils.host.k3s.version import PINNED, Version, parse_version
-from ...module_utils.host.runtime import settings as runtime
-from ...module_utils.host.runtime.interpreter import STANDALONE_VERSION
-from ...module_utils.values import BadSetting, Checker, as_bool, as_choice, as_sha256, as_text, as_url
+from ...module_utils.host.components.driver import settings as driver
+from ...module_utils.host.components.k3s.settings import MIRROR
+from ...module_utils.host.components.runtime import settings as runtime
+from ...module_utils.host.components.runtime.interpreter import STANDALONE_VERSION
+from ...module_utils.host.engine import proxy
+from ...module_utils.host.engine.distribution import Distribution
 from ..settings import COLLECTION
 from .folder import Source
 

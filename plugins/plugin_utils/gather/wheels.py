@@ -15,9 +15,9 @@ from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from ...module_utils.errors import FleetError
-from ...module_utils.host.runtime.environment import pip_environment
-from ...module_utils.host.system import run_process
+from ...module_utils.base.errors import FleetError
+from ...module_utils.host.components.runtime.environment import pip_environment
+from ...module_utils.host.engine.system import run_process
 from ..settings import COLLECTION
 from .folder import Folder
 from .report import Report

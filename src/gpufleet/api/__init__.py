@@ -1,6 +1,6 @@
 """Runs the collection's playbooks through ansible-runner. Import these names from `gpufleet`."""
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Problem
 
 from .drift import Drift, DriftState, HostDrift
 from .events import Event, Output, PlayStarted, TaskFinished, TaskStarted, TaskStatus

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Problem
 
 from .events import Event, Output, PlayStarted, TaskFinished, TaskStarted, TaskStatus
 from .job import Exit

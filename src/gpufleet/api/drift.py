@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import OFFLINE, PROVISIONING
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Problem
-from ansible_collections.gpufleet.core.plugins.module_utils.host.names import derive
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.base.node_names import derive
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, notices
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import OFFLINE, PROVISIONING
 
 from .results import HostResult, HostStatus, Result, RunStatus
 

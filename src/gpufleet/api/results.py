@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Problem
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Problem
 
 FORMAT_VERSION = 1
 

@@ -6,30 +6,16 @@ import sys
 from typing import Annotated
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from .. import __version__
-from . import (
-    capacity,
-    cluster,
-    fleet,
-    login,
-    node,
-    node_delete,
-    node_doctor,
-    node_gpu_mode,
-    node_state,
-    node_token,
-    node_upgrade,
-    open_pages,
-    operation,
-    pool,
-    reservation,
-    sharing,
-    taint,
-    user,
-)
-from .output import say
+from .common.output import say
+from .fleet import capacity, cluster, commands
+from .node import commands as node
+from .node import delete, doctor, gpu_mode, operation, state, token, upgrade
+from .people import login, open_pages, user
+from .sharing import commands as sharing
+from .sharing import pool, reservation, taint
 
 app = typer.Typer(
     help="Turn Linux machines with NVIDIA GPUs into one shared k3s cluster.",
@@ -43,18 +29,18 @@ app.command()(login.logout)
 app.command()(capacity.capacity)
 app.add_typer(cluster.app, name="cluster")
 app.command("open")(open_pages.open_pages)
-app.add_typer(fleet.app, name="fleet")
+app.add_typer(commands.app, name="fleet")
 app.add_typer(node.app, name="node")
 app.add_typer(sharing.app, name="sharing")
 app.add_typer(user.app, name="user")
 app.add_typer(reservation.app, name="reservation")
 app.add_typer(pool.app, name="pool")
 app.add_typer(taint.app, name="taint")
-node.app.add_typer(node_token.app, name="token")
-node.app.add_typer(node_gpu_mode.app, name="gpu-mode")
-node.app.add_typer(node_doctor.app)
-node.app.add_typer(node_upgrade.app)
-node.app.command()(node_delete.delete)
+node.app.add_typer(token.app, name="token")
+node.app.add_typer(gpu_mode.app, name="gpu-mode")
+node.app.add_typer(doctor.app)
+node.app.add_typer(upgrade.app)
+node.app.command()(delete.delete)
 node.app.command()(operation.reprovision)
 app.add_typer(operation.app, name="operation")
 
@@ -76,12 +62,12 @@ def _options(
 
 def _dispatch(arguments: list[str]) -> None:
     if os.environ.get("_GPUFLEET_COMPLETE"):
-        from . import tree
+        from .common import tree
 
         tree.whole(app).main(arguments, prog_name="gpufleet")
     match arguments:
-        case ["node", name, *rest] if name in node_state.COMMANDS:
-            node_state.run(name, rest)
+        case ["node", name, *rest] if name in state.COMMANDS:
+            state.run(name, rest)
             sys.exit(0)
     app(prog_name="gpufleet")
 

@@ -8,9 +8,11 @@ import sys
 import threading
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import (
+    settings as guardian_settings,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from . import service
 from .daemon import Guardian

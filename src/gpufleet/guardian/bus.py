@@ -1,7 +1,7 @@
 """The cards on the PCI bus. A server has hundreds of functions, so they are read again only after a change."""
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import DEVICES, Gpu, find_gpus
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import DEVICES, Gpu, find_gpus
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 

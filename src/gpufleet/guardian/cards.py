@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu, bus_order
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu, bus_order
 
 from .health import APPLICATION_XIDS, XID_OFF_THE_BUS, Health
 from .nvml import Facts, Reading

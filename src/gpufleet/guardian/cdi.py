@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import missing_paths
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import toolkit
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CDI_FILE
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import toolkit
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CDI_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.cdi import missing_paths
 
 from . import cdi_spec
 from .cdi_spec import Entry, Made

@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.cdi import Spec, host_paths, missing_paths
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import toolkit
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, STATE_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import toolkit
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.cdi import Spec, host_paths, missing_paths
 
 from .store import Store
 

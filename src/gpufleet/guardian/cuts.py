@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geom
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer, offers, preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import WHOLE_CARDS, Slicing
-from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
 
 from .cards import Card
 from .demands import Demands

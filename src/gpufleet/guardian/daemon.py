@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause, mig_shapes
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     RUN_DIR,
     SHARING,
     SHARING_FORMAT,
@@ -24,7 +24,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     USERS,
     Settings,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 
 from . import metrics, records, reports
 from .allocatable import Allocatable

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import names, settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import reservation
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
 
 from .watches import Watch
 

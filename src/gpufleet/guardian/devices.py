@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import WHOLE
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
 from .cdi import device_name
 from .desk import SLICE, Device, unit_of

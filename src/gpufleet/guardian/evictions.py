@@ -9,15 +9,9 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.card_states import MOST_PODS
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
-    CONFLICT,
-    NOT_FOUND,
-    Api,
-    ApiRefused,
-    Json,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import MOST_PODS
 
 from .ledger import Order
 from .link import Link

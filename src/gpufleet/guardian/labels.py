@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import SHARED_SUFFIX
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import mig_resource
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import SHARED_SUFFIX
 
 from .cards import Card
 from .cuts import Cut

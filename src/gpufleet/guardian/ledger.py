@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 
 from . import cpu_work, offers, usage
 from .cards import Cards

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import listen_address
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import listen_address
 
 log = logging.getLogger(__name__)
 

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import LENT_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import (
     CONFLICT,
     NOT_FOUND,
     TOO_MANY,
     ApiRefused,
     Json,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
 from . import labels, rejected
 from .evictions import evict

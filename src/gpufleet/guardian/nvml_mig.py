@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, mix
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .nvml import Facts, explain
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import WHOLE
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
 from .allocatable import Allocatable, Count
 from .desk import Desk, Device

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import WHOLE
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
 from . import protocol
 from .desk import Desk, Device, Refusal

@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
-from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
+from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import canonical
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
 
 from ..durations import seconds, span
 from .hours import Window

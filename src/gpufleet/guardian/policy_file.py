@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import safe_yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base import safe_yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
 
 from ..durations import seconds, span

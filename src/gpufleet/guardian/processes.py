@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.cgroups import pod_of as pod_of
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.cgroups import pod_of as pod_of
 
 PF_EXITING = 0x4
 CPUCLOCK_SCHED = 2

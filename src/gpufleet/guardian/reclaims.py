@@ -10,10 +10,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import sealed, stored
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, RECLAIMS, RUN_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
+    CONFIG,
+    RECLAIMS,
+    RUN_DIR,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import sealed, stored
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from . import store
 

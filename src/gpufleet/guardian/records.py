@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import canonical
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import canonical
-from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import shaped
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
 
 from .cuts import MIG, SLICING, found_layouts, known_profiles
 from .tenancy import Job

@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, Profile
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_STATE_LABEL, STAYS
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import (
     BUSY_LABEL,
     CARDS_ANNOTATION,
     CARDS_FORMAT,

@@ -5,11 +5,14 @@ Uninstall runs it once the guardian has stopped, since MIG mode outlasts a reboo
 
 import sys
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import sealed
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import SHARING, SHARING_FORMAT
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
+    SHARING,
+    SHARING_FORMAT,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import sealed
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 from . import nvml_mig, records
 from .cuts import found_layouts

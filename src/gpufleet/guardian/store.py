@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host import sealed, stored
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import sealed, stored
 
 log = logging.getLogger(__name__)
 

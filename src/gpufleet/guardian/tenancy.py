@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import grpc
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import RESERVED_PREFIX, VM_PREFIX, is_gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import RESERVED_PREFIX, VM_PREFIX, is_gpu
 
 from . import protocol
 from .desk import Key

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlencode
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
 
 from .link import Link
 

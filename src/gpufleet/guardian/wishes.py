@@ -10,10 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import stored
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import POLICY, RECLAIMS, STATE_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
+    POLICY,
+    RECLAIMS,
+    STATE_DIR,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from . import reclaims
 from .inotify import FolderWatch

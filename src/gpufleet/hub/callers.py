@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import registrations, tokens, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN, NODE, Registration, Token
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import housekeeping, kept_holds
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import kept_holds
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
 
 log = logging.getLogger(__name__)
 _WHILE_JOINING, _IDLE, _TIDY, _RENEW = 2, 20, 60, 86400  # seconds

@@ -4,12 +4,12 @@ import logging
 from http import HTTPStatus
 
 import httpx2
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import NotYourHold
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import NotYourHold
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 

@@ -10,12 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tunnels
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.status import REGISTRATIONS
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import keys, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout, tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import REGISTRATIONS
 
 from . import sessions
 from .keeper import Keeper, log
@@ -67,10 +66,12 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True, help="the endpoint's port")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    host, uid = Host(), pwd.getpwnam(layout.SSHD_USER).pw_uid
-    host_key, admin_key = (keys.public_of(host.read(path)) for path in (layout.ENDPOINT_HOST_KEY, layout.ADMIN_KEY))
+    host, uid = Host(), pwd.getpwnam(tunnel_layout.SSHD_USER).pw_uid
+    host_key, admin_key = (
+        ssh_keys.public_of(host.read(path)) for path in (tunnel_layout.ENDPOINT_HOST_KEY, tunnel_layout.ADMIN_KEY)
+    )
     if not host_key or not admin_key:
-        sys.exit(f"A key in {layout.ENDPOINT_DIR} is missing or damaged. Run the site playbook.")
+        sys.exit(f"A key in {tunnel_layout.ENDPOINT_DIR} is missing or damaged. Run the site playbook.")
     endpoint = tunnels.Endpoint(port=options.port, host_key=host_key, admin_key=admin_key)
     serve(options.kubeconfig, options.server, endpoint, Keeper(host, admin_key, lambda: sessions.scan(uid)))
 

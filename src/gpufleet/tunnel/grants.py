@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.keys import is_public
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.layout import PORTS
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.ssh_keys import is_public
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import PORTS
 
 # `port-forwarding` allows both directions, each without limit unless a permit is given, and sshd has no word for
 # "none" here. So the other direction gets one that cannot work: TCP refuses the broadcast address, and port 1 needs

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.layout import GRANTS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import GRANTS
 
 from . import grants
 from .grants import Grant

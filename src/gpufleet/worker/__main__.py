@@ -5,7 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from ..guardian.service import Notifier, log_to_stderr
 from .cluster import Cluster

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.outcome import Outcome
 
 from .claim import Claim
 from .cluster import Cluster

@@ -7,16 +7,10 @@ import threading
 import time
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import (
-    CONFLICT,
-    NOT_FOUND,
-    Api,
-    ApiRefused,
-    Json,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.values import printable
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 10

@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import LONGEST_OUTAGE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable, Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import LONGEST_OUTAGE
 
 
 class Cluster:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import audit
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import kind_of
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Json
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import kind_of
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Json
 
 from .claim import Claim
 from .cluster import Cluster

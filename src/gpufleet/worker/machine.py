@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.admin_ssh import AdminSsh
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import directory
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB, NAMESPACE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.reboot import BOOT_ID
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.reboot import BOOT_ID
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB, NAMESPACE
 
 from ..api import Event, Fleet, HostStatus, TaskFinished, TaskStarted
 from .claim import Claim

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds, status
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.drain import Work
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import NoSuchNode
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import NODE, REPROVISION
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import NODE, REPROVISION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.nodes import gpus_of
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
 
 from . import changes
 from .claim import Claim

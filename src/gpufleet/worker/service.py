@@ -6,17 +6,17 @@ import threading
 import time
 from collections.abc import Callable
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
     CONFIGURE,
     POOL_DELETE,
     POOL_SET,
     REPROVISION,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import CONFIG_MAP
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import COLLECTION
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
 
 from . import changes, reprovision, upkeep
 from .cluster import Cluster

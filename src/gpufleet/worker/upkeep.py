@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Callable
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.handlers import follow_handlers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lost_volumes import follow_volumes
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.passthrough_states import ANNOTATION
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Json
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.network import API_SERVICE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.upkeep import follow_nodes, follow_pools
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import BUSY_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.addresses import published
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.network import API_SERVICE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.upkeep import follow_nodes, follow_pools
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import follow_volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.addresses import published
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_handlers import follow_handlers
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import BUSY_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.passthrough_states import ANNOTATION
 
 from . import reprovision
 from .cluster import Cluster

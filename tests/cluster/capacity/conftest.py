@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, live
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest, pages
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, pages
 
 from gpufleet.hub.cache import Cache
 from lab.made_up import A100, GPU, create, node, pod, quota

@@ -8,17 +8,18 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lent_policy, roster
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Api, ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, pools, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.objects import mutations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, pools, reservations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.objects import mutations
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Api, ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
 from lab.control_plane import ControlPlane
 

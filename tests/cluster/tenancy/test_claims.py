@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import index, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
 
 from .conftest import ADMIN, GPU, LABEL, container, eventually, pod
 

@@ -13,15 +13,15 @@ from types import SimpleNamespace
 import pytest
 import uvicorn
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import HUB_USER
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import declared, pool_settings, pools, taint
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, pool_settings, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
 from gpufleet import cli
-from gpufleet.cli import access
+from gpufleet.cli.common import access
 from gpufleet.hub.__main__ import load_certificate
 from gpufleet.hub.app import create_app
 

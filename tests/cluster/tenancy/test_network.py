@@ -4,11 +4,11 @@ import ipaddress
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import roster
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, pools, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import network, pools, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 

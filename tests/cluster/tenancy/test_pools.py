@@ -3,11 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools, tenants, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING, FORMAT_ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools, tenants, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.pool import ACCOUNTING, FORMAT_ANNOTATION
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, ClusterError, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 

@@ -3,11 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import housekeeping, registrations
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, index, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import Card, Reservation
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping, registrations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import declared, index, reservations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.reservation import Card, Reservation
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 from .conftest import ADMIN, PATIENCE, eventually, pod
 

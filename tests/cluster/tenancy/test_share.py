@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, pools, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool_settings, pools, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 

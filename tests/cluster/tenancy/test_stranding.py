@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import spare, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.pool import ACCOUNTING
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import spare, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Place
 
 from .conftest import GPU, container, eventually, pod
 

@@ -1,9 +1,9 @@
 """The GPU taint, and who tolerates it."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import taint, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import taint, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 from .conftest import ADMIN, GPU, container, pod
 

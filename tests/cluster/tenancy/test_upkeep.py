@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup import Setup
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import network, share
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, share
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from .conftest import ADMIN, PATIENCE, eventually
 from .test_network import PUBLIC, SERVER, reaches, write_endpoints

@@ -11,14 +11,15 @@ from dataclasses import asdict
 
 import httpx2
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import roster, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, timestamp
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup import Setup
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named, profiles_of
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.system import wait_until
 

@@ -5,10 +5,11 @@ import re
 from contextlib import ExitStack
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 

@@ -8,9 +8,11 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, long_operations, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from fastapi.routing import iter_route_contexts
 
 from gpufleet.hub.app import create_app

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart, fence, install
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest, find
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import OPERATOR_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import OPERATOR_LABEL
 
 from lab.system import wait_until
 

@@ -3,10 +3,14 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import lost_volumes, registrations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lost_volumes import MARK, SUCCESSORS, VOLUMES
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes, registrations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import (
+    MARK,
+    SUCCESSORS,
+    VOLUMES,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.system import wait_until

@@ -8,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, status, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 

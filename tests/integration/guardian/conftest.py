@@ -8,7 +8,7 @@ import shutil
 import threading
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
 
 from gpufleet.guardian import holders, jobs, ledger, policy_file, reshapes, usage, watches, wishes
 from gpufleet.guardian.daemon import Guardian
@@ -39,7 +39,7 @@ class Machine:
         cards = state.load(shape, driver)
         self.uuids = {card.function.address: card.uuid for card in cards}
         self.minors = {card.function.address: card.minor for card in cards}
-        host.put(guardian_settings.POLICY, "version: 1\nquiet: 0s\n")
+        host.put(settings.POLICY, "version: 1\nquiet: 0s\n")
         toolkit.minors = {card.uuid: card.minor for card in cards}
         toolkit.fails = lambda: any(state.folder.glob("cards/*/lost"))
         toolkit.instances = self._instances
@@ -52,7 +52,7 @@ class Machine:
 
     def start(self, **changes):
         quick = {"check_seconds": 0.02, "recovery_seconds": 0.04, "plugin_dir": "/plugins", "metrics_address": ""}
-        self.guardian = Guardian(guardian_settings.Settings("gpu-1", **quick | changes), self.host, Notifier())
+        self.guardian = Guardian(settings.Settings("gpu-1", **quick | changes), self.host, Notifier())
         self._thread = threading.Thread(target=self.guardian.run)
         self._thread.start()
 
@@ -76,7 +76,7 @@ class Machine:
         return {uuid for address, uuid in self.uuids.items() if address not in addresses}
 
     def status(self):
-        return json.loads(self.host.read(guardian_settings.STATUS) or '{"cards": []}')
+        return json.loads(self.host.read(settings.STATUS) or '{"cards": []}')
 
     def card(self, address):
         return next((card for card in self.status()["cards"] if card["address"] == address), {"state": None})
@@ -95,7 +95,7 @@ def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monke
     monkeypatch.setattr(host, "path", lambda path: kubelet.folder if path == "/plugins" else real_path(path))
     for module, name in ((wishes, "STEADY_SECONDS"), (jobs, "LENT_SECONDS"), (jobs, "ALERT_SECONDS")):
         monkeypatch.setattr(module, name, 0.02)
-    monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, guardian_settings.POLICY))
+    monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, settings.POLICY))
     for module, name in (
         (ledger, "CLAIMANTS_FIRST_SECONDS"),
         (reshapes, "LAST_RETRY_SECONDS"),

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, POLICY
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG, POLICY
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
-from gpufleet.cli import local_guardian, node_status
+from gpufleet.cli.node import local_guardian, status
 from gpufleet.guardian import reclaims
 from tests.unit.cli.conftest import gpufleet  # noqa: F401
 
@@ -77,11 +77,11 @@ def test_watch_prints_each_change_once(monkeypatch, capsys):
             raise KeyboardInterrupt
         return {"cards": [readings.pop(0)]}
 
-    monkeypatch.setattr(node_status, "gather", lambda *_: report)
-    monkeypatch.setattr(node_status, "_guardian", read)
-    monkeypatch.setattr(node_status, "CARD_SECONDS", 0)
-    monkeypatch.setattr(node_status, "CLUSTER_SECONDS", 86400)
-    node_status.watch(None, None, node_status.Format.TABLE)
+    monkeypatch.setattr(status, "gather", lambda *_: report)
+    monkeypatch.setattr(status, "_guardian", read)
+    monkeypatch.setattr(status, "CARD_SECONDS", 0)
+    monkeypatch.setattr(status, "CLUSTER_SECONDS", 86400)
+    status.watch(None, None, status.Format.TABLE)
     shown = [line.split(None, 3)[3] for line in capsys.readouterr().out.splitlines() if FIRST in line]
     assert shown == ["free", "busy    in use by \\x1b[2Jgame (pid 7, root)"]
 

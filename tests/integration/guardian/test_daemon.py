@@ -6,7 +6,7 @@ import signal
 
 import grpc
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian, guardian_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install, settings
 
 FIRST, SECOND, THIRD, FOURTH = "0000:07:00.0", "0000:47:00.0", "0000:81:00.0", "0000:c1:00.0"
 
@@ -22,11 +22,11 @@ def test_cards_are_offered_by_uuid_without_the_api_server_and_labelled_once_it_i
     assert machine.spec().keys() == machine.all_but()
     assert machine.spec()[machine.uuids[FIRST]] == "/dev/nvidia2"
     assert machine.host.read("/var/run/cdi/nvidia.yaml") == "the owner's"
-    until(lambda: "Connection refused" in guardian.obstacle(machine.status(), 0))
+    until(lambda: "Connection refused" in install.obstacle(machine.status(), 0))
 
     api.up = True
     machine.guardian.look()
-    until(lambda: not guardian.obstacle(machine.status(), 0))
+    until(lambda: not install.obstacle(machine.status(), 0))
     assert api.allocatable == api.capacity == {"nvidia.com/gpu": "4"}
     assert api.labels["nvidia.com/gpu.product"] == "NVIDIA-A100-SXM4-40GB"
 
@@ -60,7 +60,7 @@ def test_g3_a_card_that_is_lost_at_the_start_does_not_take_the_others(machine, t
     machine.stop()
     machine.state.lose(SECOND)
     if reboot:
-        for folder in (guardian_settings.RUN_DIR, "/var/run/cdi"):
+        for folder in (settings.RUN_DIR, "/var/run/cdi"):
             shutil.rmtree(machine.host.path(folder))
     machine.start()
     until(lambda: kubelet.healthy == machine.all_but(SECOND) and machine.card(SECOND)["state"] == "failed")
@@ -113,7 +113,7 @@ def test_a_driver_that_cannot_start_fails_every_card_with_the_reason(machine, ku
     machine.start()
     until(lambda: kubelet.lists and machine.card(FIRST)["state"] == "failed")
     assert kubelet.lists == [{}]
-    assert "needs a reboot" in guardian.obstacle(machine.status(), 0)
+    assert "needs a reboot" in install.obstacle(machine.status(), 0)
 
 
 def test_no_card_is_offered_without_a_spec(machine, kubelet, until):

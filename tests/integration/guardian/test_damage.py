@@ -6,8 +6,9 @@ import random
 import shutil
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings, guardian_status, mig_shapes
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes, settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import status as guardian_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     CONFIG,
     POLICY,
     RECLAIMS,
@@ -18,7 +19,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     USERS,
     Settings,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.stored import COPY
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import COPY
 
 from gpufleet.guardian import cdi_spec, records, wishes
 from gpufleet.guardian.demands import Demands
@@ -177,4 +178,4 @@ def test_damaged_settings_give_way_to_their_copy(host):
     host.put(CONFIG + COPY, text)
     for damage in (None, b"", text[:40].encode(), b'{"version": 1, "node_name": []}'):
         put(host, CONFIG, damage)
-        assert guardian_settings.read(host.path(CONFIG)).ignored_xids == (94,)
+        assert settings.read(host.path(CONFIG)).ignored_xids == (94,)

@@ -8,12 +8,12 @@ import urllib.request
 
 import grpc
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
-    CPU_WORK_LABEL,
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     POLICY,
     RECLAIMS,
     USERS,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CPU_WORK_LABEL
 
 from gpufleet.guardian import jobs, reclaims
 

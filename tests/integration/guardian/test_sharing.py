@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import grpc
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import (
     MIG_LABEL,
@@ -14,7 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.name
     SLICING_LABEL,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR, SHARING
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR, SHARING
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
 from gpufleet.guardian import evictions, nvml_mig, restore
 from tests.unit.guardian.standins import CONFIG_MAPS, GPU, RESERVATIONS

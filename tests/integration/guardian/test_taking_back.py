@@ -11,10 +11,8 @@ import signal
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import ADMITS_LABEL, LENT_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     CONFIG,
     POLICY,
     RECLAIMS,
@@ -23,8 +21,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settin
     STATE_DIR,
     STATUS,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ADMITS_LABEL, LENT_LABEL
 
-from gpufleet.cli import local_guardian, node_status
+from gpufleet.cli.node import local_guardian, status
 from gpufleet.guardian import jobs, nvml_mig, store, wishes
 from tests.integration.guardian.test_commands import gpufleet, node  # noqa: F401
 from tests.integration.guardian.test_owner import FIRST, IN_POD, POD, SECOND, UID
@@ -206,9 +206,9 @@ def test_the_dry_run_of_a_policy_names_the_job_that_it_then_ends(node, machine, 
 
 def test_status_tells_of_work_without_a_card_on_a_lent_machine_only(node, machine, api, until, monkeypatch):
     def lines():
-        return node_status._cpu_work_lines({"local": node_status._guardian()})
+        return status._cpu_work_lines({"local": status._guardian()})
 
-    monkeypatch.setattr(node_status, "Host", lambda: machine.host)
+    monkeypatch.setattr(status, "Host", lambda: machine.host)
     until(lambda: machine.status()["node"]["checked"])
     assert lines() == []
     api.label(LENT_LABEL, "true")

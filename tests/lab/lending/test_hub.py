@@ -10,8 +10,12 @@ from contextlib import closing, suppress
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient, HubRefused, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import (
+    HubClient,
+    HubRefused,
+    HubUnreachable,
+)
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256

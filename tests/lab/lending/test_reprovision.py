@@ -2,7 +2,7 @@
 
 import json
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG
 
 from lab import pods
 from lab.system import wait_until

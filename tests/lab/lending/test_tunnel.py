@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import tunnel_layout
 
 from lab.system import wait_until
 
@@ -22,7 +22,7 @@ class Tunnel:
     def __init__(self, cluster, folder):
         self.cluster, self.lab, self.folder = cluster, cluster.lab, folder
         self.address = self.lab.host(cluster.hub).address
-        self.unit = layout.client_unit(self.address)
+        self.unit = tunnel_layout.client_unit(self.address)
         self.port = self.registration()["tunnelPort"]
         self.kubeconfig = folder / "kubeconfig"
         self.kubeconfig.write_text(self.on_hub("cat /etc/rancher/k3s/k3s.yaml").replace("127.0.0.1", self.address))
@@ -47,10 +47,10 @@ class Tunnel:
         node = self.cluster.node
         return self.as_admin("gpufleet", "node", "ssh", node, "--kubeconfig", self.kubeconfig, "--", *command)
 
-    def ssh(self, *options, key=layout.CLIENT_KEY):
+    def ssh(self, *options, key=tunnel_layout.CLIENT_KEY):
         """The command with which the node's root would use a tunnel key by hand."""
-        known = f"-oUserKnownHostsFile={layout.KNOWN_HOSTS} -oHostKeyAlias=gpufleet-hub -oBatchMode=yes"
-        target = f"-p{layout.DEFAULT_PORT} {layout.SSHD_USER}@{self.address}"
+        known = f"-oUserKnownHostsFile={tunnel_layout.KNOWN_HOSTS} -oHostKeyAlias=gpufleet-hub -oBatchMode=yes"
+        target = f"-p{tunnel_layout.DEFAULT_PORT} {tunnel_layout.SSHD_USER}@{self.address}"
         return f"ssh -Fnone -i{key} {known} -oExitOnForwardFailure=yes {target} {' '.join(options)}"
 
     def listens(self, port):
@@ -80,7 +80,7 @@ def tunnel(cluster, tmp_path_factory):
 @pytest.fixture(scope="module")
 def node_key(tunnel):
     """ssh refuses a key of root's own that a group may read."""
-    tunnel.on_node(f"install -m600 {layout.CLIENT_KEY} /run/tunnel-key")
+    tunnel.on_node(f"install -m600 {tunnel_layout.CLIENT_KEY} /run/tunnel-key")
     yield "/run/tunnel-key"
     tunnel.on_node("rm -f /run/tunnel-key")
 
@@ -113,10 +113,10 @@ def test_a_playbook_runs_through_the_tunnel_with_an_access_key(tunnel, cluster):
 
 def test_the_hub_service_cannot_read_the_admins_key(tunnel, cluster):
     account = "--as=system:serviceaccount:gpufleet-system:gpufleet-hub"
-    secret = ("--namespace", layout.KEYS_NAMESPACE, "get", "secret", layout.KEYS_SECRET)
+    secret = ("--namespace", tunnel_layout.KEYS_NAMESPACE, "get", "secret", tunnel_layout.KEYS_SECRET)
     cluster.kubectl(*secret)
     assert "Forbidden" in cluster.kubectl(*secret, account, check=False).stderr
-    assert tunnel.on_hub(f"stat -c '%U %a' {layout.ADMIN_KEY}") == "root 600\n"
+    assert tunnel.on_hub(f"stat -c '%U %a' {tunnel_layout.ADMIN_KEY}") == "root 600\n"
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_the_hub_service_cannot_read_the_admins_key(tunnel, cluster):
         ("-N -R 127.0.0.1:0:/dev/null", "forwarding failed"),
         ("-N -R [::1]:{port}:/dev/null", "forwarding failed"),
         ("-N -R /dev/shm/tunnel-test.sock:/dev/null", "forwarding failed"),
-        (f"-W 127.0.0.1:{layout.DEFAULT_PORT}", "administratively prohibited"),
+        (f"-W 127.0.0.1:{tunnel_layout.DEFAULT_PORT}", "administratively prohibited"),
         ("-W 127.0.0.1:{port}", "administratively prohibited"),
     ],
 )
@@ -147,7 +147,7 @@ def test_a_removed_node_loses_its_live_tunnel_and_gets_no_other(tunnel, cluster,
     own_process = tunnel.on_node(f"systemctl show -p MainPID {tunnel.unit}")
     cluster.kubectl("create", "-f-", input=json.dumps(spare))
     try:
-        wait_until(lambda: public in tunnel.on_hub(f"cat {layout.GRANTS}"), PATIENCE, "the grant")
+        wait_until(lambda: public in tunnel.on_hub(f"cat {tunnel_layout.GRANTS}"), PATIENCE, "the grant")
         assert "forwarding failed" in tunnel.on_node(f"timeout 20 {tunnel.ssh(forward, key=node_key)}", check=False)
         tunnel.on_node(f"{tunnel.ssh('-f', forward, key=key)} >/dev/null 2>&1")
         assert tunnel.listens(SPARE_PORT)
@@ -173,7 +173,7 @@ def test_the_owner_closes_the_login_and_the_hub_cannot_open_it(tunnel, cluster):
             tunnel.on_node("gpufleet node remote-admin off")
             assert open_login.wait(PATIENCE) == 255
             assert "does not allow remote administration" in tunnel.login("true").stderr
-            tunnel.on_node(f"test ! -e {layout.LOGIN_KEYS} -a ! -e {layout.LOGIN_SOCKET}")
+            tunnel.on_node(f"test ! -e {tunnel_layout.LOGIN_KEYS} -a ! -e {tunnel_layout.LOGIN_SOCKET}")
             wait_until(lambda: tunnel.local()["state"] == "up", PATIENCE, "the tunnel")
             cluster.kubectl(
                 "patch", "noderegistration", cluster.node, "--type=merge", '-p{"spec":{"remoteAdmin":true}}'
@@ -202,7 +202,7 @@ def test_t1_the_client_retries_until_the_hub_has_dropped_a_dead_holder(tunnel, n
 
 
 def test_t2_a_hub_whose_name_does_not_resolve_yet_is_tried_until_it_does(tunnel):
-    named = layout.client_unit("hub.example.org")
+    named = tunnel_layout.client_unit("hub.example.org")
     hosts, since = tunnel.on_node("cat /etc/hosts"), tunnel.on_node("date +%s").strip()
     tunnel.on_node(f"systemctl stop {tunnel.unit}; systemctl start {named}", check=False)
     try:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 from lab.system import wait_until
 

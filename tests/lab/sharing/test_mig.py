@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
 from tests.lab.sharing.trio import Trio
 

@@ -2,8 +2,8 @@
 
 import json
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
 GPU = "nvidia.com/gpu"
 

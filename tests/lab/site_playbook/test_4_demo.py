@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub import published
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, hub_settings
 
 from lab import demo, doorway
 from lab.handout import Handout
@@ -32,7 +31,7 @@ def address(site, lab):
     before = json.loads(lab.kubectl("get", *SETTINGS, "-o", "json").stdout)
     with doorway.opened(lab, demo.HUB) as url:
         try:
-            store(published.encode(published.decode(before) | {"addresses": [urlsplit(url).netloc]}))
+            store(hub_settings.encode(hub_settings.decode(before) | {"addresses": [urlsplit(url).netloc]}))
             yield urlsplit(url).netloc
         finally:
             store(before["data"])

@@ -7,10 +7,10 @@ import tarfile
 
 import pyrage
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import age
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, envelope
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, envelope
 from ansible_collections.gpufleet.core.plugins.plugin_utils import age_keys, backup_keys, backups
 from cryptography.hazmat.primitives.asymmetric import ed25519
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat

@@ -6,11 +6,11 @@ import stat
 import tarfile
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, restoring
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, restoring
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from ansible_collections.gpufleet.core.plugins.plugin_utils import backups
 

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.action.admin_key import save
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, data, layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
 from ansible_collections.gpufleet.core.plugins.plugin_utils.earlier_cluster import traces

@@ -3,21 +3,21 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import following
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import weak_points
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import DATA
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.servers import choose_url
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import weak_points
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import DATA
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.servers import choose_url
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import following
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
     HUB_FILE,
     Membership,
     read_membership,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.client import Settings, installed
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel.client import Settings, installed
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
 
-from gpufleet.cli import access
+from gpufleet.cli.common import access
 
 A, B, C = "192.0.2.1:8443", "192.0.2.2:8443", "[2001:db8::3]:8443"
 CLUSTER = {"url": "https://192.0.2.1:6443", "hub": {"addresses": [A, B, C]}}

@@ -5,8 +5,8 @@ import re
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import kernel_args
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import kernel_args
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
 MKCONFIG = """set -e
 if test -f "$1/etc/default/grub"; then . "$1/etc/default/grub"; fi

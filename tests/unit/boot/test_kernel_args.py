@@ -1,8 +1,8 @@
 import random
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby, kernel_args
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby, kernel_args
 
 ON = "intel_iommu=on"
 DEFAULTS = "/etc/default/grub"

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
 
 from gpufleet.hub.cache import follower
 from gpufleet.hub.cache.mirror import Mirror

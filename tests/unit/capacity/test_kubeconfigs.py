@@ -2,8 +2,8 @@ import json
 
 import pytest
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, kubeconfigs
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 
 SERVER, TOKEN = "https://127.0.0.1:1", "s3cret"
 

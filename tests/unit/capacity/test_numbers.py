@@ -4,10 +4,11 @@ import json
 import random
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, passthrough_states
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, demand, ledger, quantities
+from ansible_collections.gpufleet.core.plugins.module_utils.base import quantities
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, demand, ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES, PODS, QUOTAS, Ledger
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 from lab.made_up import A100, GPU, container, node, pod, quota
 

@@ -3,9 +3,9 @@ import io
 import json
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, metrics, tables
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.tables import NODES, RESOURCES
-from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
 
 from lab.made_up import A100, GPU, node, pod
 

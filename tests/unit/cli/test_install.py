@@ -4,14 +4,14 @@ import json
 import os
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import settings as protection
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import settings as protection
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 
 from gpufleet import HostResult, HostStatus, Result, RunStatus, __version__
-from gpufleet.cli import node_install
+from gpufleet.cli.node import install as node_install
 
 TOKEN = credentials.generate(credentials.TOKEN, credentials.pin_of(b"synthetic"), ["hub.example.org:8443"]).text
 GIB = protection.GIB

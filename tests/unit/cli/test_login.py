@@ -12,15 +12,16 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import registration
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from gpufleet.cli import access, invitation, login
+from gpufleet.cli.common import access
+from gpufleet.cli.people import invitation, login
 
 OTHER_PIN = credentials.pin_of(b"another hub")
 
@@ -208,8 +209,8 @@ def test_only_root_acts_as_the_machine(host, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     with pytest.raises(access.NoAccess, match="not logged in"):
         access.resolve(host=host)
-    host.put(registration.HUB_FILE, registration.Membership("ws", ("hub.example.org:8443",), OTHER_PIN).text)
-    host.put(registration.MACHINE_KEY, credentials.new_machine_key())
+    host.put(membership.HUB_FILE, membership.Membership("ws", ("hub.example.org:8443",), OTHER_PIN).text)
+    host.put(membership.MACHINE_KEY, credentials.new_machine_key())
     assert access.resolve(host=host).way is access.Way.NODE
     host.put(layout.ADMIN_KUBECONFIG)
     assert access.resolve(host=host).way is access.Way.SERVER

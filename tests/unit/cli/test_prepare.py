@@ -7,7 +7,7 @@ import os
 import pytest
 
 from gpufleet import HostResult, HostStatus, Output, Result, RunStatus, TaskFinished, TaskStarted, TaskStatus
-from gpufleet.cli import node_prepare
+from gpufleet.cli.node import prepare as node_prepare
 
 REBOOT = {
     "status": HostStatus.FAILED,

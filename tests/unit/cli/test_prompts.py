@@ -8,10 +8,10 @@ import termios
 import threading
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 
-from gpufleet.cli import prompts
+from gpufleet.cli.common import prompts
 
 TOKEN = credentials.generate(credentials.TOKEN, credentials.pin_of(b"synthetic"), ["hub.example.org:8443"])
 TEXT = TOKEN.text

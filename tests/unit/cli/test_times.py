@@ -1,13 +1,14 @@
 import pytest
 from typer.testing import CliRunner
 
-from gpufleet.cli import app, node_uninstall
+from gpufleet.cli import app
+from gpufleet.cli.node import uninstall
 
 
 @pytest.mark.parametrize(("given", "seconds"), [("", 60), ("0", 0), ("90", 90), ("10M", 600), ("1h30m", 5400)])
 def test_a_timeout_takes_seconds_or_units(monkeypatch, given, seconds):
     seen = []
-    monkeypatch.setattr(node_uninstall, "run", lambda options, **_: seen.append(options.timeout))
+    monkeypatch.setattr(uninstall, "run", lambda options, **_: seen.append(options.timeout))
     CliRunner().invoke(app, ["node", "uninstall", *(["--timeout", given] if given else [])])
     assert seen == [seconds]
 

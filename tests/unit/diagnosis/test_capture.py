@@ -5,11 +5,11 @@ import json
 import tarfile
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import bundles, capture
-from ansible_collections.gpufleet.core.plugins.module_utils.host.inspection import inspect
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles, capture
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
 
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver

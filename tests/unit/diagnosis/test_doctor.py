@@ -7,14 +7,14 @@ import time
 from collections import namedtuple
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused, ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor import cluster, gpus, report, system
-from ansible_collections.gpufleet.core.plugins.module_utils.host.doctor.patient import Patient
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.layout import NODES
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import STATUS
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import JOURNAL, RECORD
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.layout import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import STATUS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import JOURNAL, RECORD
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor import cluster, gpus, report, system
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.patient import Patient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
 
 from lab.made_up import GPU, node, pod
 

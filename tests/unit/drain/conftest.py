@@ -3,7 +3,7 @@ import json
 from urllib.parse import unquote
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
 
 
 def merge(target, patch):
@@ -122,7 +122,7 @@ def api():
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """Waiting takes no time."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain
+    from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
 
     class Clock:
         now = 0.0

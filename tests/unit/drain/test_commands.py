@@ -10,11 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import audit, holds
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
 
 from gpufleet import cli
-from gpufleet.cli import access, node_holds, node_status, nodes
+from gpufleet.cli.common import access
+from gpufleet.cli.node import holds as node_holds
+from gpufleet.cli.node import nodes, status
 
 
 class DeadHub:
@@ -48,7 +51,7 @@ def on_the_node(run, api, host, monkeypatch):
     api.user = "system:node:gpu-1"
     monkeypatch.setattr(node_holds, "Host", lambda: host)
     monkeypatch.setattr(access, "this_node", lambda: "gpu-1")
-    monkeypatch.setattr(node_status, "_local", lambda: {"services": {"k3s-agent.service": "failed"}, "tunnel": None})
+    monkeypatch.setattr(status, "_local", lambda: {"services": {"k3s-agent.service": "failed"}, "tunnel": None})
     return lambda config: monkeypatch.setattr(
         access, "resolve", lambda *_, **__: access.Access(access.Way.NODE, config, DeadHub())
     )
@@ -129,7 +132,7 @@ def test_a_node_without_its_hub_still_reports_its_services(run, on_the_node):
 def test_a_hub_that_never_answers_is_given_up(run, on_the_node, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(DeadHub, "request", lambda *_: released.wait())
-    monkeypatch.setattr(node_status, "LOCAL_DEADLINE", 0)
+    monkeypatch.setattr(status, "LOCAL_DEADLINE", 0)
     on_the_node(None)
     assert "did not answer" in run("status").out
     released.set()
@@ -144,5 +147,5 @@ def test_the_commands_load_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "gpufleet", "node", "pause", "a", "--kubeconfig=/absent"]
     loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
     assert "/absent" in loaded
-    slow = {"ansible", "ansible_runner", "lightkube", "pydantic", "rich", "gpufleet.cli.tree"}
+    slow = {"ansible", "ansible_runner", "lightkube", "pydantic", "rich", "gpufleet.cli.common.tree"}
     assert not slow & set(loaded)

@@ -1,9 +1,9 @@
 import itertools
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct, NotYourHold
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct, NotYourHold
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 
 def holders(api):

@@ -2,12 +2,13 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, notices, reprovision, status
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, steps
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, notices, status
 
-from gpufleet.cli import node_status
-from gpufleet.cli.output import Format
+from gpufleet.cli.common.output import Format
+from gpufleet.cli.node import status as node_status
 
 LIMITS = {"max_unavailable": 2, "drain_timeout": 5, "stop_vms": False}
 NOTICE = {"gpufleet": "0.2.0", "k3s": "v1.36.5+k3s1", "driver": {"branch": "620"}}

@@ -1,8 +1,8 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.refusals import LONGEST_GAP, Refusals
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.eviction_refusals import LONGEST_GAP, Refusals
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 VM = {"labels": {"kubevirt.io": "virt-launcher"}}
 COMPONENTS = {"coredns-x": "kube-system", "virt-api-x": "kubevirt", "gpu-operator-x": "gpu-operator"}

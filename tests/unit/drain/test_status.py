@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, status
-from ansible_collections.gpufleet.core.plugins.module_utils.host.services import local_services
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.services import local_services
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
 
 HELD = {"cordoned": True, "annotations": {holds.PREFIX + "owner": ""}}
 

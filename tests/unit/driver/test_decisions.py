@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, RebootNeeded, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.settings import OPTIONS, Settings, read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, RebootNeeded, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.settings import (
+    OPTIONS,
+    Settings,
+    read_settings,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
 ROLE = Path(__file__).parents[3] / "roles/nvidia_driver"
 ACTIVE = "LoadState=loaded\nUnitFileState=enabled\nActiveState=active\n"

@@ -1,12 +1,15 @@
 import base64
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.distribution import Distribution
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import repositories
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.apt_sources import missing_components, render
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.offers import Offer
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import repositories
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.apt_sources import (
+    missing_components,
+    render,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.distribution import Distribution
 
 DEBIAN = Distribution("debian", "13", "trixie", machine="x86_64")
 KEY = bytes(range(100))

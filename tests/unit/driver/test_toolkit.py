@@ -1,12 +1,12 @@
 """A container toolkit with a known escape. Its programs' answers are hand-made."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host import backend
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import install, toolkit
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.checks import Survey
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade import old_toolkit
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import install, toolkit
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.checks import Survey
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import backend
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import old_toolkit
 
 BASE = "nvidia-container-toolkit-base"
 UPGRADE = f"install {BASE}=1.20.0"

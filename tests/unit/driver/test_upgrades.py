@@ -3,15 +3,15 @@
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver import change
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.checks import Survey
-from ansible_collections.gpufleet.core.plugins.module_utils.host.driver.offers import Offer
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import parse_version
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade import guard, proof, record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.steps import Declined, Upgrade
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade.survey import survey
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import change
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.checks import Survey
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import guard, proof, record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import survey
 
 MODULES, K3S = "nvidia-kernel-open-dkms", "/usr/local/bin/k3s"
 VERSION_FILE = "/opt/gpufleet/lib/ansible_collections/gpufleet/core/plugins/module_utils/version.py"

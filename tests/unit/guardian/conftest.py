@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result, wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
 from gpufleet.guardian import link, node
 from lab.guest.cards.state import capability
@@ -85,7 +86,7 @@ class Toolkit:
 
 @pytest.fixture
 def toolkit(host):
-    host.path(guardian_settings.RUN_DIR).mkdir(parents=True)
+    host.path(settings.RUN_DIR).mkdir(parents=True)
     return Toolkit(host)
 
 

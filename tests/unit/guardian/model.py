@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import products, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
 from gpufleet.guardian.cdi import Coverage
 from gpufleet.guardian.cpu_work import CpuWork

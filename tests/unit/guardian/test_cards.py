@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
 from gpufleet.guardian import devices, labels, offers
 from gpufleet.guardian.cards import Card, Cards

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
 from gpufleet.guardian.cdi import Coverage
 from gpufleet.guardian.cpu_work import CpuWork

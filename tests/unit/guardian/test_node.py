@@ -2,7 +2,7 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from gpufleet.guardian.link import connect
 from gpufleet.guardian.node import NodeKeeper, Wish

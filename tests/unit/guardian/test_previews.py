@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.name
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import totals
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import FleetWish, NodeWish
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CARDS_ANNOTATION
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CARDS_ANNOTATION
 
 from gpufleet.guardian.demands import Reserved
 from gpufleet.hub.web import node_config

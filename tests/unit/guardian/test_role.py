@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian, guardian_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, STATUS, Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install, settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
+    CONFIG,
+    STATUS,
+    Settings,
+)
 
 GPU = "nvidia.com/gpu"
 READY = {"address": "0000:07:00.0", "uuid": "GPU-a", "state": "free", "reason": ""}
@@ -28,12 +32,12 @@ def status(cards=(READY,), registered=True, healthy=1, pid=4242, **node):
 @pytest.fixture
 def run(host, monkeypatch):
     host.put("/etc/hostname", "GPU_1")
-    host.put(guardian.PYTHON)
-    host.put(guardian.RELEASE, "one\n")
+    host.put(install.PYTHON)
+    host.put(install.RELEASE, "one\n")
     host.on("systemctl")
     host.on("systemctl show", "LoadState=loaded\nUnitFileState=enabled\nActiveState=active")
     host.on("systemctl show --value -p MainPID", "4242\n")
-    monkeypatch.setattr(guardian, "wait_until", lambda condition, *_, **__: condition() or condition())
+    monkeypatch.setattr(install, "wait_until", lambda condition, *_, **__: condition() or condition())
 
     def converge(cards=(READY,), pid=4242, answers=True, **options):
         def kill(*arguments):
@@ -41,10 +45,10 @@ def run(host, monkeypatch):
             if answers:
                 host.put(STATUS, json.dumps(status(cards)))
 
-        monkeypatch.setattr(guardian.os, "kill", kill)
+        monkeypatch.setattr(install.os, "kill", kill)
         host.put(STATUS, json.dumps(status(cards, pid=pid)))
         plan = host.plan()
-        guardian.build(plan, {"timeout": 5, **options})
+        install.build(plan, {"timeout": 5, **options})
         plan.apply()
         return plan
 
@@ -57,9 +61,9 @@ def changes(plan):
 
 def test_it_restarts_for_its_settings_its_unit_or_its_code_and_for_nothing_else(host, run):
     assert run().result["allocatable"] == {GPU: 1}
-    assert guardian_settings.from_text(host.read(CONFIG), CONFIG) == Settings("gpu-1")
+    assert settings.from_text(host.read(CONFIG), CONFIG) == Settings("gpu-1")
     assert changes(run()) == changes(run(timeout=9, runtime_digest="one", check_seconds=" 2")) == []
-    host.put(guardian.RELEASE, "two")
+    host.put(install.RELEASE, "two")
     assert changes(run()) == [RESTART]
     host.put("/etc/systemd/system/gpufleet-guardian.service", "edited")
     assert RESTART in changes(run())
@@ -83,10 +87,10 @@ def test_a_card_that_is_not_free_still_works(run, state):
 
 
 def test_the_owners_policy_is_left_alone(host, run):
-    host.put(guardian_settings.POLICY, "as the owner wrote it", 0o600)
+    host.put(settings.POLICY, "as the owner wrote it", 0o600)
     run()
     assert changes(run()) == []
-    assert host.read(guardian_settings.POLICY) == "as the owner wrote it"
+    assert host.read(settings.POLICY) == "as the owner wrote it"
 
 
 def test_a_failed_card_is_a_warning(run):
@@ -112,16 +116,16 @@ def test_an_old_status_is_no_success(run, stale, reason):
     ],
 )
 def test_each_obstacle_has_its_reason(found, reason):
-    assert reason in guardian.obstacle(status(**found), 0)
+    assert reason in install.obstacle(status(**found), 0)
 
 
 def test_a3_check_mode_plans_on_a_bare_host(host):
     plan = host.plan(check_mode=True)
-    guardian.build(plan, {"timeout": 5, "node_name": "gpu-1"})
+    install.build(plan, {"timeout": 5, "node_name": "gpu-1"})
     assert "start gpufleet-guardian.service" in changes(plan)
     assert not list(host.root.iterdir())
     with pytest.raises(FleetError, match="runtime role"):
-        guardian.build(host.plan(), {"timeout": 5, "node_name": "gpu-1"})
+        install.build(host.plan(), {"timeout": 5, "node_name": "gpu-1"})
 
 
 def test_it_refuses_a_node_that_nvidias_plugin_serves(host, run, monkeypatch):
@@ -162,11 +166,11 @@ def test_a_bad_setting_is_named_and_nothing_is_written(host, run, options):
 )
 def test_a_bad_config_file_is_refused(text, reason):
     with pytest.raises(FleetError, match=reason):
-        guardian_settings.from_text(text, CONFIG)
+        settings.from_text(text, CONFIG)
 
 
 def test_the_role_and_the_daemon_have_the_same_defaults():
     defaults = yaml.safe_load((Path(__file__).parents[3] / "roles/gpu_guardian/defaults/main.yml").read_text())
     values = {name.removeprefix("gpu_guardian_"): value for name, value in defaults.items()}
     del values["timeout"]
-    assert guardian_settings.from_values({**values, "node_name": "a"}) == Settings("a")
+    assert settings.from_values({**values, "node_name": "a"}) == Settings("a")

@@ -4,11 +4,12 @@ import json
 import os
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import mig_shapes, sealed
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import STATE_DIR, STATUS
-from ansible_collections.gpufleet.core.plugins.module_utils.host.upgrade import cards
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import STATE_DIR, STATUS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import sealed
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import cards
 
 from gpufleet.guardian.offers import Terms
 from gpufleet.guardian.shapes import Shapes

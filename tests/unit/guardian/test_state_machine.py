@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import Gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
 from gpufleet.guardian import devices
 from gpufleet.guardian.cdi import Coverage

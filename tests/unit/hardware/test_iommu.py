@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.passthrough import judge
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.passthrough import judge
 
 
 def only_card(host):

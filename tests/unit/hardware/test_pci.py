@@ -1,6 +1,7 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.pci import find_gpus, parse_address
-from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import parse_address
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 
 def test_i1_a_five_digit_domain_is_read_and_addresses_compare_whole(host, device):

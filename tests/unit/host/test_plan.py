@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST, Manifest, host_lock
-from ansible_collections.gpufleet.core.plugins.module_utils.values import as_bool, as_text, as_url
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import as_bool, as_text, as_url
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST, Manifest, host_lock
 
 RUNNING = "LoadState=loaded\nUnitFileState=enabled\nActiveState=active"
 

@@ -8,13 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 import uvicorn
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls, tokens, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError, Conflict, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.objects import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Conflict, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
 
 from gpufleet.hub.__main__ import load_certificate
 from gpufleet.hub.app import create_app

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 
 from gpufleet import cli
-from gpufleet.cli import access
+from gpufleet.cli.common import access
 from gpufleet.hub.routes import installer
 
 

@@ -7,7 +7,7 @@ import threading
 from contextlib import ExitStack, suppress
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from starlette.requests import Request
 from starlette.responses import Response
 

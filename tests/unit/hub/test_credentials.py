@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.credentials import (
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import (
     BadCredential,
     generate,
     parse_key,

@@ -1,11 +1,11 @@
 """What an owner or an operator types about lent machines."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import enrolment, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import enrolment, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.address import Address
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
 
 
 def test_an_owner_cannot_put_a_domain_in_cluster_dns_as_their_nodes_name(store, key):

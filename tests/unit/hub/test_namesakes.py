@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import registrations, tokens, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, Reservation, User
-from ansible_collections.gpufleet.core.plugins.module_utils.credentials import new_machine_key
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
 
 FIRST_RELEASE = Path(__file__).parents[2] / "promises/stored/0.1.0/cluster.yaml"
 

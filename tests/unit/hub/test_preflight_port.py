@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.preflight.survey import survey
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.preflight.survey import survey
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 
 RUNTIME = dict.fromkeys(("python", "python_sha256", "index_url", "wheelhouse"), "") | {

@@ -3,16 +3,20 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tls
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import enrol, registration
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hub.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.address import Address
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import JOIN_TOKEN
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubClient, HubRefused, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import JOIN_TOKEN
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import enrol, membership
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import (
+    HubClient,
+    HubRefused,
+    HubUnreachable,
+)
 
 from gpufleet.hub import limits
 from gpufleet.hub.__main__ import load_certificate
@@ -117,10 +121,10 @@ def test_a_machine_registers_as_check_mode_said_and_ends_its_join(hub, store, ho
     host.path("/run").mkdir()
     real.apply()
     assert host.read(JOIN_TOKEN).startswith("K10")
-    assert host.path(registration.MACHINE_KEY).stat().st_mode & 0o777 == 0o600
+    assert host.path(membership.MACHINE_KEY).stat().st_mode & 0o777 == 0o600
     assert credentials.MACHINE not in str(real.diff()) + str(real.result)
     assert enrol.preview(host, options)["node_name"] == "ws"
-    registration.end_join(host)
+    membership.end_join(host)
     assert not host.exists(JOIN_TOKEN) and not store.get(Registration, "ws").join_token
 
 

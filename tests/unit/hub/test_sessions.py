@@ -2,8 +2,8 @@ import json
 from datetime import timedelta
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sessions import LINK, SESSION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import LINK, SESSION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 
 

@@ -2,24 +2,24 @@ import json
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
-    enrolment,
-    housekeeping,
-    registrations,
-    roster,
-    tokens,
-    users,
-)
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import SYSTEM_SECRETS, ClusterError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import ROSTER, SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import (
     Registration,
     Reservation,
     Token,
     User,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import (
+    enrolment,
+    housekeeping,
+    registrations,
+    roster,
+    tokens,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.credentials import new_machine_key, parse_token
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import SYSTEM_SECRETS, ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key, parse_token
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ROSTER, SERVER_LABEL
 
 ADMIN = Caller("admin", "root")
 PAST = "2001-01-01T00:00:00Z"

@@ -1,17 +1,17 @@
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.filter.k3s_secrets import k3s_secrets
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import names
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.address import parse_address
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import (
     PINNED,
     choose_version,
     parse_version,
     target_version,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import parse_address
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import names
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from hypothesis import given, settings
 from hypothesis import strategies as st

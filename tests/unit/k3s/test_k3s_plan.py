@@ -4,13 +4,13 @@ import datetime
 import hashlib
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.joining import must_join
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.launch import explain, launch
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.joining import must_join
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.launch import explain, launch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization

@@ -3,11 +3,11 @@
 import hashlib
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import BINARY
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.snapshot import FOLDER, plan_snapshot
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import BINARY
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.snapshot import FOLDER, plan_snapshot
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
 WHOLE = b"e" * 1024 + hashlib.sha256(b"e" * 1024).digest()
 OWN = ["upgrade-gpufleet-hub-99", "upgrade-gpufleet-hub-100"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import cards, resource, settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import for_vms
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import for_vms
 
 from lab.guest.kubevirt import components
 from lab.standins import kubevirt as standin

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import download
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.proxy import Proxy
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import interpreter
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import interpreter
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.proxy import Proxy
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import apt, chart, nvidia, releases, wheels
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import Folder, Source
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.report import Report

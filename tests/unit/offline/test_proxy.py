@@ -3,14 +3,14 @@ import json
 import stat
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import download, proxy
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files, supplies
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.proxying import plan_proxy
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host, Result
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files, supplies
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxying import plan_proxy
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download, proxy
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host, Result
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 
 from tests.promises import STORED

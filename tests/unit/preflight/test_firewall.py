@@ -3,8 +3,8 @@
 from ipaddress import ip_network
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.preflight.firewall import problems
-from ansible_collections.gpufleet.core.plugins.module_utils.host.preflight.network import Port
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.preflight.firewall import problems
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.preflight.network import Port
 
 UFW = """Status: active
 Default: deny (incoming), allow (outgoing), disabled (routed)

@@ -1,7 +1,7 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.distribution import Distribution
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.preflight import machine, network
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.distribution import Distribution
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.preflight import machine, network
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
 from ansible_collections.gpufleet.core.plugins.plugin_utils.inventory import group_problems, variable_problems

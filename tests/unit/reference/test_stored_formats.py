@@ -12,57 +12,55 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
-    age,
-    audit,
-    card_states,
-    directory,
-    holds,
-    long_operations,
-    lost_volumes,
-    notices,
-    passthrough_states,
-    records,
-    registrations,
-    sessions,
-    tokens,
-    tunnels,
-    users,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import age, records
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions, users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import (
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import (
     index,
     pool,
     pool_settings,
     pools,
     taint,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import (
-    capture,
-    guardian_settings,
-    guardian_status,
-    inspection,
-    mig_shapes,
-    proxy,
-    registration,
-    sealed,
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import (
+    directory,
+    lost_volumes,
+    registrations,
+    tokens,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.backup import archive, envelope
-from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import addresses, firewall
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import record
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes, status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import (
+    settings as guardian_settings,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import proxy, sealed
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture, inspection
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, envelope
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
+    addresses,
+    card_states,
+    credentials,
+    holds,
+    notices,
+    passthrough_states,
+    tunnels,
+)
 from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
-from gpufleet.cli import access
+from gpufleet.cli.common import access
 from gpufleet.guardian import cdi_spec, cuts, labels, policy_file, reclaims, wishes
 from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.service import Notifier
@@ -141,7 +139,7 @@ def test_modes(host):
 
 @opens("/etc/gpufleet/hub.json", "/etc/gpufleet/presets.json", "/etc/gpufleet/protection.json")
 def test_a_nodes_settings(host):
-    assert registration.read_membership(host)[:2] == ("gpu-1", (HUB,))
+    assert membership.read_membership(host)[:2] == ("gpu-1", (HUB,))
     assert presets.read_presets(host) == MIRRORS
     rules = firewall.ruleset(firewall.read_config(host), [])
     assert re.search(r"192\.0\.2\.0/24.* goto opened", rules) and re.search(r"198\.51\.100\.0/24.* goto refuse", rules)
@@ -179,8 +177,8 @@ def test_a_spec_is_made_from_the_shared_part_while_the_toolkit_fails(host):
 
 @opens(f"{RUN}/status.json", f"{RUN}/users.json")
 def test_the_guardians_status(host, monkeypatch):
-    monkeypatch.setattr(guardian_status, "_runs", lambda pid: True)
-    cards = guardian_status.live_status(host)["cards"]
+    monkeypatch.setattr(status, "_runs", lambda pid: True)
+    cards = status.live_status(host)["cards"]
     assert [card["state"] for card in cards] == ["free", "free", "busy", "kept"]
     assert cards[2]["processes"][0]["name"] == "train"
 

@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host import proxy
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, installer, presets
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer, presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import proxy
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 
 FILES = {bundle.REQUIREMENTS: b"rich==1\n", "gpufleet/__init__.py": b"one"}

@@ -3,13 +3,13 @@ import io
 import tarfile
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, interpreter
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.install import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, interpreter
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.install import (
     plan_installed_runtime,
     plan_runtime,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
 FILES = {bundle.REQUIREMENTS: b"rich==1\n", "gpufleet/__init__.py": b"one"}
 SITE = "/opt/gpufleet/venv/lib/python3.13/site-packages"

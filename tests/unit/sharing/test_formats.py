@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files, offline, products
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu, Placed, Profile, place
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.layouts import MigConfig, parse_document
@@ -15,10 +16,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.name
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import offers, preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import WHOLE_CARDS, Slicing
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from typer.testing import CliRunner
 
-from gpufleet.cli import sharing
+from gpufleet.cli.sharing import commands
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 GPU, SMALL = "nvidia.com/gpu", "nvidia.com/mig-1g.5gb"
@@ -187,7 +187,7 @@ def test_a_product_is_not_taken_for_a_count(product):
 )
 def test_a_slip_in_the_command_gets_its_cure(arguments, advice):
     with pytest.raises(FleetError, match=advice):
-        CliRunner().invoke(sharing.app, ["plan", *arguments.split(), "--gpus", A100], catch_exceptions=False)
+        CliRunner().invoke(commands.app, ["plan", *arguments.split(), "--gpus", A100], catch_exceptions=False)
 
 
 def test_a_card_is_named_by_its_uuid_in_any_case():
@@ -291,5 +291,5 @@ def test_every_upstream_configuration_plans_as_written_on_the_cards_that_it_is_f
 )
 def test_the_command_plans_the_examples(arguments, resources, monkeypatch):
     monkeypatch.chdir(EXAMPLES)
-    done = CliRunner().invoke(sharing.app, ["plan", *arguments.split(), "-o", "json"], catch_exceptions=False)
+    done = CliRunner().invoke(commands.app, ["plan", *arguments.split(), "-o", "json"], catch_exceptions=False)
     assert json.loads(done.stdout)["resources"] == resources

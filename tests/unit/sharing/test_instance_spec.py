@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import RUN_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR
 
 from gpufleet.guardian import cdi_spec
 from gpufleet.guardian.cdi_spec import Entry

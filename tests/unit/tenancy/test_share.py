@@ -1,8 +1,8 @@
 """A pool's ceilings, and the settings that an admin types."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pool_settings, share, tenants
-from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, share, tenants
 
 GPU = "nvidia.com/gpu"
 

@@ -1,8 +1,8 @@
 """What admins type for reservations and pools."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import cards, declared, pool, reservation
-from ansible_collections.gpufleet.core.plugins.module_utils.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import cards, declared, pool, reservation
 
 UUID = "GPU-5a1b2c3d-0000-4000-8000-0123456789ab"
 ENTRY = {"name": "CertainOne", "gpus": ["a:0"], "namespaces": ["team-a"]}

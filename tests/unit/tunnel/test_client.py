@@ -3,19 +3,18 @@ import shutil
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import Membership
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import Membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel import (
     client,
-    keys,
-    layout,
     openssh,
     selinux,
     settings,
     status,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
 
 OPTIONS = {"remote_admin": None, "lent": False, "trust_new_keys": False, "timeout": 1}
 
@@ -39,8 +38,8 @@ def hub(host, key, monkeypatch):
     membership = Membership("ws", ("hub.example.org:8443", "[2001:db8::10]:8443"), "")
     monkeypatch.setattr(client, "_hub", lambda _: (hub, membership))
     host.put("/etc/os-release", 'ID=debian\nVERSION_ID="13"')
-    host.put("/etc/passwd", f"{layout.CLIENT_USER}:x:{os.getuid()}:")
-    host.put("/etc/group", f"{layout.CLIENT_USER}:x:{os.getgid()}:")
+    host.put("/etc/passwd", f"{tunnel_layout.CLIENT_USER}:x:{os.getuid()}:")
+    host.put("/etc/group", f"{tunnel_layout.CLIENT_USER}:x:{os.getgid()}:")
     for path in (openssh.SSH, openssh.SSHD, "/run/.keep"):
         host.put(path)
     host.on("ssh-keygen", lambda argv: Path(argv[-1]).write_text(key.private(argv[-1])) and "")
@@ -66,7 +65,10 @@ def choose(host, allowed):
 
 
 def allows_login(host):
-    found = {host.exists(layout.LOGIN_KEYS), layout.LOGIN_SOCKET in host.read(layout.CLIENT_CONFIG)}
+    found = {
+        host.exists(tunnel_layout.LOGIN_KEYS),
+        tunnel_layout.LOGIN_SOCKET in host.read(tunnel_layout.CLIENT_CONFIG),
+    }
     (allowed,) = found
     return allowed
 
@@ -74,11 +76,11 @@ def allows_login(host):
 def test_a_dry_run_before_registration_lists_what_the_real_run_does(host, hub):
     hub.away = True
     planned = [step.summary for step in run(host, check_mode=True).steps]
-    assert not host.exists(layout.CLIENT_DIR)
+    assert not host.exists(tunnel_layout.CLIENT_DIR)
     hub.away = False
     assert [step.summary for step in run(host).steps] == planned
     assert run(host).steps == []
-    assert hub.registration["tunnel_key"] == keys.public_of(host.read(layout.CLIENT_KEY))
+    assert hub.registration["tunnel_key"] == ssh_keys.public_of(host.read(tunnel_layout.CLIENT_KEY))
     assert list(status.read(host)["servers"]) == ["hub.example.org", "2001:db8::10"]
 
 
@@ -120,17 +122,17 @@ def test_a_machine_that_starts_over_pins_its_new_hubs_keys(host, hub, key):
     run(host, remote_admin=False)
     hub.endpoint |= {"host_key": key.public("other hub")}
     client.forget_pins(host.plan().manifest)
-    assert run(host).warnings == [] and key.public("other hub") in host.read(layout.KNOWN_HOSTS)
+    assert run(host).warnings == [] and key.public("other hub") in host.read(tunnel_layout.KNOWN_HOSTS)
 
 
 def test_the_hub_cannot_swap_the_pinned_keys(host, hub, key):
     run(host, remote_admin=False)
     hub.endpoint |= {"host_key": key.public("other hub"), "admin_key": key.public("other admin")}
     assert len(run(host, remote_admin=True).warnings) == 2
-    assert host.read(layout.LOGIN_KEYS) == key.public("admin")
-    assert key.public("hub") in host.read(layout.KNOWN_HOSTS)
+    assert host.read(tunnel_layout.LOGIN_KEYS) == key.public("admin")
+    assert key.public("hub") in host.read(tunnel_layout.KNOWN_HOSTS)
     run(host, trust_new_keys=True)
-    assert host.read(layout.LOGIN_KEYS) == key.public("other admin")
+    assert host.read(tunnel_layout.LOGIN_KEYS) == key.public("other admin")
 
 
 @pytest.mark.parametrize("answer", [{"port": "22\nUser root"}, {"admin_key": "ssh-ed25519 AAAA"}, {"host_key": None}])
@@ -138,7 +140,7 @@ def test_a_malformed_answer_reaches_no_file(host, hub, answer):
     hub.endpoint |= answer
     with pytest.raises(FleetError, match="no usable address, port and keys"):
         run(host)
-    assert not host.exists(layout.CLIENT_DIR)
+    assert not host.exists(tunnel_layout.CLIENT_DIR)
 
 
 def test_t1_a_client_without_its_forward_is_down_and_fails_the_run(host, hub):
@@ -185,8 +187,8 @@ def test_an_unusable_port_is_refused(port):
 def test_the_public_half_is_the_one_that_openssh_derives(tmp_path):
     (tmp_path / "run").mkdir()
     host = Host(tmp_path)
-    private = keys.generate(host)
+    private = openssh.generate_key(host)
     host.write("/key", private.encode(), 0o600)
-    public = keys.public_of(private)
-    assert keys.is_public(public) and host.must("ssh-keygen", "-yf", str(tmp_path / "key")).startswith(public)
-    assert keys.public_of(private[:200]) is None
+    public = ssh_keys.public_of(private)
+    assert ssh_keys.is_public(public) and host.must("ssh-keygen", "-yf", str(tmp_path / "key")).startswith(public)
+    assert ssh_keys.public_of(private[:200]) is None

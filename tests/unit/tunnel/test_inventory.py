@@ -9,9 +9,10 @@ from ansible.inventory.data import InventoryData
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 from ansible_collections.gpufleet.core.plugins.inventory import fleet
-from ansible_collections.gpufleet.core.plugins.module_utils.admin_ssh import AdminSsh
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import directory, tunnels
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 
 @pytest.fixture

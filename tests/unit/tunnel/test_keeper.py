@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.layout import GRANTS, GRANTS_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import GRANTS, GRANTS_DIR
 
 from gpufleet.tunnel import grants, keeper, sessions
 from gpufleet.tunnel.grants import Grant

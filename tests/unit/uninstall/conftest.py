@@ -1,10 +1,13 @@
 """A synthetic machine: a folder, with systemd and the mount table played by dictionaries."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall.removal import Options, plan_uninstall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall.removal import (
+    Options,
+    plan_uninstall,
+)
 
 
 class Machine:

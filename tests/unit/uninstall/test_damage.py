@@ -5,23 +5,28 @@ import json
 import random
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host import proxy, stored
-from ansible_collections.gpufleet.core.plugins.module_utils.host.boot import grubby
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST, SECTIONS, Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.names import joined_name
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import (
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
     HUB_FILE,
     Membership,
     read_membership,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.presets import PRESETS, read_presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.proxying import plan_proxy
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import boot, record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.binding import Binding
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import BOOT_SCRIPT, JOURNAL, RECORD
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.presets import PRESETS, read_presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxying import plan_proxy
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import boot, record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.binding import Binding
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import (
+    BOOT_SCRIPT,
+    JOURNAL,
+    RECORD,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import proxy, stored
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST, SECTIONS, Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import hub
 
-from gpufleet.cli import access
+from gpufleet.cli.common import access
 from tests.unit.uninstall.test_removal import ALL, UNITS, install, roles
 
 CARD = "0000:41:00.0"
@@ -75,7 +80,7 @@ def lent(machine, before, monkeypatch):
         raise FleetError("The hub cannot be reached.")
 
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    monkeypatch.setattr("ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall.hub.hub_client", no_hub)
+    monkeypatch.setattr(hub, "hub_client", no_hub)
     install(machine)
     machine.change("runtime", lambda plan: plan_proxy(plan, {"proxy": "http://proxy.invalid:3128"}))
     machine.change("node_registration", lambda plan: plan.stored(HUB_FILE, MEMBER.text))

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import containers, leave
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import containers, leave
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 
 class Cluster:

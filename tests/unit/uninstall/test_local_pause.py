@@ -3,16 +3,18 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.layout import KUBELET_KUBECONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 from gpufleet import pausing
-from gpufleet.cli import access, node_holds, node_pause_here
-from gpufleet.cli.output import Format
+from gpufleet.cli.common import access
+from gpufleet.cli.common.output import Format
+from gpufleet.cli.node import holds as node_holds
+from gpufleet.cli.node import pause_here
 from tests.unit.uninstall.test_removal import install
 
 
@@ -67,8 +69,8 @@ def test_another_node_and_a_user_without_root_get_the_failure(alone, monkeypatch
 def test_what_it_cannot_do_or_see_is_no_success(alone, monkeypatch):
     with pytest.raises(FleetError, match=r"is paused, but .*node reclaim"):
         pause(evict=True)
-    monkeypatch.setattr(node_pause_here, "live_status", lambda host: {"paused": False})
-    monkeypatch.setattr(node_pause_here, "ANSWER_SECONDS", 0)
+    monkeypatch.setattr(pause_here, "live_status", lambda host: {"paused": False})
+    monkeypatch.setattr(pause_here, "ANSWER_SECONDS", 0)
     with pytest.raises(FleetError, match="still offers"):
         pause()
 

@@ -3,9 +3,14 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.packages import Apt, Dnf
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import containers, network, packages, sysctls
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.packages import Apt, Dnf
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import (
+    containers,
+    network,
+    packages,
+    sysctls,
+)
 
 OURS = r"""-A PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
 -A POSTROUTING -m comment --comment "flanneld masq" -j FLANNEL-POSTRTG
@@ -84,7 +89,7 @@ def test_a_sysctl_is_restored_unless_the_owner_has_chosen_since(host):
 
 @pytest.mark.parametrize(("bridges", "forwarding"), [(["cni0"], "0"), (["cni0", "docker0"], "1")])
 def test_forwarding_stays_on_for_a_docker_installed_since(machine, bridges, forwarding):
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.footprint import plan_record
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.footprint import plan_record
 
     host, keys = machine.host, ["/proc/sys/net/ipv4/ip_forward", "/proc/sys/vm/overcommit_memory"]
     for key in keys:

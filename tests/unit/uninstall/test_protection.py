@@ -1,9 +1,14 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import firewall, install, node, settings
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
+    firewall,
+    install,
+    node,
+    settings,
+)
 
 GIB = 2**30
 RANGES = {"cluster_cidr": "10.42.0.0/16,fd42::/56", "service_cidr": "10.43.0.0/16,fd43::/112"}

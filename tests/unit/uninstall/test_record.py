@@ -1,7 +1,7 @@
 import os
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 
 
 def test_a_change_belongs_to_the_role_that_made_it_first(host):

@@ -1,13 +1,13 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import files, footprint
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.presets import plan_presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import TIMED_OUT
-from ansible_collections.gpufleet.core.plugins.module_utils.host.systemd import HEADER
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import mounts, removal
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files, footprint
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.presets import plan_presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.systemd import HEADER
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import mounts, removal
 
 UNITS = "/etc/systemd/system"
 VOLUME = "/var/lib/kubelet/plugins/nfs/my share"

@@ -4,16 +4,16 @@ import json
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection import (
-    addresses,
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     node,
     reserve,
     service,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.protection.settings import GIB, MIB, Machine
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import GIB, MIB, Machine
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from gpufleet import protection
 from lab.guest.k3s.processes import arguments
@@ -136,7 +136,7 @@ def test_every_public_address_is_published_once(host):
             return stored
 
     for _ in range(2):
-        addresses.publish(Server(), "gpu-1", addresses.public(host))
+        addresses.publish(Server(), "gpu-1", firewall.public_addresses(host))
     assert (addresses.published(stored), len(patches)) == (["198.51.100.7/32", "2001:db8::/64"], 1)
     stored["metadata"]["annotations"][addresses.ANNOTATION] = '{"version": 2}'
     addresses.publish(Server(), "gpu-1", [])

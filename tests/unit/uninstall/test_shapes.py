@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import SHARING, STATE_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import SHARING, STATE_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
 
 from tests.unit.uninstall.test_removal import ALL, install
 

@@ -2,10 +2,10 @@ import os
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import ownership
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import run_process
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import ownership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import run_process
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import volumes
 
 from tests.unit.uninstall.test_removal import ALL, install
 

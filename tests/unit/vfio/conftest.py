@@ -6,18 +6,18 @@ import sys
 from urllib.parse import unquote
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, holds
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.host import guardian
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG, Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import Result
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import node, steps
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.layout import ROLE, resting
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.options import Options
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.services import GUARDIAN
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.switch import plan_switch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG, Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import node, steps
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import ROLE, resting
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import Options
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import plan_switch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
 
 from lab.guest.cards import kernel
 from lab.guest.cards.bus import Bus
@@ -189,7 +189,7 @@ def make(host, monkeypatch):
 
     monkeypatch.setattr(os, "mknod", lambda path, *_: path.touch())
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(guardian, "observe", lambda *_: None)
+    monkeypatch.setattr(install, "observe", lambda *_: None)
     monkeypatch.setattr(steps, "RELEASE_SECONDS", 0)
     monkeypatch.setattr(drain.time, "sleep", lambda _: None)
     return build

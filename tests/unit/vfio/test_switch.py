@@ -6,13 +6,13 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, passthrough_states
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import ApiRefused
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.system import TIMED_OUT, Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.uninstall import cards
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio import binding, layout, report
-from ansible_collections.gpufleet.core.plugins.module_utils.host.vfio.services import GUARDIAN
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import binding, layout, report
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT, Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import cards
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
 
 from lab.guest.cards.driver import card_uuid
 from tests.unit.vfio.conftest import FOR_VMS, PERSISTENCED, function

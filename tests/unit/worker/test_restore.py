@@ -3,14 +3,16 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host import backend, guardian, restore
-from ansible_collections.gpufleet.core.plugins.module_utils.host.guardian_settings import CONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s import certificates, data, layout
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.install import plan_k3s
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.isolation import SHIM_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.k3s.version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.manifest import MANIFEST
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import backend
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install as guardian
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.isolation import SHIM_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import restore
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": str(PINNED), "ca_hash": "a" * 64, "nodes": ["gpu-07"]}

@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 import typer
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import client, rest, safe_yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base import safe_yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import documents, kubeconfigs
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube import client, rest
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import chart
 
-from gpufleet.cli import variables
+from gpufleet.cli.common import variables
 from gpufleet.guardian import policy_file
 
 ROOT = Path(__file__).parents[3]
@@ -113,4 +114,4 @@ def test_no_shipped_code_reads_yaml_past_the_guard():
     shipped = [file for top in ("plugins", "src") for file in (ROOT / top).rglob("*.py")]
     readers = [file for file in shipped if re.search("yaml|KubeConfig", file.read_text())]
     found = {str(file.relative_to(ROOT)) for file in readers if list(unguarded(file))}
-    assert found == {"plugins/module_utils/cluster/safe_yaml.py"}
+    assert found == {"plugins/module_utils/base/safe_yaml.py"}

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ...errors import FleetError
-from ...values import BadSetting, as_bool, printable
+from ...base.errors import FleetError
+from ...base.values import BadSetting, as_bool, printable
 from . import documents, ledger, report
 from .demand import Job
 from .ledger import NODES, PODS, Ledger, Source

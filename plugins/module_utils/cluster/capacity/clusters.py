@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
-from ...errors import FleetError
-from ...values import BadSetting, as_text
-from ..names import GROUP, NAMESPACE
+from ...base.errors import FleetError
+from ...base.values import BadSetting, as_text
+from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest, find
+from ...nodes.names import GROUP, NAMESPACE
 from ..policy import rule
-from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest, find
 from . import kubeconfigs
 from .ledger import OF_ANY_CLUSTER
 from .report import MAIN

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ...values import printable
+from ...base.quantities import count
+from ...base.values import printable
 from .kinds import is_counted, kind_of
-from .quantities import count
 
 Amounts = tuple[tuple[str, int], ...]
 _QUOTA_PREFIX = "requests."

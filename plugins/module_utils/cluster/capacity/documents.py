@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ...errors import FleetError
+from ...base.errors import FleetError
 
 _SPACE = re.compile(r"\s*")
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -68,7 +68,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _yaml(text: str, subject: str) -> list[Any]:
     import yaml
 
-    from .. import safe_yaml
+    from ...base import safe_yaml
 
     try:
         found = _built(safe_yaml.parse(text))

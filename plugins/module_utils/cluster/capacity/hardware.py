@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...host.guardian_settings import BUSY_LABEL
-from .. import card_states, passthrough_states
-from ..card_states import CardState
-from ..resources import MIG_PREFIX, RESERVED_PREFIX, VM_PREFIX, WHOLE, for_vms
+from ...nodes import card_states, passthrough_states
+from ...nodes.card_states import CardState
+from ...nodes.names import BUSY_LABEL
+from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, VM_PREFIX, WHOLE, for_vms
 from ..sharing.products import gpu_named
 from .kinds import FULL, MIG, SLICE, SLICES, VM, kind_of
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from ..resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE
+from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE
 
 MIG, FULL, SLICE, VM = KINDS = ("mig", "full", "slice", "vm")
 SLICES = WHOLE + SHARED_SUFFIX

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...errors import FleetError
-from ..rest import Json, Rest
+from ...base.errors import FleetError
+from ...kube.rest import Json, Rest
 from . import documents
 
 LARGEST_FILE, LARGEST_ACCESS = 2**20, 24 * 2**10

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from ...values import printable
-from ..drain import UNFINISHED
-from ..rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
-from ..status import REGISTRATIONS
+from ...base.values import printable
+from ...kube.rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
+from ...nodes.drain import UNFINISHED
+from ...nodes.status import REGISTRATIONS
 from . import demand, rows, supply
 from .demand import Job
 from .rows import NodeRow, ResourceRow

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ...errors import FleetError
-from ...values import printable
-from ..rest import FORBIDDEN, ApiRefused, Rest, pages
+from ...base.errors import FleetError
+from ...base.values import printable
+from ...kube.rest import FORBIDDEN, ApiRefused, Rest, pages
 from . import clusters, ledger, report
 from .ledger import Ledger, Source
 from .report import MAIN, STALE, Report

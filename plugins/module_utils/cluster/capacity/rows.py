@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypedDict
 
-from .. import status
-from ..resources import RESERVED_PREFIX, WHOLE
+from ...nodes import status
+from ...nodes.resources import RESERVED_PREFIX, WHOLE
 from . import kinds
 from .demand import Job
 from .supply import Machine, Offer

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...values import printable
-from .. import status
-from ..names import SERVER_LABEL
-from ..resources import WHOLE
-from ..rest import Json
+from ...base.quantities import LARGEST, count
+from ...base.values import printable
+from ...kube.rest import Json
+from ...nodes import status
+from ...nodes.names import SERVER_LABEL
+from ...nodes.resources import WHOLE
 from .hardware import Hardware, Unit
 from .kinds import is_counted, kind_of
-from .quantities import LARGEST, count
 
 MOST_RESOURCES = 64
 _OURS = ("nvidia.com", "gpufleet.io")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from ...values import BadSetting, as_choice, as_count
+from ...base.values import BadSetting, as_choice, as_count
 from .kinds import KINDS, kind_of
 from .report import Report, joined
 from .rows import STATUSES, describe_reasons

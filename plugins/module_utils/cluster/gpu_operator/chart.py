@@ -7,11 +7,11 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...errors import FleetError
-from ...host.k3s.layout import OPERATOR_LABEL, SERVER_LABEL
-from ...values import BadSetting
+from ...base.errors import FleetError
+from ...base.values import BadSetting
+from ...kube.rest import Api, Json, find
+from ...nodes.names import OPERATOR_LABEL, SERVER_LABEL
 from ..policy import Object
-from ..rest import Api, Json, find
 from ..sharing import settings as sharing
 from ..sharing.names import SLICING_LABEL, BadConfig
 

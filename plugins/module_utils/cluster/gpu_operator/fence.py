@@ -8,9 +8,9 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 
-from ...host.k3s.layout import OPERATOR_LABEL
+from ...kube.rest import Json
+from ...nodes.names import OPERATOR_LABEL
 from ..policy import NOT_BY_HUB, Object, add, mutating_policy
-from ..rest import Json
 from .chart import FORMAT, MARK
 
 NAME = "gpufleet-gpu-operator"

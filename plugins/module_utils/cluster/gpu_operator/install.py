@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from ...errors import FleetError, Problem, Refused
-from ...host.guardian_settings import CARDS_ANNOTATION
-from ...host.k3s.layout import OPERATOR_LABEL
-from ...host.system import wait_until
-from ...values import BadSetting, as_count, as_text, as_url
-from .. import drain, holds, lent_policy
-from ..names import LENT_LABEL
+from ...base.errors import FleetError, Problem, Refused
+from ...base.values import BadSetting, as_count, as_text, as_url
+from ...base.waiting import wait_until
+from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json, find
+from ...nodes import drain, holds
+from ...nodes.names import CARDS_ANNOTATION, LENT_LABEL, OPERATOR_LABEL
+from ...nodes.resources import is_gpu
+from ..lending import lent_policy
 from ..policy import Object, covers
-from ..resources import is_gpu
-from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
 from . import chart, fence
 from .chart import FORMAT, MARK, NAMESPACE
 

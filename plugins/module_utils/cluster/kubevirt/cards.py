@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from ...errors import FleetError
-from .. import passthrough_states
-from ..resources import for_vms
-from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find
-from .names import NODES_PATH, RESOURCE_PATH
-from .reading import dig, is_managed, items
+from ...base.errors import FleetError
+from ...kube.reading import dig, items
+from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find
+from ...nodes import passthrough_states
+from ...nodes.kubevirt_names import NODES_PATH, RESOURCE_PATH, is_managed
+from ...nodes.resources import for_vms
 
 # Nodes write the reports, so one node must be able neither to fill the list nor to push a model off it.
 MOST_MODELS = 128

@@ -5,14 +5,23 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from ...errors import FleetError, Problem, Refused
-from ...host.system import wait_until
-from ..api import ClusterError
+from ...base.errors import FleetError, Problem, Refused
+from ...base.waiting import wait_until
+from ...kube.api import ClusterError
+from ...kube.reading import dig, holds, items, listed
+from ...kube.rest import ApiRefused, Json, find
+from ...nodes import kubevirt_handlers
+from ...nodes.kubevirt_names import (
+    DEFINITION_PATH,
+    NAMESPACE,
+    NAMESPACE_PATH,
+    NODES_PATH,
+    OPERATOR,
+    RESOURCE_PATH,
+    RESOURCES_PATH,
+)
 from ..policy import covers
-from ..rest import ApiRefused, Json, find
-from . import cards, handlers, readiness, release, resource
-from .names import DEFINITION_PATH, NAMESPACE, NAMESPACE_PATH, NODES_PATH, OPERATOR, RESOURCE_PATH, RESOURCES_PATH
-from .reading import dig, holds, items, listed
+from . import cards, readiness, release, resource
 from .release import Record, Release
 from .settings import Settings, first_changes, numbers
 from .work import FOREIGN, POLL_SECONDS, Work
@@ -49,7 +58,7 @@ def converge(work: Work, settings: Settings) -> None:
         if work.step(upgrade or install):
             record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
     # Before the resource, so that no node with a VM is without its handler in between.
-    guarded = [*handlers.mark(work.api, items(work.api, NODES_PATH), work.check_mode), *_guard_consoles(work)]
+    guarded = [*kubevirt_handlers.mark(work.api, items(work.api, NODES_PATH), work.check_mode), *_guard_consoles(work)]
     work.changes += guarded if found else []
     if new_resource and work.step("update the KubeVirt resource" if found else create, _diff(found, wanted)):
         _store(work, wanted, settings.timeout)
@@ -102,7 +111,7 @@ def _install(work: Work, fetched: Release, settings: Settings, before: Record) -
 
 
 def _guard_consoles(work: Work) -> list[str]:
-    policy = handlers.network_policy()
+    policy = kubevirt_handlers.network_policy()
     if covers(work.get(release.reference(policy)), policy):
         return []
     if not work.check_mode:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...errors import Problem, Refused
-from .. import holds
-from ..drain import UNFINISHED
-from ..rest import Api
-from .names import COMPONENT_LABEL, LEFT_OUT_LABEL, NODES_PATH
-from .reading import dig, items, listed
+from ...base.errors import Problem, Refused
+from ...kube.reading import dig, items, listed
+from ...kube.rest import Api
+from ...nodes import holds
+from ...nodes.drain import UNFINISHED
+from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL, NODES_PATH
 
 OWNER, OPERATOR = "owner", "operator"
 

@@ -8,10 +8,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...values import printable
-from ..rest import NOT_FOUND, Api, ApiRefused, Json, find
-from .names import API, APPS_PATH, COMPONENT_LABEL, HANDLER, NODES_PATH, OPERATOR, PODS_PATH, RESOURCE_PATH
-from .reading import condition, dig, holds, items, listed
+from ...base.values import printable
+from ...kube.reading import condition, dig, holds, items, listed
+from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json, find
+from ...nodes.kubevirt_names import (
+    API,
+    APPS_PATH,
+    COMPONENT_LABEL,
+    HANDLER,
+    NODES_PATH,
+    OPERATOR,
+    PODS_PATH,
+    RESOURCE_PATH,
+)
 from .release import Record
 
 CONTROL = (API, "virt-controller")

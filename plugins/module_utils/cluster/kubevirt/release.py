@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-from ...errors import FleetError
-from ...host import download
-from .. import safe_yaml
-from ..rest import Json
-from .names import NAMESPACE, OPERATOR
-from .reading import dig
+from ...base import safe_yaml
+from ...base.errors import FleetError
+from ...host.engine import download
+from ...kube.reading import dig
+from ...kube.rest import Json
+from ...nodes.kubevirt_names import NAMESPACE, OPERATOR
 from .settings import Settings
 
 ASSET = "kubevirt-operator.yaml"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ...errors import FleetError, Problem, Refused
-from ...host.system import wait_until
-from ..rest import Api, Json, find
-from . import handlers, readiness, release
-from .names import (
+from ...base.errors import FleetError, Problem, Refused
+from ...base.waiting import wait_until
+from ...kube.reading import dig, items, listed
+from ...kube.rest import Api, Json, find
+from ...nodes import kubevirt_handlers
+from ...nodes.kubevirt_names import (
     APPS_PATH,
     DEFINITION_PATH,
     NAME,
@@ -17,7 +18,7 @@ from .names import (
     RESOURCE_PATH,
     VM_CARDS_LABEL,
 )
-from .reading import dig, items, listed
+from . import readiness, release
 from .work import FOREIGN, POLL_SECONDS, Work
 
 WORKLOADS = ("virtualmachines", "virtualmachineinstances", "virtualmachineinstancereplicasets")
@@ -55,7 +56,7 @@ def remove(work: Work, seconds: int) -> None:
         work.warnings.append(f"The namespace {NAMESPACE} stays, since it {why}.")
     if not work.step(f"remove KubeVirt's operator {record.release}"):
         return
-    for each in (*LEFTOVERS, release.reference(handlers.network_policy()), *reversed(record.objects)):
+    for each in (*LEFTOVERS, release.reference(kubevirt_handlers.network_policy()), *reversed(record.objects)):
         work.delete(each)
     _await_end(api, DEFINITION_PATH, "The kind KubeVirt", seconds)
     for node in items(api, NODES_PATH):

@@ -6,12 +6,12 @@ import hashlib
 import json
 from typing import Any
 
-from ...values import BadSetting
-from ..names import GROUP, LENT_LABEL, SERVER_LABEL
+from ...base.values import BadSetting
+from ...kube.rest import Json
+from ...nodes.kubevirt_names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US, VM_CARDS_LABEL
+from ...nodes.names import GROUP, LENT_LABEL, SERVER_LABEL
+from ...nodes.resources import WHOLE
 from ..policy import covers
-from ..resources import WHOLE
-from ..rest import Json
-from .names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US, VM_CARDS_LABEL
 from .settings import numbers
 
 # Without it, a field that is no longer wanted would go unnoticed.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .. import api as typed
-from ..rest import Api, Json
+from ...kube import api as typed
+from ...kube.rest import Api, Json
 
 POLL_SECONDS = 1
 FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."

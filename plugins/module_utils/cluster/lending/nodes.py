@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ...host.guardian_settings import CPU_WORK_LABEL
-from ..names import ADMITS_LABEL, ANY_WORK, GPU_WORK, LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
+from ...nodes.names import ADMITS_LABEL, ANY_WORK, CPU_WORK_LABEL, GPU_WORK, LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
 from ..policy import NOT_BY_HUB, Object, add, admission_policy, forbid_unless, mutating_policy
 
 WITH_ROSTER = {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}}

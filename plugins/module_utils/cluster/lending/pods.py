@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..names import ADMITS_LABEL, GPU_WORK, GROUP
+from ...nodes.lent_accounts import PROVISIONER, SYSTEM_NAMESPACES, SYSTEM_PREFIX, VOLUME_HELPER
+from ...nodes.names import ADMITS_LABEL, GPU_WORK, GROUP
 from ..policy import Object, add, admission_policy, forbid_unless, mutating_policy
-from ..tenancy.expressions import AGAIN_IF_CHANGED, check, is_gpu
-from ..tenancy.pool import LABEL as POOL_LABEL
-from .accounts import PROVISIONER, SYSTEM_NAMESPACES, SYSTEM_PREFIX, VOLUME_HELPER
+from ..pools.expressions import AGAIN_IF_CHANGED, check, is_gpu
+from ..pools.pool import LABEL as POOL_LABEL
 from .nodes import ROSTER_BINDING, WITH_ROSTER, is_lent
 
 NAME = "gpufleet-lent-pods"

@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
 
-from ...errors import FleetError
-from ...host.system import wait_until
-from ..names import ADMITS_LABEL, LENT_KEY, NAMESPACE, ROSTER
-from ..resources import is_gpu
-from ..rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find, pages
-from ..tenancy.pool import LABEL as POOL_LABEL
-from . import accounts, pods
+from ...base.errors import FleetError
+from ...base.waiting import wait_until
+from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find, pages
+from ...nodes import lent_accounts
+from ...nodes.names import ADMITS_LABEL, LENT_KEY, NAMESPACE, ROSTER
+from ...nodes.resources import is_gpu
+from ..pools.pool import LABEL as POOL_LABEL
+from . import pods
 
 GRACE_SECONDS = 10
 _POLICY = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{pods.NAME}"
@@ -59,7 +60,7 @@ class Sweep:
         others = ",".join(["spec.nodeName!=", *(f"metadata.namespace!={pool}" for pool in pools)])
         for pod in self._all("/api/v1/pods", fieldSelector=others):
             account = pod["spec"].get("serviceAccountName") or "default"
-            if pod["spec"]["nodeName"] in lent and not accounts.may_land(_namespace(pod), account, listed, pools):
+            if pod["spec"]["nodeName"] in lent and not lent_accounts.may_land(_namespace(pod), account, listed, pools):
                 self._end(pod, account)
 
     def _label(self, name: str) -> None:
@@ -125,7 +126,7 @@ def in_force(api: Api, listed: list[str]) -> bool:
 
 def _is_tenants_work(pod: Json) -> bool:
     """Whether deleting it would lose something. A service without a card just starts on another node."""
-    if accounts.is_system(_namespace(pod)) or pod["status"].get("phase") in ("Succeeded", "Failed"):
+    if lent_accounts.is_system(_namespace(pod)) or pod["status"].get("phase") in ("Succeeded", "Failed"):
         return False
     limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
     service = any(owner["kind"] in _RESTARTED_ELSEWHERE for owner in pod["metadata"].get("ownerReferences", []))

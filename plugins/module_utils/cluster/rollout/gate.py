@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...errors import FleetError
-from ...host.k3s.layout import OPERATOR_LABEL
-from ...host.system import wait_until
-from ...values import printable
-from .. import card_states, holds, status
-from ..names import NAMESPACE
-from ..rest import Api, ApiUnreachable
+from ...base.errors import FleetError
+from ...base.values import printable
+from ...base.waiting import wait_until
+from ...kube.rest import Api, ApiUnreachable
+from ...nodes import card_states, holds, status
+from ...nodes.names import NAMESPACE, OPERATOR_LABEL
 from ..sharing.nodes import advertised
 from ..sharing.verify import Trial
 

@@ -10,10 +10,10 @@ import json
 import time
 from datetime import UTC, datetime
 
-from ...errors import Problem, Refused
-from ...values import printable
-from ..names import NAMESPACE
-from ..rest import CONFLICT, Api, ApiRefused, Json, find
+from ...base.errors import Problem, Refused
+from ...base.values import printable
+from ...kube.rest import CONFLICT, Api, ApiRefused, Json, find
+from ...nodes.names import NAMESPACE
 
 NAME = "gpufleet-rollout"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypedDict
 
-from ...errors import Problem
-from ...host.k3s.version import MOST_MINORS_BEHIND, Version, parse_version, target_version
-from ...host.upgrade.record import DRIVER, GPUFLEET, K3S, numbers
-from ...values import BadSetting, Checker, as_bool, as_count, as_text, printable
-from .. import holds, notices
-from ..notices import Notice
+from ...base.errors import Problem
+from ...base.k3s_version import MOST_MINORS_BEHIND, Version, parse_version, target_version
+from ...base.values import BadSetting, Checker, as_bool, as_count, as_text, printable
+from ...nodes import holds, notices
+from ...nodes.notices import Notice
+from ...nodes.releases import DRIVER, GPUFLEET, K3S, numbers
 
 Data = Mapping[str, Any]
 # Before a node's turn, and after it. A node that is still `started` at the end was lost on the way.

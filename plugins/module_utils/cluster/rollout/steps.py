@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ...errors import Refused
-from ...host.k3s.layout import SERVER_LABEL
-from ...values import printable
-from .. import drain, holds, notices
-from ..drain import Work
-from ..notices import Notice
-from ..rest import Api, Json, find
+from ...base.errors import Refused
+from ...base.values import printable
+from ...kube.rest import Api, Json, find
+from ...nodes import drain, holds, notices
+from ...nodes.drain import Work
+from ...nodes.names import SERVER_LABEL
+from ...nodes.notices import Notice
+from ...nodes.status import REGISTRATIONS
 from ..sharing.nodes import advertised
-from ..status import REGISTRATIONS
 from .gate import is_ready
 from .plan import FAILED, POSTPONED, SKIPPED, STARTED, no_room
 
@@ -127,9 +127,9 @@ def _drain(api: Api, names: list[str], limits: Data, log: Log) -> dict[str, str]
 
 
 def _kubevirt(api: Api, values: Data) -> Json | None:
+    from ...nodes.kubevirt_names import NAMESPACE_PATH, RESOURCE_PATH
     from ..kubevirt import install, settings
     from ..kubevirt import release as releases
-    from ..kubevirt.names import NAMESPACE_PATH, RESOURCE_PATH
 
     if not (record := releases.recorded(find(api, NAMESPACE_PATH))):
         return None

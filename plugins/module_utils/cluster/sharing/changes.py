@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..holds import NoSuchNode
-from ..rest import CONFLICT, Api, ApiRefused, Json
+from ...kube.rest import CONFLICT, Api, ApiRefused, Json
+from ...nodes.holds import NoSuchNode
 from . import nodes
 from .effects import Effect
 from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...errors import FleetError
-from ...values import BadSetting, as_count
-from ..holds import as_node_name
-from ..rest import Api, Json
+from ...base.errors import FleetError
+from ...base.values import BadSetting, as_count
+from ...kube.rest import Api, Json
+from ...nodes.holds import as_node_name
 from . import changes, fields, nodes
 from .names import MIG_LABEL
 from .offers import counted

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...values import printable
-from .. import card_states
+from ...base.values import printable
+from ...nodes import card_states
 
 
 @dataclass(frozen=True)

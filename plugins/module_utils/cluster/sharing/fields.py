@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...values import BadSetting, as_bool
+from ...base.values import BadSetting, as_bool
 from .names import BadConfig
 
 MOST_ITEMS = 256

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from .. import safe_yaml
+from ...base import safe_yaml
 from . import fields, layouts
 from .layouts import MigConfig
 from .names import BadConfig, config_name

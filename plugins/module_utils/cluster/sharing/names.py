@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ...errors import FleetError
-from ..resources import MIG_PREFIX
+from ...base.errors import FleetError
+from ...nodes.resources import MIG_PREFIX
 
 SLICING_LABEL = "nvidia.com/device-plugin.config"
 MIG_LABEL = "nvidia.com/mig.config"

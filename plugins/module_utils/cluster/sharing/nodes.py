@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from ...errors import FleetError
-from ...values import printable
-from .. import card_states
-from ..card_states import CardState, MigProfile, Rows, Shape, SharingState
-from ..holds import get_node
-from ..resources import MIG_PREFIX, WHOLE
-from ..rest import NOT_FOUND, Api, ApiRefused, Json
+from ...base.errors import FleetError
+from ...base.values import printable
+from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json
+from ...nodes import card_states
+from ...nodes.card_states import CardState, MigProfile, Rows, Shape, SharingState
+from ...nodes.holds import get_node
+from ...nodes.resources import MIG_PREFIX, WHOLE
 from . import effects
 from .effects import Effect
 from .geometry import Former, Gpu, Layout, Placed, Profile

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..resources import SHARED_SUFFIX, WHOLE
+from ...nodes.resources import SHARED_SUFFIX, WHOLE
 from .geometry import Gpu, Placed
 from .layouts import MigConfig
 from .names import SINGLE, Impossible, mig_resource

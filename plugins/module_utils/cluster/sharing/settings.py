@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..names import NAMESPACE
+from ...nodes.names import NAMESPACE
 from ..policy import Object, rule
 from . import layouts
 from .geometry import Gpu

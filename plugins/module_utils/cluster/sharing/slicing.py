@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..resources import WHOLE
+from ...nodes.resources import WHOLE
 from . import fields
 from .names import STRATEGIES, BadConfig, plain
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from ...errors import FleetError
-from ...host.system import wait_until
-from .. import card_states
-from ..holds import get_node
-from ..resources import WHOLE
-from ..rest import Api, Json
+from ...base.errors import FleetError
+from ...base.waiting import wait_until
+from ...kube.rest import Api, Json
+from ...nodes import card_states
+from ...nodes.holds import get_node
+from ...nodes.resources import WHOLE
 from . import nodes
 from .offers import counted
 

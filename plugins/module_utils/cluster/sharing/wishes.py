@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...values import BadSetting, as_bool, as_choice, as_text
+from ...base.values import BadSetting, as_bool, as_choice, as_text
 from . import fields
 from .layouts import MigConfig
 from .names import STRATEGIES, BadConfig, config_name

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..kubevirt.reading import condition, dig, holds
-from ..rest import Api, Json
+from ...kube.reading import condition, dig, holds
+from ...kube.rest import Api, Json
 from ..sharing.verify import SPARE_SECONDS, Seen, Trial, placement
 from .targets import Target
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...errors import FleetError
-from ...host.system import wait_until
+from ...base.errors import FleetError
+from ...base.waiting import wait_until
+from ...kube.reading import condition, dig, items
+from ...kube.rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json, find, pages
+from ...nodes.drain import UNFINISHED
+from ...nodes.holds import NoSuchNode, as_node_name, get_node
 from ..capacity.kinds import VM
-from ..drain import UNFINISHED
-from ..holds import NoSuchNode, as_node_name, get_node
-from ..kubevirt.reading import condition, dig, items
-from ..rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json, find, pages
 from ..sharing.verify import SPARE_SECONDS, check_namespace
 from . import targets
 from .probes import PodProbe, Settings, Sight, VmProbe

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .. import card_states, passthrough_states, status
+from ...base.quantities import count
+from ...kube.reading import dig, holds, listed
+from ...kube.rest import Json
+from ...nodes import card_states, passthrough_states, status
+from ...nodes.kubevirt_names import LEFT_OUT_LABEL
+from ...nodes.resources import WHOLE, for_vms
 from ..capacity import demand
 from ..capacity.kinds import VM, kind_of
-from ..capacity.quantities import count
-from ..kubevirt.names import LEFT_OUT_LABEL
-from ..kubevirt.reading import dig, holds, listed
-from ..resources import WHOLE, for_vms
-from ..rest import Json
 
 PLANNED, PASSED, FAILED, SKIPPED = "planned", "passed", "failed", "skipped"
 POD = "pod"

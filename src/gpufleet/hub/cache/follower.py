@@ -9,10 +9,10 @@ import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Source
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import GONE, ApiRefused, Rest, pages
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import GONE, ApiRefused, Rest, pages
 
 log = logging.getLogger(__name__)
 # A server that has gone silent looks like one with no news until the watch is overdue, so watches are short.

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Ledger, Source
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import LIVE, LOADING, STALE, Report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.values import printable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
 from .follower import Follower
 

@@ -3,7 +3,7 @@
 import json
 from functools import lru_cache
 
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle, installer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 from fastapi import APIRouter, Response
 

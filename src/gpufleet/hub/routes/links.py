@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN, OWNER
 from fastapi import APIRouter, Request
 from pydantic import BaseModel

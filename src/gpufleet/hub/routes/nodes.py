@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Annotated, Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, registrations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import Direct
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import NODE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from fastapi import APIRouter, Depends, Request
 
 from ..callers import TheCaller, TheNode, TheStore

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import NoSuchNode
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import CONFIGURE, REPROVISION
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
+    CONFIGURE,
+    REPROVISION,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
 from fastapi import APIRouter, Request
 
 from ..callers import TheAdmin

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operation_kinds import POOL_DELETE, POOL_SET
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
+    POOL_DELETE,
+    POOL_SET,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 

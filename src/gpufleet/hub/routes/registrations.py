@@ -3,10 +3,14 @@
 import time
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import bootstrap, enrolment, registrations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import NODE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import (
+    bootstrap,
+    enrolment,
+    registrations,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 

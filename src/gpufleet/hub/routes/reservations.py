@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservations
 from fastapi import APIRouter
 from pydantic import BaseModel
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
 from fastapi import APIRouter
 from pydantic import BaseModel
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import directory
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN, Registration
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tunnels import Reports
-from ansible_collections.gpufleet.core.plugins.module_utils.host.tunnel.layout import REPORTS
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import REPORTS
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
 from fastapi import APIRouter
 from pydantic import BaseModel
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from fastapi import APIRouter
 from pydantic import BaseModel
 

@@ -3,9 +3,9 @@
 from http import HTTPStatus
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import API
 from fastapi import Request, Response
 
 from ..refusals import as_refusal

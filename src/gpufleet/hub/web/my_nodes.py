@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds, registrations, status, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, holds, status
 from fastapi import APIRouter, Request, Response
 
-from ...cli import invitation
+from ...cli.people import invitation
 from ..callers import TheStore
 from ..routes.nodes import acting_for
 from .paging import Pager

@@ -3,21 +3,16 @@
 from typing import Any
 from urllib.parse import quote
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import (
-    card_states,
-    holds,
-    long_operations,
-    node_events,
-    passthrough_states,
-    reprovision,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster import node_events
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.names import SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations, reprovision
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tunnels import Reports
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
 from fastapi import APIRouter, Request, Response
 
 from ..cache import Cache

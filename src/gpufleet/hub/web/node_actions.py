@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import drain, registrations, reprovision, volumes
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
 from fastapi import APIRouter, Request, Response
 
 from ..cache import Cache

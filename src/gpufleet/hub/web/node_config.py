@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import VM_PREFIX
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, offers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
@@ -14,7 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offe
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import VM_PREFIX
 from fastapi import APIRouter, Request, Response
 
 from ..cache import Cache

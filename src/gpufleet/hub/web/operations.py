@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from fastapi import APIRouter, Request, Response
 

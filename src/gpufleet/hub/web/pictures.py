@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.card_states import CardState, MigInstance
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import CardState, MigInstance
 
 from . import wording
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.resources import WHOLE
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 from fastapi import APIRouter, Request, Response
 
 from ..cache import Cache

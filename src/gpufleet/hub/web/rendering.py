@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 import jinja2
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import describe_reasons
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 

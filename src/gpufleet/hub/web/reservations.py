@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy import reservations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.outcome import Outcome
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.tenancy.reservation import LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 from fastapi import APIRouter, Request, Response
 
 from ..cache import Cache

@@ -1,8 +1,8 @@
 """Signing in, by access key or by one-time link, and out."""
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
 from fastapi import APIRouter, Request, Response
 
 from ..callers import TheStore, by_key, limited, source

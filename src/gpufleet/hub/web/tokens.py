@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import tokens
-from ansible_collections.gpufleet.core.plugins.module_utils.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
 from fastapi import APIRouter, Request, Response
 
 from ..callers import TheStore

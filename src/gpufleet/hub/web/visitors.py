@@ -7,12 +7,12 @@ from collections import OrderedDict
 from typing import Annotated, NamedTuple
 from urllib.parse import parse_qs
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import sessions
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sessions import Ticket
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.credentials import digest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
 from fastapi import Depends, Request, Response
 
 from ..callers import TheStore, limited, source

@@ -1,0 +1,42 @@
+"""Carries an admin's hold or cordon over a reinstall, so that an owner cannot shed it by removing the node."""
+
+from __future__ import annotations
+
+from ...kube.rest import Api
+from ...nodes import holds
+from ...nodes.holds import NoSuchNode
+from ..policy import Object
+from ..records import KeptHolds, Registration, Reservation
+from ..store import Caller, Store
+
+OF_THE_NODE = (holds.OWNER, holds.MODE_SWITCH)
+
+
+def keep(store: Store, caller: Caller, name: str, node: Object | None) -> None:
+    """Call it before the Node goes. A removal by an admin ends all holds."""
+    earlier = store.get(KeptHolds, name)
+    if caller.is_admin:
+        if earlier:
+            store.delete(earlier)
+    elif node and (held := {hold["holder"]: hold for hold in holds.read(node) if hold["holder"] not in OF_THE_NODE}):
+        stored, waiting = (earlier.stored, earlier.holds) if earlier else ({}, {})
+        store.save(KeptHolds(name=name, stored=stored, holds=waiting | held, node_uid=node["metadata"]["uid"]))
+
+
+def restore(store: Store, api: Api, caller: Caller) -> bool:
+    """Put kept holds on the Nodes that have come back. Says whether one is about to."""
+    expected = False
+    for kept in store.list(KeptHolds):
+        try:
+            back = holds.get_node(api, kept.name)["metadata"]["uid"] != kept.node_uid
+        except NoSuchNode:
+            back = False
+        if back:
+            holds.restore(api, kept.name, kept.holds)
+            store.audit(caller, "hold.restore", kept.name, holders=sorted(kept.holds))
+            store.delete(kept)
+        elif store.get(Registration, kept.name):
+            expected = True
+        elif not store.get(Reservation, kept.name):
+            store.delete(kept)
+    return expected

@@ -1,0 +1,1 @@
+"""Requests that the hub stores, and the worker carries out."""

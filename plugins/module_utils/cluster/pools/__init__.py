@@ -1,0 +1,1 @@
+"""Pools, reservations and the taint."""

@@ -1,0 +1,89 @@
+"""From what an admin types, such as `node-a:0`, to a card's UUID, and how a reserved card fares on its node."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...base.pci_address import canonical
+from ...base.values import BadSetting, as_text, printable
+from ...kube.api import NODES
+from ...nodes import card_states
+from ...nodes.card_states import CardState
+from ..policy import Object
+from ..store import Denied, Store
+from .outcome import NotYet
+from .reservation import NODE_NAME, UUID, Card
+
+OFFLINE, MISSING = "offline", "missing"
+
+
+def parse(value: object) -> tuple[str, str]:
+    """The node, and the card's index, UUID or PCI address in one spelling."""
+    text = as_text(value, "A GPU")
+    node, _, card = (part.strip() for part in text.lower().partition(":"))
+    if re.fullmatch(NODE_NAME, node):
+        if re.fullmatch("[0-9]{1,3}", card):
+            return node, str(int(card))
+        if re.fullmatch(UUID, uuid := "GPU-" + card[4:]) and card.startswith("gpu-"):
+            return node, uuid
+        if address := canonical(card):
+            return node, address
+    fix = "Write NODE:INDEX, NODE:UUID or NODE:PCI-ADDRESS, such as node-a:0."
+    raise BadSetting("A GPU", f"is given as {text[:80]!r}", fix)
+
+
+class Survey:
+    """The nodes as they are now. Each is read once, when it is first asked about."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._nodes: dict[str, Object | None] = {}
+
+    def resolve(self, node: str, selector: str) -> Card:
+        if not self._node(node):
+            raise NotYet(422, "unknown_node", f"There is no node {node}. See `gpufleet node list`.")
+        cards = [card for card in self._cards(node) if re.fullmatch(UUID, card["uuid"] or "")]
+        if not cards:
+            fix = "Only a guardian's cards can be reserved, and not while they are set aside for VMs."
+            raise NotYet(422, "unknown_card", f"{node} shows no card that containers can use. {fix}")
+        for card in cards:
+            if selector.lower() in (str(card["index"]), card["address"], str(card["uuid"]).lower()):
+                return Card(node, str(card["uuid"]), selector)
+        known = ", ".join(f"{card['index']} ({card['uuid']})" for card in cards)
+        raise Denied(422, "unknown_card", f"{node} has no card {selector} for containers. It has {known}.")
+
+    def find(self, card: Card) -> CardState | None:
+        return next((each for each in self._cards(card.node) if each["uuid"] == card.uuid), None)
+
+    def state(self, card: Card) -> str:
+        """The guardian's word, unless that is out of date."""
+        node, found = self._node(card.node), self.find(card)
+        if not node or not found:
+            return MISSING
+        ready = any(
+            (each.get("type"), each.get("status")) == ("Ready", "True")
+            for each in node.get("status", {}).get("conditions", [])
+        )
+        if not ready:
+            return OFFLINE
+        return "mig" if found["mig_enabled"] else "claimed" if found["claimants"] else printable(found["state"])
+
+    def describe(self, card: Card) -> dict[str, Any]:
+        found = self.find(card)
+        return {
+            "node": card.node,
+            "uuid": card.uuid,
+            "index": found["index"] if found else None,
+            "name": found["name"] if found else None,
+            "state": self.state(card),
+            "pods": found["pods"] if found else [],
+        }
+
+    def _cards(self, node: str) -> list[CardState]:
+        return card_states.read(self._node(node) or {}) or []
+
+    def _node(self, name: str) -> Object | None:
+        if name not in self._nodes:
+            self._nodes[name] = self._store.api.get(NODES, name)
+        return self._nodes[name]

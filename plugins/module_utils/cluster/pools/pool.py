@@ -1,0 +1,111 @@
+"""A pool: a namespace with a quota for each type of GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...base.quantities import count
+from ...base.values import BadSetting, as_count, as_text
+from ...kube.api import Place
+from ...nodes.names import GROUP
+from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
+from ..policy import Object
+from ..store import Denied
+from .reservation import checked_namespace
+
+LABEL = f"{GROUP}/pool"
+FORMAT_ANNOTATION, FORMAT = f"{GROUP}/pool-version", "1"
+NAMESPACES = Place("v1", "Namespace")
+QUOTA = "gpufleet-pool"
+# A quota counts each resource alone, and a claimant's has another name. So both kinds of pod also ask for this one.
+ACCOUNTING = f"quota.{GROUP}/gpu"
+MOST_TYPES, LARGEST_QUOTA = 64, 1_000_000
+REQUESTS = "requests."
+# Software that runs with wide rights is installed there, perhaps only later.
+_KEPT = re.compile("default|kubevirt|gpu-operator|(kube|gpufleet)-.*")
+# On k3s, either kind of Service takes a port on every node.
+_NO_NODE_PORTS = {"services.nodeports": 0, "services.loadbalancers": 0}
+
+
+def is_pool(namespace: Object) -> bool:
+    metadata = namespace["metadata"]
+    is_marked = FORMAT_ANNOTATION in metadata.get("annotations", {})
+    return is_marked and metadata.get("labels", {}).get(LABEL) == metadata["name"]
+
+
+def is_going(namespace: Object) -> bool:
+    return "deletionTimestamp" in namespace["metadata"]
+
+
+def require_format(namespace: Object) -> None:
+    if namespace["metadata"]["annotations"][FORMAT_ANNOTATION] != FORMAT:
+        pool = namespace["metadata"]["name"]
+        raise Denied(409, "newer_format", f"The pool {pool} was made by a later release. Upgrade gpufleet here.")
+
+
+def checked_name(value: object) -> str:
+    name = checked_namespace(value, "The pool's name")
+    if _KEPT.fullmatch(name):
+        raise BadSetting("The pool's name", f"is {name}, which is kept for the cluster's own use", "Choose another.")
+    return name
+
+
+def checked(name: object, quota: object) -> tuple[str, dict[str, int]]:
+    pool = checked_name(name)
+    if not isinstance(quota, Mapping) or len(quota) > MOST_TYPES:
+        raise BadSetting(f"The quota of {pool}", f"is no mapping of up to {MOST_TYPES} types", f"Write {{{WHOLE}: 2}}.")
+    counts: dict[str, int] = {}
+    for typed, amount in quota.items():
+        if (kind := checked_type(typed)) in counts:
+            raise BadSetting(f"The quota of {pool}", f"names {kind} twice", "Give each type once.")
+        counts[kind] = as_count(amount, f"The quota of {pool} for {kind}", 0, LARGEST_QUOTA)
+    return pool, dict(sorted(counts.items()))
+
+
+def checked_type(value: object) -> str:
+    """`gpu` and `mig-1g.5gb` are short for NVIDIA's names."""
+    text = as_text(value, "A GPU type").removeprefix(REQUESTS)
+    full = (text if "/" in text else f"nvidia.com/{text}").replace("+", ".")
+    if full.lower().startswith(RESERVED_PREFIX):
+        raise BadSetting("A GPU type", f"is {text[:80]!r}", f"Leave it out: claimants count as {WHOLE}.")
+    ours = full.lower().removesuffix(SHARED_SUFFIX) == WHOLE or full.lower().startswith((MIG_PREFIX, VM_PREFIX))
+    kind = full.lower() if ours else full
+    named = re.fullmatch(r"[^/]+/[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?", kind)
+    if not (named and is_gpu(kind) and (ours or "/" in text)):
+        fix = f"Use one that `gpufleet capacity` shows, such as {WHOLE} or {MIG_PREFIX}1g.5gb."
+        raise BadSetting("A GPU type", f"is {text[:80]!r}", fix)
+    return kind
+
+
+def left_out(before: Mapping[str, int], after: Mapping[str, int]) -> list[str]:
+    """Warnings for an admin who meant to change one type alone."""
+    return [
+        f"{kind} is left out, so its quota goes from {amount} to 0. To keep it, give it again."
+        for kind, amount in before.items()
+        if amount and kind not in after
+    ]
+
+
+def hard(quota: Mapping[str, int]) -> dict[str, int]:
+    """The limits of the ResourceQuota."""
+    counts = {**quota, **({ACCOUNTING: quota[WHOLE]} if WHOLE in quota else {})}
+    return {**{REQUESTS + kind: amount for kind, amount in counts.items()}, **_NO_NODE_PORTS}
+
+
+def describe(quota: Mapping[str, Any]) -> Object:
+    """From the pool's ResourceQuota. Claimants count as whole cards."""
+    limits, used = _counts(quota.get("spec", {}).get("hard", {})), _counts(quota.get("status", {}).get("used", {}))
+    used[WHOLE] = max(used.get(WHOLE, 0), used.get(ACCOUNTING, 0))
+    kinds = sorted(filter(is_gpu, limits))
+    return {
+        "name": quota["metadata"]["namespace"],
+        "quota": {kind: limits[kind] for kind in kinds},
+        "used": {kind: used.get(kind, 0) for kind in kinds},
+    }
+
+
+def _counts(amounts: Mapping[str, str]) -> dict[str, int]:
+    named = {key.removeprefix(REQUESTS): amount for key, amount in amounts.items() if key.startswith(REQUESTS)}
+    return {kind: count(amount) for kind, amount in named.items() if is_gpu(kind) or kind == ACCOUNTING}

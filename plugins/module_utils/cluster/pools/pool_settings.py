@@ -1,0 +1,110 @@
+"""What an admin has chosen for a pool besides its cards. It is kept on the namespace, which tenants cannot write."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...base.values import BadSetting, as_text
+from ...nodes.names import GROUP
+from ..policy import Object
+from ..store import Denied
+from . import share
+from .reservation import checked_namespace
+
+ANNOTATION, FORMAT = f"{GROUP}/pool-settings", 1
+MOST_OPENED = 64
+_NONE = "none"
+
+
+class Settings(NamedTuple):
+    """`opened` holds address ranges and namespaces. `limits` holds only what the admin has overridden."""
+
+    opened: list[str]
+    limits: dict[str, str]
+
+    def changed(self, pool: str, opened: object, limits: object) -> Settings:
+        """None keeps what is there."""
+        chosen = given(pool, opened, limits)
+        return Settings(chosen.get("open", self.opened), chosen.get("limits", self.limits))
+
+    def view(self) -> dict[str, Any]:
+        return {"open": self.opened, "limits": self.limits}
+
+    def annotations(self) -> dict[str, str]:
+        return {ANNOTATION: json.dumps({"version": FORMAT, **self.view()}, sort_keys=True)}
+
+
+def read(namespace: Object | None) -> Settings:
+    if not namespace or ANNOTATION not in namespace["metadata"].get("annotations", {}):
+        return Settings([], {})
+    pool = namespace["metadata"]["name"]
+    try:
+        stored = json.loads(namespace["metadata"]["annotations"][ANNOTATION])
+        if stored["version"] == FORMAT:
+            return Settings(checked_opened(pool, stored["open"]), checked_limits(pool, stored["limits"]))
+    except (ValueError, TypeError, KeyError, BadSetting):
+        fix = f"Remove them with `kubectl annotate namespace {pool} {ANNOTATION}-`, and set the pool again."
+        raise Denied(409, "damaged", f"The settings of the pool {pool} are damaged. {fix}") from None
+    raise Denied(409, "newer_format", f"The pool {pool} was set by a later release. Upgrade gpufleet here.")
+
+
+def given(pool: str, opened: object, limits: object) -> dict[str, Any]:
+    """Those that are not None, in their clean form and under the names that the surfaces use."""
+    return {
+        **({} if opened is None else {"open": checked_opened(pool, opened)}),
+        **({} if limits is None else {"limits": checked_limits(pool, limits)}),
+    }
+
+
+def checked_opened(pool: str, value: object) -> list[str]:
+    what = f"What is opened to {pool}"
+    words = _words(value, what)
+    if len(words) > MOST_OPENED:
+        raise BadSetting(what, f"has over {MOST_OPENED} entries", "Give ranges in place of single addresses.")
+    return sorted({_target(word, what) for word in words} - {pool})
+
+
+def checked_limits(pool: str, value: object) -> dict[str, str]:
+    """A mapping, or words such as `memory=512Gi`."""
+    what = f"The limits of {pool}"
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        pairs = [word.partition("=")[::2] for word in _words(value, what)]
+    limits: dict[str, str] = {}
+    for typed, amount in pairs:
+        if (key := str(typed).strip().lower().replace("_", "-")) not in share.KEYS:
+            raise BadSetting(what, f"name {key[:80]!r}", f"Use only {', '.join(share.KEYS)}.")
+        if key in limits:
+            raise BadSetting(what, f"name {key} twice", "Give each once.")
+        limits[key] = share.text(key, share.amount(key, amount, f"The limit of {pool} for {key}"))
+    return dict(sorted(limits.items()))
+
+
+def is_range(target: str) -> bool:
+    """Otherwise it is a namespace."""
+    return "/" in target
+
+
+def _words(value: object, what: str) -> list[str]:
+    items = value if isinstance(value, (list, tuple)) else [value]
+    words = [word for item in items for word in re.split(r"[\s,]+", as_text(item, what)) if word]
+    return [] if [word.lower() for word in words] == [_NONE] else words
+
+
+def _target(word: str, what: str) -> str:
+    if not set(word) & set(".:/") and word.lower() != _NONE:
+        return checked_namespace(word, what)
+    try:
+        # An interface name after % is no part of an address that a policy can hold.
+        network = ipaddress.ip_network(word.replace("%", " "), strict=False)
+        if not getattr(network.network_address, "ipv4_mapped", None):
+            return str(network)
+    except ValueError:
+        pass
+    fix = "Give addresses, ranges and pools, such as 192.168.1.20, 10.1.0.0/24 or team-b, or else `none` alone."
+    raise BadSetting(what, f"holds {word[:80]!r}", fix)

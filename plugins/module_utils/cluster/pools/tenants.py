@@ -1,0 +1,110 @@
+"""What a pool's tenants may do, and their credential."""
+
+from __future__ import annotations
+
+import base64
+from contextlib import suppress
+
+import yaml
+
+from ...base.errors import FleetError
+from ...base.values import BadSetting, as_url
+from ...base.waiting import wait_until
+from ...kube.api import Place
+from ...nodes.names import NAMESPACE
+from ..policy import RBAC, Object, rule
+from ..store import Denied, Store
+from .pool import LABEL
+
+ROLE = "gpufleet-tenant"
+SECRETS = Place("v1", "Secret", NAMESPACE)
+_READ = ("get", "list", "watch")
+_KEEP = (*_READ, "create", "update", "patch", "delete", "deletecollection")
+_VM, _VMI = "virtualmachines", "virtualmachineinstances"
+_VIRTCTL = "subresources.kubevirt.io"
+
+# No DaemonSet and no disruption budget, which would outlast a pause.
+CLUSTER_ROLE: Object = {
+    "apiVersion": f"{RBAC}/v1",
+    "kind": "ClusterRole",
+    "metadata": {"name": ROLE},
+    "rules": [
+        rule("", ["pods", "configmaps", "secrets", "persistentvolumeclaims", "services"], _KEEP),
+        rule("", ["pods/exec", "pods/attach", "pods/portforward"], ["get", "create"]),
+        rule("", ["pods/log", "events", "resourcequotas", "limitranges"], _READ),
+        rule("events.k8s.io", ["events"], _READ),
+        rule("batch", ["jobs", "cronjobs"], _KEEP),
+        rule("apps", ["deployments", "replicasets", "statefulsets"], _KEEP),
+        rule("apps", ["deployments/scale", "replicasets/scale", "statefulsets/scale"], ["get", "update", "patch"]),
+        rule("kubevirt.io", [_VM, _VMI], _KEEP),
+        rule(_VIRTCTL, [f"{_VM}/{action}" for action in ("start", "stop", "restart")], ["update"]),
+        rule(_VIRTCTL, [f"{_VMI}/{action}" for action in ("pause", "unpause", "softreboot")], ["update"]),
+        rule(_VIRTCTL, [f"{_VMI}/console", f"{_VMI}/vnc", f"{_VMI}/portforward", f"{_VM}/portforward"], ["get"]),
+    ],
+}
+
+
+def account(pool: str) -> str:
+    return f"pool-{pool}"
+
+
+def objects(namespace: Object) -> list[Object]:
+    """The account is outside the pool, where no tenant can make a pod or a Secret that gets a token of its own."""
+    pool = namespace["metadata"]["name"]
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": pool, "uid": namespace["metadata"].get("uid", "")}
+    metadata = {"name": account(pool), "namespace": NAMESPACE, "labels": {LABEL: pool}, "ownerReferences": [owner]}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": False},
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "kubernetes.io/service-account-token",
+            "metadata": {**metadata, "annotations": {"kubernetes.io/service-account.name": account(pool)}},
+        },
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": ROLE, "namespace": pool},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": ROLE},
+            "subjects": [{"kind": "ServiceAccount", "name": account(pool), "namespace": NAMESPACE}],
+        },
+    ]
+
+
+def revoke(store: Store, pool: str) -> None:
+    """A token names its account's UID, so no later account of that name brings it back."""
+    store.api.delete(SECRETS, account(pool))
+    store.api.delete(Place("v1", "ServiceAccount", NAMESPACE), account(pool))
+
+
+def checked_server(store: Store, server: str) -> str:
+    """By default the address at which nodes reach the cluster."""
+    if server:
+        with suppress(BadSetting):
+            if (url := as_url(server, "The server")).startswith("https://"):
+                return url
+        raise BadSetting("The server", "is not an https:// address", "Give one such as https://hub.example:6443.")
+    with suppress(Denied, KeyError):
+        return store.settings().cluster["url"]
+    return str(store.client.config.cluster.server)
+
+
+def kubeconfig(store: Store, pool: str, server: str) -> str:
+    data: dict[str, str] = {}
+
+    def issued() -> bool:
+        data.update((store.api.get(SECRETS, account(pool)) or {}).get("data", {}))
+        return "token" in data and "ca.crt" in data
+
+    if not wait_until(issued, 60, interval=0.1):
+        raise FleetError(f"Kubernetes has issued no token for the pool {pool}. Set the pool again, or see k3s' log.")
+    name = account(pool)
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": data["ca.crt"]}}],
+        "users": [{"name": name, "user": {"token": base64.b64decode(data["token"]).decode()}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": pool}}],
+        "current-context": name,
+    }
+    return yaml.safe_dump(config, sort_keys=False)

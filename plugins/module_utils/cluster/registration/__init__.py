@@ -1,0 +1,1 @@
+"""Admitting machines to the cluster, and removing them."""

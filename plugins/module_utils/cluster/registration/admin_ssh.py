@@ -1,0 +1,128 @@
+"""An administrator's way to the nodes: SSH files on their own machine, for the inventory plugin and the command."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+
+from ...base.errors import FleetError
+from ...base.node_names import derive
+from ...kube.rest import FORBIDDEN, Api, ApiRefused
+from ...nodes import ssh_keys
+from ...nodes.tunnel_layout import ADMIN_KEY, KEYS_PATH, SSHD_USER
+from .directory import Directory, Entry
+
+
+class AdminSsh:
+    """One folder for each fleet, named after its endpoint's host key."""
+
+    def __init__(self, directory: Directory) -> None:
+        endpoint = directory["endpoint"]
+        self._directory = directory
+        self._servers = list(dict.fromkeys(each.rpartition(":")[0].strip("[]") for each in directory["addresses"]))
+        # ssh takes these files as orders, and a hub that faces the network supplied their words.
+        if not (
+            ssh_keys.is_public(endpoint["host_key"])
+            and type(endpoint["port"]) is int
+            and all(re.fullmatch(r"[a-z0-9:][a-z0-9.:-]*", server) for server in self._servers)
+            and all(isinstance(n["name"], str) and n["name"] == derive(n["name"]) != "" for n in directory["nodes"])
+        ):
+            raise FleetError("The hub's list of nodes is malformed, so it was not used. Ask the hub's operator.")
+        self._fleet = hashlib.sha256(endpoint["host_key"].encode()).hexdigest()[:12]
+        self.folder = config_home() / "ssh" / self._fleet
+        self.config, self.key = self.folder / "config", self.folder / "admin_key"
+
+    def alias(self, name: str) -> str:
+        """Never a name in DNS, and different in each fleet, since Ansible shares connections by it."""
+        return f"{name}.{self._fleet}.invalid"
+
+    def obstacle(self, node: Entry) -> str:
+        """Why no login can be tried. Empty if one can."""
+        if not node["remote_admin"]:
+            fix = "Its owner can allow it with `sudo gpufleet node remote-admin on`."
+            return f"{node['name']} does not allow remote administration. {fix}"
+        if not (ssh_keys.is_public(node["host_key"]) and type(node["tunnel_port"]) is int and node["tunnel_port"] > 0):
+            return f"{node['name']} has not set up its tunnel. Finish its install."
+        return ""
+
+    def missing_key(self) -> str:
+        """What to do about the administrators' private key. Empty if it is here."""
+        if self.key.exists() and ssh_keys.public_of(self.key.read_text()) == self._directory["endpoint"]["admin_key"]:
+            return ""
+        return (
+            f"Logging in needs the administrators' SSH key, which the hub service does not hold. Connect once with the "
+            f"cluster's kubeconfig, or copy {ADMIN_KEY} from a server to {self.key}, with mode 0600."
+        )
+
+    def prepare(self, name: str, on_server: bool) -> Entry:
+        """Write the files for a login to that node, or say why none can be tried."""
+        node = next((node for node in self._directory["nodes"] if node["name"] == name), None)
+        if node is None:
+            raise FleetError(f"There is no registered node {name}. See `gpufleet node list`.")
+        if reason := self.obstacle(node) or self.missing_key():
+            raise FleetError(reason)
+        self.write(on_server)
+        return node
+
+    def fetch_key(self, api: Api) -> None:
+        """Keep a copy of the private key, if this credential may read it."""
+        if not self.missing_key():
+            return
+        try:
+            self._write(self.key, base64.b64decode(api.request("GET", KEYS_PATH)["data"]["admin_key"]).decode())
+        except ApiRefused as error:
+            if error.code != FORBIDDEN:
+                raise
+
+    def write(self, on_server: bool = False) -> None:
+        endpoint, known = self._directory["endpoint"], self.folder / "known_hosts"
+        servers = " ".join(["127.0.0.1"] * on_server + self._servers)
+        # A server that lacks the node's tunnel refuses before a byte has passed, so the next one can be tried.
+        jump = f'for hub in {servers}; do ssh -F "$0" -o HostName=$hub -W 127.0.0.1:$1 gpufleet-hub && break; done'
+        proxy = shlex.join(["sh", "-c", jump, str(self.config)]).replace("%", "%%")
+        pins = [f"gpufleet-hub {endpoint['host_key']}"]
+        lines = [
+            "# Written by gpufleet each time it lists the nodes.",
+            f"Host gpufleet-hub\n  User {SSHD_USER}\n  Port {endpoint['port']}\n  HostKeyAlias gpufleet-hub",
+        ]
+        for node in self._directory["nodes"]:
+            alias = self.alias(node["name"])
+            lines.append(f"Host {alias}\n  User root\n  HostKeyAlias {alias}")
+            if reason := self.obstacle(node):
+                refusal = shlex.join(["sh", "-c", 'echo "$0" >&2', reason])
+                lines.append(f"  ProxyCommand {refusal}")
+            else:
+                lines.append(f"  ProxyCommand {proxy} {node['tunnel_port']}")
+                pins.append(f"{alias} {node['host_key']}")
+        shared = (
+            *(f"IdentityFile {_quoted(self.key)}", "IdentitiesOnly yes", "BatchMode yes", "ForwardAgent no"),
+            *(f"UserKnownHostsFile {_quoted(known)}", "GlobalKnownHostsFile /dev/null", "StrictHostKeyChecking yes"),
+            *("UpdateHostKeys no", "CheckHostIP no", "ServerAliveInterval 15"),
+        )
+        lines += ["Host gpufleet-hub\n  ConnectTimeout 4", "Host *", *(f"  {setting}" for setting in shared)]
+        self._write(known, "\n".join(pins) + "\n")
+        self._write(self.config, "\n".join(lines) + "\n")
+
+    def _write(self, path: Path, text: str) -> None:
+        """For the user alone, and in one step: another run may be reading it."""
+        nearest = next(folder for folder in path.parents if folder.exists())
+        if os.geteuid() == 0 and nearest.stat().st_uid != 0:
+            raise FleetError(f"{nearest} is another user's, so root keeps no key there. Run this without sudo.")
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
+            draft.write(text)
+        Path(draft.name).replace(path)
+
+
+def config_home() -> Path:
+    base = os.environ.get("XDG_CONFIG_HOME", "")
+    return (Path(base) if base.startswith("/") else Path.home() / ".config") / "gpufleet"
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,0 +1,46 @@
+"""What the hub tidies up unasked. Every server does it, and doing it twice does no harm."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import timedelta
+
+from ..pools import index
+from ..records import ADMIN, Registration, Reservation, Token, timestamp
+from ..store import Caller, Store, retrying
+from . import bootstrap, roster
+
+HUB_ITSELF = Caller(ADMIN, "(hub)")
+# How long after its end a token still shows in the list.
+TOKEN_HISTORY = timedelta(days=30)
+
+
+def end_joins(store: Store) -> bool:
+    """Delete the bootstrap tokens that have served or run out. Says whether any is left."""
+    left = False
+    for registration in store.list(Registration):
+        if bootstrap.is_live(registration) and not bootstrap.has_served(store, registration):
+            left = True
+        else:
+            bootstrap.end(store, HUB_ITSELF, registration)
+    return left
+
+
+def tidy(store: Store) -> None:
+    """Make up for crashes and for edits by hand, and forget what is over."""
+    retrying(lambda: _mend_ports(store))
+    for token in store.list(Token):
+        if token.expires < timestamp(-TOKEN_HISTORY) and store.delete(token):
+            store.audit(HUB_ITSELF, "token.forget", token.name)
+    for reservation in store.list(Reservation):
+        if reservation.expires < timestamp() and store.delete(reservation):
+            store.audit(HUB_ITSELF, "name.release", reservation.name)
+    index.synchronise(store)
+
+
+def _mend_ports(store: Store) -> None:
+    registrations = store.list(Registration)
+    ports = roster.synchronise(store)
+    for registration in registrations:
+        if ports.get(registration.name, registration.tunnel_port) != registration.tunnel_port:
+            store.save(replace(registration, tunnel_port=ports[registration.name]))

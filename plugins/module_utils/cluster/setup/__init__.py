@@ -1,0 +1,1 @@
+"""The objects that gpufleet keeps in every cluster."""

@@ -1,0 +1,198 @@
+"""Bringing the hub's objects in the cluster to where they should be, with a server's admin credential."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+from ...base.errors import FleetError
+from ...base.waiting import wait_until
+from ...kube.api import NODES, Api, ClusterError, Place
+from ...kube.client import connect
+from ...kube.rest import Rest
+from ...nodes import lent_accounts, notices
+from ...nodes.hub_settings import Settings
+from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
+from ..identity import tls
+from ..lending import lent_policy, pods
+from ..lending.sweep import Sweep, in_force
+from ..policy import Object, covers
+from ..pools import objects as tenancy
+from ..pools import upkeep as pool_upkeep
+from ..pools.bounds import Bounds
+from ..records import ADMIN, RECORDS, User
+from ..registration import roster
+from ..store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
+from . import admission
+from .objects import objects
+
+# An object that has lost a field since is otherwise as wanted.
+_DIGEST = f"{GROUP}/digest"
+_WARNING_TIME = timedelta(days=14)
+
+
+class Setup:
+    """Starts as what the cluster holds. After `want`, it is what the cluster should hold."""
+
+    def __init__(self, store: Store, caller: Caller, shared: dict[str, str] | None = None) -> None:
+        """`shared` adds to the variables that the hub passes on."""
+        self._store, self._caller, self._shared = store, caller, shared or {}
+        self.identity = tls.read(store)
+        self.account_token = self._read_account_token()
+        self.addresses: list[str] = []
+        self.outdated: list[Object] = []
+        self.strays: list[str] = []
+        self.warnings: list[str] = []
+        self._listed: list[str] = []
+        with suppress(Denied):
+            self.addresses = store.settings().addresses
+
+    @cached_property
+    def _rest(self) -> Rest:
+        return Rest(Path(str(self._store.client.config.fname)), 30)
+
+    @property
+    def pin(self) -> str:
+        return self.identity.pin if self.identity else ""
+
+    @property
+    def fingerprint(self) -> str:
+        """What the service reads only as it starts."""
+        shown = self.identity.certificate + self.identity.ca_certificate if self.identity else ""
+        return json.dumps([self.pin, shown, self.addresses])
+
+    @property
+    def lacks_admin_key(self) -> bool:
+        try:
+            return not any(user.role == ADMIN and user.keys for user in self._store.list(User))
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+        return True
+
+    def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
+        self.identity, self.addresses = self._choose_identity(settings), settings.addresses
+        described = HubSettings(self.addresses, self.pin, cluster, self._shared | variables, settings.join_minutes)
+        version = lent_policy.served_version(self._store.api)
+        self.warnings += [] if version else [lent_policy.NOT_SERVED]
+        listed = sorted({*lent_accounts.BUILT_IN, *settings.lent_accounts})
+        policies = [*lent_policy.objects(version, listed), *(tenancy.mutations(version) if version else [])]
+        if version:
+            self._listed = listed
+            found = Sweep(self._rest, listed)
+            self.strays = [change.text for change in found.changes]
+            self.warnings += found.left
+        wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
+        self.outdated = [
+            each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
+        ]
+        bounds = Bounds(self._store, variables=described.variables)
+        self.outdated += bounds.outdated()
+        behind = [node["metadata"]["name"] for node in self._store.api.list(NODES) if notices.waiting(node)]
+        self.warnings += [*bounds.warnings, *notices.reminders(behind)]
+
+    def apply(self, seconds: float) -> None:
+        for wanted in self.outdated:
+            self._store.api.apply(wanted)
+        changed = [f"{each['kind']}/{each['metadata']['name']}" for each in self.outdated]
+        self._store.audit(self._caller, "hub.setup", HUB, objects=changed)
+
+        def served() -> bool:
+            try:
+                for kind in RECORDS:
+                    self._store.list(kind)
+            except ClusterError:
+                return False
+            return bool(self._read_account_token())
+
+        if not wait_until(served, seconds):
+            raise FleetError("Kubernetes does not serve the hub's resources or its token. See journalctl -u k3s.")
+        self.account_token = self._read_account_token()
+        roster.synchronise(self._store)
+        if self._listed:
+            pool_upkeep.await_nodes(self._store, seconds)
+        self.sweep(seconds)
+
+    def sweep(self, seconds: float) -> None:
+        """Clear the lent machines. Before the policies are in force, what is deleted could come back."""
+        if not self._listed or LENT_KEY not in (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("data", {}):
+            return
+        _await(pods.NAME, lambda: in_force(self._rest, self._listed), seconds)
+        if changes := Sweep(self._rest, self._listed).run():
+            self._store.audit(self._caller, "lent.sweep", HUB, changes=changes)
+
+    def kubeconfig(self) -> str:
+        """For the hub's ServiceAccount, at this server's own API."""
+        own = self._store.client.config.cluster
+        cluster = {"server": own.server, "certificate-authority-data": own.certificate_auth_data}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": HUB, "cluster": cluster}],
+            "users": [{"name": HUB, "user": {"token": self.account_token}}],
+            "contexts": [{"name": HUB, "context": {"cluster": HUB, "user": HUB}}],
+            "current-context": HUB,
+        }
+        return json.dumps(config, indent=1) + "\n"
+
+    def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None:
+        """A stored policy takes effect a little later. These requests are dry runs, which store nothing."""
+        hub = Api(connect(hub_kubeconfig))
+
+        def refuses_nodes() -> bool:
+            revision = (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("metadata", {}).get("resourceVersion")
+            return f"revision {revision})" in _refusal(self._store.api, "Node", {})
+
+        checks: dict[str, Callable[[], bool]] = {
+            admission.REGISTERED: refuses_nodes,
+            admission.HUB_SECRETS: lambda: (
+                admission.HUB_SECRETS in _refusal(hub, "Secret", {"namespace": "kube-system"})
+            ),
+        }
+        for policy, holds in checks.items():
+            _await(policy, holds, seconds)
+
+    def _read_account_token(self) -> str:
+        data = (self._store.api.get(tls.SECRETS, ACCOUNT_SECRET) or {}).get("data", {})
+        return base64.b64decode(data.get("token", "")).decode()
+
+    def _choose_identity(self, settings: Settings) -> tls.Identity:
+        found = self.identity
+        if not settings.certificate and not settings.key:
+            return found if found and found.ca_key and not found.certificate else tls.own(found.key if found else "")
+        given = tls.given(settings.certificate, settings.key)
+        if found and found.pin != given.pin and not settings.allow_new_key:
+            raise FleetError(
+                "hub_tls_key is not the key that tokens, logins and lent machines have pinned. They would accept the "
+                "hub only where their system trusts the new certificate. Nothing was changed. Get a certificate for "
+                "the same key, or set hub_allow_new_key: true."
+            )
+        if given.ends - datetime.now(UTC) < _WARNING_TIME:
+            self.warnings.append(f"hub_tls_certificate ends on {given.ends:%Y-%m-%d}. Renew it, and run again.")
+        return given
+
+
+def _await(policy: str, holds: Callable[[], bool], seconds: float) -> None:
+    if not wait_until(holds, seconds):
+        fix = "Restart k3s on this server, and run again."
+        raise FleetError(f"The API server does not enforce the admission policy {policy} as stored. {fix}")
+
+
+def _stamped(wanted: Object) -> Object:
+    digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
+    annotations = {**wanted["metadata"].get("annotations", {}), _DIGEST: digest}
+    return {**wanted, "metadata": {**wanted["metadata"], "annotations": annotations}}
+
+
+def _refusal(api: Api, kind: str, metadata: Object) -> str:
+    try:
+        api.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": pods.PROBE, **metadata}}, dry_run=True)
+    except ClusterError as error:
+        return str(error)
+    return ""

@@ -1,0 +1,1 @@
+"""The only part of module_utils that imports Ansible."""

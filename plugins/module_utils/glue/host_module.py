@@ -1,0 +1,61 @@
+"""The one place where plans and errors become Ansible results."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from ..base.errors import FleetError, RebootNeeded, Refused
+from ..host.engine.manifest import Manifest, host_lock
+from ..host.engine.plan import Plan
+from ..host.engine.system import Host
+from .ansible_module import Module
+
+
+def converge(module: Module, build: Callable[[Plan], None], role: str = "") -> None:
+    """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes.
+
+    The manifest files each change under `role`, by default the name of the module.
+    """
+    # What root installs must be readable by all and writable by root alone, whatever the login's umask.
+    os.umask(0o022)
+    host = Host()
+    plan: Plan | None = None
+    try:
+        with nullcontext() if module.check_mode else host_lock(host):
+            manifest = Manifest(host, role or module._name.rpartition(".")[2])
+            plan = Plan(host, manifest, check_mode=module.check_mode)
+            build(plan)
+            if not module.check_mode:
+                plan.apply()
+    except (FleetError, OSError) as error:
+        done = [step.summary for step in plan.started] if plan else []
+        _fail(module, error, changed=bool(done), changes=done)
+        return
+    for warning in plan.warnings:
+        module.warn(warning)
+    result = {"changed": bool(plan.steps), "changes": [step.summary for step in plan.steps], **plan.result}
+    if module._diff and plan.steps:
+        result["diff"] = plan.diff()
+    module.exit_json(**result)
+
+
+def report(module: Module, read: Callable[[Host], dict[str, Any]]) -> None:
+    """Return what `read` found. It is unchanged unless `read` says otherwise."""
+    try:
+        result = read(Host())
+    except (FleetError, OSError) as error:
+        _fail(module, error)
+        return
+    module.exit_json(**{"changed": False, **result})
+
+
+def _fail(module: Module, error: Exception, **result: Any) -> None:
+    if isinstance(error, Refused):
+        result["problems"] = [asdict(problem) for problem in error.problems]
+    if isinstance(error, RebootNeeded):
+        result["reboot_required"] = True
+    module.fail_json(msg=str(error), exception=None, **result)

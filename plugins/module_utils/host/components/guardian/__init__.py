@@ -1,0 +1,1 @@
+"""Installing the guardian, and reading what it reports."""

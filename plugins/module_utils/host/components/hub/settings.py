@@ -1,0 +1,96 @@
+"""The hub role's options, checked and cleaned."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ....base.errors import Refused
+from ....base.values import BadSetting, Checker, as_bool, as_count, as_text
+from ....nodes.hub_settings import Settings
+from ..k3s.address import Address, parse_address
+from ..k3s.settings import listed
+
+ROLE = "hub"
+# The settings that a machine with no inventory takes from the hub. It takes no others, whatever a hub says.
+MIRRORS = (
+    "k3s_mirror",
+    "k3s_selinux_mirror",
+    "runtime_index_url",
+    "runtime_python_mirror",
+    "runtime_wheelhouse",
+    "nvidia_driver_cuda_mirror",
+    "nvidia_driver_toolkit_mirror",
+)
+NETWORK = ("flannel_backend", "cluster_cidr", "service_cidr")
+SHARED_VARIABLES = (*MIRRORS, *(f"gpufleet_{name}" for name in NETWORK))
+
+
+def read_port(value: object, k3s_port: int) -> int:
+    port = as_count(value, "gpufleet_hub_port", 1, 65535)
+    if port in (k3s_port, k3s_port + 1):
+        raise BadSetting("gpufleet_hub_port", f"is {port}, where k3s listens", "Choose another port.")
+    return port
+
+
+def read_settings(options: Mapping[str, Any], k3s: Address, earlier: Sequence[str]) -> Settings:
+    """`k3s` is where the cluster is joined, and `earlier` the addresses that the hub has had so far."""
+    check = Checker()
+    port = check.take(1, read_port, options["port"], k3s.port)
+    settings = Settings(
+        first=options["first"],
+        port=port,
+        addresses=check.take([], _addresses, options, k3s, port, earlier),
+        certificate=options["tls_certificate"] or "",
+        key=options["tls_key"] or "",
+        allow_new_key=check.take(False, as_bool, options["allow_new_key"], "hub_allow_new_key"),
+        join_minutes=check.take(1, as_count, options["join_minutes"], "hub_join_minutes", 1, 120),
+        mirrors={name: check.take("", as_text, options["mirrors"].get(name), name) for name in MIRRORS},
+        timeout=check.take(1, as_count, options["timeout"], "hub_timeout", 5, 3600),
+        lent_accounts=check.take([], _accounts, options["lent_accounts"]),
+    )
+    if check.problems:
+        raise Refused(check.problems)
+    return settings
+
+
+def _accounts(value: object) -> list[str]:
+    setting = "hub_lent_accounts"
+    words = [word for item in listed(value) for word in as_text(item, setting).lower().replace(",", " ").split()]
+    for word in words:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}", word):
+            fix = "Name each ServiceAccount with its namespace, such as monitoring/node-exporter."
+            raise BadSetting(setting, f"has {word[:80]!r}", fix)
+    return words
+
+
+def _addresses(options: Mapping[str, Any], k3s: Address, port: int, earlier: Sequence[str]) -> list[str]:
+    typed = [word for item in listed(options["addresses"]) for word in as_text(item, "hub_addresses").split(",")]
+    given = [parse_address(word, "hub_addresses", port) for word in typed]
+    if any(given):
+        return list(dict.fromkeys(address.authority for address in given if address))
+    # Behind one name, the servers' own addresses are nobody's business.
+    further = [] if options["named"] else options["further_servers"]
+    others = {Address(host, port).authority for host in further if host}
+    # A server that this run did not reach is still there.
+    if not all(further):
+        others.update(address for address in earlier[1:] if address.endswith(f":{port}"))
+    return list(dict.fromkeys([Address(k3s.host, port).authority, *sorted(others)]))
+
+
+def is_private(mirror: str) -> bool:
+    return bool(re.match(r"[a-z]+://[^/]*@", mirror, re.IGNORECASE))
+
+
+def weak_points(servers: int, addresses: Sequence[str], named: bool) -> list[str]:
+    """What keeps further servers from making the fleet any safer."""
+    found = []
+    if servers == 2:
+        found.append("With two servers, the loss of either stops the cluster. Add a third.")
+    if named and len(addresses) == 1 < servers:
+        found.append(
+            f"Nodes reach the hub only at {addresses[0]}, so each has a tunnel to one of the {servers} servers. "
+            "List an address for each server in hub_addresses."
+        )
+    return found

@@ -1,0 +1,271 @@
+"""The plan that makes a machine a k3s server or agent."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from ....base.errors import FleetError, Problem, Refused
+from ....base.k3s_version import Version, choose_version, parse_version
+from ...engine.distribution import read_distribution
+from ...engine.download import fetch, published_digest, shown
+from ...engine.plan import Plan
+from ...engine.systemd import UNIT_DIR, unit_state
+from ..protection.node import plan_node
+from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
+from .address import Address, forwarded_ip, own_address
+from .joining import must_join, must_start_over
+from .kubectl import ApiError
+from .launch import launch
+from .layout import (
+    BINARY,
+    CONFIG,
+    JOIN_TOKEN,
+    JOINING,
+    KUBELET_CERTIFICATE,
+    OPERATOR_ROLE,
+    RESTORING,
+    SECRET_CONFIG,
+    TOKEN_FILE,
+    UNITS,
+)
+from .readiness import await_ready
+from .settings import Settings, read_settings
+from .starting_over import plan_starting_over
+from .supplies import plan_supplies
+
+# How long a k3s that was already running may take to show as Ready.
+GLANCE_SECONDS = 60
+
+
+def plan_k3s(
+    plan: Plan,
+    options: Mapping[str, Any],
+    server: Mapping[str, Any],
+    token: str | None,
+    before_start: Callable[[], object] | None = None,
+) -> None:
+    """`server` is the first server's description of the cluster, or an `error` that says why there is none.
+
+    A server that must join and has no token plans nothing, and asks for one with `needs_token`. An agent takes the
+    one that its registration yielded. A restore plans its own steps in `before_start`.
+    """
+    host = plan.host
+    settings, problems = read_settings(host, options)
+    problems += read_distribution(host).problems()
+    problems += ownership.problems(host, plan.manifest, settings) + isolation.problems(host)
+    if plan.triggered(RESTORING) and not before_start:
+        problems.append(Problem("restoring", "A restore of this server was cut short.", "Run that playbook again."))
+    if problems:
+        raise Refused(problems)
+    recorded = plan.manifest.section("settings").get("k3s", {})
+    installed, _ = ownership.installed_binary(plan.manifest)
+    version = choose_version(settings.version, installed, parse_version(server.get("version")), settings.role)
+    if not settings.first and not server.get("version") and installed and version != installed:
+        raise FleetError(f"k3s stays at {installed} until the first server's version is known: {server.get('error')}.")
+
+    afresh = not before_start and must_start_over(host, settings.role, server, settings.may_start_over, settings.first)
+    joining = not settings.first and must_join(host, settings.node_name, settings.role, server, settings.allow_rejoin)
+    if joining and settings.role == "agent":
+        token = token or host.read(JOIN_TOKEN)
+        if not token and not plan.check_mode:
+            raise FleetError("This machine must join, but its registration has left no join token. Run again.")
+    plan.result.update(node_name=settings.node_name, version=str(version), needs_token=joining and not token)
+    if plan.result["needs_token"] and not plan.check_mode:
+        return
+    token = tokens.checked_token(token, settings.role) if joining and token else None
+
+    unit = UNITS[settings.role]
+    url = _url(settings, server, recorded, joining)
+    join_url = None if settings.first else url
+    running = unit_state(host, unit).active and not afresh
+    if afresh:
+        plan_starting_over(plan, settings)
+    selinux = _plan_packages(plan, settings)
+    plan_supplies(plan, settings, options, version, server)
+    _plan_binary(plan, settings, version, unit)
+    footprint.plan_record(plan)
+    _plan_config(plan, settings, version, join_url, selinux)
+    plan_node(plan, settings.role, settings.node_name)
+    if joining:
+        summary = f"write a join token to {TOKEN_FILE}"
+        plan.add(summary, lambda: _write_token(plan, settings, str(token)), [unit, JOINING])
+    elif host.exists(TOKEN_FILE):
+        plan.permissions(TOKEN_FILE, 0o600)
+    if running and certificates.expiring(host):
+        plan.add("renew the certificates, which are near their end", lambda: None, [unit])
+    if settings.role == "agent" and cluster.missed_restore(plan.manifest, server):
+        note = f"catch up with the restore of {server[cluster.RESTORED]}"
+        plan.add(note, lambda: plan.manifest.set("inputs", cluster.RESTORED, server[cluster.RESTORED]), [unit])
+    if before_start:
+        before_start()
+    bare = afresh or data.is_missing(host, settings.role)
+    if bare and host.exists(data.guard_file(settings.role)):
+        plan.add("let k3s start once without data", lambda: data.lift_guard(host, settings.role), [unit])
+    _plan_service(plan, settings, join_url, joining)
+    data.plan_guard(plan, settings.role, lifted=bare)
+    if settings.first:
+        _plan_addons(plan, settings, running, new=afresh or not recorded)
+    _plan_renewal(plan)
+    plan.settings("k3s", {**_record(settings, version, url), "options": _replayable(settings, url)})
+    plan.verify(lambda: await_ready(host, settings, min(settings.timeout, GLANCE_SECONDS)))
+    if settings.first:
+        plan.result["cluster"] = _forecast(plan, url, version)
+        plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
+
+
+def _write_token(plan: Plan, settings: Settings, token: str) -> None:
+    plan.put(TOKEN_FILE, f"{token}\n".encode(), 0o600)
+    # k3s tries an old certificate first, and never gets past its refusal.
+    if settings.role == "agent":
+        plan.host.path(KUBELET_CERTIFICATE).unlink(missing_ok=True)
+
+
+def _url(settings: Settings, server: Mapping[str, Any], recorded: Mapping[str, Any], joining: bool) -> str:
+    if settings.hub and settings.role == "server":
+        return settings.hub.url
+    if not settings.first:
+        named = {"url": settings.hub.url} if settings.hub else {}
+        return servers.choose_url({**server, **named}, recorded.get("url"), joining)
+    address = settings.node_ip or own_address()
+    if not address:
+        raise FleetError("This machine has no default route, which k3s needs. Add one, even one that leads nowhere.")
+    return Address(address, settings.port).url
+
+
+def _plan_packages(plan: Plan, settings: Settings) -> bool:
+    """Returns whether k3s runs under SELinux. The policy comes first, so that the binary gets its label."""
+    distribution = read_distribution(plan.host)
+    if distribution.family != "rhel":
+        return False
+    selinux = plan.host.exists("/sys/fs/selinux/enforce")
+    # RHEL 10 moved the netfilter modules that k3s needs out of the kernel's main package.
+    wanted = ["kernel-modules-extra"] if distribution.release >= (10,) else []
+    if selinux:
+        repository = files.selinux_repository(settings.selinux_mirror)
+        plan.file("/etc/yum.repos.d/gpufleet-k3s-selinux.repo", repository, secret="@" in settings.selinux_mirror)
+        wanted += ["container-selinux", "k3s-selinux"]
+    plan.packages(wanted, triggers=[UNITS[settings.role]])
+    return selinux
+
+
+def _plan_binary(plan: Plan, settings: Settings, version: Version, unit: str) -> None:
+    host = plan.host
+    installed, digest = ownership.installed_binary(plan.manifest)
+    found = hashlib.sha256(host.read_bytes(BINARY) or b"").hexdigest()
+
+    def download() -> None:
+        architecture = read_distribution(host).architecture
+        asset = "k3s" if architecture == "amd64" else f"k3s-{architecture}"
+        release, setting = f"{settings.mirror}/{quote(str(version))}", "gpufleet_k3s_mirror"
+        wanted = settings.sha256 or published_digest(f"{release}/sha256sum-{architecture}.txt", asset, setting)
+        plan.put(BINARY, fetch(f"{release}/{asset}", setting, wanted), 0o755)
+        plan.manifest.set("inputs", BINARY, f"{version} {wanted}")
+
+    if installed == version and found == digest and settings.sha256 in ("", found):
+        plan.permissions(BINARY, 0o755)
+    else:
+        plan.add(f"install k3s {version} as {BINARY}", download, [unit])
+    link = "/usr/local/bin/kubectl"
+    if settings.role == "server" and not (host.which("kubectl") or host.exists(link)):
+        plan.link(link, "k3s")
+
+
+def _plan_config(plan: Plan, settings: Settings, version: Version, join_url: str | None, selinux: bool) -> None:
+    unit = UNITS[settings.role]
+    # Agents dial the address that a server advertises. With several servers the hub's address is a balancer's.
+    external = forwarded_ip(settings.hub.host) if settings.hub and settings.first and settings.lone else None
+    config = files.config(settings, version, join_url, external, selinux)
+    plan.file(CONFIG, files.as_yaml(config), 0o600, triggers=[unit])
+    if settings.secret_config:
+        plan.file(SECRET_CONFIG, files.as_yaml(settings.secret_config), 0o600, secret=True, triggers=[unit])
+    else:
+        plan.withdraw(SECRET_CONFIG, triggers=[unit])
+    isolation.plan_shims(plan, unit, OPERATOR_ROLE in plan.manifest.section("settings"))
+    plan.file(f"{UNIT_DIR}/{unit}", files.unit(settings.role), triggers=[unit])
+
+
+def _plan_service(plan: Plan, settings: Settings, join_url: str | None, joining: bool) -> None:
+    host, unit = plan.host, UNITS[settings.role]
+
+    def start() -> None:
+        try:
+            launch(host, settings, join_url)
+        except FleetError:
+            # Its token is about to be revoked, so retrying could never succeed. Any other k3s keeps trying.
+            if joining:
+                host.run("systemctl", "disable", "--now", unit, timeout=180)
+            raise
+        plan.manifest.drop("pending", JOINING)
+
+    plan.service(unit, files.foreign_inputs(host), start)
+
+
+def _plan_addons(plan: Plan, settings: Settings, running: bool, new: bool) -> None:
+    wanted = cluster.addons(settings.disable)
+    before = cluster.addons(plan.manifest.section("settings").get("k3s", {}).get("disable", ()))
+    loose = [name for name in wanted if new or name not in before]
+    try:
+        loose += [name for name in cluster.roaming(plan.host, wanted) if name not in loose] if running else []
+    except ApiError:
+        plan.warnings.append("The Kubernetes API did not answer, so where CoreDNS runs was not checked.")
+    if loose:
+        summary = f"keep {', '.join(loose)} on the servers"
+        plan.add(summary, lambda: cluster.pin_to_servers(plan.host, loose, settings.timeout))
+
+
+def _plan_renewal(plan: Plan) -> None:
+    timer = f"{files.RENEWAL}.timer"
+    plan.file(f"{UNIT_DIR}/{files.RENEWAL}.service", files.RENEWAL_SERVICE, triggers=[timer])
+    plan.file(f"{UNIT_DIR}/{timer}", files.RENEWAL_TIMER, triggers=[timer])
+    plan.service(timer)
+
+
+def _record(settings: Settings, version: Version, url: str) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "role": settings.role,
+        "node_name": settings.node_name,
+        "version": str(version),
+        "url": url,
+    }
+    if settings.role == "server":
+        record.update(
+            cluster_cidr=files.ranges(settings.cluster_cidr),
+            service_cidr=files.ranges(settings.service_cidr),
+            flannel_backend=settings.flannel_backend,
+            disable=list(settings.disable),
+        )
+    return record
+
+
+def _replayable(settings: Settings, url: str) -> dict[str, Any]:
+    """Options that give these settings again, but for secrets. An agent's are alike whichever way it was installed."""
+    server = settings.role == "server"
+    hub = settings.hub.url if settings.hub else None
+    return {
+        "role": settings.role,
+        "first": settings.first,
+        "lone": settings.lone or not settings.first,
+        "node_name": settings.node_name,
+        "version": str(settings.version or ""),
+        "mirror": shown(settings.mirror),
+        "sha256": settings.sha256,
+        "selinux_mirror": shown(settings.selinux_mirror),
+        "hub_address": hub if server else url,
+        "flannel_backend": settings.flannel_backend,
+        "cluster_cidr": files.ranges(settings.cluster_cidr),
+        "service_cidr": files.ranges(settings.service_cidr),
+        "disable": list(settings.disable) if server else [],
+        "config": settings.config,
+    }
+
+
+def _forecast(plan: Plan, url: str, version: Version) -> dict[str, Any]:
+    """The cluster as it would be after the plan, for the other machines' check mode."""
+    try:
+        found = cluster.describe_cluster(plan.host) if plan.check_mode else {}
+    except FleetError:
+        found = {}
+    return {**found, "url": url, "version": str(version)}

@@ -1,0 +1,52 @@
+"""Keeps NVIDIA's container runtime away from the cluster's pods.
+
+That runtime gives a container every card that NVIDIA_VISIBLE_DEVICES names, and k3s offers it to all pods if it is on
+the service's PATH. Plain runc, under the same names and earlier on that PATH, keeps `runtimeClassName: nvidia`
+working, and the toolkit's settings stay as the owner's Docker needs them.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ....base.errors import FleetError, Problem
+from ...engine.plan import Plan
+from ...engine.system import Host
+from ...engine.systemd import HEADER
+from .layout import CONTAINERD_CONFIG
+
+SHIM_DIR = "/opt/gpufleet/bin"
+_RUNTIMES = ("nvidia-container-runtime", "nvidia-container-runtime.cdi", "nvidia-container-runtime-experimental")
+# Some k3s releases search this folder of the GPU Operator's before the PATH.
+_OPERATOR_DIR = "/usr/local/nvidia/toolkit"
+_SHIM = f'#!/bin/sh\n{HEADER}# Pods get cards through CDI alone.\nexec runc "$@"\n'
+
+
+def problems(host: Host) -> list[Problem]:
+    if not any(host.exists(f"{_OPERATOR_DIR}/{name}") for name in _RUNTIMES):
+        return []
+    message = f"{_OPERATOR_DIR} holds a runtime through which any pod could take every card."
+    return [Problem("operator_toolkit", message, "Uninstall the GPU Operator's toolkit, and remove that folder.")]
+
+
+def plan_shims(plan: Plan, unit: str, for_operator: bool) -> None:
+    """The GPU Operator's own pods reach the driver through NVIDIA's runtime, so its nodes have none."""
+    for path in (f"{SHIM_DIR}/{name}" for name in _RUNTIMES):
+        if for_operator:
+            plan.withdraw(path, triggers=[unit])
+        else:
+            plan.file(path, _SHIM, 0o755, triggers=[unit])
+    if not for_operator:
+        plan.verify(lambda: _verify(plan.host))
+
+
+def _verify(host: Host) -> None:
+    config = host.read(CONTAINERD_CONFIG)
+    if config is None:
+        raise FleetError(f"k3s has not written {CONTAINERD_CONFIG}, so its runtimes are unknown. Restart k3s.")
+    for binary in re.findall(r"""^\s*BinaryName\s*=\s*["'](.*nvidia.*)["']""", config, re.MULTILINE):
+        if not binary.startswith(f"{SHIM_DIR}/"):
+            raise FleetError(
+                f"k3s runs pods with {binary}, through which any pod can take every card. Remove the containerd "
+                "template or the PATH setting that names it, and restart k3s."
+            )

@@ -1,0 +1,29 @@
+"""The reserve and the firewall of a server, or of a node that is not lent. install.py plans a lent machine's."""
+
+from __future__ import annotations
+
+from ...engine.plan import Plan
+from ...lifecycle.upgrade.record import unfinished
+from .install import plan_with_restart
+from .reserve import plan_reserve
+from .service import UNIT, plan_service
+from .settings import ROLE
+
+
+def plan_node(plan: Plan, role: str, node_name: str) -> None:
+    """Call it before k3s' service is planned."""
+    upgrade = unfinished(plan.manifest)
+    # An upgrade may yet be taken back, and then restores only versions.
+    if ROLE in plan.manifest.section("settings") or (upgrade and not upgrade.get("failed")):
+        return
+    plan_reserve(plan, role, node_name)
+    plan_service(plan, not_lent=node_name)
+
+
+def plan_after_upgrade(plan: Plan) -> None:
+    """The firewall runs the installed code. A lent machine gets all that is new, since no `site` may ever reach it."""
+    recorded = plan.manifest.section("settings")
+    if ROLE in recorded:
+        plan_with_restart(plan, {})
+    elif "k3s" in recorded and UNIT in plan.manifest.section("services"):
+        plan_service(plan, not_lent=recorded["k3s"]["node_name"])

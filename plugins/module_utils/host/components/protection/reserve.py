@@ -1,0 +1,150 @@
+"""What kubelet keeps from the pods, so that the system, k3s and a server's etcd go on working.
+
+An argument that ends in `-=` comes before any other of its name, and kubelet takes the last value for each resource. So
+the operator's own `kubelet-arg` wins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ....base.errors import FleetError
+from ....base.quantities import count
+from ...engine.plan import Plan
+from ...engine.system import Host
+from ..k3s import files
+from ..k3s.kubectl import ApiError, get
+from ..k3s.layout import DATA, KUBELET_KUBECONFIG, RESERVE_CONFIG, UNITS
+from .settings import GIB, LEAST_RECLAIM, MEMORY_MARGIN, MIB, Machine, measure, size_text
+
+RECORD = "reserve"
+MOST_PIDS_PER_POD = 65536
+# The kernel's figures differ a little from boot to boot, and each new amount restarts k3s.
+_STEPS = {"cpu": 1, "memory": 64 * MIB, "nodefs": 64 * MIB, "imagefs": 64 * MIB}
+_PID_STEP = 1024
+# With systemd's cgroup driver, with kubelet's own, and on cgroup v1.
+_POD_CGROUPS = ("kubepods.slice", "kubepods", "memory/kubepods.slice", "memory/kubepods")
+_WORKING_SET = ("active_anon", "inactive_anon", "active_file", "unevictable")
+
+# Thousandths of a CPU, and bytes: of memory, of the disk that kubelet uses, and of the disk with the images and etcd.
+Amounts = dict[str, int]
+
+
+def plan_reserve(plan: Plan, role: str, node_name: str) -> None:
+    """Kubelet ends the pods that no longer fit when it starts. So a reserve takes only what the pods leave."""
+    host = plan.host
+    machine, data = measure(host), measure(host, DATA)
+    full = wanted(machine, data, role)
+    recorded = plan.manifest.section("settings").get(RECORD, {})
+    kept = {key: min(amount, recorded.get(key, 0)) for key, amount in full.items()}
+    if kept != full:
+        spare = _spare(host, node_name, machine, data)
+        for key, amount in full.items():
+            room = _rounded(key, kept[key] + spare[key]) if key in ("cpu", "memory") else _rounded(key, spare[key])
+            # After the first run it grows in one step or not at all, or it would follow the pods at each run.
+            if room >= amount or key not in recorded:
+                kept[key] = min(room, amount)
+    if any(kept[key] < full[key] for key in ("cpu", "memory")):
+        plan.warnings.append(
+            f"{node_name} keeps {_words(kept)} for itself, not yet {_words(full)}, since its pods may need the rest. "
+            "Run this again when it has room, or pause it first."
+        )
+    plan.settings(RECORD, kept)
+    config = {"kubelet-arg+": kubelet_args(kept, pid_capacity(host))}
+    plan.file(RESERVE_CONFIG, files.as_yaml(config), 0o600, triggers=[UNITS[role]])
+
+
+def wanted(machine: Machine, data: Machine, role: str) -> Amounts:
+    cpu, memory = machine.cpus * 1000, machine.memory
+    if role == "server":
+        amounts = {"cpu": min(cpu // 4, 2000), "memory": min(memory // 3, 2 * GIB + memory // 32)}
+    else:
+        amounts = {"cpu": min(cpu // 16, 1000), "memory": min(memory // 8, GIB + memory // 64)}
+    for key, disk in (("nodefs", machine.disk), ("imagefs", data.disk)):
+        amounts[key] = min(disk, 1000 * GIB) // (10 if role == "server" else 20)
+    return {key: _rounded(key, amount) for key, amount in amounts.items()}
+
+
+def kubelet_args(kept: Mapping[str, int], pids: int) -> list[str]:
+    # Kubelet takes the margin at which it evicts out of the pods' memory too.
+    margin = min(kept["memory"] // 4, MEMORY_MARGIN)
+    floors = {"memory": margin, "nodefs": kept["nodefs"], "imagefs": kept["imagefs"]}
+    evict = [f"{signal}.available<{size_text(floor)}" for signal, floor in floors.items() if floor]
+    return [
+        *pid_args(pids),
+        f"kube-reserved-=cpu={kept['cpu']}m,memory={size_text(kept['memory'] - margin)}",
+        f"eviction-hard-={','.join([*evict, 'nodefs.inodesFree<1%'])}",
+        f"eviction-minimum-reclaim-={LEAST_RECLAIM}",
+    ]
+
+
+def pid_args(capacity: int) -> list[str]:
+    """Threads count too. A quarter stays with the machine, and one pod gets at most a quarter of the rest."""
+    kept = capacity // 4
+    return [f"pod-max-pids-={min((capacity - kept) // 4, MOST_PIDS_PER_POD)}", f"kube-reserved-=pid={kept}"]
+
+
+def pid_capacity(host: Host) -> int:
+    """As kubelet reckons it."""
+    limits = [(host.read(f"/proc/sys/kernel/{name}") or "").strip() for name in ("pid_max", "threads-max")]
+    if not all(limit.isdigit() for limit in limits):
+        raise FleetError("This machine's limits on processes cannot be read. Check that /proc is mounted.")
+    least = min(map(int, limits))
+    return least // _PID_STEP * _PID_STEP or least
+
+
+def _spare(host: Host, node_name: str, machine: Machine, data: Machine) -> Amounts:
+    """The CPU and memory that no pod has taken, and the disk that can be kept free without evicting one."""
+    spare = {
+        "cpu": machine.cpus * 1000,
+        "memory": machine.memory,
+        "nodefs": machine.free // 2,
+        "imagefs": data.free // 2,
+    }
+    if not host.exists(KUBELET_KUBECONFIG):
+        return spare
+    try:
+        allocatable = get(host, f"/api/v1/nodes/{node_name}", KUBELET_KUBECONFIG)["status"].get("allocatable", {})
+        living = f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"
+        pods = get(host, f"/api/v1/pods?fieldSelector={living}", KUBELET_KUBECONFIG)["items"]
+    except ApiError:
+        return {**spare, "cpu": 0, "memory": 0}
+
+    def left(resource: str, used: int = 0) -> int:
+        taken = max(sum(_requested(pod["spec"], resource) for pod in pods), used)
+        return max(_amount(allocatable, resource) - taken, 0)
+
+    spare.update(cpu=left("cpu"), memory=left("memory", _memory_in_use(host)))
+    return {**spare, "nodefs": min(spare["nodefs"], left("ephemeral-storage"))}
+
+
+def _requested(spec: Mapping[str, Any], resource: str) -> int:
+    """Never less than kubelet counts, whichever of the init containers go on running."""
+
+    def of(part: Mapping[str, Any]) -> int:
+        return _amount(part.get("resources", {}).get("requests", {}), resource)
+
+    containers = sum(map(of, (*spec["containers"], *spec.get("initContainers", ()))))
+    return max(containers, of(spec)) + _amount(spec.get("overhead", {}), resource)
+
+
+def _amount(amounts: Mapping[str, str], resource: str) -> int:
+    text = amounts.get(resource, "0")
+    if resource != "cpu":
+        return count(text)
+    return count(text[:-1]) if text.endswith("m") else count(text) * 1000
+
+
+def _memory_in_use(host: Host) -> int:
+    texts = (host.read(f"/sys/fs/cgroup/{group}/memory.stat") for group in _POD_CGROUPS)
+    found = dict(line.split() for line in next(filter(None, texts), "").splitlines())
+    return sum(int(found.get(f"total_{name}", found.get(name, 0))) for name in _WORKING_SET)
+
+
+def _rounded(key: str, amount: int) -> int:
+    return amount // _STEPS[key] * _STEPS[key]
+
+
+def _words(amounts: Mapping[str, int]) -> str:
+    return f"{amounts['cpu']}m of CPU and {size_text(amounts['memory'])} of memory"

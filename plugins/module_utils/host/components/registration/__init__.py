@@ -1,0 +1,1 @@
+"""A machine's side of its registration with the hub."""

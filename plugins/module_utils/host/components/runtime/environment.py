@@ -1,0 +1,106 @@
+"""The root-owned virtual environment that holds the locked requirements."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ....base.errors import FleetError
+from ...engine import proxy
+from ...engine.distribution import read_distribution
+from ...engine.plan import Plan
+from .interpreter import SYSTEM_PYTHON
+from .layout import CODE, HOME, VENV
+from .settings import Settings
+
+# Scripts name their environment's path, so it cannot be moved. A new one is built beside the old, and a link switches.
+_SLOTS = ("venv-a", "venv-b")
+# Compiling everything takes longer than installing it. The first import compiles what is used.
+PIP_OPTIONS = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
+
+
+def plan_environment(plan: Plan, settings: Settings, python: str, minor: str, requirements: bytes) -> str:
+    """Returns a digest of what the environment is made from."""
+    site = plan.host.path(f"{VENV}/lib/python{minor}/site-packages")
+    recipe = hashlib.sha256(f"{python} {minor}\n".encode() + requirements).hexdigest()
+    if plan.manifest.section("inputs").get(VENV) == f"{recipe} {_survey(site)}":
+        return recipe
+
+    def install() -> None:
+        _build(plan, settings, python, minor, requirements)
+        plan.manifest.set("inputs", VENV, f"{recipe} {_survey(site)}")
+
+    if python == SYSTEM_PYTHON and read_distribution(plan.host).family != "rhel":
+        plan.packages(["python3-venv"])
+    plan.add(f"install the locked Python requirements in {VENV}", install)
+    return recipe
+
+
+def _survey(site: Path) -> str:
+    """A digest of the size of every installed file, which shows a removed or damaged package without reading it."""
+    names = ["gpufleet.pth", "../../../pyvenv.cfg", "../../../bin/python"]
+    for record in sorted(site.glob("*.dist-info/RECORD")):
+        rows = csv.reader(record.read_text(errors="replace").splitlines())
+        names += [row[0] for row in rows if row and not row[0].endswith(".pyc")]
+    sizes = hashlib.sha256()
+    for name in names:
+        try:
+            size = os.lstat(f"{site}/{name}").st_size
+        except OSError:
+            size = -1
+        sizes.update(f"{name} {size}\n".encode())
+    return sizes.hexdigest()
+
+
+def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements: bytes) -> None:
+    host = plan.host
+    old, new = _SLOTS if host.link_name(VENV) == _SLOTS[0] else reversed(_SLOTS)
+    slot = f"{HOME}/{new}"
+    plan.claim(VENV)
+    plan.claim(slot)
+    shutil.rmtree(host.path(slot), ignore_errors=True)
+    host.must(python, "-I", "-m", "venv", slot, timeout=300)
+    host.write(f"{slot}/requirements.txt", requirements, 0o644)
+    argv = (
+        f"{slot}/bin/python",
+        "-I",
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        *PIP_OPTIONS,
+        "-r",
+        f"{slot}/requirements.txt",
+    )
+    way = proxy.load(host.root)
+    result = host.run(*argv, timeout=1800, env=pip_environment(settings, way))
+    if not result.ok:
+        shutil.rmtree(host.path(slot))
+        raise FleetError(
+            "pip could not install gpufleet's requirements. Check the network, or set gpufleet_proxy, "
+            f"runtime_index_url or runtime_wheelhouse.\n{way.hide(result.tail(6))}"
+        )
+    host.write(f"{slot}/lib/python{minor}/site-packages/gpufleet.pth", f"{CODE}\n".encode(), 0o644)
+    switch = host.path(f"{HOME}/.venv")
+    switch.unlink(missing_ok=True)
+    switch.symlink_to(new)
+    switch.replace(host.path(VENV))
+    shutil.rmtree(host.path(f"{HOME}/{old}"), ignore_errors=True)
+
+
+def pip_environment(settings: Settings, way: proxy.Proxy) -> dict[str, str]:
+    """Not arguments, since an address may hold a password."""
+    environment = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+    source = settings.wheelhouse or settings.index_url
+    if settings.wheelhouse:
+        environment.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=source)
+    elif source:
+        environment["PIP_INDEX_URL"] = source
+    # Every file is checked against the lock's hashes, so plain HTTP is safe.
+    if source.startswith("http://"):
+        environment["PIP_TRUSTED_HOST"] = urlsplit(source).netloc.rpartition("@")[2]
+    return {**environment, **way.environment([urlsplit(source).hostname or ""])}

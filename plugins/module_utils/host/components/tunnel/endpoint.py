@@ -1,0 +1,147 @@
+"""A server's end of the tunnels: an unprivileged sshd of its own, and the keeper that tells it whom to let in."""
+
+from __future__ import annotations
+
+import base64
+import json
+import socket
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ....base.errors import FleetError
+from ....base.values import as_text
+from ....base.waiting import wait_until
+from ....nodes import ssh_keys, tunnel_layout
+from ....nodes.tunnel_layout import KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, SSHD_UNIT, SSHD_USER
+from ...engine.names import node_name
+from ...engine.plan import Plan
+from ...engine.system import Host
+from ...engine.systemd import UNIT_DIR, journal
+from ..k3s.kubectl import ApiError, get, kubectl
+from ..k3s.layout import ADMIN_KUBECONFIG
+from ..runtime.layout import PYTHON, RELEASE
+from . import openssh, selinux, texts
+from .settings import read_port
+
+_FILES = {"host_key": tunnel_layout.ENDPOINT_HOST_KEY, "admin_key": tunnel_layout.ADMIN_KEY}
+_PATIENCE = 90
+
+
+def build(plan: Plan, options: Mapping[str, object]) -> None:
+    host = plan.host
+    port, name = read_port(options["port"]), node_name(host, options["node_name"])
+    digest = as_text(options["runtime_digest"], "runtime_digest") or host.read(RELEASE) or ""
+    # In check mode the roles that come earlier have not run yet.
+    if not plan.check_mode and not (host.exists(PYTHON) and host.exists(ADMIN_KUBECONFIG)):
+        raise FleetError("The tunnel's endpoint belongs on a k3s server. Run the roles runtime, k3s and hub first.")
+
+    shared = _shared_keys(host) if host.exists(ADMIN_KUBECONFIG) else None
+    openssh.need(plan, server=True)
+    # sshd refuses a user whose shell is missing, and a minimal system has no nologin.
+    plan.user(SSHD_USER, shell="/bin/false", comment="gpufleet tunnel endpoint")
+    plan.directory(tunnel_layout.ENDPOINT_DIR)
+    plan.directory(tunnel_layout.GRANTS_DIR)
+    _plan_keys(plan, shared)
+    selinux.label(plan, port)
+    plan.file(tunnel_layout.ENDPOINT_CONFIG, texts.endpoint_config(port), triggers=[SSHD_UNIT])
+    plan.file(f"{UNIT_DIR}/{SSHD_UNIT}", texts.SSHD_UNIT, triggers=[SSHD_UNIT])
+    plan.file(f"{UNIT_DIR}/{KEEPER_UNIT}", texts.keeper_unit(port, name), triggers=[KEEPER_UNIT])
+    plan.service(KEEPER_UNIT, inputs=digest)
+    plan.service(SSHD_UNIT)
+    if plan.steps:
+        plan.verify(lambda: _observe(host, name, port))
+
+
+def _plan_keys(plan: Plan, shared: dict[str, str] | None) -> None:
+    host = plan.host
+
+    def adopt() -> None:
+        current = shared or _create_keys(host)
+        plan.put(tunnel_layout.ENDPOINT_HOST_KEY, current["host_key"].encode(), 0o640, group=SSHD_USER)
+        plan.put(tunnel_layout.ADMIN_KEY, current["admin_key"].encode(), 0o600)
+
+    if shared is None or any(host.read(path) != shared[name].strip() for name, path in _FILES.items()):
+        plan.add("take the tunnel keys that the servers share", adopt, triggers=[SSHD_UNIT, KEEPER_UNIT])
+    else:
+        plan.permissions(tunnel_layout.ENDPOINT_HOST_KEY, 0o640, group=SSHD_USER)
+        plan.permissions(tunnel_layout.ADMIN_KEY, 0o600)
+
+
+def public_keys(host: Host) -> dict[str, str]:
+    """Those that the cluster holds. Empty if it has none yet."""
+    return {name: str(ssh_keys.public_of(text)) for name, text in (_shared_keys(host) or {}).items()}
+
+
+def _shared_keys(host: Host) -> dict[str, str] | None:
+    try:
+        data = get(host, tunnel_layout.KEYS_PATH).get("data") or {}
+    except ApiError as error:
+        if "(NotFound)" in str(error):
+            return None
+        raise FleetError(f"The tunnel's keys cannot be read from the cluster: {error}") from None
+    found = {name: base64.b64decode(data.get(name, "")).decode(errors="replace") for name in _FILES}
+    if not all(map(ssh_keys.public_of, found.values())):
+        raise FleetError(f"The Secret {KEYS_NAMESPACE}/{KEYS_SECRET} is damaged. Delete it, and run again.")
+    return found
+
+
+def _create_keys(host: Host) -> dict[str, str]:
+    """Nodes have pinned the keys that this server may still hold, so those come before new ones."""
+    held = {name: host.read(path) for name, path in _FILES.items()}
+    data = {
+        name: f"{text}\n" if ssh_keys.public_of(text) else openssh.generate_key(host) for name, text in held.items()
+    }
+    objects = [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KEYS_NAMESPACE}},
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": KEYS_SECRET, "namespace": KEYS_NAMESPACE},
+            "stringData": data,
+        },
+    ]
+    refusal = ""
+    with tempfile.NamedTemporaryFile("w", dir=host.path("/run")) as file:
+        json.dump({"apiVersion": "v1", "kind": "List", "items": objects}, file)
+        file.flush()
+        try:
+            kubectl(host, "create", "--validate=false", "--filename", file.name)
+        except ApiError as error:
+            # Of servers that get here at once, the first wins and all read its keys.
+            refusal = str(error)
+    shared = _shared_keys(host)
+    if shared is None:
+        raise FleetError(f"The tunnel's keys cannot be stored in the cluster: {refusal}")
+    return shared
+
+
+def _observe(host: Host, name: str, port: int) -> None:
+    since = time.time() - 30
+    wanted = {"port": port, **{key: ssh_keys.public_of(host.read(path)) for key, path in _FILES.items()}}
+
+    def answers() -> bool:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
+            return connection.recv(4) == b"SSH-" and _serves(host)
+        return False
+
+    def published() -> bool:
+        with suppress(ApiError, KeyError, ValueError):
+            report: dict[str, Any] = json.loads(get(host, tunnel_layout.REPORTS_PATH)["data"][name])
+            return wanted.items() <= report.items()
+        return False
+
+    for unit, condition, failure in (
+        (SSHD_UNIT, answers, f"does not answer on port {port}"),
+        (KEEPER_UNIT, published, "has not reported to the cluster"),
+    ):
+        if not wait_until(condition, _PATIENCE, 0.3):
+            raise FleetError(f"{unit} {failure}. Its log ends:\n" + "\n".join(journal(host, unit, since, lines=10)))
+
+
+def _serves(host: Host) -> bool:
+    """If another sshd has the port, ours has ended."""
+    pid = host.run("systemctl", "show", "--value", "-p", "MainPID", SSHD_UNIT).out.strip()
+    return "[listener]" in (host.read(f"/proc/{pid}/cmdline") or "")

@@ -1,0 +1,46 @@
+"""The tunnel as the node itself sees it. It needs neither the hub nor root."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ....nodes.tunnel_layout import LOGIN_UNIT, client_unit
+from ...engine.manifest import Manifest
+from ...engine.system import Host
+
+UP, DOWN = "up", "down"
+
+
+class Tunnel(TypedDict):
+    state: str
+    reason: str
+    servers: dict[str, str]
+    """The state of the tunnel to each server."""
+    remote_admin: bool
+
+
+def read(host: Host) -> Tunnel | None:
+    """None on a machine without the tunnel. It is up if the forward to at least one server stands."""
+    settings = Manifest(host).section("settings").get("tunnel")
+    if not settings:
+        return None
+    addresses, remote_admin = settings["servers"], settings["remote_admin"]
+    units = [*map(client_unit, addresses), LOGIN_UNIT]
+    activity = dict(zip(units, host.run("systemctl", "is-active", *units).out.split()))
+    servers = {address: UP if activity.get(client_unit(address)) == "active" else DOWN for address in addresses}
+    reasons = [
+        f"{address}: {_why(host, client_unit(address), activity.get(client_unit(address)))}"
+        for address in addresses
+        if servers[address] == DOWN
+    ]
+    login_missing = remote_admin and activity.get(LOGIN_UNIT) != "active"
+    reasons += [f"{LOGIN_UNIT} is stopped"] if login_missing else []
+    state = UP if UP in servers.values() and not login_missing else DOWN
+    return Tunnel(state=state, reason="; ".join(reasons), servers=servers, remote_admin=remote_admin)
+
+
+def _why(host: Host, unit: str, activity: str | None) -> str:
+    if activity != "activating":
+        return f"{unit} is stopped"
+    said = host.run("journalctl", "--quiet", "--boot", "--output=cat", "--lines=1", f"_SYSTEMD_UNIT={unit}").out
+    return "".join(filter(str.isprintable, said)).strip().rstrip(".")[:200] or "it is trying to connect"

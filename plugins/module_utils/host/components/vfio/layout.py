@@ -1,0 +1,20 @@
+"""The files and units of the switch."""
+
+from __future__ import annotations
+
+from ...engine.system import Host
+
+ROLE = "vfio_mode"
+RECORD = "/var/lib/gpufleet/vfio.json"
+RUN_DIR = "/run/gpufleet-vfio"
+# A boot binds every card as the record says, which ends whatever a journal would have to tell.
+JOURNAL = f"{RUN_DIR}/journal.json"
+RESTING = f"{RUN_DIR}/resting"
+BOOT_SCRIPT = "/etc/gpufleet/vfio-boot.sh"
+BOOT_UNIT = "gpufleet-vfio.service"
+REPORT_UNIT = "gpufleet-passthrough.service"
+
+
+def resting(host: Host) -> bool:
+    """Whether the services that open cards are stopped on purpose: no card is left to them, or a switch is on."""
+    return host.exists(RESTING)

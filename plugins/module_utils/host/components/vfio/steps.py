@@ -1,0 +1,240 @@
+"""The steps of a switch. Each can be repeated, so the same ones finish it after a kill, and undo it after a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from ....base.errors import FleetError
+from ....base.waiting import wait_until
+from ....nodes import drain
+from ....nodes.drain import NotEmpty, Work
+from ...engine.plan import Plan, Step
+from ..driver import probe
+from ..guardian import install
+from . import binding, boot, obstacles, record, report, services
+from .cards import Bus
+from .layout import BOOT_SCRIPT, JOURNAL
+from .node import Node
+from .options import NVIDIA, Options
+from .record import Journal
+
+# A monitor's nvidia-smi may be in mid-call.
+RELEASE_SECONDS = 5
+ANSWER_SECONDS, GUARDIAN_SECONDS = 60, 120
+FAILURES = (FleetError, OSError, KeyboardInterrupt)
+RETRY = "`gpufleet node gpu-mode` or the vfio_mode role tries again, and a reboot puts each card in its recorded mode."
+
+
+class RolledBack(FleetError):
+    """The switch failed, and everything is as it was before."""
+
+
+class Switch:
+    def __init__(
+        self, plan: Plan, journal: Journal, node: Node | None, options: Options, say: Callable[[str], object]
+    ) -> None:
+        self._plan, self._host, self._journal = plan, plan.host, journal
+        self._node, self._options, self._say = node, options, say
+        self._has_handler = False
+
+    def steps(self) -> list[Step]:
+        """Whichever of them fails undoes them all, but for the last."""
+        journal, node = self._journal, self._node
+        cards = ", ".join(journal.cards)
+        stopping = ", ".join([*journal.services, *([services.DISPLAY_MODULE] if journal.display_module else [])])
+        emptying = "evict" if self._options.evict else "wait for" if self._options.wait else ""
+        goals = ", ".join(f"{name} to {_driver(goal)}" for name, goal in journal.after.bindings.items())
+        listed: list[tuple[object, str, Callable[[], None]]] = [
+            (node, "keep new work off the node", self._hold),
+            (node and emptying, f"{emptying} the work on {cards}", self._empty),
+            (True, f"begin the {journal}", self._begin),
+            (stopping, f"stop {stopping}", self._stop),
+            (node and services.GUARDIAN in journal.services, "withdraw the cards from pods", self._withdraw),
+            (True, f"bind {goals}", self._bind),
+            (True, "keep that mode over reboots", self._record),
+            (node, "tell the cluster and KubeVirt", self._tell),
+            (stopping, "start those services that have a card", self._start),
+        ]
+        steps = [Step(summary, partial(self._or_undo, action)) for needed, summary, action in listed if needed]
+        return [*steps, Step("lift the hold" if node else "end the switch", self._end)]
+
+    def undo(self) -> list[str]:
+        """Returns what went wrong. While anything did, the journal and the hold stay for the next run."""
+        journal, problems = self._journal, []
+
+        def attempt(*actions: Callable[[], None]) -> None:
+            try:
+                for action in actions:
+                    action()
+            except (FleetError, OSError) as error:
+                problems.append(str(error))
+
+        if not self._host.exists(JOURNAL):
+            attempt(self._end)
+            return problems
+        journal.undoing = True
+        attempt(self._begin)
+        if journal.touched:
+            # With the cluster out of reach the hold still stands, and the cards must come back all the same.
+            attempt(self._stop)
+            attempt(self._withdraw)
+            attempt(self._bind)
+            attempt(self._record)
+            attempt(self._tell)
+        attempt(self._start)
+        if not problems:
+            attempt(self._end)
+        return problems
+
+    def confirm_offer(self) -> None:
+        if not (self._node and self._has_handler):
+            return
+        try:
+            missing = ", ".join(self._node.unoffered(report.published(self._bus())))
+        except FleetError as error:
+            missing = f"the cards for VMs ({error})"
+        if missing:
+            self._plan.warnings.append(
+                f"The Node does not list {missing} yet. Look at KubeVirt's permittedHostDevices, and at its "
+                "virt-handler pod on this node."
+            )
+
+    def _or_undo(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except FAILURES as error:
+            failure = f"The {self._journal} failed. {str(error) or 'It was interrupted.'}"
+            self._say("Rolling back")
+            if problems := self.undo():
+                raise FleetError(f"{failure}\nRolling it back failed too: {' '.join(problems)}\n{RETRY}") from None
+            raise RolledBack(f"{failure}\nIt was rolled back, and each card is in the mode that it had.") from None
+
+    def _bus(self) -> Bus:
+        return Bus(self._host, self._journal.goal.record)
+
+    def _users(self, stoppable: list[str]) -> obstacles.Users:
+        # A card on vfio-pci is known by the record of whichever side has it.
+        known = record.Record({**self._journal.before.record.cards, **self._journal.after.record.cards})
+        functions = binding.moving(self._host, self._journal.goal.bindings)
+        return obstacles.users(
+            Bus(self._host, known), None if self._journal.undoing else self._node, functions, stoppable
+        )
+
+    def _hold(self) -> None:
+        assert self._node
+        self._node.hold(str(self._journal))
+
+    def _empty(self) -> None:
+        node, options = self._node, self._options
+        assert node
+
+        def look() -> list[Work]:
+            if not node.is_held_by_anyone():
+                raise FleetError("Its hold was lifted.")
+            work = self._users(self._journal.services).work
+            return drain.evict_each(node.api, work, stop_vms=True) if options.evict else work
+
+        try:
+            drain.wait_until_empty(
+                look, options.seconds, lambda left: self._say(f"Waiting for {', '.join(map(drain.describe, left))}")
+            )
+        except NotEmpty as error:
+            left = ", ".join(map(drain.describe, error.left))
+            raise FleetError(f"After {options.seconds} seconds this work is left: {left}. Allow more time.") from None
+
+    def _begin(self) -> None:
+        if not self._host.exists(JOURNAL):
+            # The hold stands now, and the guardian still says who has which card.
+            self._refuse_users(self._journal.services)
+        record.save(self._host, self._journal)
+
+    def _stop(self) -> None:
+        if self._journal.services:
+            services.stop(self._host, self._journal.services)
+        if self._journal.display_module:
+            services.unload_display_module(self._host)
+
+    def _withdraw(self) -> None:
+        if self._node and services.GUARDIAN in self._journal.services:
+            self._node.withdraw_from_pods()
+
+    def _refuse_users(self, stoppable: list[str]) -> None:
+        problems = []
+
+        def free() -> bool:
+            nonlocal problems
+            users = self._users(stoppable)
+            problems = [*users.others, *users.pods, *obstacles.in_the_way(users.work)]
+            return not problems
+
+        if not wait_until(free, RELEASE_SECONDS):
+            raise FleetError(" ".join(map(str, problems)))
+
+    def _bind(self) -> None:
+        journal, host = self._journal, self._host
+        self._refuse_users([])
+        journal.touched = True
+        record.save(host, journal)
+        binding.rebind(host, journal.goal.bindings)
+        if journal.undoing or not host.which("nvidia-smi"):
+            return
+        returned = [card.device for card in self._bus().gpus if card.address in journal.cards]
+        if asked := [gpu for gpu in returned if gpu.mode == NVIDIA]:
+            for address, reason in probe.await_answers(host, asked, ANSWER_SECONDS).silent.items():
+                raise FleetError(f"GPU {address} does not answer: {reason}. `dmesg | grep NVRM` gives the reason.")
+
+    def _record(self) -> None:
+        """Only what differs, so that a rollback needs no room on a disk that has filled meanwhile."""
+        goal = self._journal.goal.record
+        if record.load_record(self._host) != goal:
+            record.save(self._host, goal)
+        if self._host.read_bytes(BOOT_SCRIPT) != (script := boot.script(goal).encode()):
+            self._plan.put(BOOT_SCRIPT, script)
+
+    def _tell(self) -> None:
+        if self._node:
+            state = report.published(self._bus())
+            self._has_handler = self._node.refresh_kubevirt(state)
+            self._node.publish(state)
+
+    def _start(self) -> None:
+        journal, host = self._journal, self._host
+        rest = services.no_card_left(host)
+        if journal.display_module and not rest:
+            services.load_display_module(host)
+        # Even with no card left the guardian runs once more, to put the CDI spec and the Node right.
+        services.start(host, [unit for unit in journal.services if unit == services.GUARDIAN or not rest])
+        if self._node and services.GUARDIAN in journal.services:
+            self._await_guardian()
+        if rest:
+            services.stop(host, journal.services)
+        elif self._node and journal.touched:
+            self._node.publish(report.published(self._bus()))
+
+    def _await_guardian(self) -> None:
+        watch = Plan(self._host, self._plan.manifest)
+        try:
+            install.observe(watch, GUARDIAN_SECONDS)
+        except FleetError as error:
+            # Only cards that were to come back for pods depend on it. Another card's fault must not block a switch.
+            if self._journal.mode == NVIDIA and not self._journal.undoing:
+                raise
+            watch.warnings.append(str(error))
+        self._plan.warnings += watch.warnings
+
+    def _end(self) -> None:
+        # In this order: a hold without a journal is lifted by any later run, while a journal calls for a new hold.
+        if self._host.exists(JOURNAL):
+            services.mark(self._host, services.no_card_left(self._host))
+            self._host.path(JOURNAL).unlink()
+        if self._node:
+            try:
+                self._node.lift()
+            except FleetError as error:
+                fix = "The next `gpufleet node gpu-mode` switch, `site` run or boot lifts it."
+                raise FleetError(f"The cards are settled, but the hold could not be lifted: {error}. {fix}") from None
+
+
+def _driver(goal: binding.Binding) -> str:
+    return "the driver that fits" if goal.driver == binding.ANY else goal.driver or "no driver"

@@ -1,0 +1,1 @@
+"""Plans, the manifest, and the files, packages and units that they change."""

@@ -1,0 +1,1 @@
+"""A machine's cards and buses, as its files show them."""

@@ -1,0 +1,1 @@
+"""What is done to a whole node, from its preflight to its uninstall."""

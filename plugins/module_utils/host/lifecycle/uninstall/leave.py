@@ -1,0 +1,117 @@
+"""The cluster's side of an uninstall: the work that runs here, the other members, and the hub's records."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from ....base.errors import FleetError, Problem, Refused
+from ....kube.rest import Api, Rest
+from ....nodes import drain, holds
+from ....nodes.drain import NotEmpty, Work
+from ....nodes.lent_accounts import is_system
+from ...components.k3s.kubectl import get, kubectl
+from ...components.k3s.layout import KUBELET_KUBECONFIG
+from ...engine.plan import Plan
+from ...engine.system import Host
+from . import containers
+
+REASON = "uninstalling"
+
+
+def check_server(host: Host, name: str, consent: bool, force: bool, leaving: Collection[str]) -> None:
+    if not consent:
+        message = "This machine is a k3s server. Uninstalling it deletes the cluster, with all its data and backups."
+        fix = "If that is meant, pass --delete-cluster, or set uninstall_delete_cluster=true."
+        raise Refused([Problem("server", message, fix)])
+    try:
+        others = {node["metadata"]["name"] for node in get(host, "/api/v1/nodes")["items"]} - {name, *leaving}
+    except FleetError as error:
+        if force:
+            return
+        message = f"This server does not answer, so whether other machines still use it is unknown: {error}."
+        fix = "Start k3s, or go ahead all the same with --force or uninstall_force=true."
+        raise Refused([Problem("server_silent", message, fix)]) from None
+    if others:
+        message = f"This server's cluster has other members: {', '.join(sorted(others))}."
+        fix = "Uninstall those first, or drop each with `gpufleet node delete NAME`."
+        raise Refused([Problem("not_last_member", message, fix)])
+
+
+def check_connection(host: Host) -> None:
+    """A login through the tunnel ends with it, and would leave the machine half done and out of reach."""
+    pid = "self"
+    while pid != "0" and (status := host.read(f"/proc/{pid}/stat")):
+        # Its sshd listens on a Unix socket, which has no address. PAM may have moved the session out of its unit.
+        unaddressed = b"SSH_CONNECTION=UNKNOWN " in (host.read_bytes(f"/proc/{pid}/environ") or b"")
+        if unaddressed or "gpufleet-login@" in (host.read(f"/proc/{pid}/cgroup") or ""):
+            message = "This login came through the tunnel, which the uninstall would cut."
+            fix = "Run it on the machine, or detached: `systemd-run gpufleet node uninstall --yes`."
+            raise Refused([Problem("through_tunnel", message, fix)])
+        pid = status.rpartition(") ")[2].split()[1]
+
+
+def connect(host: Host) -> Api:
+    """With kubelet's credential. kubectl reads the file, since the system's Python may have no YAML."""
+    config = json.loads(kubectl(host, "config", "view", "--raw", "--output=json", kubeconfig=KUBELET_KUBECONFIG))
+    return Rest(host.path(KUBELET_KUBECONFIG), config=config)
+
+
+def plan_emptying(plan: Plan, name: str, force: bool, seconds: int, say: Callable[[str], object]) -> None:
+    try:
+        api = connect(plan.host)
+        holds.get_node(api, name)
+        running = drain.list_work(api, name)
+    except FleetError:
+        _check_alone(plan, force)
+        return
+
+    def look() -> list[Work]:
+        return drain.evict(api, name, holds.OWNER, stop_vms=True) if force else drain.list_work(api, name)
+
+    def empty() -> None:
+        held = holds.OWNER in [hold["holder"] for hold in holds.read(holds.get_node(api, name))]
+        try:
+            if not held:
+                holds.place(api, name, holds.OWNER, "", REASON)
+            drain.wait_until_empty(look, seconds, lambda left: say(f"Waiting for {', '.join(map(drain.title, left))}"))
+        except (FleetError, KeyboardInterrupt) as error:
+            outcome = f"Nothing was removed, and {_release(api, name)}."
+            raise FleetError(f"{_why(error, force, seconds)}\n{outcome}") from None
+
+    if running and plan.check_mode:
+        fate = "will be evicted" if force else f"has {seconds} seconds to finish"
+        plan.warnings.append(f"This work {fate}: {', '.join(map(drain.describe, running))}.")
+    plan.add(f"pause {name}, and {'evict' if force else 'wait for'} its work", empty)
+
+
+def _check_alone(plan: Plan, force: bool) -> None:
+    pods = [pod for pod in containers.running_pods(plan.host) if not is_system(pod.partition("/")[0])]
+    if pods and not force:
+        message = f"The cluster cannot be asked to move its work, and these pods still run here: {', '.join(pods)}."
+        fix = "Let them finish, or end them with --force or uninstall_force=true."
+        raise Refused([Problem("work_running", message, fix)])
+    if pods:
+        plan.warnings.append(f"The cluster cannot be reached, so these pods are ended here: {', '.join(pods)}.")
+
+
+def _release(api: Api, name: str) -> str:
+    """Lift the hold that an uninstall placed, be it this one or one that was killed, and say what is left."""
+    with suppress(FleetError):
+        held = holds.read(holds.get_node(api, name))
+        if any(hold["holder"] == holds.OWNER and hold["reason"] == REASON for hold in held):
+            held = holds.lift(api, name, holds.OWNER).after
+        return f"{name} is still paused, as it was before" if held else f"{name} takes work again"
+    return f"{name} may still be paused: `gpufleet node resume` lifts that"
+
+
+def _why(error: BaseException, force: bool, seconds: int) -> str:
+    if not isinstance(error, NotEmpty):
+        return str(error) or "Interrupted."
+    lines = "".join(f"\n- {drain.describe(work)}" for work in error.left)
+    if force:
+        fix = "Allow more time. To end it regardless, stop k3s with systemctl and force the uninstall again."
+    else:
+        fix = "Let it finish with `gpufleet node pause --wait`, or evict it with --force or uninstall_force=true."
+    return f"Work still runs here after {seconds} seconds:{lines}\n{fix}"

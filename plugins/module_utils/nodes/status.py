@@ -1,0 +1,158 @@
+"""A node's status. Every surface takes it from `derive`, so that they all agree."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypedDict
+
+from ..base.values import printable
+from ..kube.rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
+from . import card_states, drain, holds, notices, passthrough_states, resources
+from .drain import Work
+from .holds import Hold, NoSuchNode
+from .tunnels import Reports
+
+PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
+REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"
+# Not a reservation's name, which is a second one for the same card.
+OFFERED = ("nvidia.com/", resources.VM_PREFIX)
+# kubelet stamps its first conditions by its own clock, just before the server stamps the Node.
+FIRST_REPORT = timedelta(seconds=5)
+
+
+class Cards(TypedDict):
+    product: str | None
+    count: int
+    allocatable: int
+    in_use: int
+    each: list[card_states.CardState] | None
+    vfio: list[str]
+    """The addresses of the cards that are set aside for VMs."""
+
+
+class Status(TypedDict):
+    name: str
+    status: str
+    reason: str
+    owner: str | None
+    holds: list[Hold]
+    cards: Cards
+    work: list[Work]
+    tunnel: Json | None
+    """None when the node has none, or the caller may not read its registration."""
+    upgrade: notices.Notice | None
+    """What the last rollout has left to the owner."""
+
+
+def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[str, str]:
+    """The status and its reason. `node` is None for a machine that is registered and has no Node."""
+    if node is None:
+        return PROVISIONING, "it is registered and has not joined yet"
+    if any(hold["holder"] == holds.REPROVISION for hold in holds.read(node)):
+        return PROVISIONING, "it is being re-provisioned"
+    conditions = node.get("status", {}).get("conditions") or []
+    ready = next((condition for condition in conditions if condition["type"] == "Ready"), None)
+    if ready is None:
+        return PROVISIONING, "it has joined and has not reported yet"
+    if ready["status"] != "True":
+        message = printable(" ".join(ready.get("message", "").split())[:200]) or "no cause was given"
+        if ready["status"] != "False":
+            return OFFLINE, f"it has not reported since {ready.get('lastHeartbeatTime') or 'it joined'}"
+        if (ready.get("lastTransitionTime") or "") <= _later(node["metadata"]["creationTimestamp"], FIRST_REPORT):
+            return PROVISIONING, f"it has joined and is not ready yet: {message}"
+        return OFFLINE, f"it is not ready: {message}"
+    if held := holds.read(node):
+        left = f"{count_work(work)} left" if work else "empty"
+        return DRAINING, f"held by {' and '.join(hold['holder'] for hold in held)}; {left}"
+    return ONLINE, "it takes new work"
+
+
+def assemble(name: str, node: Json | None, work: list[Work], registration: Json | None, tunnels: Reports) -> Status:
+    status, reason = derive(node, work)
+    return Status(
+        name=name,
+        status=status,
+        reason=reason,
+        owner=registration["spec"].get("owner") if registration else None,
+        holds=holds.read(node) if node else [],
+        cards=cards(node or {}, work),
+        work=work,
+        tunnel=tunnels.state(registration),
+        upgrade=notices.waiting(node or {}),
+    )
+
+
+def of_node(api: Api, name: str) -> Status:
+    name = holds.as_node_name(name)
+    registration = _readable(api, f"{REGISTRATIONS}/{name}")
+    try:
+        node = holds.get_node(api, name)
+    except NoSuchNode:
+        if registration is None:
+            raise
+        node = None
+    return assemble(name, node, drain.list_work(api, name), registration, _tunnels(api, [registration]))
+
+
+def of_all(api: Api) -> list[Status]:
+    """Four requests at most, however many nodes there are."""
+    nodes = _by_name(api.request("GET", "/api/v1/nodes"))
+    registrations = _by_name(_readable(api, REGISTRATIONS) or {"items": []})
+    work = defaultdict(list)
+    for item in drain.list_work(api):
+        work[item["node"]].append(item)
+    names = sorted(nodes.keys() | registrations.keys())
+    tunnels = _tunnels(api, registrations.values())
+    return [assemble(name, nodes.get(name), work[name], registrations.get(name), tunnels) for name in names]
+
+
+def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
+    labels = node.get("metadata", {}).get("labels") or {}
+    allocatable = node.get("status", {}).get("allocatable") or {}
+    return Cards(
+        product=labels.get("nvidia.com/gpu.product"),
+        count=_number(labels.get("nvidia.com/gpu.count", "")),
+        allocatable=sum(_number(count) for name, count in allocatable.items() if name.startswith(OFFERED)),
+        in_use=sum(item["gpus"] for item in work),
+        each=card_states.read(node),
+        vfio=[card["address"] for card in passthrough_states.in_vfio(node)],
+    )
+
+
+def summary(status: Status) -> str:
+    return f"{status['name']} is {status['status']}: {status['reason']}"
+
+
+def count_work(work: Sequence[Work]) -> str:
+    """Such as `2 pods and 1 VM`."""
+    counts = {word: sum(item["kind"] == word.lower() for item in work) for word in ("pod", "VM")}
+    return " and ".join(f"{count} {word}{'s' if count > 1 else ''}" for word, count in counts.items() if count)
+
+
+def _readable(api: Api, path: str) -> Json | None:
+    """A kubelet may not read registrations, and a cluster without a hub has none."""
+    try:
+        return dict(api.request("GET", path))
+    except ApiRefused as error:
+        if error.code in (FORBIDDEN, NOT_FOUND):
+            return None
+        raise
+
+
+def _tunnels(api: Api, registrations: Iterable[Json | None]) -> Reports:
+    return Reports.read(api) if any(each and each["spec"].get("tunnelKey") for each in registrations) else Reports({})
+
+
+def _by_name(listing: Json) -> dict[str, Json]:
+    return {item["metadata"]["name"]: item for item in listing["items"]}
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
+
+
+def _later(stamp: str, delay: timedelta) -> str:
+    """Such stamps sort as their times do, so that one which a node made up need not be parsed."""
+    return (datetime.fromisoformat(stamp) + delay).strftime("%Y-%m-%dT%H:%M:%SZ")

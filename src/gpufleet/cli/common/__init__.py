@@ -1,0 +1,1 @@
+"""What all commands share: access, output and prompts."""

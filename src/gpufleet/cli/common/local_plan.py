@@ -1,0 +1,57 @@
+"""Running one module's plan on this machine, without Ansible."""
+
+import os
+from collections.abc import Callable
+
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock, is_due
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+
+from . import prompts
+from .output import say
+
+Build = Callable[[Plan], None]
+
+
+def need_root() -> None:
+    if os.geteuid() != 0:
+        raise FleetError("This command needs root, even for --dry-run. Run it with sudo.")
+
+
+def preview(build: Build) -> Plan:
+    plan = Plan(Host(), Manifest(Host()), check_mode=True)
+    build(plan)
+    return plan
+
+
+def apply(build: Build, role: str = "", applies: Callable[[Host], bool] = is_due) -> Plan:
+    """For plans that do nothing unless `applies`: on any other machine even the lock would be a trace."""
+    host = Host()
+    if not applies(host):
+        return preview(build)
+    os.umask(0o022)
+    with host_lock(host):
+        return carry_out(Plan(host, Manifest(host, role)), build)
+
+
+def carry_out(plan: Plan, build: Build) -> Plan:
+    """For a caller that holds the lock."""
+    build(plan)
+    try:
+        plan.apply(lambda step: say(f"  {step.summary}"))
+    except (FleetError, OSError) as error:
+        warn(plan)
+        raise FleetError(str(error)) from None
+    return plan
+
+
+def ask(plan: Plan) -> None:
+    say("The plan:\n" + "".join(f"- {step.summary}\n" for step in plan.steps))
+    warn(plan)
+    prompts.confirm()
+
+
+def warn(plan: Plan) -> None:
+    for warning in plan.warnings:
+        say(f"Warning: {warning}")

@@ -1,0 +1,91 @@
+"""`gpufleet cluster`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+
+from ..common.access import KubeconfigOption
+from ..common.output import Format, FormatOption, emit, say, table
+
+if TYPE_CHECKING:
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.clusters import Outcome
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+
+app = typer.Typer(
+    help="Show further clusters' capacity beside this one's.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="What to call the cluster.", show_default=False)]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+
+
+@app.command()
+def add(
+    name: Name,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="That cluster's kubeconfig. - is stdin.")],
+    context: Annotated[str, typer.Option(metavar="NAME", help="The context to use.", show_default="current")] = "",
+    check: Annotated[bool, typer.Option(help="First make sure that the cluster can be read from here.")] = True,
+    dry_run: DryRun = False,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Add a cluster, or replace its credential. The hub only reads it."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, kubeconfigs
+
+    try:
+        with sys.stdin.buffer if str(file) == "-" else file.expanduser().open("rb") as opened:
+            content = opened.read(kubeconfigs.LARGEST_FILE + 1)
+    except OSError as error:
+        raise FleetError(f"{file} cannot be read: {error.strerror}.") from None
+    outcome = clusters.add(_own(kubeconfig), name, content, context, check=check, dry_run=dry_run)
+    _tell(clusters.as_name(name), outcome, dry_run)
+
+
+@app.command("list")
+def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
+    """List the clusters, and whether each can be read."""
+    from . import capacity
+
+    found = capacity.read(None, "", kubeconfig)["clusters"]
+    rows = [[c["name"], c["server"] or "-", c["state"], str(c["nodes"]), c["problem"] or "-"] for c in found]
+    emit({"clusters": found}, output, lambda: table(("NAME", "SERVER", "STATE", "GPU NODES", "PROBLEM"), rows))
+
+
+@app.command()
+def remove(name: Name, dry_run: DryRun = False, kubeconfig: KubeconfigOption = None) -> None:
+    """Forget a cluster and its credential. Nothing in that cluster changes."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
+
+    _tell(clusters.as_name(name), clusters.remove(_own(kubeconfig), name, dry_run=dry_run), dry_run)
+
+
+def _own(kubeconfig: Path | None) -> "Rest":
+    """Never through a login: an access key is not enough to make the hub dial an address."""
+    import os
+
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+
+    if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
+        raise FleetError("This needs the hub's admin kubeconfig. Pass --kubeconfig, or use sudo on a server.")
+    return Rest((kubeconfig or Path(ADMIN_KUBECONFIG)).expanduser())
+
+
+def _tell(name: str, outcome: "Outcome", dry_run: bool) -> None:
+    import getpass
+    import os
+
+    from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.clusters import verb
+
+    for warning in outcome["warnings"]:
+        say(f"Warning: {warning}")
+    if not outcome["changed"]:
+        say(f"Nothing to change: {name} is {'already stored like that' if outcome['after'] else 'not stored'}.")
+        return
+    say(f"Cluster {name} {'would be' if dry_run else 'is'} {verb(outcome).removesuffix('e')}ed.")
+    if not dry_run:
+        who = f"({os.environ.get('SUDO_USER') or getpass.getuser()})"
+        audit.record(who, "kubeconfig", f"cluster.{verb(outcome)}", name)

@@ -1,0 +1,140 @@
+"""`gpufleet fleet upgrade`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+
+from ..common.inventories import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, open_fleet
+from ..common.output import Format, FormatOption, emit, say, show, table
+
+if TYPE_CHECKING:
+    from ...api import Event, Result
+
+app = typer.Typer(rich_markup_mode=None)
+
+# The steps that take long enough to be announced.
+_SLOW = {
+    "Hold the nodes, and drain those that need it": "its batch is next",
+    "Have the versions upgraded": "upgrading",
+    "Have the versions reverted": "going back",
+    "Pass the gate": "at the gate",
+}
+_SUMMED_UP = ("gpufleet.core.node_outcome", "gpufleet.core.refuse")
+
+
+@app.command()
+def upgrade(
+    inventory: InventoryOption,
+    k3s: Annotated[
+        str | None, typer.Option("--k3s", metavar="VERSION", help="Such as v1.36.5+k3s1. Default: the inventory's.")
+    ] = None,
+    driver: Annotated[
+        str | None, typer.Option(metavar="BRANCH|VERSION", help="Such as 620 or 595.58.03. Default: the inventory's.")
+    ] = None,
+    max_unavailable: Annotated[
+        str | None, typer.Option(metavar="N|N%", help="How many nodes may be held at once. Default: 1.")
+    ] = None,
+    max_failures: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="How many nodes may fail before it stops. Default: 0.")
+    ] = None,
+    reboot: Annotated[bool, typer.Option("--reboot", help="Reboot where the driver needs it, unless lent.")] = False,
+    stop_vms: Annotated[bool, typer.Option("--stop-vms", help="Shut down VMs that cannot migrate.")] = False,
+    limit: LimitOption = None,
+    extra_vars: ExtraVarsOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "--check", help="Show the plan and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    verbose: VerboseOption = 0,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Roll the fleet to new versions, a few nodes at a time.
+
+    It upgrades the driver, k3s and KubeVirt to what the inventory says, and gpufleet to this release. Running it again
+    continues a rollout that stopped.
+    """
+    from ...api import Output
+    from ..common import prompts
+
+    prompts.need_terminal_or_consent(dry_run or yes)
+    fleet = open_fleet(inventory, extra_vars)
+
+    def tell(event: "Event") -> None:
+        if not verbose:
+            _tell(event)
+        elif isinstance(event, Output):
+            say(event.text)
+
+    def run(check: bool) -> "Result":
+        say("Working out the plan." if check else "Upgrading.")
+        try:
+            return fleet.upgrade(
+                k3s=k3s,
+                driver=driver,
+                max_unavailable=max_unavailable,
+                max_failures=max_failures,
+                allow_reboot=reboot or None,
+                stop_vms=stop_vms or None,
+                limit=limit,
+                check=check,
+                verbosity=max(verbose - 1, 0),
+                on_event=tell if verbose or not check else None,
+            )
+        except KeyboardInterrupt:
+            outcome = "Nothing was changed." if check else "Nodes may stay held until the same command continues it."
+            raise FleetError(f"Interrupted. {outcome}") from None
+
+    if dry_run or not yes:
+        plan = run(check=True)
+        if dry_run or not (plan.ok and plan.rollout) or not any(host.changes for host in plan.hosts.values()):
+            _finish(plan, output)
+            return
+        say("\nThe plan:\n" + "".join(f"- {line}\n" for line in _lines(plan.rollout)))
+        prompts.confirm()
+    _finish(run(check=False), output)
+
+
+def _tell(event: "Event") -> None:
+    from ...api import TaskFinished, TaskStarted, TaskStatus
+
+    if isinstance(event, TaskStarted) and event.task in _SLOW:
+        say(f"  {event.host}: {_SLOW[event.task]}")
+    elif isinstance(event, TaskFinished) and event.action.startswith("gpufleet.") and event.action not in _SUMMED_UP:
+        for text in [f"failed: {event.message}"] if event.status is TaskStatus.FAILED else event.changes:
+            say(f"  {event.host}: {text}")
+
+
+def _lines(rollout: Mapping[str, Any]) -> list[str]:
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import progress
+
+    return progress.lines(rollout["nodes"], rollout["kubevirt"])
+
+
+def _show(rollout: Mapping[str, Any]) -> None:
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import describe
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        needs = ", ".join(word for word in ("drain", "reboot") if row[word])
+        reason = " ".join(" ".join([row["reason"], *row["notes"]]).split())
+        return [row["node"], row["state"].replace("_", " "), describe(row["changes"]) or "-", needs or "-", reason]
+
+    table(("NODE", "STATE", "CHANGE", "NEEDS", "REASON"), map(cells, rollout["nodes"]))
+    if rollout["kubevirt"]:
+        show(describe({"KubeVirt": rollout["kubevirt"]}))
+
+
+def _finish(result: "Result", output: Format) -> None:
+    rollout = result.rollout
+    emit(result.to_dict(), output, lambda: _show(rollout) if rollout else None)
+    if rollout and rollout["snapshot"]:
+        say(f"The cluster's earlier state is in {rollout['snapshot']} on the first server.")
+    if rollout and rollout["stopped"]:
+        raise FleetError(f"The rollout stopped, because {rollout['stopped']}. Running it again continues it.")
+    if not (result.ok and rollout):
+        refusals = [host.message for host in result.hosts.values() if host.problems]
+        raise FleetError(refusals[0] if refusals else result.summary)
+    counts = Counter(row["state"] for row in rollout["nodes"])
+    words = {"pending": "to upgrade", "owner": "left to their owners"}
+    tally = ", ".join(f"{count} {words.get(state, state)}" for state, count in counts.items())
+    say(f"Nodes: {tally}." + " Nothing was changed." * result.check)

@@ -1,0 +1,107 @@
+"""`gpufleet node pause` and `resume`."""
+
+from pathlib import Path
+
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Nodes, Outcome
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import count_work
+
+from ..common import access
+from ..common.output import Format, emit, printable, say, show
+from .nodes import connect, target
+from .status import headline
+
+
+def pause(
+    name: str | None,
+    kubeconfig: Path | None,
+    output: Format,
+    *,
+    reason: str,
+    wait: bool,
+    evict: bool,
+    stop_vms: bool,
+    seconds: int | None,
+    dry_run: bool,
+) -> None:
+    reason = holds.as_reason(reason)
+    try:
+        nodes = connect(kubeconfig)
+        name = target(name)
+        outcome = nodes.pause(name, reason, dry_run)
+    except FleetError as error:
+        if not (own := _own(name, kubeconfig)):
+            raise
+        from . import pause_here
+
+        pause_here.pause(Host(), own, reason, error, output, empty=wait or evict, dry_run=dry_run)
+        return
+    if not outcome["changed"]:
+        say(f"The {outcome['holder']} hold on {name} already stands.")
+    else:
+        say(f"{'Would place' if dry_run else 'Placed'} the {outcome['holder']} hold on {name}.")
+    if evict and not dry_run and (vms := [work for work in outcome["node"]["work"] if work["kind"] == "vm"]):
+        say(printable(f"It runs {', '.join(map(drain.describe, vms))}."))
+    if dry_run:
+        for work in outcome["node"]["work"] if evict else ():
+            say(printable(f"Would evict {drain.title(work)}."))
+    elif wait or evict:
+        _empty(nodes, name, evict, stop_vms, seconds)
+        outcome["node"] = nodes.status(name)
+    _report(outcome, output, dry_run)
+
+
+def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder: str | None, dry_run: bool) -> None:
+    if holder is not None:
+        holds.check_holder(holder := holder.strip().lower())
+    own = _own(name, kubeconfig) if holder in (None, holds.OWNER) and local_pause.stands(Host()) else None
+    if own:
+        from . import pause_here
+
+        pause_here.lift(Host(), dry_run)
+    try:
+        nodes = connect(kubeconfig)
+        name = target(name)
+        outcome = nodes.resume(name, holder, dry_run)
+    except FleetError as error:
+        if not own:
+            raise
+        pause_here.resumed(own, error, output, dry_run)
+        return
+    if not outcome["changed"]:
+        say(f"{name} has no {outcome['holder']} hold.")
+    else:
+        say(f"{'Would lift' if dry_run else 'Lifted'} the {outcome['holder']} hold on {name}.")
+    for hold in outcome["node"]["holds"]:
+        if hold["holder"] != outcome["holder"]:
+            say(printable(f"Still held by {holds.describe(hold)}"))
+    _report(outcome, output, dry_run)
+
+
+def _own(name: str | None, kubeconfig: Path | None) -> str | None:
+    """This machine's name, if it is the one that is meant. A kubeconfig may be another cluster's."""
+    own = None if kubeconfig else access.this_node()
+    return own if name is None or holds.as_node_name(name) == own else None
+
+
+def _empty(nodes: Nodes, name: str, evict: bool, stop_vms: bool, seconds: int | None) -> None:
+    def progress(left: list[Work]) -> None:
+        say(f"Waiting for {count_work(left)}:")
+        for work in left:
+            say(printable(f"  {drain.describe(work)}"))
+
+    def look() -> list[Work]:
+        return nodes.evict(name, stop_vms) if evict else nodes.status(name)["work"]
+
+    try:
+        drain.wait_until_empty(look, seconds, progress)
+    except KeyboardInterrupt:
+        raise FleetError(f"Interrupted. {name} stays paused, and `gpufleet node resume` undoes that.") from None
+
+
+def _report(outcome: Outcome, output: Format, dry_run: bool) -> None:
+    emit({**outcome, "dry_run": dry_run}, output, lambda: None if dry_run else show(headline(outcome["node"])))

@@ -1,0 +1,102 @@
+"""`gpufleet operation` and `gpufleet node reprovision`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+
+from ..common.access import KubeconfigOption
+from ..common.output import Format, FormatOption, emit, say, show, table
+from ..common.times import time_option
+
+if TYPE_CHECKING:
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.long_operations import Operation
+
+app = typer.Typer(help="See what the worker does and has done.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("list")
+def list_(
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Only those on this node.")] = None,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """List the recent operations, newest first."""
+    from .operations import Operations
+
+    found = Operations(kubeconfig).listing(node and node.strip().lower())
+    rows = [[each["id"], each["kind"], each["state"], each["created"], each["by"]] for each in found]
+    emit(found, output, lambda: table(["ID", "KIND", "STATE", "CREATED", "BY"], rows) if rows else say("None yet."))
+
+
+@app.command("show")
+def show_(
+    id_: Annotated[str, typer.Argument(metavar="ID", help="Such as node.gpu-1.3.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for its end, and exit 1 if it fails.")] = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show an operation and its log."""
+    from .operations import Operations
+
+    operations = Operations(kubeconfig)
+    found = operations.get(id_.strip().lower())
+    if found is None:
+        raise FleetError(f"There is no operation {id_!r}. See `gpufleet operation list`.")
+    if follow:
+        _report_end(operations.follow(found), output)
+        return
+    state = f"{found['id']}: {found['kind']} {found['state']}. {found['message']}".strip()
+    emit(found, output, lambda: show("\n".join([*found["log"], state])))
+
+
+def reprovision(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The node's name.")],
+    timeout: Annotated[int, time_option("How long the drain may take, such as 90s or 10m.")] = 300,
+    stop_vms: Annotated[bool, typer.Option("--stop-vms", help="Shut down VMs that cannot migrate.")] = False,
+    reboot: Annotated[bool, typer.Option("--reboot", help="Reboot if the driver needs it. Not if lent.")] = False,
+    wait: Annotated[bool, typer.Option(help="Show the log until it ends.")] = True,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Drain a node, and bring it back to its recorded settings.
+
+    It is for admins, and the node's owner must allow remote administration. It repairs the driver, k3s and the
+    guardian, through the node's tunnel.
+    """
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.reprovision import WARNING
+    from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
+    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
+
+    from ..common import prompts
+    from . import nodes
+    from .operations import Operations
+
+    name = as_node_name(name)
+    prompts.need_terminal_or_consent(dry_run or yes)
+    operations = Operations(kubeconfig)
+    parameters = {"timeout": timeout, "allow_reboot": reboot, "stop_vms": stop_vms}
+    if dry_run or not yes:
+        operations.check("reprovision", name, parameters)
+        work = nodes.connect(kubeconfig).status(name)["work"]
+        say(WARNING)
+        for each in work:
+            say(f"  {drain.describe(each)}")
+        if dry_run:
+            emit({"dry_run": True, "subject": name, "work": work}, output, lambda: say("Nothing was changed."))
+            return
+        prompts.confirm()
+    begun = operations.submit("reprovision", name, parameters)
+    if wait:
+        _report_end(operations.follow(begun), output)
+    else:
+        emit(begun, output, lambda: show(begun["id"]))
+
+
+def _report_end(ended: "Operation", output: Format) -> None:
+    failed = ended["state"] == "failed"
+    emit(ended, output, lambda: None if failed else show(ended["message"]))
+    if failed:
+        raise FleetError(f"{ended['id']} failed: {ended['message']}")

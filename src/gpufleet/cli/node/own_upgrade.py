@@ -1,0 +1,262 @@
+"""`gpufleet node upgrade`: the steps of a rollout, taken by the machine itself."""
+
+import http.client
+import io
+import os
+import signal
+import sys
+import zipfile
+from contextlib import closing, suppress
+from functools import partial
+
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Problem, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version, target_version
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import (
+    ROLE as PROTECTION,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import hub_client
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import restore
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import survey
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, notices, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.releases import K3S
+
+from ..common import local_plan, prompts
+from ..common.output import Format, emit, say, show
+from .nodes import ThroughHub, connect
+
+# A node may place only its owner's hold. By this reason a later run knows the one that it may lift.
+REASON = "gpufleet node upgrade"
+STEP_SECONDS = 300
+
+
+class _Downloader(HubClient):
+    def code(self) -> dict[str, bytes]:
+        """The hub's own release, out of the installer that invitations fetch."""
+        failures = []
+        for address in self.addresses:
+            try:
+                with closing(self._connect(address)) as connection:
+                    _, content = self._exchange(connection, "GET", installer.PATH, None)
+                with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                    names = (name for name in archive.namelist() if "/" in name and not name.endswith("/"))
+                    return {name: archive.read(name) for name in names}
+            except (OSError, http.client.HTTPException, zipfile.BadZipFile) as error:
+                failures.append(f"{address}: {error}")
+        raise HubUnreachable(f"The hub's release cannot be fetched ({'; '.join(failures)}). Nothing was changed.")
+
+
+class _Machine:
+    """What the cluster asks of this machine. It asks the hub, since its own k3s may be what an upgrade has broken."""
+
+    def __init__(self, host: Host) -> None:
+        recorded = Manifest(host).section("settings")
+        if recorded.get("k3s", {}).get("role") == "server":
+            raise FleetError("This machine is a server. Upgrade it with `gpufleet fleet upgrade`.")
+        hub = hub_client(host)
+        if "options" not in recorded.get("k3s", {}):
+            raise FleetError("This machine has not joined a cluster. Run `sudo gpufleet node install`.")
+        self.name: str = recorded["k3s"]["node_name"]
+        self.api = Rest(host.path(KUBELET_KUBECONFIG))
+        self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
+        self._cluster = hub.request("GET", "/hub")["cluster"]
+        servers = parse_version(self._cluster["version"])
+        self.code = _Downloader(hub.addresses[:1], hub.pin).code()
+        self.notice = self.nodes.status(self.name).get("upgrade")
+        wish = self.notice["driver"] if self.notice else {}
+        # A wish replaces all of the earlier choices, since an old version would contradict a new branch.
+        driver = {**recorded.get("nvidia_driver", {}), **dict.fromkeys(notices.DRIVER_CHOICES), **wish}
+        self.settings = {"k3s": {"version": "", "sha256": ""}, "driver": driver, "runtime": recorded["runtime"]}
+        self.survey = survey(host, {**self.settings, "allow_downgrade": False})
+        if self.survey["problems"]:
+            raise Refused(Problem(**problem) for problem in self.survey["problems"])
+        installed = parse_version(self.survey["versions"][K3S])
+        # The hub knows of a server's new k3s before the canary has passed, and the notice only afterwards.
+        wanted = parse_version(self.notice["k3s"]) if self.notice else installed
+        k3s = target_version(max(filter(None, [wanted, installed])), installed, servers, "agent")
+        self.changes, self.drain = plan.changes_for(self.survey, k3s, record.release_of(self.code))
+        self.target = plan.target_for(self.survey, k3s, self.changes)
+
+    def own_hold(self) -> holds.Hold | None:
+        held = self.nodes.status(self.name)["holds"]
+        return next((hold for hold in held if hold["holder"] == holds.OWNER), None)
+
+    def is_paused_for_this(self) -> bool:
+        return (hold := self.own_hold()) is not None and hold["reason"] == REASON
+
+    def hold(self, seconds: int) -> None:
+        if not self.own_hold():
+            say("  pause this machine")
+            self.nodes.pause(self.name, REASON, False)
+        if self.drain and self.nodes.status(self.name)["status"] != status.OFFLINE:
+            drain.wait_until_empty(
+                lambda: self.nodes.evict(self.name), seconds, lambda left: say(f"  wait for {drain.title(left[0])}")
+            )
+
+    def release(self) -> None:
+        if self.is_paused_for_this():
+            say("  resume this machine")
+            self.nodes.resume(self.name, holds.OWNER, False)
+
+    def apply_defaults(self, host: Host) -> None:
+        """What `site` does after a rollout, since no operator's run comes here."""
+        request = {"node_name": self.name, "cluster": {**self._cluster, "nodes": [self.name]}, "ready": True}
+        for part in (PROTECTION, "k3s", install.ROLE):
+            plan_part = partial(restore.plan_part, options={**request, "part": part})
+            local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
+        self.pass_gate()
+
+    def pass_gate(self) -> None:
+        """A node may start no pod, so there is no probe."""
+        gate.await_cards(self.api, self.name, {}, STEP_SECONDS)
+
+
+def run(*, dry_run: bool, yes: bool, reboot: bool, timeout: int, output: Format) -> None:
+    local_plan.need_root()
+    prompts.need_terminal_or_consent(dry_run or yes)
+    host = Host()
+    machine = _Machine(host)
+    found = machine.survey
+    row = {"node": machine.name, "changes": machine.changes, "drain": machine.drain, "reboot": bool(found["reboot"])}
+
+    def finish(state: str, reason: str = "") -> None:
+        result = {**row, "state": state, "reason": reason, "notes": found["notes"]}
+        emit(result, output, lambda: show(progress.line(result)))
+
+    for note in found["notes"]:
+        say(note)
+    if not (machine.changes or found["unfinished"] or machine.is_paused_for_this()):
+        if not dry_run:
+            _sign_off(machine)
+        finish(plan.CURRENT)
+        return
+    if found["obstacle"]:
+        raise FleetError(f"This machine cannot be upgraded now: {found['obstacle']}. Nothing was changed.")
+    if dry_run:
+        finish(plan.PENDING, found["reboot"])
+        return
+    if not yes:
+        _ask(machine, reboot)
+    upgrade = Upgrade(host, STEP_SECONDS, lambda step: say(f"  {step}"))
+    os.umask(0o022)
+    try:
+        with host_lock(host):
+            failure = _carry_out(machine, upgrade, _Consent(reboot, timeout, output))
+    except KeyboardInterrupt:
+        raise FleetError("Interrupted. The machine stays paused until the same command continues it.") from None
+    for warning in dict.fromkeys(upgrade.warnings):
+        say(f"Warning: {warning}")
+    finish(plan.ROLLED_BACK if failure else plan.UPGRADED, failure)
+    if failure:
+        raise FleetError("The upgrade failed, and the machine is back at its earlier versions. Tell its operator.")
+
+
+class _Consent:
+    def __init__(self, reboot: bool, timeout: int, output: Format) -> None:
+        self.reboot, self.timeout = reboot, timeout
+        self.argv = ["node", "upgrade", "--yes", f"--timeout={timeout}", f"--output={output}", *["--reboot"] * reboot]
+
+
+def _ask(machine: _Machine, reboot: bool) -> None:
+    say(f"The plan: {progress.describe(machine.changes) or 'finish the earlier upgrade'}.")
+    say("The machine is paused meanwhile" + ", and the cluster's work on it is evicted" * machine.drain + ".")
+    if cause := machine.survey["reboot"]:
+        then = "will then reboot" if reboot else "then needs a reboot, until which no program can start on its cards"
+        say(f"Since {cause}, it {then}.")
+    prompts.confirm()
+
+
+def _carry_out(machine: _Machine, upgrade: Upgrade, consent: _Consent) -> str:
+    """Returns why it went back, or nothing."""
+    started = upgrade.started
+    try:
+        machine.hold(consent.timeout)
+    except (drain.NotEmpty, drain.Immovable) as error:
+        if not started:
+            machine.release()
+        # Its last line is advice for `gpufleet node pause`.
+        found = str(error).rpartition("\n")[0]
+        raise FleetError(f"{found}\nNothing was upgraded. Try again later.") from None
+    # A reboot that the plan did not announce is not made necessary behind the owner's back.
+    may_reboot = consent.reboot or bool(machine.survey["reboot"] or started)
+    failure: str = started.get("going_back", "")
+    try:
+        if not failure:
+            if record.release_of(machine.code) != record.release_of(record.installed_code(upgrade.host)):
+                upgrade.install_code(machine.settings["runtime"], bundle.pack(machine.code))
+                _hand_over(consent)
+            _reboot_if(upgrade.forward(machine.target, machine.settings, "", may_reboot), consent)
+            machine.pass_gate()
+    except Declined as error:
+        machine.release()
+        raise FleetError(f"{error} Nothing was upgraded. Close what uses the cards, or pass --reboot.") from None
+    except _Rebooting:
+        raise
+    except Exception as error:  # A fault in the new release is a reason to go back too.
+        failure = str(error) if isinstance(error, (FleetError, OSError)) else repr(error)
+        say(f"That failed: {failure}\nGoing back.")
+    if failure:
+        _go_back(machine, upgrade, failure, consent)
+    else:
+        upgrade.keep()
+        try:
+            machine.apply_defaults(upgrade.host)
+        except FleetError as error:
+            fix = "The machine stays paused until the same command succeeds."
+            raise FleetError(f"The new release is installed, but its settings are not: {error}\n{fix}") from None
+        _sign_off(machine)
+    machine.release()
+    return failure
+
+
+def _go_back(machine: _Machine, upgrade: Upgrade, failure: str, consent: _Consent) -> None:
+    try:
+        cause = upgrade.back(failure, may_reboot=True)
+        if not cause:
+            machine.pass_gate()
+    except FleetError as error:
+        fix = "The machine stays paused. `sudo gpufleet node doctor` looks for the cause."
+        raise FleetError(f"The upgrade failed: {failure}\nGoing back failed too: {error}\n{fix}") from None
+    _reboot_if(cause, consent)
+
+
+def _hand_over(consent: _Consent) -> None:
+    """The new release does the rest, since only it knows what its services need. The lock ends with this process."""
+    sys.stdout.flush()
+    os.execv(PYTHON, [PYTHON, "-I", "-m", "gpufleet", *consent.argv])
+
+
+class _Rebooting(FleetError):
+    pass
+
+
+def _reboot_if(cause: str, consent: _Consent) -> None:
+    if not cause:
+        return
+    again = "run the same command again, which ends the upgrade. Until then the machine stays paused."
+    if not consent.reboot:
+        raise _Rebooting(f"A reboot is needed: {cause}. Reboot this machine and {again}")
+    # The shutdown ends the terminal's session, perhaps before systemctl has returned.
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    say(f"Rebooting now. Afterwards {again}")
+    Host().must("systemctl", "reboot")
+    raise _Rebooting("The upgrade is not finished until then.")
+
+
+def _sign_off(machine: _Machine) -> None:
+    """Only the operator's listing depends on it, and the next run makes up for it."""
+    if machine.notice:
+        with suppress(ApiUnreachable):
+            notices.write(machine.api, machine.name, machine.notice, done=True)

@@ -1,0 +1,104 @@
+"""`gpufleet node reclaim`. It records the wish, and watches the guardian carry it out."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RECLAIMS
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+
+from ...durations import seconds, span
+from ...guardian import reclaims
+from ...guardian.policy import Policy
+from ..common.output import Format, emit, printable, say, show
+from . import local_guardian
+from .card_lines import describe
+from .local_guardian import ANSWER_SECONDS, CHECK, Card
+
+
+def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: bool, output: Format) -> None:
+    host = local_guardian.machine()
+    with nullcontext() if dry_run else local_guardian.changing(host):
+        known = local_guardian.cards(host)
+        status = live_status(host) or {}
+        chosen = local_guardian.select(known, names) if names else known
+        before = {} if release and not names else _taken(host, known)
+        theirs = {card[key] for card in chosen for key in ("address", "uuid")}
+        wanted = {name: until for name, until in reclaims.in_force(before, time.time()).items() if name not in theirs}
+        if not release:
+            until = None if duration is None else time.time() + duration
+            wanted |= {card["uuid"] or card["address"]: until for card in chosen}
+        unsaved = "" if dry_run else reclaims.record(host, wanted)
+    if unsaved:
+        say(f"{unsaved}, so this will not outlast a reboot. The guardian saves it as soon as it can.")
+    everything = all(wanted.keys() & {card["address"], card["uuid"]} for card in known)
+    ended = [] if release else sorted(_pods(chosen, status, everything))
+    if not dry_run:
+        chosen = _observe(host, wanted, {card["address"] for card in chosen}, release)
+
+    def for_people() -> None:
+        for card in chosen:
+            planned = f"would {'give back' if release else 'take back'} {card['address']}"
+            show(printable(planned if dry_run else describe(card)))
+
+    result = {"dry_run": dry_run, "cards": chosen, "ended_pods": ended, "outlasts_reboot": not unsaved}
+    emit(result, output, for_people)
+    if dry_run:
+        say("".join(f"It would end pod {printable(pod)}.\n" for pod in ended) + "Nothing was changed.")
+    elif not release and duration is None:
+        say("To lend them again: sudo gpufleet node reclaim --release")
+
+
+def _pods(cards: Sequence[Card], status: Mapping[str, Any], everything: bool) -> set[str]:
+    """With the last card, the pods that ask for none end too."""
+    without_card = status.get("cpu_work", {}).get("pods", []) if everything else []
+    return {*without_card, *(pod for card in cards for pod in card["pods"])}
+
+
+def _taken(host: Host, known: Sequence[Card]) -> reclaims.Reclaims:
+    try:
+        if (found := reclaims.read(host)) is not None:
+            return found
+        damaged = False
+    except FleetError:
+        damaged = True
+    if (followed := (live_status(host) or {}).get("reclaims")) is not None:
+        return dict(followed)
+    if damaged:
+        say(f"{RECLAIMS} cannot be read, so every card counts as taken back until it is released.")
+    return {card["uuid"] or card["address"]: None for card in known if damaged}
+
+
+def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release: bool) -> list[Card]:
+    status: dict[str, Any] = {}
+
+    def heard() -> bool:
+        status.clear()
+        status.update(live_status(host) or {})
+        return status.get("reclaims") == wanted and all(card["state"] != "starting" for card in chosen())
+
+    def chosen() -> list[Card]:
+        return [card for card in status["cards"] if card["address"] in addresses]
+
+    def left() -> list[str]:
+        everything = all(card["reclaimed"] for card in status["cards"])
+        return sorted(_pods(chosen(), status, everything) - set(status["stopped_pods"]))
+
+    if live_status(host) is None or not wait_until(heard, ANSWER_SECONDS, 0.05):
+        rest = (
+            "It lends the cards when it is back."
+            if release
+            else "No new job starts, and running ones end when it is back."
+        )
+        raise FleetError(f"The wish is recorded, but the guardian does not answer. {rest} {CHECK}")
+    if not release and (pods := left()):
+        grace = seconds(status["policy"]["grace"]) if status["policy"] else Policy.grace
+        say(printable(f"Ending {', '.join(pods)} within {span(grace)}."))
+        if not wait_until(lambda: heard() and not left(), grace + ANSWER_SECONDS, 0.1):
+            raise FleetError(f"The cards are withdrawn, but a job on them has not ended within {span(grace)}. {CHECK}")
+    # Kubelet goes on listing an ended pod for some seconds.
+    return [{**card, "pods": [pod for pod in card["pods"] if pod not in status["stopped_pods"]]} for card in chosen()]
