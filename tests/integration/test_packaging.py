@@ -32,7 +32,7 @@ import sys
 from pathlib import Path
 sys.path.insert(0, sys.argv[1])
 from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle
-print(bundle.digest(bundle.collect(Path(bundle.__file__).parents[4])))
+print(bundle.digest(bundle.collect(Path(bundle.__file__).parents[5])))
 """
 
 

@@ -7,9 +7,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
 
 from tests.unit.conftest import host
-from tests.unit.vfio.conftest import make, pair
+from tests.unit.host.components.vfio.conftest import make, pair
 
 __all__ = ["host", "make", "pair"]
 
@@ -23,8 +24,8 @@ class Killed(BaseException):
 @pytest.mark.parametrize("fault", [FleetError, Killed])
 @pytest.mark.parametrize(("start", "goal"), [("nvidia", "vfio"), ("vfio", "nvidia")])
 def test_after_any_fault_the_next_run_leaves_one_mode_and_no_hold(pair, monkeypatch, start, goal, fault):
-    whole, write = {}, pair.host.write
-    monkeypatch.setattr(pair.host, "write", lambda path, *rest: (pair.before_write(path), write(path, *rest)))
+    whole, write = {}, stored.replace
+    monkeypatch.setattr(stored, "replace", lambda path, *rest: (pair.before_write(str(path)), write(path, *rest)))
     for mode in ("vfio", "nvidia"):
         pair.switch(mode, CARD)
         whole[mode] = pair.bindings()

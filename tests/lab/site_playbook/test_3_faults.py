@@ -35,7 +35,7 @@ def test_further_settings_reach_k3s_and_their_secrets_stay_hidden(site, lab, pla
     assert secret in lab.run("hub", f"cat {CONFIG}.d/*").stdout
     assert "hub" in lab.kubectl("get", "nodes", "-l", "room=cellar").stdout
     play("site", HOSTS, "--limit=hub")
-    assert lab.run("hub", f"ls {CONFIG}.d").stdout == ""
+    assert lab.run("hub", f"ls {CONFIG}.d").stdout.split() == ["40-gpufleet-reserve.yaml"]
 
 
 def test_certificates_are_renewed_before_they_end(site, lab):

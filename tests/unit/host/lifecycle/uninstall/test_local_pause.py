@@ -1,0 +1,104 @@
+"""Pausing a machine whose hub and API do not answer."""
+
+import json
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+
+from gpufleet import pausing
+from gpufleet.cli.common import access
+from gpufleet.cli.common.output import Format
+from gpufleet.cli.node import holds as node_holds
+from gpufleet.cli.node import pause_here
+from tests.unit.host.lifecycle.uninstall.test_removal import install
+
+
+@pytest.fixture
+def alone(machine, monkeypatch):
+    def unreachable(*_):
+        raise ApiUnreachable("The hub cannot be reached.")
+
+    install(machine)
+    host, this_node = machine.host, access.this_node
+    host.put(HUB_FILE, '{"version": 1, "na')
+    monkeypatch.setattr(access, "this_node", lambda given=None: this_node(host))
+    monkeypatch.setattr(node_holds, "Host", lambda: host)
+    monkeypatch.setattr(node_holds, "connect", unreachable)
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    return host
+
+
+def pause(name=None, **options):
+    given = {"wait": False, "evict": False, "stop_vms": False, "seconds": None, "dry_run": False} | options
+    node_holds.pause(name, None, Format.JSON, reason="gaming", **given)
+
+
+def test_it_pauses_and_resumes_on_the_machine(alone, capsys):
+    pause(dry_run=True)
+    assert not local_pause.stands(alone)
+    capsys.readouterr()
+    pause()
+    assert json.loads(capsys.readouterr().out)["changed"]
+    assert local_pause.stands(alone)
+    assert alone.commands[-1].endswith("-m gpufleet.pausing")
+    node_holds.resume(None, None, Format.JSON, holder=None, dry_run=False)
+    assert not local_pause.stands(alone)
+
+
+def test_it_needs_no_room_in_the_state_folder(alone, capsys, monkeypatch):
+    monkeypatch.setattr(local_pause, "MARKS", ("/takes/no/file", local_pause.MARKS[1]))
+    pause()
+    assert local_pause.stands(alone)
+    assert "a reboot" in capsys.readouterr().err
+
+
+def test_another_node_and_a_user_without_root_get_the_failure(alone, monkeypatch):
+    with pytest.raises(ApiUnreachable):
+        pause("other")
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    with pytest.raises(FleetError, match="sudo gpufleet node pause"):
+        pause()
+    assert not local_pause.stands(alone)
+
+
+def test_what_it_cannot_do_or_see_is_no_success(alone, monkeypatch):
+    with pytest.raises(FleetError, match=r"is paused, but .*node reclaim"):
+        pause(evict=True)
+    monkeypatch.setattr(pause_here, "live_status", lambda host: {"paused": False})
+    monkeypatch.setattr(pause_here, "ANSWER_SECONDS", 0)
+    with pytest.raises(FleetError, match="still offers"):
+        pause()
+
+
+def test_the_pause_stands_until_the_cluster_has_the_hold(alone, monkeypatch):
+    class Cluster:
+        placed, up = (), False
+
+        def status(self, name):
+            if not self.up:
+                raise ApiUnreachable
+
+        def pause(self, name, reason, dry_run):
+            assert local_pause.stands(alone)
+            self.placed = (name, holds.as_reason(reason))
+
+    cluster = Cluster()
+    monkeypatch.setattr(pausing, "Rest", lambda path: None)
+    monkeypatch.setattr(pausing, "Direct", lambda api, log: cluster)
+    pause()
+    with pytest.raises(ApiUnreachable):
+        pausing.deliver(alone)
+    cluster.up = True
+    pausing.deliver(alone)
+    assert cluster.placed == ("ws", "gaming")
+    assert not local_pause.stands(alone)
+
+
+def test_without_its_hub_file_a_node_still_has_the_api(alone):
+    alone.put(KUBELET_KUBECONFIG)
+    assert access._of_machine(alone, 1) == access.Access(access.Way.NODE, alone.path(KUBELET_KUBECONFIG))
