@@ -60,7 +60,7 @@ from typing import Any
 from ..module_utils.base.values import as_text
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 TEXTS = ("cluster", "search", "status", "type", "sort")
 PATIENCE = 60

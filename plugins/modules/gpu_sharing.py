@@ -89,7 +89,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
     from ..module_utils.cluster.store import Caller, Store

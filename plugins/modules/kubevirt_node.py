@@ -41,7 +41,7 @@ from ..module_utils.cluster.kubevirt import nodes
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import enter_runtime
 from ..module_utils.glue.host_module import report
-from ..module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
+from ..module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.kube.rest import Rest

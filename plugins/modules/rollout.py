@@ -87,7 +87,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.lifecycle.upgrade.survey import versions

@@ -52,7 +52,7 @@ from typing import TYPE_CHECKING, Any
 from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG, BINARY
+from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
 
 if TYPE_CHECKING:
     from ..module_utils.kube.rest import Api

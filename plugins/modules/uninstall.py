@@ -87,7 +87,7 @@ from ..module_utils.glue.host_module import converge, report
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.plan import Plan
 from ..module_utils.host.engine.system import Host
-from ..module_utils.host.lifecycle.uninstall.removal import SWITCHES, has_traces, plan_uninstall, read_options
+from ..module_utils.host.lifecycle.uninstall import SWITCHES, has_traces, plan_uninstall, read_options
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..module_utils.base.errors import FleetError
 from ..module_utils.base.values import BadSetting
-from ..module_utils.host.components.k3s.layout import UNITS
+from ..module_utils.host.engine.k3s_layout import UNITS
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.engine.systemd import HEADER, UNIT_DIR
 from ..module_utils.host.lifecycle.backup.envelope import Envelope

@@ -7,11 +7,11 @@ from functools import partial
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import (
     ADMIN_KUBECONFIG,
     KUBELET_KUBECONFIG,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout import PYTHON
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause

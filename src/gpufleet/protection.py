@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.firewall import Keeper
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.service import NOT_LENT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import layout
 from ansible_collections.gpufleet.core.plugins.modules import installed_call
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 

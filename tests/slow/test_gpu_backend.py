@@ -5,7 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import CONTAINERD_CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import CONTAINERD_CONFIG
 
 from lab.system import wait_until
 from tests.lab.conftest import lab, play  # noqa: F401

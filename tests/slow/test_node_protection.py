@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import RESERVE_CONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import RESERVE_CONFIG
 
 from lab import pods
 from lab.system import wait_until

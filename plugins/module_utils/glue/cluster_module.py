@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from ansible.module_utils.common.respawn import has_respawned, respawn_module
 
 from ..base.errors import FleetError
-from ..host.components.k3s.layout import ADMIN_KUBECONFIG
-from ..host.components.runtime.layout import PYTHON
+from ..host.engine.k3s_layout import ADMIN_KUBECONFIG
+from ..host.engine.layout import PYTHON
 from .ansible_module import Module
 from .host_module import report
 

@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
@@ -212,7 +212,7 @@ def test_only_root_acts_as_the_machine(host, monkeypatch):
     host.put(membership.HUB_FILE, membership.Membership("ws", ("hub.example.org:8443",), OTHER_PIN).text)
     host.put(membership.MACHINE_KEY, credentials.new_machine_key())
     assert access.resolve(host=host).way is access.Way.NODE
-    host.put(layout.ADMIN_KUBECONFIG)
+    host.put(k3s_layout.ADMIN_KUBECONFIG)
     assert access.resolve(host=host).way is access.Way.SERVER
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(access.NoAccess, match="use sudo"):

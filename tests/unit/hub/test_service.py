@@ -9,8 +9,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import JOIN_TOKEN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import enrol, membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import JOIN_TOKEN
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import (
     HubClient,

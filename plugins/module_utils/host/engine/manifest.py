@@ -15,8 +15,8 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ..components.runtime.layout import RELEASE
 from . import stored
+from .layout import RELEASE
 from .system import Host
 
 STATE_DIR = "/var/lib/gpufleet"
@@ -31,6 +31,8 @@ CHANGES = ("paths", "parents", "state", "packages", "services", "users", "sysctl
 SECTIONS = (*CHANGES, "settings", "roles", "written", "inputs", "pending")
 # In the settings of a manifest that was made anew from the machine.
 REBUILT = "rebuilt"
+# In `pending`, from before an upgrade's first change until its gate is passed or the old versions are back.
+UPGRADING = "upgrade"
 _ENTRIES = {
     **dict.fromkeys(SECTIONS, object),
     "paths": (None, {"link": str}, {"mode": int, "uid": int, "gid": int}),

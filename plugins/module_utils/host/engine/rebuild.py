@@ -14,9 +14,8 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from ..components.k3s import footprint
-from ..components.k3s.layout import BINARY, CONFIG, CONFIG_DIR, DATA, DROP_INS, KUBELET_ROOT, UNITS
-from ..components.runtime.layout import COMMAND, HOME, SUDO_COMMAND
+from .k3s_layout import BINARY, CONFIG, CONFIG_DIR, DATA, DROP_INS, KUBELET_ROOT, STATE, UNITS
+from .layout import COMMAND, HOME, SUDO_COMMAND
 from .manifest import MANIFEST, REBUILT, SECTIONS, STATE_DIR
 from .plan import BACKUPS, backup_of
 from .system import Host
@@ -78,7 +77,7 @@ def _add_k3s(host: Host, data: Data, paths: dict[str, str]) -> None:
     paths[BINARY] = _OTHER
     if _links_to(host, "/usr/local/bin/kubectl", "k3s"):
         paths["/usr/local/bin/kubectl"] = _OTHER
-    for folder in footprint.STATE:
+    for folder in STATE:
         made = _MADE.get(folder, ("*",))
         others = [name for name in host.names(folder) if not any(fnmatchcase(name, pattern) for pattern in made)]
         if folder == CONFIG_DIR and not set(_inside(host, DROP_INS)) <= set(paths):

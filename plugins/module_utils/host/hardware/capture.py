@@ -14,14 +14,13 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.pci_address import canonical
-from ..components.driver import secure_boot, state
-from ..components.driver.cards import OPEN
 from ..engine import names
 from ..engine.distribution import read_distribution
 from ..engine.manifest import FORMAT as MANIFEST_FORMAT
 from ..engine.manifest import MANIFEST
 from ..engine.system import Host
-from . import iommu, pci
+from . import driver_state, iommu, pci, secure_boot
+from .generations import OPEN
 
 INDEX = "/gpufleet-capture.json"
 FORMAT = 1
@@ -146,15 +145,15 @@ def _iommu(copier: _Copier) -> None:
 def _driver(copier: _Copier) -> None:
     host = copier.host
     # The rest names the account and the machine that built the module.
-    if loaded := state.loaded_module(host):
+    if loaded := driver_state.loaded_module(host):
         copier.text("/sys/module/nvidia/version", loaded.version)
         if loaded.flavor:
             kind = "Open Kernel Module" if loaded.flavor == OPEN else "Kernel Module"
-            copier.text(f"{state.PROC}/version", f"NVRM version: NVIDIA UNIX {kind}  {loaded.version}")
+            copier.text(f"{driver_state.PROC}/version", f"NVRM version: NVIDIA UNIX {kind}  {loaded.version}")
     for gpu in pci.find_gpus(host):
-        if (minor := state.card_minor(host, gpu.address)) is not None:
-            copier.text(f"{state.PROC}/gpus/{gpu.address}/information", f"Device Minor: {minor}")
-    for version in state.library_versions(host):
+        if (minor := driver_state.card_minor(host, gpu.address)) is not None:
+            copier.text(f"{driver_state.PROC}/gpus/{gpu.address}/information", f"Device Minor: {minor}")
+    for version in driver_state.library_versions(host):
         copier.capture.files[f"/usr/lib/libnvidia-ml.so.{version}"] = b""
 
 

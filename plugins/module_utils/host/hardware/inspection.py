@@ -7,11 +7,10 @@ from typing import Any
 
 from ...base.errors import FleetError, Problem
 from ...base.values import BadSetting
-from ..components.driver import cards, secure_boot, state
 from ..engine import names
 from ..engine.distribution import Distribution, read_distribution
 from ..engine.system import Host
-from . import capture
+from . import capture, driver_state, generations, secure_boot
 from .iommu import Iommu
 from .pci import DEVICES, NVIDIA, Function, Gpu, find_functions, gpus_among
 
@@ -24,10 +23,10 @@ def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
     system = read_distribution(host)
     iommu = Iommu(host, functions)
     on_host = [gpu for gpu in gpus if gpu.mode != "vfio"]
-    choice = cards.choose(gpus)
+    choice = generations.choose(gpus)
     if choice.problems and on_host:
-        choice = cards.choose(on_host)
-    loaded = state.loaded_module(host)
+        choice = generations.choose(on_host)
+    loaded = driver_state.loaded_module(host)
     name, name_problems = _name(host, node_name)
     problems = [
         *(system.problems() if system.id else []),
@@ -50,7 +49,7 @@ def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
         "driver": {
             "version": loaded.version if loaded else None,
             "flavor": loaded.flavor if loaded else None,
-            "libraries": state.library_versions(host),
+            "libraries": driver_state.library_versions(host),
         },
         "driver_choice": {"max_branch": choice.max_branch, "flavor": choice.flavor if functions else None},
         "node_name": name,
@@ -63,10 +62,10 @@ def _card(host: Host, gpu: Gpu, iommu: Iommu) -> dict[str, Any]:
     return {
         "address": gpu.address,
         "device_id": gpu.device_id,
-        "architecture": cards.generation(gpu.device_id).name if gpu.device_id else None,
+        "architecture": generations.generation(gpu.device_id).name if gpu.device_id else None,
         "driver": gpu.driver,
         "mode": gpu.mode,
-        "minor": state.card_minor(host, gpu.address) if gpu.driver in ("nvidia", None) else None,
+        "minor": driver_state.card_minor(host, gpu.address) if gpu.driver in ("nvidia", None) else None,
         "numa_node": gpu.numa_node,
         "iommu_group": verdict.group,
         "functions": list(gpu.functions),
@@ -95,14 +94,14 @@ def bus_problems(functions: list[Function], gpus: list[Gpu]) -> list[Problem]:
 
 
 def driver_problems(host: Host, system: Distribution, gpus: list[Gpu]) -> list[Problem]:
-    found = [problem] if (problem := state.mismatch(host)) else []
-    for gpu in state.held_by_rival(gpus):
+    found = [problem] if (problem := driver_state.mismatch(host)) else []
+    for gpu in driver_state.held_by_rival(gpus):
         fix = "`gpufleet node prepare` blocks it and installs NVIDIA's, which takes a reboot."
         found.append(Problem("nouveau", f"GPU {gpu.address} is held by the {gpu.driver} driver.", fix))
-    loaded = state.loaded_module(host)
+    loaded = driver_state.loaded_module(host)
     if loaded:
         for gpu in gpus:
-            if objection := cards.objection(gpu, state.branch_of(loaded.version), loaded.flavor):
+            if objection := generations.objection(gpu, driver_state.branch_of(loaded.version), loaded.flavor):
                 running = " ".join(filter(None, (loaded.flavor, "driver", loaded.version)))
                 fix = "Remove that driver, then run `gpufleet node prepare`."
                 found.append(Problem("wrong_driver", f"{objection}, but the {running} is loaded.", fix))

@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...base.errors import FleetError
-from ..components.driver.checks import ROLE as DRIVER
 from ..components.driver.provision import provision
+from ..components.driver.survey import ROLE as DRIVER
 from ..components.guardian import install
 from ..components.k3s.install import plan_k3s
 from ..components.k3s.joining import must_join
-from ..components.k3s.layout import SECRET_CONFIG, UNITS
 from ..components.protection.install import plan_protection
 from ..components.protection.settings import ROLE as PROTECTION
 from ..components.runtime.install import plan_runtime
 from ..components.runtime.settings import PYTHON_MIRROR
 from ..components.vfio.layout import resting
+from ..engine.k3s_layout import SECRET_CONFIG, UNITS
 from ..engine.plan import Plan
 
 # As the fleet's inventory plugin has it: the hub can write a registration, so none says where software comes from.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..components.k3s.layout import UNITS
+from ..engine.k3s_layout import UNITS
 from ..engine.system import Host
 
 PATTERNS = (*UNITS.values(), "gpufleet-*.service")

@@ -103,18 +103,18 @@ def this_node(host: "Host | None" = None) -> str | None:
 
 
 def _of_machine(host: "Host | None", timeout: float) -> Access:
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
     from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
         hub_client,
     )
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
     host = host or Host()
     root, registered = os.geteuid() == 0, this_node(host)
-    if root and host.exists(layout.ADMIN_KUBECONFIG):
-        return Access(Way.SERVER, host.path(layout.ADMIN_KUBECONFIG))
+    if root and host.exists(k3s_layout.ADMIN_KUBECONFIG):
+        return Access(Way.SERVER, host.path(k3s_layout.ADMIN_KUBECONFIG))
     if root and registered:
-        kubelet = host.path(layout.KUBELET_KUBECONFIG) if host.exists(layout.KUBELET_KUBECONFIG) else None
+        kubelet = host.path(k3s_layout.KUBELET_KUBECONFIG) if host.exists(k3s_layout.KUBELET_KUBECONFIG) else None
         try:
             return Access(Way.NODE, kubelet, hub_client(host, timeout))
         except FleetError:

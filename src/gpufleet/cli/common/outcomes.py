@@ -34,7 +34,7 @@ def wide_access(kubeconfig: Path | None) -> "tuple[Store, Caller]":
 
 def needs_kubeconfig() -> FleetError:
     """A login outranks root's rights on a server, so sudo alone would not help one who has logged in as root."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
     fix = f"Pass --kubeconfig with an admin's, such as a server's {ADMIN_KUBECONFIG}, which root can read."
     return FleetError(f"The hub lacks the rights for this. {fix}")

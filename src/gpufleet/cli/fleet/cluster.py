@@ -65,7 +65,7 @@ def _own(kubeconfig: Path | None) -> "Rest":
     """Never through a login: an access key is not enough to make the hub dial an address."""
     import os
 
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import ADMIN_KUBECONFIG
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
     from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
     if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):

@@ -13,13 +13,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version, target_version
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import (
     ROLE as PROTECTION,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import hub_client
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout import PYTHON
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host

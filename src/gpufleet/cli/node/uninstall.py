@@ -2,7 +2,7 @@
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall.removal import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import (
     Options,
     has_traces,
     plan_uninstall,

@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.secure_boot import SECURE_BOOT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.secure_boot import SECURE_BOOT
 
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver

@@ -9,8 +9,8 @@ from collections import namedtuple
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.layout import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import STATUS
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import JOURNAL, RECORD
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor import cluster, gpus, report, system
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.patient import Patient

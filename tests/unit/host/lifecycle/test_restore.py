@@ -8,9 +8,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version imp
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import backend
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install as guardian
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.isolation import SHIM_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import restore
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
@@ -36,9 +37,9 @@ def joined(host, monkeypatch):
     host.put("/etc/os-release", "ID=debian\nVERSION_ID=13\n")
     host.put("/etc/hostname", "gpu-07\n")
     host.put("/proc/sys/kernel/arch", "x86_64\n")
-    host.plan().put(layout.BINARY, b"k3s")
-    host.put(layout.TOKEN_FILE, f"K10{'a' * 64}::abcdef.0123456789abcdef", 0o600)
-    for path in (layout.NODE_PASSWORD, *data.SIGNS.values()):
+    host.plan().put(k3s_layout.BINARY, b"k3s")
+    host.put(k3s_layout.TOKEN_FILE, f"K10{'a' * 64}::abcdef.0123456789abcdef", 0o600)
+    for path in (k3s_layout.NODE_PASSWORD, *data.SIGNS.values()):
         host.put(path, "something")
     monkeypatch.setattr(certificates, "expiry", lambda *_: 2**33)
     host.on("systemctl")
@@ -63,8 +64,8 @@ def test_the_record_gives_the_same_files_and_mends_a_damaged_one(host, options):
     install(host, options)
     assert "hunter2" not in host.read(MANIFEST)
     assert [step for step in steps(host) if step.startswith(("write", "remove", "record"))] == []
-    host.put(layout.CONFIG, "damaged", 0o600)
-    assert f"write {layout.CONFIG}" in steps(host)
+    host.put(k3s_layout.CONFIG, "damaged", 0o600)
+    assert f"write {k3s_layout.CONFIG}" in steps(host)
 
 
 def test_a_ready_servers_k3s_is_not_restarted_without_a_cause(host):
@@ -93,9 +94,9 @@ def test_only_three_variables_outrank_the_record_and_a_lent_machine_is_never_reb
 @pytest.mark.parametrize(
     ("harm", "reason"),
     [
-        (lambda host: host.path(layout.SECRET_CONFIG).unlink(), "secrets are on no record"),
-        (lambda host: host.put(layout.SECRET_CONFIG, "damaged"), "secrets are on no record"),
-        (lambda host: host.path(layout.TOKEN_FILE).unlink(), "joining takes a token"),
+        (lambda host: host.path(k3s_layout.SECRET_CONFIG).unlink(), "secrets are on no record"),
+        (lambda host: host.put(k3s_layout.SECRET_CONFIG, "damaged"), "secrets are on no record"),
+        (lambda host: host.path(k3s_layout.TOKEN_FILE).unlink(), "joining takes a token"),
         (lambda host: host.plan().manifest.set("settings", "k3s", {"node_name": "other"}), "no record of having"),
         (lambda host: host.plan().manifest.set("settings", "k3s", {"node_name": "gpu-07"}), "did not record all"),
     ],
@@ -109,7 +110,7 @@ def test_what_cannot_be_restored_is_found_before_the_drain(host, harm, reason):
 
 def switch(host, wanted, pods=()):
     node = {"metadata": {"annotations": {"gpufleet.io/guardian-labels": '{"keys": ["gpu.count"]}'}}}
-    host.on(layout.BINARY, lambda argv: json.dumps({"items": pods} if "pods?" in argv[-1] else node))
+    host.on(k3s_layout.BINARY, lambda argv: json.dumps({"items": pods} if "pods?" in argv[-1] else node))
     plan = host.plan()
     backend.plan_backend(plan, {"backend": wanted, "node_name": None})
     plan.apply()
@@ -133,7 +134,7 @@ def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host):
     with pytest.raises(Refused, match="GPU Operator"):
         guardian.build(host.plan(), {"timeout": 1})
 
-    host.put(layout.CONTAINERD_CONFIG)
+    host.put(k3s_layout.CONTAINERD_CONFIG)
     assert switch(host, "guardian") and not switch(host, "guardian")
     assert host.exists(SHIM) and host.commands.count("systemctl restart k3s-agent.service") == 2
     guardian.build(host.plan(), {"timeout": 1})

@@ -6,8 +6,8 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import change
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.checks import Survey
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.survey import Survey
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import guard, proof, record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade

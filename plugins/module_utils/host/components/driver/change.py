@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ....base.errors import FleetError, Refused
+from ...engine import package_removal
+from ...engine.k3s_layout import OPERATOR_ROLE
 from ...engine.manifest import Manifest
 from ...engine.packages import Apt
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...lifecycle.uninstall import packages
-from ..k3s.layout import OPERATOR_ROLE
 from ..vfio import holders
 from ..vfio.services import STOP_SECONDS, UNITS, display_module_is_used, wanted
 from . import install, offers, repositories
 from .apt_sources import OWN_PREFIX
-from .checks import ROLE, Survey
 from .offers import Offer
 from .settings import NVIDIA, RELEASE
+from .survey import ROLE, Survey
 
 # Each before those that it uses.
 _MODULES = ("nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia_fs", "nvidia")
@@ -81,7 +81,7 @@ def obstacle(survey: Survey, present: Driver) -> str:
     name = _first_package(survey, present.offer)
     if present.version and name not in survey.added:
         return f"gpufleet did not install {name}"
-    kept = packages.split(survey.packages, _packages(survey))[1]
+    kept = package_removal.split(survey.packages, _packages(survey))[1]
     # Those that stay for the sake of another that stays explain nothing.
     needers = sorted(set(kept.values()) - set(kept)) if name in kept else []
     return f"{' and '.join(needers)}, which gpufleet did not install, would have to go with it" if needers else ""
@@ -136,7 +136,7 @@ def unload(host: Host) -> str:
 
 
 def plan_removal(plan: Plan, survey: Survey, successor: Driver) -> None:
-    host, names = plan.host, packages.split(survey.packages, _packages(survey))[0]
+    host, names = plan.host, package_removal.split(survey.packages, _packages(survey))[0]
     if survey.system.family == "rhel":
         if names and host.read(install.DNF_LOCKS):
             plan.add("unlock the driver's versions", lambda: host.run("dnf", "versionlock", "delete", *names))
@@ -144,7 +144,7 @@ def plan_removal(plan: Plan, survey: Survey, successor: Driver) -> None:
             reset = ("dnf", "module", "reset", "--assumeyes", "nvidia-driver")
             plan.add("reset the module stream nvidia-driver", lambda: host.must(*reset, timeout=600))
     if names:
-        plan.add(f"remove {', '.join(names)}", lambda: packages.remove(survey.packages, names))
+        plan.add(f"remove {', '.join(names)}", lambda: package_removal.remove(survey.packages, names))
     plan.settings(ROLE, {**survey.record, **successor.options(), "installed": asdict(successor.offer)})
 
 

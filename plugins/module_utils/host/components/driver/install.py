@@ -9,10 +9,11 @@ from ....base.errors import FleetError
 from ...engine.packages import INSTALL_SECONDS
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER
-from . import builds, fabric, kernel, repositories, state, toolkit
-from .checks import Survey
+from ...hardware import driver_state
+from . import builds, fabric, kernel, repositories, toolkit
 from .offers import Offer, has_streams
 from .settings import NVIDIA
+from .survey import Survey
 
 PIN = "nvidia-driver-pinning-"
 APT_SHIELD = "/etc/apt/apt.conf.d/60gpufleet-nvidia"
@@ -124,7 +125,7 @@ def _fabric_manager(plan: Plan, survey: Survey, offer: Offer, driver_changes: bo
     names, manager = offer.fabric_packages(), plan.package_manager
 
     def missing() -> list[str]:
-        versions = state.library_versions(plan.host)
+        versions = driver_state.library_versions(plan.host)
         if len(versions) != 1:
             found = " and ".join(versions) or "no version"
             raise FleetError(f"Fabric Manager must match the driver, but {found} of libnvidia-ml is installed.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER
-from .state import RIVALS
+from ...hardware.driver_state import RIVALS
 
 CONFIG = "/etc/modprobe.d/gpufleet-nouveau.conf"
 INITRAMFS = "initramfs"

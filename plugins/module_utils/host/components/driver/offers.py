@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ....base.errors import Problem
 from ...engine.distribution import Distribution
+from ...hardware import generations
+from ...hardware.generations import OPEN, PROPRIETARY
 from ...hardware.pci import Gpu
-from . import cards
-from .cards import OPEN, PROPRIETARY
 from .fabric import NVLINK5
 from .settings import DISTRIBUTION, NVIDIA, Settings
 
@@ -40,7 +40,7 @@ class Offer:
         return all(want in (None, have) for want, have in zip(asked, (self.source, self.branch, self.flavor)))
 
     def objections(self, gpus: Sequence[Gpu]) -> list[str]:
-        return [found for gpu in gpus if (found := cards.objection(gpu, self.branch, self.flavor))]
+        return [found for gpu in gpus if (found := generations.objection(gpu, self.branch, self.flavor))]
 
     def prebuilt(self, system: Distribution) -> bool:
         """Whether the modules come built and signed, with no need for DKMS."""
@@ -126,7 +126,7 @@ def suitable(system: Distribution, gpus: Sequence[Gpu], fabric: str | None, sett
         for offer in on_offer(system, settings.branch)
         if offer.fits(settings) and offer.serves(system, fabric) and not offer.objections(gpus)
     ]
-    if any(cards.generation(gpu.device_id) is cards.NEWER for gpu in gpus if gpu.device_id):
+    if any(generations.generation(gpu.device_id) is generations.NEWER for gpu in gpus if gpu.device_id):
         found.sort(key=lambda offer: -offer.branch)
     return found
 
@@ -135,7 +135,7 @@ def setting_problems(gpus: Sequence[Gpu], settings: Settings) -> list[Problem]:
     """Settings that cannot drive a card, whatever the source."""
     asked = {"nvidia_driver_branch": settings.branch, "nvidia_driver_flavor": settings.flavor}
     said = " and ".join(f"{name} is {value}" for name, value in asked.items() if value)
-    objections = [cards.objection(gpu, settings.branch, settings.flavor) for gpu in gpus]
+    objections = [generations.objection(gpu, settings.branch, settings.flavor) for gpu in gpus]
     return [
         Problem("unfit_setting", f"{text}, but {said}.", "Change that, or use auto.") for text in objections if text
     ]
@@ -164,4 +164,4 @@ def _exists(system: Distribution, offer: Offer) -> bool:
     if offer.flavor == OPEN:
         # Debian 12's open modules lag behind the security updates of its libraries, and then cannot be installed.
         return (offer.source, system.family, system.release[0]) != (DISTRIBUTION, "debian", 12)
-    return offer.branch < cards.FIRST_WITHOUT_PROPRIETARY_MODULES
+    return offer.branch < generations.FIRST_WITHOUT_PROPRIETARY_MODULES

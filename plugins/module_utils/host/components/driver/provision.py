@@ -7,10 +7,11 @@ from dataclasses import asdict
 
 from ....base.errors import FleetError, Problem, Refused
 from ...engine.plan import Plan
+from ...hardware import driver_state, generations, secure_boot
 from ..vfio.layout import JOURNAL
-from . import cards, install, kernel, layout, nouveau, probe, reboot, secure_boot, services, state
-from .checks import ROLE, RUN_FILE_FIX, Survey
+from . import install, kernel, layout, nouveau, probe, reboot, services
 from .offers import Offer
+from .survey import ROLE, RUN_FILE_FIX, Survey
 
 
 def provision(plan: Plan, options: Mapping[str, object]) -> None:
@@ -38,7 +39,7 @@ def provision(plan: Plan, options: Mapping[str, object]) -> None:
     if offer:
         install.plan_driver(plan, survey, offer)
     # After the packages, so that an install which fails leaves the screen its driver.
-    if offer or state.held_by_rival(survey.gpus) or nouveau.CONFIG in plan.manifest.section("paths"):
+    if offer or driver_state.held_by_rival(survey.gpus) or nouveau.CONFIG in plan.manifest.section("paths"):
         nouveau.plan_block(plan)
     install.plan_toolkit(plan, survey)
     if reason := reboot.find_reason(survey):
@@ -101,13 +102,13 @@ def _plan_start(plan: Plan, survey: Survey) -> None:
 def _accept(plan: Plan, survey: Survey, answers: probe.Answers) -> None:
     if answers.silent:
         silent = [gpu for gpu in survey.gpus if gpu.address in answers.silent]
-        lines = "".join(f"\n- {cards.describe(gpu)}: {answers.silent[gpu.address]}." for gpu in silent)
+        lines = "".join(f"\n- {generations.describe(gpu)}: {answers.silent[gpu.address]}." for gpu in silent)
         raise FleetError(
             f"{len(answers.cards)} of {len(survey.gpus)} cards answer. These do not:{lines}\n"
             "`dmesg | grep NVRM` gives the driver's reason. A card that fell off the bus (Xid 79) needs a reboot; "
             "if it happens again, check its power and cooling."
         )
-    survey.loaded = state.loaded_module(plan.host)
+    survey.loaded = driver_state.loaded_module(plan.host)
     plan.result.update(gpus=list(answers.cards.values()), driver=_describe(survey))
 
 
@@ -115,7 +116,7 @@ def _not_loaded(survey: Survey, complaint: str) -> FleetError:
     host, running, target = survey.host, survey.system.kernel, survey.settings.kernel
     if "Key was rejected" in complaint or "Required key not available" in complaint:
         advice = str(secure_boot.unsigned_problem(host, survey.system))
-    elif state.from_run_file(host):
+    elif driver_state.from_run_file(host):
         advice = f"The driver came from NVIDIA's .run file. {RUN_FILE_FIX}"
     elif kernel.has_module(host, running):
         advice = "`dmesg | grep NVRM` gives the driver's reason."
@@ -132,7 +133,7 @@ def _describe(survey: Survey) -> dict[str, object]:
     if survey.offer:
         return {**asdict(survey.offer), "version": loaded.version if loaded else None}
     if loaded:
-        branch = state.branch_of(loaded.version)
+        branch = driver_state.branch_of(loaded.version)
         return {"source": "kept", "branch": branch, "flavor": loaded.flavor, "version": loaded.version}
     return {"source": "kept", "branch": None, "flavor": None, "version": None}
 
@@ -141,7 +142,7 @@ def _warn(plan: Plan, survey: Survey) -> None:
     settings, loaded, present = survey.settings, survey.loaded, survey.offer
     if not present and loaded:
         flavor = loaded.flavor or settings.flavor or ""
-        present = Offer(settings.source or "", state.branch_of(loaded.version), flavor)
+        present = Offer(settings.source or "", driver_state.branch_of(loaded.version), flavor)
     other_version = loaded and settings.version not in ("", loaded.version)
     if present and (other_version or not present.fits(settings)):
         name = survey.offer or f"{present.flavor} driver {present.branch}".strip()

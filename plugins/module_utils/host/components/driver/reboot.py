@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from ....base.errors import FleetError, RebootNeeded
 from ...engine.plan import Plan
-from . import kernel, state
-from .checks import Survey
+from ...hardware import driver_state
+from . import kernel
+from .survey import Survey
 
 PENDING = "nvidia_driver reboot"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -23,13 +24,13 @@ class Reason:
 
 def find_reason(survey: Survey) -> Reason | None:
     host = survey.host
-    if held := state.held_by_rival(survey.gpus):
+    if held := driver_state.held_by_rival(survey.gpus):
         return Reason(
             f"{held[0].driver} holds GPU {', '.join(gpu.address for gpu in held)}",
             "look for what loads it: /etc/modules, /etc/modules-load.d, or an initramfs that was not rebuilt",
         )
-    if survey.loaded and state.mismatch(host):
-        libraries = " and ".join(state.library_versions(host))
+    if survey.loaded and driver_state.mismatch(host):
+        libraries = " and ".join(driver_state.library_versions(host))
         return Reason(
             f"the driver's libraries are {libraries}, but kernel module {survey.loaded.version} is still loaded",
             "look for the old module with `dkms status`, and rebuild the initramfs, which may hold a copy",

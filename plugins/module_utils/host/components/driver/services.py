@@ -8,8 +8,8 @@ from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, UNIT_DIR, unit_state
 from . import fabric
-from .checks import Survey
 from .layout import NODES, PERSISTENCED, UNIT
+from .survey import Survey
 
 MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset")
 MAKE_NODES = ("nvidia-ctk", "system", "create-device-nodes", "--control-devices")

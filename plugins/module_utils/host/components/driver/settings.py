@@ -9,7 +9,7 @@ from typing import Any
 
 from ....base.errors import Problem
 from ....base.values import BadSetting, as_bool, as_choice, as_count, as_sha256, as_text, as_url
-from .cards import OPEN, PROPRIETARY
+from ...hardware.generations import OPEN, PROPRIETARY
 
 DISTRIBUTION = "distribution"
 NVIDIA = "nvidia"

@@ -12,13 +12,13 @@ from ....base.values import as_choice
 from ....nodes.drain import UNFINISHED
 from ....nodes.names import CARDS_ANNOTATION
 from ....nodes.resources import is_gpu
+from ...engine.k3s_layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.systemd import UNIT_DIR
 from ..driver import toolkit
 from ..k3s import isolation
 from ..k3s.kubectl import get, kubectl
-from ..k3s.layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
 from ..protection.settings import ROLE as PROTECTION
 from . import install
 from .settings import CDI_FILE, CONFIG

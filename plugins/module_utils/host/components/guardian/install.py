@@ -14,11 +14,11 @@ from typing import Any
 from ....base.errors import FleetError, Problem, Refused
 from ....base.values import as_count, as_text
 from ....base.waiting import wait_until
+from ...engine.k3s_layout import OPERATOR_ROLE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, UNIT_DIR, journal, quote
-from ..k3s.layout import OPERATOR_ROLE
 from ..vfio.layout import resting
 from .settings import CDI_FILE, CONFIG, POLICY, RUN_DIR, STATE_DIR, Settings, from_values
 from .status import read_status

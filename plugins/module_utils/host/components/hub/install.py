@@ -12,11 +12,11 @@ from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....nodes.hub_client import HubClient
 from ....nodes.hub_settings import Settings
+from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER, UNIT_DIR, journal
 from ..k3s.address import parse_address
 from ..k3s.cluster import RESTORED
-from ..runtime.layout import PYTHON, RELEASE
 from .layout import CONFINEMENT, KUBECONFIG, UNIT, USER
 from .settings import NETWORK, ROLE, is_private, read_settings, weak_points
 from .worker import plan_worker

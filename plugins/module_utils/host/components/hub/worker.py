@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ...engine.k3s_layout import ADMIN_KUBECONFIG
+from ...engine.layout import PYTHON
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER, UNIT_DIR
-from ..k3s.layout import ADMIN_KUBECONFIG
-from ..runtime.layout import PYTHON
 from .layout import CONFINEMENT
 
 UNIT = "gpufleet-worker.service"

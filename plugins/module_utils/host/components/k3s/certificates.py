@@ -9,9 +9,9 @@ import time
 from ....base import der
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ...engine.k3s_layout import DATA, KUBELET_CERTIFICATE, UNITS
 from ...engine.system import Host
 from ...engine.systemd import unit_state
-from .layout import DATA, KUBELET_CERTIFICATE, UNITS
 
 # A server renews within 120 days of the end (90 in older releases), so a restart any earlier would do nothing.
 RENEW_SECONDS = 60 * 86400

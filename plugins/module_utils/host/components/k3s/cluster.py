@@ -12,12 +12,12 @@ from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....nodes import hub_settings
 from ....nodes.names import HUB, NAMESPACE, OPERATOR_LABEL, SERVER_LABEL
+from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.manifest import Manifest
 from ...engine.system import Host
 from . import tokens
 from .address import Address, own_address, parse_address
 from .kubectl import ApiError, get, kubectl
-from .layout import ADMIN_KUBECONFIG
 from .settings import listed
 
 # When the cluster was last restored: in its description, in an agent's manifest, and on the hub's ConfigMap.

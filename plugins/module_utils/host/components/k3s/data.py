@@ -7,11 +7,20 @@ import time
 from pathlib import Path
 
 from ....base.errors import Problem
+from ...engine.k3s_layout import (
+    DATA,
+    ETCD,
+    JOINING,
+    KUBELET_CERTIFICATE,
+    KUBELET_KUBECONFIG,
+    RESTORING,
+    SERVER_TOKEN,
+    UNITS,
+)
 from ...engine.manifest import Manifest
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, UNIT_DIR, unit_state
-from .layout import DATA, ETCD, JOINING, KUBELET_CERTIFICATE, KUBELET_KUBECONFIG, RESTORING, SERVER_TOKEN, UNITS
 
 MISSING = "data_missing"
 NEW_CLUSTER, REJOIN = "gpufleet_allow_new_cluster", "gpufleet_allow_rejoin"

@@ -9,11 +9,11 @@ from typing import Any
 
 from ....base.k3s_version import Version
 from ....nodes.addresses import Network
+from ...engine.k3s_layout import BINARY, CONFIG_DIR, DROP_INS, RESERVE_CONFIG, SECRET_CONFIG, TOKEN_FILE
+from ...engine.layout import PYTHON
 from ...engine.system import SYSTEM_PATH, Host
 from ...engine.systemd import HEADER
-from ..runtime.layout import PYTHON
 from .isolation import SHIM_DIR
-from .layout import BINARY, CONFIG_DIR, DROP_INS, RESERVE_CONFIG, SECRET_CONFIG, TOKEN_FILE
 from .settings import Settings, merge
 
 PROXY_ENVIRONMENT = f"{CONFIG_DIR}/proxy.env"

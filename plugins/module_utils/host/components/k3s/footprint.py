@@ -6,25 +6,10 @@ import json
 import re
 from typing import Any
 
+from ...engine.k3s_layout import POD_INTERFACES, STATE
 from ...engine.plan import Plan
 from ...engine.system import Host
-from .layout import CONFIG_DIR, DATA, KUBELET_ROOT, POD_INTERFACES
 
-RUN_DIR = "/run/k3s"
-FLANNEL_DIR = "/run/flannel"
-CNI_RESULTS = "/var/lib/cni/results"
-# virt-handler makes these as soon as the node joins, and nothing of KubeVirt's removes them.
-KUBEVIRT = (
-    *("/run/kubevirt", "/run/kubevirt-private", "/run/kubevirt-libvirt-runtimes"),
-    "/var/lib/kubevirt-node-labeller",
-)
-# Podman and the owner's containerd share /var/lib/cni and /run/containerd. `cbr0` is flannel's network.
-STATE = (
-    *(CONFIG_DIR, "/etc/rancher/node", DATA, KUBELET_ROOT, "/usr/libexec/kubernetes", "/var/log/pods"),
-    *("/var/log/containers", "/var/lib/cni/flannel", "/var/lib/cni/networks/cbr0", f"{CNI_RESULTS}/cbr0-*"),
-    *(RUN_DIR, FLANNEL_DIR, "/run/gpufleet-kubectl"),
-    *KUBEVIRT,
-)
 LINKS = (*POD_INTERFACES, "kube-ipvs0")
 # What they set each to; None where that depends on the machine. The order is that in which they are restored.
 FORWARDING = {

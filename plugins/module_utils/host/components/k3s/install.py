@@ -11,15 +11,7 @@ from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import Version, choose_version, parse_version
 from ...engine.distribution import read_distribution
 from ...engine.download import fetch, published_digest, shown
-from ...engine.plan import Plan
-from ...engine.systemd import UNIT_DIR, unit_state
-from ..protection.node import plan_node
-from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
-from .address import Address, forwarded_ip, own_address
-from .joining import must_join, must_start_over
-from .kubectl import ApiError
-from .launch import launch
-from .layout import (
+from ...engine.k3s_layout import (
     BINARY,
     CONFIG,
     JOIN_TOKEN,
@@ -31,6 +23,14 @@ from .layout import (
     TOKEN_FILE,
     UNITS,
 )
+from ...engine.plan import Plan
+from ...engine.systemd import UNIT_DIR, unit_state
+from ..protection.node import plan_node
+from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
+from .address import Address, forwarded_ip, own_address
+from .joining import must_join, must_start_over
+from .kubectl import ApiError
+from .launch import launch
 from .readiness import await_ready
 from .settings import Settings, read_settings
 from .starting_over import plan_starting_over

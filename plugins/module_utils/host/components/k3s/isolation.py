@@ -10,10 +10,10 @@ from __future__ import annotations
 import re
 
 from ....base.errors import FleetError, Problem
+from ...engine.k3s_layout import CONTAINERD_CONFIG
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER
-from .layout import CONTAINERD_CONFIG
 
 SHIM_DIR = "/opt/gpufleet/bin"
 _RUNTIMES = ("nvidia-container-runtime", "nvidia-container-runtime.cdi", "nvidia-container-runtime-experimental")

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....base.errors import FleetError, Problem, Refused
+from ...engine.k3s_layout import ADMIN_KUBECONFIG, JOINING, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE
 from ...engine.manifest import Manifest
 from ...engine.system import Host
 from ..hub.layout import KUBECONFIG as HUB_KUBECONFIG
 from . import certificates, data, tokens
 from .cluster import describe_hub
-from .layout import ADMIN_KUBECONFIG, JOINING, KUBELET_CERTIFICATE, NODE_PASSWORD, SERVER_TOKEN, TOKEN_FILE
 
 _OTHER_CLUSTER = {
     "agent": (

@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from ....base.errors import FleetError
+from ...engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
 from ...engine.system import Host
-from .layout import ADMIN_KUBECONFIG, BINARY
 
 
 class ApiError(FleetError):

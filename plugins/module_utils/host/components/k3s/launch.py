@@ -7,9 +7,9 @@ import time
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ...engine.k3s_layout import UNITS
 from ...engine.system import Host
 from ...engine.systemd import journal, unit_state
-from .layout import UNITS
 from .readiness import Readiness
 from .settings import Settings
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ....base.errors import Problem
 from ....base.k3s_version import Version, parse_version
+from ...engine.k3s_layout import BINARY, CONFIG, DATA, UNITS
 from ...engine.manifest import Manifest
 from ...engine.system import Host
 from ...engine.systemd import UNIT_DIR
 from .files import ranges
-from .layout import BINARY, CONFIG, DATA, UNITS
 from .settings import Settings
 
 _K3S_SIGNS = (*(f"{UNIT_DIR}/{unit}" for unit in UNITS.values()), BINARY, CONFIG, f"{DATA}/server", f"{DATA}/agent/etc")

@@ -6,9 +6,9 @@ import time
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ...engine.k3s_layout import KUBELET_KUBECONFIG, UNITS
 from ...engine.system import Host
 from .kubectl import ApiError, get
-from .layout import KUBELET_KUBECONFIG, UNITS
 from .settings import Settings
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"

@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...engine.k3s_layout import DATA
 from ...engine.system import Host
 from .address import Address, parse_address
-from .layout import DATA
 
 _BALANCER = f"{DATA}/agent/etc/k3s-agent-load-balancer.json"
 _CONNECT_SECONDS = 5

@@ -14,11 +14,11 @@ from ....base.errors import Problem
 from ....base.k3s_version import Version, parse_version
 from ....base.values import BadSetting, Checker, as_bool, as_choice, as_count, as_sha256, as_text, as_url
 from ....nodes.addresses import Network
+from ...engine.k3s_layout import DATA, KUBELET_ROOT
 from ...engine.names import node_name
 from ...engine.system import Host
 from .address import DEFAULT_PORT, Address, parse_address
 from .data import NEW_CLUSTER, REJOIN
-from .layout import DATA, KUBELET_ROOT
 
 MIRROR = "https://github.com/k3s-io/k3s/releases/download"
 BACKENDS = ("wireguard-native", "vxlan", "host-gw", "none")

@@ -9,12 +9,12 @@ from typing import IO, Any
 
 from ....base.errors import FleetError
 from ....base.values import BadSetting, as_count, as_text
+from ...engine.k3s_layout import BINARY, DATA, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host, Result
 from ...engine.systemd import unit_state
 from .address import DEFAULT_PORT, parse_address
 from .cluster import server_record
-from .layout import BINARY, DATA, UNITS
 
 FOLDER = f"{DATA}/server/db/snapshots"
 # k3s thins out whatever starts like the snapshots of its own schedule.

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from ...engine import mounts, undo
+from ...engine.k3s_layout import DATA, FLANNEL_DIR, JOINING, KUBELET_ROOT, RUN_DIR, UNITS
 from ...engine.plan import Plan
 from ...engine.systemd import unit_state
-from ...lifecycle.uninstall import containers, mounts, network, restore, volumes
 from ..guardian import install
 from ..hub import layout as hub
 from ..hub import worker
 from ..tunnel.client import forget_pins
-from . import data, footprint
-from .layout import DATA, JOINING, KUBELET_ROOT, UNITS
+from . import data
+from .removal import containers, network, volumes
 from .settings import Settings
 
 # They speak to the cluster with credentials that are about to be replaced.
@@ -26,8 +27,8 @@ def plan_starting_over(plan: Plan, settings: Settings) -> None:
         host.must("systemctl", "stop", unit, timeout=180)
         containers.end(host)
         namespaces = containers.network_namespaces(host)
-        mounts.unmount(host, [*mounts.below(host, [footprint.RUN_DIR, f"{KUBELET_ROOT}/pods"]), *namespaces])
-        restore.delete(plan, *namespaces, *containers.leftovers(host), footprint.RUN_DIR, footprint.FLANNEL_DIR)
+        mounts.unmount(host, [*mounts.below(host, [RUN_DIR, f"{KUBELET_ROOT}/pods"]), *namespaces])
+        undo.delete(plan, *namespaces, *containers.leftovers(host), RUN_DIR, FLANNEL_DIR)
         # The pods' bridge has an address from the range that the earlier cluster gave this node.
         network.remove(host, plan.manifest.section("network"))
 

@@ -13,13 +13,13 @@ from ....base.k3s_version import Version
 from ...engine import proxy
 from ...engine.distribution import read_distribution
 from ...engine.download import fetch, published_digest, shown
+from ...engine.k3s_layout import DATA, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER
 from ..runtime.proxying import entries
 from . import files
 from .files import PROXY_ENVIRONMENT, REGISTRIES
-from .layout import DATA, UNITS
 from .settings import Settings
 
 IMAGES = f"{DATA}/agent/images/gpufleet-k3s-images.tar.zst"

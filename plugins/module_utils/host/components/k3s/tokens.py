@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from ....base.errors import FleetError
+from ...engine.k3s_layout import SERVER_TOKEN
 from ...engine.system import Host
-from .layout import SERVER_TOKEN
 
 _FORMS = {"agent": r"[a-z0-9]{6}\.[a-z0-9]{16}", "server": r"server:\S+"}
 

@@ -13,8 +13,8 @@ from typing import Any
 from ....base.errors import FleetError
 from ....nodes.addresses import PRIVATE, Network
 from ...engine import stored
+from ...engine.k3s_layout import POD_INTERFACES
 from ...engine.system import Host
-from ..k3s.layout import POD_INTERFACES
 from . import gate
 
 TABLE = ("inet", "gpufleet")

@@ -9,10 +9,10 @@ from typing import Any
 from ....base.errors import FleetError, Problem, Refused
 from ....base.values import Checker, as_text
 from ....nodes.addresses import Network
+from ...engine.k3s_layout import DROP_INS, KUBELET_ROOT, RESERVE_CONFIG, UNITS
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER, UNIT_DIR, unit_state
 from ..k3s import files
-from ..k3s.layout import DROP_INS, KUBELET_ROOT, RESERVE_CONFIG, UNITS
 from ..k3s.settings import address_ranges
 from . import firewall
 from .reserve import pid_args, pid_capacity

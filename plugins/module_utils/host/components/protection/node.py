@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ...engine.manifest import UPGRADING
 from ...engine.plan import Plan
-from ...lifecycle.upgrade.record import unfinished
 from .install import plan_with_restart
 from .reserve import plan_reserve
 from .service import UNIT, plan_service
@@ -12,7 +12,7 @@ from .settings import ROLE
 
 def plan_node(plan: Plan, role: str, node_name: str) -> None:
     """Call it before k3s' service is planned."""
-    upgrade = unfinished(plan.manifest)
+    upgrade = plan.manifest.section("pending").get(UPGRADING)
     # An upgrade may yet be taken back, and then restores only versions.
     if ROLE in plan.manifest.section("settings") or (upgrade and not upgrade.get("failed")):
         return

@@ -11,11 +11,11 @@ from typing import Any
 
 from ....base.errors import FleetError
 from ....base.quantities import count
+from ...engine.k3s_layout import DATA, KUBELET_KUBECONFIG, RESERVE_CONFIG, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..k3s import files
 from ..k3s.kubectl import ApiError, get
-from ..k3s.layout import DATA, KUBELET_KUBECONFIG, RESERVE_CONFIG, UNITS
 from .settings import GIB, LEAST_RECLAIM, MEMORY_MARGIN, MIB, Machine, measure, size_text
 
 RECORD = "reserve"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ...engine.k3s_layout import UNITS
+from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, UNIT_DIR
-from ..k3s.layout import UNITS
-from ..runtime.layout import PYTHON, RELEASE
 from . import firewall
 
 UNIT = "gpufleet-protection.service"

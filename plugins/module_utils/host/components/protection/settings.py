@@ -13,8 +13,8 @@ from typing import Any
 
 from ....base.errors import FleetError, Problem
 from ....base.values import BadSetting, Checker, as_count, as_text
+from ...engine.k3s_layout import KUBELET_ROOT
 from ...engine.system import Host
-from ..k3s.layout import KUBELET_ROOT
 from ..k3s.settings import listed
 
 ROLE = "owner_protection"

@@ -10,12 +10,12 @@ from ....base.errors import FleetError, Problem, Refused
 from ....base.values import BadSetting, as_bool, as_count, as_text
 from ....nodes.credentials import Credential, machine_credential, new_machine_key, parse_token
 from ....nodes.hub_client import HubClient, HubRefused, HubUnreachable
+from ...engine.k3s_layout import JOIN_TOKEN
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..k3s.data import REJOIN
 from ..k3s.joining import must_join
-from ..k3s.layout import JOIN_TOKEN
 from ..runtime.presets import TAKEN
 from .membership import HUB_FILE, MACHINE_KEY, Membership, hub_client, read_machine_key, read_membership
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from ....base.errors import FleetError
 from ....nodes.hub_client import HubClient, HubUnreachable, are_addresses
+from ...engine.k3s_layout import UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..k3s import servers
 from ..k3s.address import Address
 from ..k3s.cluster import RESTORED, missed_restore
-from ..k3s.layout import UNITS
 from ..tunnel.client import follow_servers
 from .membership import HUB_FILE, hub_client, read_membership
 

@@ -10,8 +10,8 @@ from ....base.errors import FleetError
 from ....nodes.credentials import is_machine_key, machine_credential
 from ....nodes.hub_client import HubClient
 from ...engine import stored
+from ...engine.k3s_layout import JOIN_TOKEN
 from ...engine.system import Host
-from ..k3s.layout import JOIN_TOKEN
 
 HUB_FILE = "/etc/gpufleet/hub.json"
 MACHINE_KEY = "/etc/gpufleet/machine.key"

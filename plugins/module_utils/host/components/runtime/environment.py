@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from ....base.errors import FleetError
 from ...engine import proxy
 from ...engine.distribution import read_distribution
+from ...engine.layout import CODE, HOME, VENV
 from ...engine.plan import Plan
 from .interpreter import SYSTEM_PYTHON
-from .layout import CODE, HOME, VENV
 from .settings import Settings
 
 # Scripts name their environment's path, so it cannot be moved. A new one is built beside the old, and a link switches.

@@ -13,12 +13,12 @@ from typing import Any
 from ....base.errors import Refused
 from ....version import VERSION
 from ...engine.download import shown
+from ...engine.layout import CODE, COMMAND, HOME, PYTHON, RELEASE, SUDO_COMMAND
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER
 from . import bundle
 from .environment import plan_environment
 from .interpreter import plan_interpreter
-from .layout import CODE, COMMAND, HOME, PYTHON, RELEASE, SUDO_COMMAND
 from .proxying import plan_proxy
 from .settings import read_settings
 

@@ -14,13 +14,13 @@ from typing import Any
 from ....base.errors import FleetError, Refused
 from ....version import VERSION
 from ...engine.distribution import read_distribution
+from ...engine.layout import COMMAND, PYTHON
 from ...engine.manifest import Manifest, host_lock
 from ...engine.plan import Plan
 from ...engine.proxy import URL_SETTING
 from ...engine.system import Host
 from . import bundle, presets
 from .install import plan_runtime
-from .layout import COMMAND, PYTHON
 from .settings import PYTHON_MIRROR
 
 # Where the hub serves it. Invitations that were sent long ago hold this path.

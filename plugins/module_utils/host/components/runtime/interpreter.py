@@ -11,9 +11,9 @@ from urllib.parse import quote
 from ....base.errors import FleetError
 from ...engine.distribution import read_distribution
 from ...engine.download import fetch, published_digest
+from ...engine.layout import HOME
 from ...engine.plan import Plan
 from ...engine.system import Host
-from .layout import HOME
 from .settings import Settings
 
 SYSTEM_PYTHON = "/usr/bin/python3"

@@ -16,13 +16,13 @@ from ....base.values import as_text
 from ....base.waiting import wait_until
 from ....nodes import ssh_keys, tunnel_layout
 from ....nodes.tunnel_layout import KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, SSHD_UNIT, SSHD_USER
+from ...engine.k3s_layout import ADMIN_KUBECONFIG
+from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import UNIT_DIR, journal
 from ..k3s.kubectl import ApiError, get, kubectl
-from ..k3s.layout import ADMIN_KUBECONFIG
-from ..runtime.layout import PYTHON, RELEASE
 from . import openssh, selinux, texts
 from .settings import read_port
 

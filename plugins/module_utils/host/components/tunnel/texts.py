@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....nodes import tunnel_layout
+from ...engine.k3s_layout import ADMIN_KUBECONFIG
+from ...engine.layout import PYTHON
 from ...engine.systemd import HEADER
-from ..k3s.layout import ADMIN_KUBECONFIG
-from ..runtime.layout import PYTHON
 from .openssh import SSH, SSHD
 
 # Each end gives up on a silent peer after about 15 seconds, so that the port is free when the node comes back.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ...engine import stored
+from ...engine.k3s_layout import UNITS as K3S
+from ...engine.layout import PYTHON
 from ...engine.plan import Plan
 from ...engine.systemd import HEADER, UNIT_DIR
 from ...hardware.pci import DISPLAY_CLASSES, NVIDIA
-from ..k3s.layout import UNITS as K3S
-from ..runtime.layout import PYTHON
 from . import services
 from .layout import BOOT_SCRIPT, BOOT_UNIT, RECORD, REPORT_UNIT, RESTING, RUN_DIR
 from .record import Record

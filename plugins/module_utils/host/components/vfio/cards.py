@@ -10,9 +10,9 @@ from ....base.errors import Refused
 from ....base.pci_address import canonical
 from ....base.values import BadSetting, Checker, as_text
 from ...engine.system import Host
+from ...hardware.driver_state import PROC
 from ...hardware.iommu import HOST_BRIDGE, PCI_BRIDGES, Iommu, Verdict
 from ...hardware.pci import DEVICES, Gpu, bus_order, find_functions, gpus_among
-from ..driver.state import PROC
 from ..guardian.status import read_status
 from . import binding
 from .binding import ANY, Binding

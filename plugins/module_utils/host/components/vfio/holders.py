@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ....base.values import printable
 from ...engine.cgroups import pod_of, service_of
 from ...engine.system import Host
+from ...hardware.driver_state import card_minor
 from ...hardware.pci import DEVICES
-from ..driver.state import card_minor
 
 _MAPPED = re.compile(r" (/dev/\S+)(?: \(deleted\))?$", re.MULTILINE)
 

@@ -17,14 +17,14 @@ from ....nodes.drain import Work
 from ....nodes.kubevirt_handlers import comes_with_a_card
 from ....nodes.passthrough_states import Passthrough
 from ...engine import stored
+from ...engine.k3s_layout import UNITS as K3S
+from ...engine.layout import PYTHON
 from ...engine.names import joined_name
 from ...engine.system import Host
 from ...engine.systemd import unit_state
 from ..guardian import settings as guardian_settings
 from ..guardian.settings import CONFIG, Settings
 from ..guardian.status import live_status
-from ..k3s.layout import UNITS as K3S
-from ..runtime.layout import PYTHON
 from .cards import Bus, Card
 
 BY = "gpu-mode"

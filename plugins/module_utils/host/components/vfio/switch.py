@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from ....base.errors import FleetError, Problem, Refused
 from ....nodes import drain, passthrough_states
 from ...engine import stored
+from ...engine.layout import PYTHON
 from ...engine.plan import Plan
 from ...hardware.pci import bus_order
-from ..runtime.layout import PYTHON
 from . import binding, boot, obstacles, report, services
 from .binding import FOR_VMS, Binding
 from .cards import Bus, Card

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ....base.errors import FleetError
 from ...components.runtime.environment import PIP_OPTIONS, pip_environment
-from ...components.runtime.layout import HOME, PYTHON
 from ...components.runtime.settings import PYTHON_MIRROR, read_settings
 from ...engine import proxy
+from ...engine.layout import HOME, PYTHON
 from ...engine.plan import Plan
 
 NAME = "pyrage"

@@ -19,10 +19,10 @@ from ...components.k3s import cluster, data, ownership, tokens
 from ...components.k3s.files import ranges
 from ...components.k3s.install import plan_k3s
 from ...components.k3s.kubectl import ApiError, get, kubectl
-from ...components.k3s.layout import BINARY, DATA, ETCD, JOINING, NODE_PASSWORD, RESTORING, SERVER_TOKEN, UNITS
 from ...components.k3s.settings import Settings, read_settings
 from ...components.tunnel.client import ROLE as TUNNEL
 from ...components.tunnel.endpoint import public_keys
+from ...engine.k3s_layout import BINARY, DATA, ETCD, JOINING, NODE_PASSWORD, RESTORING, SERVER_TOKEN, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import journal, unit_state

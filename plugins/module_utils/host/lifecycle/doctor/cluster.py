@@ -11,8 +11,8 @@ from ....nodes import holds as held
 from ....nodes import passthrough_states, resources
 from ....nodes import status as statuses
 from ....nodes.kubevirt_names import HANDLER_SELECTOR, NAMESPACE
-from ...components.k3s.layout import OPERATOR_ROLE
 from ...components.vfio.layout import resting
+from ...engine.k3s_layout import OPERATOR_ROLE
 from .findings import REPAIR, Finding, judge
 from .gpus import RESTART_GUARDIAN
 from .patient import NoAnswer, Patient

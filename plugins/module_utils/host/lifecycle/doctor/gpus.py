@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from ....base.errors import Problem
-from ...components.driver import fabric, probe, state
+from ...components.driver import fabric, probe
 from ...components.driver.layout import NODES, UNIT
 from ...components.guardian import install as role
 from ...components.guardian.settings import CDI_FILE, Settings
@@ -14,6 +14,7 @@ from ...components.vfio.cards import Bus
 from ...components.vfio.record import load_journal, load_record
 from ...components.vfio.report import KVM
 from ...engine.distribution import read_distribution
+from ...hardware import driver_state
 from ...hardware.cdi import missing_paths
 from ...hardware.inspection import bus_problems, driver_problems
 from ...hardware.pci import DEVICES, find_functions, gpus_among
@@ -45,11 +46,11 @@ def cards(patient: Patient) -> Finding:
 
 def driver(patient: Patient) -> Finding:
     host, gpus = patient.host, patient.host_gpus()
-    problems, loaded = driver_problems(host, read_distribution(host), gpus), state.loaded_module(host)
+    problems, loaded = driver_problems(host, read_distribution(host), gpus), driver_state.loaded_module(host)
     if loaded is None:
         return judge("", [*problems, Problem("no_driver", "NVIDIA's kernel module is not loaded.", PREPARE)])
     for gpu in gpus:
-        if gpu.mode != "nvidia" and not state.held_by_rival([gpu]):
+        if gpu.mode != "nvidia" and not driver_state.held_by_rival([gpu]):
             problems.append(Problem("unbound", f"GPU {gpu.address} is on {gpu.driver or 'no driver'}.", PREPARE))
     if missing := [node for node in NODES if not host.exists(node)]:
         fix = f"Run `sudo systemctl restart {UNIT}`."
@@ -62,10 +63,10 @@ def driver(patient: Patient) -> Finding:
 def nvml(patient: Patient) -> Finding:
     host, gpus = patient.host, patient.host_gpus()
     # nvidia-smi would load the module and make its nodes, which is a change.
-    if not state.loaded_module(host) or not host.exists(NODES[0]):
+    if not driver_state.loaded_module(host) or not host.exists(NODES[0]):
         raise CannotCheck("no_driver", "There is no driver to ask.", "Mend what the check `driver` found.")
     answers = probe.ask(host, gpus, patient.seconds)
-    mismatch = state.mismatch(host)
+    mismatch = driver_state.mismatch(host)
     fix = mismatch.fix if mismatch else f"`dmesg | grep NVRM` gives the driver's reason. {RESEAT}"
     silent = [
         Problem("card_silent", f"GPU {name} does not answer: {why}.", fix) for name, why in answers.silent.items()
@@ -114,7 +115,7 @@ def cdi(patient: Patient) -> Finding:
         message = f"{path} names what does not exist, so no GPU pod can start: {', '.join(missing[:3])}."
         problems.append(Problem("cdi_stale", message, f"Run `sudo gpufleet node prepare`. {RESTART_GUARDIAN}"))
     for card in offered:
-        minor = state.card_minor(host, card["address"])
+        minor = driver_state.card_minor(host, card["address"])
         for unit in (unit for unit in (card, *card["instances"]) if unit["resource"]):
             if unit["uuid"] not in nodes or (minor is not None and f"/dev/nvidia{minor}" not in nodes[unit["uuid"]]):
                 message = f"{path} does not lead {unit['uuid']} to GPU {card['address']}."

@@ -9,8 +9,8 @@ from ....base.errors import FleetError
 from ....kube.rest import NOT_FOUND, Api, ApiRefused, Json, Rest
 from ...components.guardian import install
 from ...components.guardian.status import live_status
-from ...components.k3s.layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
 from ...components.vfio.layout import JOURNAL, resting
+from ...engine.k3s_layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
 from ...engine.manifest import MANIFEST, Manifest
 from ...engine.system import Host
 from ...engine.systemd import UnitState, unit_state

@@ -13,11 +13,11 @@ from ...components.guardian import install as guardian
 from ...components.k3s import certificates as pki
 from ...components.k3s import data
 from ...components.k3s.joining import has_lost_data
-from ...components.k3s.layout import DATA, KUBELET_CERTIFICATE, KUBELET_ROOT, UNITS
 from ...components.registration import membership as registration
 from ...components.tunnel import status as tunnel_status
 from ...components.vfio.layout import BOOT_UNIT, REPORT_UNIT, resting
 from ...components.vfio.services import UNITS as CARD_UNITS
+from ...engine.k3s_layout import DATA, KUBELET_CERTIFICATE, KUBELET_ROOT, UNITS
 from ...engine.manifest import STATE_DIR, Manifest
 from .findings import REPAIR, CannotCheck, Finding, NotNeeded, judge
 from .patient import NoAnswer, Patient

@@ -10,7 +10,7 @@ from typing import Any
 from ....base.errors import Problem
 from ....base.k3s_version import choose_version
 from ....base.values import Checker, as_count
-from ...components.driver.checks import problems as driver_problems
+from ...components.driver.survey import problems as driver_problems
 from ...components.hub.settings import ROLE as HUB
 from ...components.hub.settings import read_port
 from ...components.k3s import data, isolation, ownership

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ....base.errors import Problem
 from ...components.driver import install, toolkit
-from ...components.driver.checks import ROLE, Survey
+from ...components.driver.survey import ROLE, Survey
 from ...engine.plan import Plan
 
 

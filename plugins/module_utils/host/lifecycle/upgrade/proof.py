@@ -7,9 +7,9 @@ from typing import Any
 
 from ....base.errors import FleetError
 from ....nodes.releases import DRIVER, GPUFLEET, K3S
-from ...components.driver.state import loaded_module
 from ...engine.manifest import Manifest
 from ...engine.system import Host
+from ...hardware.driver_state import loaded_module
 from .survey import versions
 
 

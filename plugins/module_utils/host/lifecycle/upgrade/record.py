@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....nodes.releases import DRIVER, GPUFLEET, K3S
-from ...components.driver.state import loaded_module
 from ...components.runtime import bundle
-from ...components.runtime.layout import CODE
-from ...engine.manifest import STATE_DIR, Manifest
+from ...engine.layout import CODE
+from ...engine.manifest import STATE_DIR, UPGRADING, Manifest
 from ...engine.system import Host
+from ...hardware.driver_state import loaded_module
 
-# In the manifest's `pending`, from before the first change until the gate is passed or the old versions are back.
-PENDING = "upgrade"
 KEPT = f"{STATE_DIR}/before-upgrade"
 KEPT_K3S, KEPT_CODE = f"{KEPT}/k3s", f"{KEPT}/code"
 _VERSION_FILE = f"{bundle.COLLECTION}/plugins/module_utils/version.py"
@@ -22,7 +20,7 @@ _VERSION_FILE = f"{bundle.COLLECTION}/plugins/module_utils/version.py"
 
 def unfinished(manifest: Manifest) -> dict[str, Any]:
     """Empty if there is none."""
-    return dict(manifest.section("pending").get(PENDING) or {})
+    return dict(manifest.section("pending").get(UPGRADING) or {})
 
 
 def release_of(files: Mapping[str, bytes]) -> str:

@@ -14,27 +14,27 @@ from ....base.k3s_version import parse_version
 from ....nodes.releases import DRIVER, K3S
 from ...components.driver import change, install, toolkit
 from ...components.driver.change import Driver
-from ...components.driver.checks import ROLE as DRIVER_ROLE
-from ...components.driver.checks import Survey
 from ...components.driver.provision import provision
 from ...components.driver.reboot import BOOT_ID
+from ...components.driver.survey import ROLE as DRIVER_ROLE
+from ...components.driver.survey import Survey
 from ...components.guardian import install as guardian
 from ...components.guardian import mig_shapes
 from ...components.k3s.install import plan_k3s
-from ...components.k3s.layout import BINARY, UNITS
 from ...components.protection.node import plan_after_upgrade
 from ...components.protection.settings import ROLE as PROTECTION
 from ...components.runtime import bundle
 from ...components.runtime.install import plan_runtime
 from ...components.vfio import services
-from ...engine.manifest import Manifest
+from ...engine.k3s_layout import BINARY, UNITS
+from ...engine.manifest import UPGRADING, Manifest
 from ...engine.packages import package_manager
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...hardware.pci import find_gpus
 from ..restore import secret_config
 from . import cards, old_toolkit, record, survey
-from .record import KEPT, KEPT_CODE, KEPT_K3S, PENDING
+from .record import KEPT, KEPT_CODE, KEPT_K3S
 
 Options = Mapping[str, Any]
 # Of k3s' settings, those that name a release and where it comes from. The rest stay as recorded.
@@ -99,7 +99,7 @@ class Upgrade:
     def keep(self) -> None:
         """Forget the earlier versions."""
         manifest = Manifest(self.host)
-        manifest.drop("pending", PENDING)
+        manifest.drop("pending", UPGRADING)
         shutil.rmtree(self.host.path(KEPT), ignore_errors=True)
         manifest.drop("paths", KEPT)
 
@@ -246,7 +246,7 @@ class Upgrade:
             self.host.write(path, content, 0o600)
 
     def _note(self, **entries: object) -> None:
-        Manifest(self.host).set("pending", PENDING, {**self.started, **entries})
+        Manifest(self.host).set("pending", UPGRADING, {**self.started, **entries})
 
     def _tell(self, summary: str) -> None:
         self.changes.append(summary)

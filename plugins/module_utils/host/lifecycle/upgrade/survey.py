@@ -12,7 +12,7 @@ from ....base.values import Checker, as_bool
 from ....nodes.releases import DRIVER, GPUFLEET, K3S
 from ...components.driver import change, reboot
 from ...components.driver.change import Driver
-from ...components.driver.checks import Survey
+from ...components.driver.survey import Survey
 from ...components.guardian import mig_shapes
 from ...components.guardian.status import live_status
 from ...components.k3s.ownership import installed_binary

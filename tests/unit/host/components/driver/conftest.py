@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.checks import problems
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.provision import provision
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.secure_boot import SECURE_BOOT
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.survey import problems
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.secure_boot import SECURE_BOOT
 
 SYSTEMS = {
     "debian12": ("ID=debian\nVERSION_ID=12\nVERSION_CODENAME=bookworm", "6.1.0-50-amd64"),

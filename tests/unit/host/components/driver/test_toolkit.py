@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import install, toolkit
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.checks import Survey
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.survey import Survey
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import backend
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import old_toolkit

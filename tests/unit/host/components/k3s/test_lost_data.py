@@ -7,8 +7,9 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.action.admin_key import save
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
@@ -21,7 +22,7 @@ MACHINES = {
     "first": {"role": "server", "first": True},
     "further": {"role": "server", "first": False},
 }
-VOLUME = f"{layout.DATA}/storage/pvc-1_team_results/data"
+VOLUME = f"{k3s_layout.DATA}/storage/pvc-1_team_results/data"
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +36,13 @@ def debian(host, monkeypatch):
 
 def member(host, kind, lost=False):
     role = MACHINES[kind]["role"]
-    host.plan().put(layout.BINARY, b"k3s")
+    host.plan().put(k3s_layout.BINARY, b"k3s")
     Manifest(host).set("settings", "k3s", {"role": role, "node_name": "box"})
-    host.put(layout.TOKEN_FILE, token(CLUSTER, role), 0o600)
-    for path in (layout.NODE_PASSWORD, *([] if lost else [data.SIGNS[role], layout.KUBELET_CERTIFICATE, VOLUME])):
+    host.put(k3s_layout.TOKEN_FILE, token(CLUSTER, role), 0o600)
+    for path in (
+        k3s_layout.NODE_PASSWORD,
+        *([] if lost else [data.SIGNS[role], k3s_layout.KUBELET_CERTIFICATE, VOLUME]),
+    ):
         host.put(path, "kept")
 
 
@@ -77,11 +81,11 @@ def test_a_machine_without_its_data_is_not_adopted_without_its_own_consent(host,
 
 def test_a_cluster_that_an_unguarded_server_founded_by_itself_is_not_adopted(host):
     member(host, "first")
-    host.on(f"{layout.BINARY} kubectl", '{"items": []}')
+    host.on(f"{k3s_layout.BINARY} kubectl", '{"items": []}')
     host.put("/etc/gpufleet/hub.kubeconfig", '{"certificate-authority-data": "b2xk"}')
-    host.put(layout.ADMIN_KUBECONFIG, "    certificate-authority-data: b2xk\n")
+    host.put(k3s_layout.ADMIN_KUBECONFIG, "    certificate-authority-data: b2xk\n")
     assert planned(host, "first").steps
-    host.put(layout.ADMIN_KUBECONFIG, "    certificate-authority-data: bmV3\n")
+    host.put(k3s_layout.ADMIN_KUBECONFIG, "    certificate-authority-data: bmV3\n")
     assert refusal(host, "first").code == "data_missing"
 
 
@@ -93,7 +97,7 @@ def test_a_server_joins_afresh_only_once_etcd_has_let_it_go(host):
 def test_a_server_that_a_restore_has_emptied_joins_unasked(host):
     member(host, "further", lost=True)
     host.put(data.guard_file("server"))
-    Manifest(host).set("pending", layout.JOINING, True)
+    Manifest(host).set("pending", k3s_layout.JOINING, True)
     plan = planned(host, "further")
     assert place(plan, "start once without data") < place(plan, "start k3s")
 
@@ -106,9 +110,11 @@ def test_a_sound_machine_gains_the_guard_and_consent_does_nothing_to_it(host, ki
     assert place(plain, "gpufleet-data.conf") < place(plain, "from starting without its data")
 
 
-@pytest.mark.parametrize("role", layout.UNITS)
+@pytest.mark.parametrize("role", k3s_layout.UNITS)
 def test_the_guards_command_fails_until_the_data_is_there(host, role):
-    script = data.guard_text(role).rpartition("/bin/sh -c ")[2].strip("'\n").replace(layout.DATA, layout.DATA[1:])
+    script = (
+        data.guard_text(role).rpartition("/bin/sh -c ")[2].strip("'\n").replace(k3s_layout.DATA, k3s_layout.DATA[1:])
+    )
     refused = subprocess.run(["sh", "-c", script], cwd=host.root, capture_output=True, text=True)
     assert refused.returncode == 1 and "is missing" in refused.stderr
     host.put(data.SIGNS[role])
@@ -117,14 +123,14 @@ def test_the_guards_command_fails_until_the_data_is_there(host, role):
 
 def test_an_agent_moves_with_consent_and_keeps_its_volumes(host):
     member(host, "agent")
-    host.put(balancer := f"{layout.DATA}/agent/etc/k3s-agent-load-balancer.json")
+    host.put(balancer := f"{k3s_layout.DATA}/agent/etc/k3s-agent-load-balancer.json")
     assert "gpufleet_allow_rejoin=true" in (fix := refusal(host, "agent", OTHER).fix) and "delete" not in fix
 
     plan = planned(host, "agent", OTHER, allow_rejoin=True)
     for words in ("forget", "join token"):
         plan.steps[place(plan, words)].apply()
-    assert not any(map(host.exists, (balancer, layout.KUBELET_CERTIFICATE, layout.KUBELET_KUBECONFIG)))
-    assert (host.read(VOLUME), host.read(layout.TOKEN_FILE)) == ("kept", token(OTHER, "agent"))
+    assert not any(map(host.exists, (balancer, k3s_layout.KUBELET_CERTIFICATE, k3s_layout.KUBELET_KUBECONFIG)))
+    assert (host.read(VOLUME), host.read(k3s_layout.TOKEN_FILE)) == ("kept", token(OTHER, "agent"))
     assert "pvc-1_team_results" in plan.warnings[0]
     assert place(planned(host, "agent", OTHER), "join token"), "a run that was killed here needs no second consent"
 

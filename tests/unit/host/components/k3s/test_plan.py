@@ -6,11 +6,12 @@ import hashlib
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.launch import explain, launch
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -39,10 +40,10 @@ def in_days(days):
 
 
 def joined(host, days=300):
-    host.plan().put(layout.BINARY, b"k3s")
-    host.put(layout.TOKEN_FILE, TOKEN, 0o600)
-    host.put(layout.NODE_PASSWORD, "password")
-    host.put(layout.KUBELET_CERTIFICATE, certificate(in_days(days)))
+    host.plan().put(k3s_layout.BINARY, b"k3s")
+    host.put(k3s_layout.TOKEN_FILE, TOKEN, 0o600)
+    host.put(k3s_layout.NODE_PASSWORD, "password")
+    host.put(k3s_layout.KUBELET_CERTIFICATE, certificate(in_days(days)))
 
 
 def planned(host, cluster=CLUSTER, token=TOKEN, **options):
@@ -81,10 +82,10 @@ def test_a_token_is_needed_only_without_a_living_certificate_and_node(host, days
 def test_an_agent_joins_with_the_token_that_its_registration_left(host):
     with pytest.raises(FleetError, match="left no join token"):
         planned(host, token=None)
-    host.put(layout.JOIN_TOKEN, TOKEN)
+    host.put(k3s_layout.JOIN_TOKEN, TOKEN)
     (step,) = (step for step in planned(host, token=None).steps if "join token" in step.summary)
     step.apply()
-    assert host.read(layout.TOKEN_FILE) == TOKEN
+    assert host.read(k3s_layout.TOKEN_FILE) == TOKEN
 
 
 def test_a_node_of_that_name_is_never_displaced(host):
@@ -124,7 +125,7 @@ def test_the_binary_for_this_processor_is_checked_against_its_published_digest(h
     else:
         with pytest.raises(FleetError, match="was not used"):
             step.apply()
-    assert host.read_bytes(layout.BINARY) == (b"arm" if installs else None)
+    assert host.read_bytes(k3s_layout.BINARY) == (b"arm" if installs else None)
 
 
 def test_an_selinux_host_gets_the_policy_before_the_binary(host):
@@ -136,7 +137,7 @@ def test_an_selinux_host_gets_the_policy_before_the_binary(host):
         "install kernel-modules-extra, container-selinux, k3s-selinux",
         f"install k3s {PINNED} as /usr/local/bin/k3s",
     ]
-    assert "selinux: true" in next(step for step in steps if step.summary == f"write {layout.CONFIG}").diff["after"]
+    assert "selinux: true" in next(step for step in steps if step.summary == f"write {k3s_layout.CONFIG}").diff["after"]
 
 
 @pytest.mark.parametrize(

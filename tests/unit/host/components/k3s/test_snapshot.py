@@ -4,8 +4,8 @@ import hashlib
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import BINARY
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.snapshot import FOLDER, plan_snapshot
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import BINARY
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 

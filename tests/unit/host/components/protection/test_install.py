@@ -2,13 +2,13 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     install,
     node,
     settings,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 
 from tests.unit.host.lifecycle.uninstall.conftest import machine
 
@@ -66,12 +66,12 @@ def test_a_filling_disk_changes_nothing_but_is_pointed_out(machine, protect):
 
 
 def test_a_lent_machine_keeps_pids_for_its_owner_and_no_reserve_beyond_their_share(machine, protect):
-    machine.change("k3s", lambda plan: plan.file(layout.RESERVE_CONFIG, "from before it was lent"))
+    machine.change("k3s", lambda plan: plan.file(k3s_layout.RESERVE_CONFIG, "from before it was lent"))
     protect()
     written = machine.host.read(install.K3S_CONFIG)
     assert '"pod-max-pids-=65536", "kube-reserved-=pid=128000"' in written
     assert machine.change("k3s", lambda plan: node.plan_node(plan, "agent", "gpu-1")).steps == []
-    assert not machine.host.exists(layout.RESERVE_CONFIG)
+    assert not machine.host.exists(k3s_layout.RESERVE_CONFIG)
 
 
 def test_an_upgrade_alone_brings_a_lent_machine_its_limits(machine, protect):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     node,
@@ -12,6 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.prot
     service,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import GIB, MIB, Machine
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
@@ -36,7 +36,7 @@ def converge(machine, monkeypatch):
 
 
 def written(host):
-    return yaml.safe_load(host.read(layout.RESERVE_CONFIG))["kubelet-arg+"]
+    return yaml.safe_load(host.read(k3s_layout.RESERVE_CONFIG))["kubelet-arg+"]
 
 
 def kept(plan):
@@ -46,8 +46,8 @@ def kept(plan):
 def run_pods(host, *specs, cpu="16", memory="64Gi"):
     allocatable = {"cpu": cpu, "memory": memory, "ephemeral-storage": "475Gi"}
     answers = {"status": {"allocatable": allocatable}, "items": [{"spec": spec} for spec in specs]}
-    host.put(layout.KUBELET_KUBECONFIG)
-    host.on(f"{layout.BINARY} kubectl", json.dumps(answers))
+    host.put(k3s_layout.KUBELET_KUBECONFIG)
+    host.on(f"{k3s_layout.BINARY} kubectl", json.dumps(answers))
 
 
 def asking(**requests):
@@ -104,7 +104,7 @@ def test_memory_that_pods_use_without_asking_is_not_taken_from_them(machine, con
 
 
 def test_pods_that_cannot_be_listed_are_taken_to_need_everything(machine, converge):
-    machine.host.put(layout.KUBELET_KUBECONFIG)
+    machine.host.put(k3s_layout.KUBELET_KUBECONFIG)
     assert converge().warnings
     assert written(machine.host)[:3:2] == ["pod-max-pids-=6144", "kube-reserved-=cpu=0m,memory=0Gi"]
 

@@ -5,7 +5,6 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import weak_points
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import DATA
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.servers import choose_url
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import following
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
@@ -14,6 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.regi
     read_membership,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel.client import Settings, installed
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import DATA
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
 

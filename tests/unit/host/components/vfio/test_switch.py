@@ -7,10 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import binding, layout, report
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import binding, layout, removal, report
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT, Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import cards
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
 
@@ -329,9 +328,9 @@ def test_uninstall_gives_the_cards_back_unless_the_owners_vm_has_one(pair):
     pair.switch("vfio")
     pair.process(77, "qemu-system-x86", "/dev/vfio/15")
     with pytest.raises(Refused, match="PID 77"):
-        cards.check(pair.host)
+        removal.check(pair.host)
     pair.host.path("/proc/77/fd/3").unlink()
-    cards.plan_return(plan := pair.host.plan(), [GUARDIAN])
+    removal.plan_return(plan := pair.host.plan(), [GUARDIAN])
     plan.apply()
     assert (pair.bindings(), pair.active) == (before, {"k3s-agent.service", PERSISTENCED})
 

@@ -7,8 +7,8 @@ import tarfile
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, restoring
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
@@ -21,7 +21,7 @@ BACKUP = archive.Description(
     "2026-01-02T03:04:05Z", "v1.35.3+k3s1", URL, "a" * 64, "10.42.0.0/16", "10.43.0.0/16", {}, {"host_key": "saved"}
 )
 SERVER = {**DEFAULTS, "role": "server", "first": True, "lone": False, "config": {"node-ip": "192.0.2.1"}}
-ETCD = f"{layout.DATA}/server/db/etcd"
+ETCD = f"{k3s_layout.DATA}/server/db/etcd"
 
 
 def write(path, backup=BACKUP):
@@ -109,10 +109,10 @@ def bare(host):
 
 @pytest.fixture
 def live(bare):
-    bare.plan().put(layout.BINARY, b"k3s")
-    for path in (f"{ETCD}/member/db", f"{layout.DATA}/server/db/snapshots/theirs", layout.NODE_PASSWORD):
+    bare.plan().put(k3s_layout.BINARY, b"k3s")
+    for path in (f"{ETCD}/member/db", f"{k3s_layout.DATA}/server/db/snapshots/theirs", k3s_layout.NODE_PASSWORD):
         bare.put(path, "data")
-    bare.put(layout.SERVER_TOKEN, TOKEN)
+    bare.put(k3s_layout.SERVER_TOKEN, TOKEN)
     bare.on("systemctl")
     bare.on("systemctl show", "LoadState=loaded")
     return bare
@@ -162,8 +162,8 @@ def test_a_restore_that_was_cut_short_bars_site_and_goes_on(live):
         plan_k3s(live.plan(), SERVER, {}, None)
 
     step(live, first=False, step="empty").apply()
-    (aside,) = live.path(layout.DATA).glob("before-restore-*")
+    (aside,) = live.path(k3s_layout.DATA).glob("before-restore-*")
     assert (aside / "etcd/member/db").read_text() == "data" and not live.exists(ETCD)
-    assert live.exists(f"{layout.DATA}/server/db/snapshots/theirs")
+    assert live.exists(f"{k3s_layout.DATA}/server/db/snapshots/theirs")
     assert Manifest(live).section("settings")["tunnel"] == {"host_key": "saved", "remote_admin": False}
     plan_k3s(live.plan(), SERVER, {}, None)

@@ -4,10 +4,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall.removal import (
-    Options,
-    plan_uninstall,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import Options, plan_uninstall
 
 
 class Machine:

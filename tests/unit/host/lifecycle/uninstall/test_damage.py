@@ -7,6 +7,7 @@ import random
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import removal
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
     HUB_FILE,
     Membership,
@@ -24,7 +25,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import proxy, stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST, SECTIONS, Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import hub
 
 from gpufleet.cli.common import access
 from tests.unit.host.lifecycle.uninstall.test_removal import ALL, UNITS, install, roles
@@ -80,7 +80,7 @@ def lent(machine, before, monkeypatch):
         raise FleetError("The hub cannot be reached.")
 
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    monkeypatch.setattr(hub, "hub_client", no_hub)
+    monkeypatch.setattr(removal, "hub_client", no_hub)
     install(machine)
     machine.change("runtime", lambda plan: plan_proxy(plan, {"proxy": "http://proxy.invalid:3128"}))
     machine.change("node_registration", lambda plan: plan.stored(HUB_FILE, MEMBER.text))

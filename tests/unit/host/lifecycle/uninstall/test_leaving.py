@@ -4,7 +4,7 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import containers, leave
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.removal import containers, leave
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds

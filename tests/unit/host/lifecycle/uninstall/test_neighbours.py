@@ -4,13 +4,13 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.packages import Apt, Dnf
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.removal import (
     containers,
     network,
-    packages,
     sysctls,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import package_removal
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.packages import Apt, Dnf
 
 OURS = r"""-A PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
 -A POSTROUTING -m comment --comment "flanneld masq" -j FLANNEL-POSTRTG
@@ -118,17 +118,17 @@ def test_a_package_stays_while_anything_needs_it(host):
     host.on("dpkg-query", "\n".join(rows))
     added = ["dkms", "make", "libcuda1", "nvidia-smi", "libml", "absent", "linux-image-6.8.0-50-generic"]
     kept = {"dkms": "zfs-dkms", "make": "dkms", "libcuda1": "blender"}
-    assert packages.split(Apt(host), added) == (["libml", "nvidia-smi"], kept)
+    assert package_removal.split(Apt(host), added) == (["libml", "nvidia-smi"], kept)
 
 
 def test_rpm_names_what_needs_a_package(host):
     host.on("rpm --query", "dkms 3-1\nkmod-nvidia 580-1\n")
     host.on("rpm --erase --test dkms", code=1, err="\tdkms is needed by (installed) zfs-dkms-2.2-1.el9.noarch\n")
-    assert packages.split(Dnf(host), ["dkms", "kmod-nvidia"]) == (["kmod-nvidia"], {"dkms": "zfs-dkms"})
+    assert package_removal.split(Dnf(host), ["dkms", "kmod-nvidia"]) == (["kmod-nvidia"], {"dkms": "zfs-dkms"})
 
 
 def test_apt_may_not_take_anything_else_along(host):
     host.on("apt-get purge", "Purg ours [1]\nRemv desktop [2]\n")
     with pytest.raises(FleetError, match="would also change desktop"):
-        packages.remove(Apt(host), ["ours"])
+        package_removal.remove(Apt(host), ["ours"])
     assert all("--simulate" in command for command in host.commands if command.startswith("apt-get"))

@@ -4,10 +4,11 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files, footprint
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.presets import plan_presets
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import mounts
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.systemd import HEADER
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import mounts, removal
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import uninstall
 
 UNITS = "/etc/systemd/system"
 VOLUME = "/var/lib/kubelet/plugins/nfs/my share"
@@ -208,10 +209,10 @@ def test_only_a_user_that_we_added_is_removed(machine):
 
 
 def test_a2_text_switches_mean_what_they_say():
-    values = {**dict.fromkeys(removal.SWITCHES, "false"), "timeout": "5", "leaving": []}
-    assert removal.read_options(values) == removal.Options(timeout=5)
+    values = {**dict.fromkeys(uninstall.SWITCHES, "false"), "timeout": "5", "leaving": []}
+    assert uninstall.read_options(values) == uninstall.Options(timeout=5)
     with pytest.raises(Refused, match="uninstall_force"):
-        removal.read_options({**values, "force": "maybe"})
+        uninstall.read_options({**values, "force": "maybe"})
 
 
 def test_a_database_needs_consent_though_the_servers_unit_is_on_no_record(machine, before):

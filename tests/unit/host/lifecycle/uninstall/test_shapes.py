@@ -2,7 +2,7 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import SHARING, STATE_DIR
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.layout import PYTHON
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout import PYTHON
 
 from tests.unit.host.lifecycle.uninstall.test_removal import ALL, install
 

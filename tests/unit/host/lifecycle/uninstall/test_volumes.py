@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import ownership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.removal import volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import run_process
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import volumes
 
 from tests.unit.host.lifecycle.uninstall.test_removal import ALL, install
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ....base.errors import FleetError
-from ...components.guardian.settings import SHARING, SHARING_FORMAT
-from ...components.runtime.layout import PYTHON
-from ...engine import sealed, stored
+from ...engine import sealed, stored, undo
+from ...engine.layout import PYTHON
 from ...engine.plan import Plan
 from ...engine.system import Host
-from . import restore
+from .settings import SHARING, SHARING_FORMAT
 
 RECORD = (SHARING, SHARING + stored.COPY)
 RESTORE_SECONDS = 900
@@ -41,7 +40,7 @@ def plan_return(plan: Plan) -> None:
 
     def keep(former: dict[str, Any], cause: str) -> None:
         had = "; ".join(f"{uuid} had {_describe(shape)}" for uuid, shape in sorted(former.items()))
-        restore.left_undone(
+        undo.left_undone(
             plan,
             f"Not every card was seen in its former MIG shape: {cause}\n{had}. The record stays in {SHARING}, "
             f"and the next uninstall tries again if the gpufleet command is there. {_BY_HAND}",
@@ -50,7 +49,7 @@ def plan_return(plan: Plan) -> None:
     try:
         former = _former(host)
     except FleetError as error:
-        restore.left_undone(plan, f"{error} So the cards keep their present MIG shapes. {_BY_HAND}")
+        undo.left_undone(plan, f"{error} So the cards keep their present MIG shapes. {_BY_HAND}")
         if isinstance(error, stored.Damaged):
             plan.add(f"remove {SHARING}", forget)
         return

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ....base.errors import Problem
-from ...engine.distribution import Distribution
-from ...engine.system import Host
+from ...base.errors import Problem
+from ..engine.distribution import Distribution
+from ..engine.system import Host
 
 VARIABLES = "/sys/firmware/efi/efivars"
 SECURE_BOOT = f"{VARIABLES}/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

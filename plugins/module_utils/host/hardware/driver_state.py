@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....base.errors import Problem
-from ...engine.system import Host
-from ...hardware.pci import Gpu, whole_number
-from .cards import OPEN, PROPRIETARY
+from ...base.errors import Problem
+from ..engine.system import Host
+from .generations import OPEN, PROPRIETARY
+from .pci import Gpu, whole_number
 
 PROC = "/proc/driver/nvidia"
 # NVIDIA's modules cannot take a card while one of these holds it.

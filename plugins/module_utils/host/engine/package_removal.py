@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from ....base.errors import FleetError
-from ...engine.packages import INSTALL_SECONDS, Apt, PackageManager
-from ...engine.systemd import unit_state
+from ...base.errors import FleetError
+from .packages import INSTALL_SECONDS, Apt, PackageManager
+from .systemd import unit_state
 
 # A driver's prebuilt modules can bring a kernel along, and that may be the running one by now.
 _KERNEL = re.compile(r"linux-image-|linux-modules-(extra-)?[0-9]|kernel(-core|-modules.*)?$")

@@ -12,8 +12,9 @@ from ...engine.manifest import Manifest
 from ...engine.packages import PackageManager, package_manager
 from ...engine.system import Host
 from ...engine.systemd import unit_state
+from ...hardware import driver_state, generations, secure_boot
 from ...hardware.pci import find_functions, gpus_among
-from . import builds, cards, fabric, kernel, offers, probe, repositories, secure_boot, state, toolkit
+from . import builds, fabric, kernel, offers, probe, repositories, toolkit
 from .offers import Offer
 from .settings import NVIDIA, read_settings
 
@@ -40,13 +41,15 @@ class Survey:
         # pci-stub is the older way to set a card aside for virtual machines.
         self.gpus = [gpu for gpu in self.all_gpus if gpu.mode != "vfio" and gpu.driver != "pci-stub"]
         self.fabric = fabric.find_fabric(host, functions)
-        self.loaded = state.loaded_module(host)
+        self.loaded = driver_state.loaded_module(host)
         self.record: dict[str, Any] = manifest.section("settings").get(ROLE, {})
         self.added = {name for name, before in manifest.section("packages").items() if before is None}
         self.offer: Offer | None = None
         if self.gpus and not self.system.problems():
             self.problems += (
-                cards.choose(self.gpus).problems or offers.setting_problems(self.gpus, self.settings) or self._decide()
+                generations.choose(self.gpus).problems
+                or offers.setting_problems(self.gpus, self.settings)
+                or self._decide()
             )
             self.problems += filter(None, [toolkit.obstacle(host, self.toolkit_is_due, self.settings)])
 
@@ -60,7 +63,7 @@ class Survey:
         return probe.ask(self.host, self.gpus, self.settings.timeout)
 
     def _decide(self) -> list[Problem]:
-        if state.from_run_file(self.host):
+        if driver_state.from_run_file(self.host):
             return self._check_run_file() or self._check_kept()
         earlier = Offer(**self.record["installed"]) if self.record.get("installed") else None
         others = sorted(name for name in self.packages.installed if offers.MODULE_PACKAGE.fullmatch(name))
@@ -127,8 +130,8 @@ class Survey:
         return [secure_boot.unsigned_problem(self.host, self.system)]
 
     def _check_run_file(self) -> list[Problem]:
-        libraries = state.library_versions(self.host)
-        if state.mismatch(self.host):
+        libraries = driver_state.library_versions(self.host)
+        if driver_state.mismatch(self.host):
             on_disk = self.host.run("modinfo", "--field", "version", "nvidia").out.strip()
             fault = "" if on_disk in libraries else f"its kernel module does not match its libraries ({libraries[0]})"
         elif self.loaded:
@@ -147,10 +150,10 @@ class Survey:
                 "or reboot if you have just removed the driver. Then run again."
             )
             found.append(Problem("no_nvidia_smi", "A driver is installed, but nvidia-smi is not.", fix))
-        elif self.loaded and not state.mismatch(self.host):
-            branch, flavor = state.branch_of(self.loaded.version), self.loaded.flavor
+        elif self.loaded and not driver_state.mismatch(self.host):
+            branch, flavor = driver_state.branch_of(self.loaded.version), self.loaded.flavor
             for gpu in self.gpus:
-                objection = cards.objection(gpu, branch, flavor)
+                objection = generations.objection(gpu, branch, flavor)
                 if objection and gpu.address in self.answers.silent:
                     message = (
                         f"{objection}, but driver {self.loaded.version} ({flavor or 'unknown flavour'}) is loaded."

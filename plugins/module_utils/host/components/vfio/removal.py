@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ....base.errors import FleetError, Problem, Refused
-from ...components.vfio import binding, obstacles, services
-from ...components.vfio.binding import FOR_VMS, Binding
-from ...components.vfio.cards import Bus
-from ...components.vfio.layout import resting
-from ...components.vfio.record import Journal, Record, load_journal, load_record
 from ...engine.plan import Plan
 from ...engine.stored import Damaged
 from ...engine.system import Host
+from . import binding, obstacles, services
+from .binding import FOR_VMS, Binding
+from .cards import Bus
+from .layout import resting
+from .record import Journal, Record, load_journal, load_record
 
 
 def check(host: Host) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ....base.errors import FleetError
-from ...engine.system import TIMED_OUT, Host
+from ...base.errors import FleetError
+from .system import TIMED_OUT, Host
 
 MOUNTINFO = "/proc/self/mountinfo"
 UNMOUNT_SECONDS = 30

@@ -6,15 +6,15 @@ import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from ....base.errors import FleetError, Problem, Refused
-from ....kube.rest import Api, Rest
-from ....nodes import drain, holds
-from ....nodes.drain import NotEmpty, Work
-from ....nodes.lent_accounts import is_system
-from ...components.k3s.kubectl import get, kubectl
-from ...components.k3s.layout import KUBELET_KUBECONFIG
-from ...engine.plan import Plan
-from ...engine.system import Host
+from .....base.errors import FleetError, Problem, Refused
+from .....kube.rest import Api, Rest
+from .....nodes import drain, holds
+from .....nodes.drain import NotEmpty, Work
+from .....nodes.lent_accounts import is_system
+from ....engine.k3s_layout import KUBELET_KUBECONFIG
+from ....engine.plan import Plan
+from ....engine.system import Host
+from ..kubectl import get, kubectl
 from . import containers
 
 REASON = "uninstalling"

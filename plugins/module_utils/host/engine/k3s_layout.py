@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....nodes.names import K3S_DATA
+from ...nodes.names import K3S_DATA
 
 BINARY = "/usr/local/bin/k3s"
 CONFIG_DIR = "/etc/rancher/k3s"
@@ -23,6 +23,22 @@ KUBELET_KUBECONFIG = f"{DATA}/agent/kubelet.kubeconfig"
 KUBELET_CERTIFICATE = f"{DATA}/agent/client-kubelet.crt"
 CONTAINERD_CONFIG = f"{DATA}/agent/etc/containerd/config.toml"
 KUBELET_ROOT = "/var/lib/kubelet"
+
+RUN_DIR = "/run/k3s"
+FLANNEL_DIR = "/run/flannel"
+CNI_RESULTS = "/var/lib/cni/results"
+# virt-handler makes these as soon as the node joins, and nothing of KubeVirt's removes them.
+KUBEVIRT = (
+    *("/run/kubevirt", "/run/kubevirt-private", "/run/kubevirt-libvirt-runtimes"),
+    "/var/lib/kubevirt-node-labeller",
+)
+# Podman and the owner's containerd share /var/lib/cni and /run/containerd. `cbr0` is flannel's network.
+STATE = (
+    *(CONFIG_DIR, "/etc/rancher/node", DATA, KUBELET_ROOT, "/usr/libexec/kubernetes", "/var/log/pods"),
+    *("/var/log/containers", "/var/lib/cni/flannel", "/var/lib/cni/networks/cbr0", f"{CNI_RESULTS}/cbr0-*"),
+    *(RUN_DIR, FLANNEL_DIR, "/run/gpufleet-kubectl"),
+    *KUBEVIRT,
+)
 
 # The pods' bridge, and flannel's links to other nodes.
 POD_INTERFACES = ("cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6")

@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from ...components.k3s import footprint
-from ...components.k3s.layout import DATA
-from ...components.protection.firewall import TABLE
-from ...engine.system import Host
+from ....engine.k3s_layout import DATA, FLANNEL_DIR
+from ....engine.system import Host
+from ...protection.firewall import TABLE
+from .. import footprint
 
 # k3s brings its own iptables and ipset, for machines that have none.
 _BUNDLED = (f"{DATA}/data/current/bin/aux", f"{DATA}/data/current/bin")
@@ -96,7 +96,7 @@ def _remove_rules(host: Host, program: str) -> None:
 
 def _remove_routes(host: Host) -> None:
     """Flannel's, to other nodes' pods. A VPN's or a hotspot's in that range has no gateway, or names its maker."""
-    settings = host.read(f"{footprint.FLANNEL_DIR}/subnet.env") or ""
+    settings = host.read(f"{FLANNEL_DIR}/subnet.env") or ""
     for ranges in re.findall(r"^FLANNEL_(?:IPV6_)?NETWORK=(\S+)", settings, re.MULTILINE):
         for network in ranges.split(","):
             ip = ("ip", "-6" if ":" in network else "-4")

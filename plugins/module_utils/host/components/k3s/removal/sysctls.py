@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from ...components.k3s import footprint
-from ...engine.system import Host
+from ....engine.system import Host
+from .. import footprint
 
 _FOLDERS = ("/etc/sysctl.d", "/run/sysctl.d", "/usr/local/lib/sysctl.d", "/usr/lib/sysctl.d")
 # Docker, Podman, libvirt and VPNs find forwarding on, and so never turn it on themselves.

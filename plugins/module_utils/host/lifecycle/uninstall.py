@@ -7,31 +7,34 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from ....base.errors import Problem, Refused
-from ....base.values import Checker, as_bool, as_count
-from ....nodes.tunnel_layout import LOGIN_UNIT
-from ...components.boot import kernel_args
-from ...components.driver import nouveau
-from ...components.driver.checks import ROLE as DRIVER
-from ...components.guardian import settings as guardian_settings
-from ...components.k3s import footprint, ownership
-from ...components.k3s.layout import DATA, JOIN_TOKEN, KUBELET_ROOT, UNITS
-from ...components.protection.settings import ROLE as PROTECTION
-from ...components.runtime.layout import HOME
-from ...engine import stored
-from ...engine.manifest import CHANGES, MANIFEST, REBUILT, STATE_DIR, Manifest, is_due
-from ...engine.plan import BACKUPS, Plan
-from ...engine.system import Host
-from ...engine.systemd import HEADER, UNIT_DIR, unit_state
-from .. import local_pause
-from . import cards, containers, hub, leave, mounts, network, packages, restore, shapes, sysctls, volumes
+from ...base.errors import Problem, Refused
+from ...base.values import Checker, as_bool, as_count
+from ...nodes.tunnel_layout import LOGIN_UNIT
+from ..components.boot import kernel_args
+from ..components.driver import nouveau
+from ..components.driver.survey import ROLE as DRIVER
+from ..components.guardian import removal as shapes
+from ..components.guardian import settings as guardian_settings
+from ..components.k3s import footprint, ownership
+from ..components.k3s.removal import containers, leave, network, sysctls, volumes
+from ..components.protection.settings import ROLE as PROTECTION
+from ..components.registration import removal as hub
+from ..components.vfio import removal
+from ..engine import mounts, package_removal, stored, undo
+from ..engine.k3s_layout import DATA, JOIN_TOKEN, KUBELET_ROOT, KUBEVIRT, RUN_DIR, UNITS
+from ..engine.layout import HOME
+from ..engine.manifest import CHANGES, MANIFEST, REBUILT, STATE_DIR, Manifest, is_due
+from ..engine.plan import BACKUPS, Plan
+from ..engine.system import Host
+from ..engine.systemd import HEADER, UNIT_DIR, unit_state
+from . import local_pause
 
 RUNTIME = "runtime"
 BEGUN = "uninstall"
 LONGEST_WAIT = 7 * 24 * 3600
 SWITCHES = ("force", "purge_driver", "keep_cli", "delete_cluster", "delete_volumes")
 # All mounts in these are the cluster's. One elsewhere in k3s' folder is a disk of the operator's.
-_MOUNTED = (footprint.RUN_DIR, KUBELET_ROOT, f"{DATA}/agent/containerd/tmpmounts")
+_MOUNTED = (RUN_DIR, KUBELET_ROOT, f"{DATA}/agent/containerd/tmpmounts")
 _FOLDERS = ("/etc/gpufleet", HOME, STATE_DIR)
 
 Entries = dict[str, dict[str, Any]]
@@ -80,14 +83,14 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     has_k3s = ownership.is_ours(manifest)
     server = f"{UNIT_DIR}/{UNITS['server']}" in paths or (has_k3s and host.exists(f"{DATA}/server/db"))
 
-    if LOGIN_UNIT in restore.own_units(paths):
+    if LOGIN_UNIT in undo.own_units(paths):
         leave.check_connection(host)
-    cards.check(host)
+    removal.check(host)
     if manifest.rebuilt:
         _tell_losses(plan)
     if has_k3s:
         _plan_leaving(plan, options, name, server, say)
-    restore.plan_units(plan, going["services"], paths)
+    undo.plan_units(plan, going["services"], paths)
     if name and not server:
         hub.plan_notice(plan, name)
     if has_k3s:
@@ -95,25 +98,25 @@ def plan_uninstall(plan: Plan, options: Options, say: Callable[[str], object] = 
     has_volumes = has_k3s or volumes.were_kept(host)
     if has_volumes:
         volumes.plan_fate(plan, options.delete_volumes)
-    cards.plan_return(plan, [*going["services"], *restore.own_units(paths)])
+    removal.plan_return(plan, [*going["services"], *undo.own_units(paths)])
     shapes.plan_return(plan)
     if has_k3s or PROTECTION in manifest.section("settings"):
         plan.add("remove the firewall table that shields this machine", lambda: network.remove_protection(host))
     # No step before this one needs room on a disk, and this one makes it.
-    restore.plan_state(plan, going["state"], lambda: _spared(host))
+    undo.plan_state(plan, going["state"], lambda: _spared(host))
     if has_volumes:
         volumes.plan_note(plan)
     kernel_args.plan_removal(plan)
     if local_pause.stands(host):
         plan.add("lift the pause on this machine", lambda: local_pause.lift(host))
-    restore.plan_paths(plan, {**paths, JOIN_TOKEN: None})
+    undo.plan_paths(plan, {**paths, JOIN_TOKEN: None})
     if any(path.startswith(f"{UNIT_DIR}/") for path in paths):
-        plan.add("reload systemd", lambda: restore.forget_units(host, restore.own_units(paths)))
-    restore.plan_users(plan, going["users"])
+        plan.add("reload systemd", lambda: undo.forget_units(host, undo.own_units(paths)))
+    undo.plan_users(plan, going["users"])
     _plan_packages(plan, going["packages"], options)
     if nouveau.CONFIG in paths and (rebuild := nouveau.rebuilder(host)):
         plan.add("rebuild the initramfs", lambda: host.must(*rebuild, timeout=900))
-    restore.plan_paths(plan, runtime["paths"])
+    undo.plan_paths(plan, runtime["paths"])
     changes = plan.steps or any(going[section] for section in CHANGES if section != "parents")
     if changes or (is_due(host) and not plan.result["stays"]):
         _plan_forgetting(plan, staying, kept, [folder for folder in shared if going["paths"][folder] is None])
@@ -131,14 +134,14 @@ def _unplaced_backups(plan: Plan) -> list[str]:
 
 
 def _tell_losses(plan: Plan) -> None:
-    restore.left_undone(
+    undo.left_undone(
         plan,
         f"{MANIFEST} and its copy were lost, so only what is certainly gpufleet's is removed. These stay as they are: "
         "the packages that it installed, the driver among them, with their signing keys; services that it enabled; "
         "kernel options that it added with grubby; and the kernel's settings, until the next boot.",
     )
     if backups := _unplaced_backups(plan):
-        restore.left_undone(plan, f"It replaced files of yours. Put these originals back: {', '.join(backups)}.")
+        undo.left_undone(plan, f"It replaced files of yours. Put these originals back: {', '.join(backups)}.")
 
 
 def _entries(manifest: Manifest, wanted: Callable[[str], bool]) -> Entries:
@@ -191,9 +194,9 @@ def _plan_cluster_remains(plan: Plan, going: Entries) -> None:
     def unmount() -> None:
         namespaces = containers.network_namespaces(host)
         # KubeVirt's folders are the cluster's only if they were not there before it.
-        ours = [folder for folder in footprint.KUBEVIRT if going["state"].get(folder, True) is None]
+        ours = [folder for folder in KUBEVIRT if going["state"].get(folder, True) is None]
         mounts.unmount(host, [*mounts.below(host, [*_MOUNTED, *ours]), *namespaces])
-        restore.delete(plan, *namespaces, *containers.leftovers(host))
+        undo.delete(plan, *namespaces, *containers.leftovers(host))
 
     # Nothing is on record if k3s never came to start.
     if not going["network"]:
@@ -215,12 +218,12 @@ def _plan_cluster_remains(plan: Plan, going: Entries) -> None:
 
 def _plan_packages(plan: Plan, recorded: Mapping[str, Any], options: Options) -> None:
     added = [name for name, before in recorded.items() if before is None]
-    names, needed = packages.split(plan.package_manager, added) if added else ([], {})
+    names, needed = package_removal.split(plan.package_manager, added) if added else ([], {})
     if needed:
         reasons = ", ".join(f"{name} (for {needer})" for name, needer in sorted(needed.items()))
         plan.warnings.append(f"These packages stay, since others need them: {reasons}.")
     if names:
-        plan.add(f"remove the packages {', '.join(names)}", lambda: packages.remove(plan.package_manager, names))
+        plan.add(f"remove the packages {', '.join(names)}", lambda: package_removal.remove(plan.package_manager, names))
     driver = plan.manifest.section("settings").get(DRIVER)
     if options.purge_driver and driver and driver.get("installed"):
         plan.warnings.append("The driver's kernel modules stay loaded until the next boot.")
@@ -240,16 +243,16 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
         parents = {*manifest.section("parents"), *shared}
         for folder in (folder for folder in _FOLDERS if folder in parents and folder != STATE_DIR):
             if not any(mounts.inside(path, folder) for path in held):
-                restore.delete(plan, folder)
-        restore.prune(host, [guardian_settings.STATE_DIR])
-        restore.prune(host, [folder for folder in parents if not any(mounts.inside(path, folder) for path in held)])
+                undo.delete(plan, folder)
+        undo.prune(host, [guardian_settings.STATE_DIR])
+        undo.prune(host, [folder for folder in parents if not any(mounts.inside(path, folder) for path in held)])
         if not remains:
             spared = [*_spared(host), *_unplaced_backups(plan)]
             # One by one, since the folder may be a disk of its own.
             inside = (f"{STATE_DIR}/{name}" for name in host.names(STATE_DIR))
-            restore.delete(plan, *inside, keep=[*spared, MANIFEST, MANIFEST + stored.COPY])
+            undo.delete(plan, *inside, keep=[*spared, MANIFEST, MANIFEST + stored.COPY])
             stored.remove(host.path(MANIFEST))
-            restore.prune(host, [STATE_DIR])
+            undo.prune(host, [STATE_DIR])
             return
         names = {*kept["paths"], *kept["services"]}
         kept["parents"] = {folder: None for folder in parents if host.exists(folder)}
@@ -259,7 +262,7 @@ def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared
             pending[nouveau.INITRAMFS] = True
         manifest.replace({**kept, "settings": settings, "inputs": inputs, "pending": pending})
         needed = [before.get("backup") for before in kept["paths"].values() if before]
-        restore.delete(plan, *(backup for backup in backups if backup and backup not in needed))
-        restore.prune(host, {str(PurePosixPath(backup).parent) for backup in backups if backup})
+        undo.delete(plan, *(backup for backup in backups if backup and backup not in needed))
+        undo.prune(host, {str(PurePosixPath(backup).parent) for backup in backups if backup})
 
     plan.add(f"leave only what stays in {MANIFEST}" if remains else f"remove {STATE_DIR}", forget)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ....base.errors import FleetError
 from ....nodes.hub_client import HubRefused
-from ...components.registration.membership import HUB_FILE, MACHINE_KEY, hub_client, read_membership
 from ...engine.plan import Plan
 from ...engine.stored import COPY
 from ...engine.system import Host
+from .membership import HUB_FILE, MACHINE_KEY, hub_client, read_membership
 
 DROPPED = "uninstall dropped"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ....base.errors import Problem
-from ...hardware.pci import Gpu
+from ...base.errors import Problem
+from .pci import Gpu
 
 OPEN = "open"
 PROPRIETARY = "proprietary"

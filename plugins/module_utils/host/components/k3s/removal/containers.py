@@ -9,12 +9,11 @@ import signal
 from contextlib import suppress
 from typing import Any
 
-from ....base.errors import FleetError
-from ....base.waiting import wait_until
-from ...components.k3s.footprint import CNI_RESULTS, RUN_DIR
-from ...components.k3s.layout import DATA
-from ...engine.system import Host
-from . import mounts
+from .....base.errors import FleetError
+from .....base.waiting import wait_until
+from ....engine import mounts
+from ....engine.k3s_layout import CNI_RESULTS, DATA, RUN_DIR
+from ....engine.system import Host
 
 TASKS = f"{RUN_DIR}/containerd/io.containerd.runtime.v2.task/k8s.io"
 RUNC_STATE = "/run/containerd/runc/k8s.io"

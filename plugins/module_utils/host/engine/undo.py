@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from ....base.errors import FleetError
-from ....base.waiting import wait_until
-from ...components.k3s.layout import UNITS
-from ...engine.accounts import group_id, user_id
-from ...engine.plan import Plan, fingerprint
-from ...engine.system import Host
-from ...engine.systemd import UNIT_DIR, unit_state
+from ...base.errors import FleetError
+from ...base.waiting import wait_until
 from . import mounts
+from .accounts import group_id, user_id
+from .k3s_layout import UNITS
+from .plan import Plan, fingerprint
+from .system import Host
+from .systemd import UNIT_DIR, unit_state
 
 Entries = Mapping[str, Any]
 STOP_SECONDS = 180

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ....base.values import printable
-from ...components.k3s.layout import DATA
-from ...engine.plan import Plan
-from ...engine.system import Host
-from . import restore
+from .....base.values import printable
+from ....engine import undo
+from ....engine.k3s_layout import DATA
+from ....engine.plan import Plan
+from ....engine.system import Host
 
 STORAGE = f"{DATA}/storage"
 NOTE = f"{STORAGE}/README.gpufleet"
@@ -70,7 +70,7 @@ def plan_fate(plan: Plan, delete: bool) -> None:
     if found and delete:
         plan.warnings.append(f"The data of these tenants' claims is deleted for good:{lines}")
         for volume in found:
-            plan.add(f"delete the volume of {volume}", partial(restore.delete, plan, volume.path))
+            plan.add(f"delete the volume of {volume}", partial(undo.delete, plan, volume.path))
     elif found:
         plan.warnings.append(
             f"The data of these tenants' claims stays on this machine:{lines}\nTheir pods find it again if the machine "
@@ -92,7 +92,7 @@ def plan_note(plan: Plan) -> None:
 
     def clear() -> None:
         host.path(NOTE).unlink(missing_ok=True)
-        restore.prune(host, [STORAGE, DATA, str(PurePosixPath(DATA).parent)])
+        undo.prune(host, [STORAGE, DATA, str(PurePosixPath(DATA).parent)])
 
     if any(volume["kept"] for volume in plan.result["volumes"]):
         if not host.exists(NOTE):
