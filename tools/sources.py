@@ -47,15 +47,15 @@ def plugins(root: Path = ROOT) -> Iterator[Plugin]:
 
 def commands() -> Iterator[tuple[str, Any]]:
     """Each group and command of typer's, by the words that call it."""
-    from gpufleet.cli import app
-    from gpufleet.cli.common import tree
+    from gpufleet.cli import COMMANDS, app
+    from gpufleet.cli.common.loader import load
 
     def walk(words: str, command: Any) -> Iterator[tuple[str, Any]]:
         yield words, command
         for name, child in sorted(getattr(command, "commands", {}).items()):
             yield from walk(f"{words} {name}", child)
 
-    return walk("gpufleet", tree.whole(app))
+    return walk("gpufleet", load(app, COMMANDS))
 
 
 def openapi() -> Spec:

@@ -1,4 +1,4 @@
-"""The `gpufleet` command. Commands import what they need when they run, so that every one of them starts fast."""
+"""The `gpufleet` command."""
 
 import os
 import signal
@@ -9,40 +9,59 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from .. import __version__
+from .common.loader import Group, Table, load
 from .common.output import say
-from .fleet import capacity, cluster, commands
-from .node import commands as node
-from .node import delete, doctor, gpu_mode, operation, state, token, upgrade
-from .people import login, open_pages, user
-from .sharing import commands as sharing
-from .sharing import pool, reservation, taint
 
-app = typer.Typer(
-    help="Turn Linux machines with NVIDIA GPUs into one shared k3s cluster.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(login.login)
-app.command()(login.logout)
-app.command()(capacity.capacity)
-app.add_typer(cluster.app, name="cluster")
-app.command("open")(open_pages.open_pages)
-app.add_typer(commands.app, name="fleet")
-app.add_typer(node.app, name="node")
-app.add_typer(sharing.app, name="sharing")
-app.add_typer(user.app, name="user")
-app.add_typer(reservation.app, name="reservation")
-app.add_typer(pool.app, name="pool")
-app.add_typer(taint.app, name="taint")
-node.app.add_typer(token.app, name="token")
-node.app.add_typer(gpu_mode.app, name="gpu-mode")
-node.app.add_typer(doctor.app)
-node.app.add_typer(upgrade.app)
-node.app.command()(delete.delete)
-node.app.command()(operation.reprovision)
-app.add_typer(operation.app, name="operation")
+# Where each command is: a function, or a `typer.Typer`. One that has a `help` is a group of commands.
+# A module is imported only when its command is used.
+COMMANDS: Table = {
+    "login": "people.login:login",
+    "logout": "people.login:logout",
+    "capacity": "fleet.capacity:capacity",
+    "open": "people.open_pages:open_pages",
+    "cluster": "fleet.cluster:app",
+    "fleet": Group(
+        "Upgrade, check and test a whole fleet.",
+        {
+            "upgrade": "fleet.upgrade:app",
+            "check": "fleet.check:check",
+            "smoke": "fleet.smoke:smoke",
+            "gather": "fleet.gather:gather",
+        },
+    ),
+    "node": Group(
+        "Lend this machine, or look after nodes.",
+        {
+            "status": "node.status:status",
+            "list": "node.status:list_nodes",
+            "pause": "node.pause:pause",
+            "resume": "node.pause:resume",
+            "inspect": "node.inspect:inspect",
+            "prepare": "node.prepare:prepare",
+            "install": "node.install:app",
+            "protect": "node.protect:protect",
+            "uninstall": "node.uninstall:uninstall",
+            "delete": "node.delete:delete",
+            "reprovision": "fleet.operation:reprovision",
+            "ssh": "node.remote:ssh",
+            "remote-admin": "node.remote:remote_admin",
+            "config": "node.config:config",
+            "reclaim": "node.reclaim:reclaim",
+            "token": "node.token:app",
+            "gpu-mode": "node.gpu_mode:app",
+            "doctor": "node.doctor:app",
+            "upgrade": "node.upgrade:app",
+        },
+    ),
+    "sharing": "sharing.commands:app",
+    "user": "people.user:app",
+    "reservation": "sharing.reservation:app",
+    "pool": "sharing.pool:app",
+    "taint": "sharing.taint:app",
+    "operation": "fleet.operation:app",
+}
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,19 +76,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
-
-
-def _dispatch(arguments: list[str]) -> None:
-    if os.environ.get("_GPUFLEET_COMPLETE"):
-        from .common import tree
-
-        tree.whole(app).main(arguments, prog_name="gpufleet")
-    match arguments:
-        case ["node", name, *rest] if name in state.COMMANDS:
-            state.run(name, rest)
-            sys.exit(0)
-    app(prog_name="gpufleet")
+    """Turn Linux machines with NVIDIA GPUs into one shared k3s cluster."""
 
 
 def main() -> None:
@@ -79,7 +86,7 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         try:
-            _dispatch(sys.argv[1:])
+            load(app, COMMANDS).main(prog_name="gpufleet")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -16,8 +16,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client imp
 
 from gpufleet import cli
 from gpufleet.cli.common import access
-from gpufleet.cli.node import holds as node_holds
 from gpufleet.cli.node import nodes, status
+from gpufleet.cli.node import pause as node_holds
 from tests.unit.nodes.conftest import api, clock
 
 __all__ = ["api", "clock"]
@@ -150,5 +150,5 @@ def test_the_commands_load_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "gpufleet", "node", "pause", "a", "--kubeconfig=/absent"]
     loaded = subprocess.run(command, capture_output=True, text=True).stderr.split()
     assert "/absent" in loaded
-    slow = {"ansible", "ansible_runner", "lightkube", "pydantic", "rich", "gpufleet.cli.common.tree"}
+    slow = {"ansible", "ansible_runner", "lightkube", "pydantic", "rich", "gpufleet.cli.node.install"}
     assert not slow & set(loaded)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 LOGIN_FORMAT = 1
 
 KubeconfigOption = Annotated[
-    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="Use this kubeconfig instead of your login.")
+    Path | None,
+    typer.Option("--kubeconfig", metavar="FILE", parser=Path, help="Use this kubeconfig instead of your login."),
 ]
 
 

@@ -52,6 +52,19 @@ def ask(plan: Plan) -> None:
     prompts.confirm()
 
 
+def with_consent(build: Build, act: Callable[[], Plan], *, dry_run: bool, yes: bool) -> Plan:
+    """The plan that `act` has carried out, or else the preview. With nothing to do, nothing is asked."""
+    need_root()
+    prompts.need_terminal_or_consent(dry_run or yes)
+    if dry_run or not yes:
+        plan = preview(build)
+        if dry_run or not plan.steps:
+            return plan
+        ask(plan)
+    with prompts.on_interrupt("Run the same command again to continue."):
+        return act()
+
+
 def warn(plan: Plan) -> None:
     for warning in plan.warnings:
         say(f"Warning: {warning}")

@@ -1,10 +1,12 @@
 """A run's events as plain words on stderr."""
 
 import threading
+from collections.abc import Callable
 from typing import Self
 
-from ...api import Event, Output, TaskFinished, TaskStarted, TaskStatus
+from ...api import Event, Output, Result, TaskFinished, TaskStarted, TaskStatus
 from .output import say
+from .prompts import on_interrupt
 
 # Ansible's own steps, which mean nothing to the machine's owner. A local run always skips the reboot task.
 _PLUMBING = frozenset(
@@ -68,3 +70,10 @@ class Progress:
             if self._line_open:
                 say(outcome)
             self._waiting, self._line_open = None, False
+
+
+def run_here(playbook: Callable[..., Result], check: bool, diff: bool, verbose: int, doing: str, again: str) -> Result:
+    """Run a playbook on this machine, and show its progress. `again` says how to go on after an interruption."""
+    say("Working out what would change." if check else doing)
+    with on_interrupt("Nothing was changed." if check else again), Progress(verbose > 0, check) as progress:
+        return playbook(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=progress)

@@ -34,6 +34,15 @@ def need_terminal_or_consent(consent: bool) -> None:
         )
 
 
+@contextmanager
+def on_interrupt(advice: str = "") -> Iterator[None]:
+    """Ctrl-C ends the command as a failure that says how things stand."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise FleetError(f"Interrupted. {advice}".strip()) from None
+
+
 def confirm() -> None:
     """Only what is typed after the question counts as its answer."""
     with suppress(OSError, termios.error):

@@ -2,24 +2,25 @@
 
 from collections import Counter
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ..common.inventories import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, open_fleet
+from ...api import Drift, Event, Output
+from ..common.inventories import open_fleet
+from ..common.options import (
+    ExtraVarsOption,
+    InventoryOption,
+    LimitOption,
+    VerboseOption,
+    time_option,
+)
 from ..common.outcomes import split
 from ..common.output import Format, FormatOption, emit, say, show
-from ..common.times import time_option
-
-if TYPE_CHECKING:
-    from ...api import Drift
-
-app = typer.Typer(rich_markup_mode=None)
 
 TITLES = {"drifted": "Drifted", "failed": "Could not be checked", "off": "Switched off", "in_sync": "In sync"}
 
 
-@app.command()
 def check(
     inventory: InventoryOption,
     limit: LimitOption = None,
@@ -31,7 +32,7 @@ def check(
         typer.Option(metavar="PATTERN", help="Nodes that the inventory may lack, such as 'home-*'. May be repeated."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing if the exit code is 0.")] = False,
-    timeout: Annotated[int, time_option("How long Ansible may take.")] = 3600,
+    timeout: Annotated[int, time_option("How long Ansible may take.", allow_zero=False)] = 3600,
     verbose: VerboseOption = 0,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -39,14 +40,11 @@ def check(
 
     It exits 1 if something differs or could not be checked. Hosts that are switched off are listed apart.
     """
-    from ...api import Event, Output
 
     def on_event(event: Event) -> None:
         if verbose and isinstance(event, Output):
             say(event.text)
 
-    if timeout < 1:
-        raise typer.BadParameter("Allow at least a second.", param_hint="--timeout")
     fleet = open_fleet(inventory, extra_vars)
     if not quiet:
         say("Comparing the hosts and the cluster with the inventory. Nothing is changed.")
@@ -65,7 +63,7 @@ def check(
         raise typer.Exit(1)
 
 
-def _show(found: "Drift") -> None:
+def _show(found: Drift) -> None:
     for state, title in TITLES.items():
         hosts = [host for host in found.hosts if host.state == state]
         plain = [host.name for host in hosts if not (host.changes or host.problems or host.notes)]

@@ -8,18 +8,18 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from ..common.access import KubeconfigOption
+from ..common.options import (
+    DryRunOption,
+)
 from ..common.output import Format, FormatOption, emit, say, table
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.clusters import Outcome
     from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 
-app = typer.Typer(
-    help="Show further clusters' capacity beside this one's.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(help="Show further clusters' capacity beside this one's.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="What to call the cluster.", show_default=False)]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
 
 
 @app.command()
@@ -28,7 +28,7 @@ def add(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="That cluster's kubeconfig. - is stdin.")],
     context: Annotated[str, typer.Option(metavar="NAME", help="The context to use.", show_default="current")] = "",
     check: Annotated[bool, typer.Option(help="First make sure that the cluster can be read from here.")] = True,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Add a cluster, or replace its credential. The hub only reads it."""
@@ -54,7 +54,7 @@ def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TAB
 
 
 @app.command()
-def remove(name: Name, dry_run: DryRun = False, kubeconfig: KubeconfigOption = None) -> None:
+def remove(name: Name, dry_run: DryRunOption = False, kubeconfig: KubeconfigOption = None) -> None:
     """Forget a cluster and its credential. Nothing in that cluster changes."""
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
 

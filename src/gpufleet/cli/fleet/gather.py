@@ -4,15 +4,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
+from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import run
+from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import Folder
+from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.request import read_request
 
-from ..common.inventories import ExtraVarsOption
+from ..common import variables
+from ..common.options import (
+    ExtraVarsOption,
+)
 from ..common.output import Format, FormatOption, emit, say, show
+from ..common.prompts import on_interrupt
 
-app = typer.Typer(rich_markup_mode=None)
 
-
-@app.command()
 def gather(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder, or one that an earlier run filled.")],
     url: Annotated[
@@ -45,21 +49,13 @@ def gather(
 
     The roles' variables choose the versions and the sources. Run it again to continue, repair or update the folder.
     """
-    from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import run
-    from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import Folder
-    from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.request import read_request
-
-    from ..common import variables
-
     root, given = folder.expanduser().resolve(), variables.parse(extra_vars or [])
     try:
         request = read_request(given, root.as_uri() if url is None else url, system or (), arch or (), python or ())
     except Refused as refusal:
         raise typer.BadParameter(str(refusal)) from None
-    try:
+    with on_interrupt("Run the same command again to continue."):
         result = run.gather(Folder(root, dry_run, lambda name: say(f"  {name}")), request)
-    except KeyboardInterrupt:
-        raise FleetError("Interrupted. Run the same command again to continue.") from None
     emit(result, output, lambda: _for_people(result))
 
 

@@ -2,23 +2,22 @@
 
 from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import Smoke
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target, shortfall
 
 from ..common.access import KubeconfigOption
+from ..common.options import (
+    time_option,
+)
 from ..common.output import Format, FormatOption, emit, printable, say, table
-from ..common.times import time_option
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import Smoke
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target
-
-app = typer.Typer(rich_markup_mode=None)
+from ..sharing.verify import reach
 
 
-@app.command()
 def smoke(
     nodes: Annotated[
         list[str] | None, typer.Argument(metavar="NODE", help="By default all.", show_default=False)
@@ -30,7 +29,9 @@ def smoke(
         str, typer.Option(metavar="IMAGE", help="For the VMs: any container disk.")
     ] = "quay.io/kubevirt/cirros-container-disk-demo:v1.9.0",
     namespace: Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="For the probes.")] = "default",
-    timeout: Annotated[int, time_option("How long each probe may take, with the pull of its image.")] = 300,
+    timeout: Annotated[
+        int, time_option("How long each probe may take, with the pull of its image.", allow_zero=False)
+    ] = 300,
     parallel: Annotated[int, typer.Option(min=1, metavar="N", help="How many probes run at once.")] = 20,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 also if a GPU node was skipped.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be tried, and start nothing.")] = False,
@@ -42,14 +43,6 @@ def smoke(
     It takes only what is free, and evicts nobody. Nodes that are busy, paused or offline are skipped. It exits 1 if a
     probe failed or none passed. It needs a kubeconfig, or root on a server.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import Settings
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import Smoke
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import shortfall
-
-    from ..sharing.verify import reach
-
-    if timeout < 1:
-        raise typer.BadParameter("Allow at least a second.", param_hint="--timeout")
     for hint, name in (("--image", image), ("--vm-image", vm_image)):
         if len(name.split()) != 1:
             raise typer.BadParameter("Give an image's name, without spaces.", param_hint=hint)
@@ -67,11 +60,11 @@ def smoke(
         raise FleetError(f"{missing} {left}".strip())
 
 
-def _run(test: "Smoke", results: "list[Target]") -> str:
+def _run(test: Smoke, results: list[Target]) -> str:
     """Fills in the results, and says what could not be removed."""
     places = {(each.node, each.resource): number for number, each in enumerate(results)}
 
-    def tell(target: "Target") -> None:
+    def tell(target: Target) -> None:
         results[places[target.node, target.resource]] = target
         say(printable(f"{target.node}: {target.resource} {target.result}"))
 
@@ -84,7 +77,7 @@ def _run(test: "Smoke", results: "list[Target]") -> str:
     return _clean_up(test)
 
 
-def _clean_up(test: "Smoke") -> str:
+def _clean_up(test: Smoke) -> str:
     """One interruption is sat out, since it may be the first, and meant for the probes."""
     try:
         try:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
-from ..common.inventories import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, open_fleet
+from ..common.inventories import open_fleet
+from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption
 from ..common.output import Format, FormatOption, emit, say, show, table
 
 if TYPE_CHECKING:

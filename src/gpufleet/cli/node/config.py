@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import POLICY
@@ -15,11 +16,48 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 
 from ...guardian import policy_file
 from ...guardian.policy import Policy
-from ..common.output import Format, emit, printable, say, table
+from ..common.options import (
+    DryRunOption,
+)
+from ..common.output import Format, FormatOption, emit, printable, say, table
 from . import local_guardian
 
 
-def run(changes: Mapping[str, object], *, reset: bool, dry_run: bool, output: Format) -> None:
+def config(
+    scope: Annotated[
+        str | None, typer.Option(metavar="card|node", help="Whether your use withdraws that card, or all.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="CARD", help="A UUID or PCI address never to lend, or none.")
+    ] = None,
+    on_conflict: Annotated[
+        str | None, typer.Option(metavar="wait|evict", help="What becomes of a job on a card that you use or keep.")
+    ] = None,
+    grace: Annotated[str | None, typer.Option(metavar="TIME", help="How long a job has to end, as 30s.")] = None,
+    quiet: Annotated[
+        str | None, typer.Option(metavar="TIME", help="How long a card must be unused before it is lent again.")
+    ] = None,
+    hours: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WINDOW", help="When to lend: 'Mon-Fri 18:00-08:00', always or never."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="PROGRAM", help="A program that does not count as use, or none.")
+    ] = None,
+    cpu_work: Annotated[
+        str | None, typer.Option(metavar="true|false", help="Whether pods that ask for no card may run here too.")
+    ] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Start from the defaults, not from the file.")] = False,
+    dry_run: DryRunOption = False,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show or change how this machine's cards are lent.
+
+    A change needs root, and applies at once. --keep, --hours and --ignore may be repeated, and replace the whole list.
+    """
+    single = {"scope": scope, "on_conflict": on_conflict, "grace": grace, "quiet": quiet, "cpu_work": cpu_work}
+    lists = {"keep": keep or None, "hours": hours or None, "ignore": ignore or None}
+    changes = {name: value for name, value in (*single.items(), *lists.items()) if value is not None}
     host = local_guardian.machine()
     try:
         given = policy_file.from_values(changes)

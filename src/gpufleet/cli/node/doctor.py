@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
+from ..common.options import time_option
 from ..common.output import Format, FormatOption, emit, printable, say, show, table
-from ..common.times import time_option
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host

@@ -1,15 +1,28 @@
-"""The options of `gpufleet node gpu-mode`."""
+"""`gpufleet node gpu-mode`. It applies the module's plan itself, so that it can show each step and obey Ctrl-C."""
 
-from typing import Annotated
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import report
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import Options
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import ROLE, plan_switch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
-from ..common.output import Format, FormatOption
-from ..common.times import time_option
-
-app = typer.Typer(
-    help="Give this machine's cards to virtual machines or to containers.", no_args_is_help=True, rich_markup_mode=None
+from ..common import local_plan
+from ..common.options import (
+    DryRunOption,
+    YesOption,
+    time_option,
 )
+from ..common.output import Format, FormatOption, emit, say, show, table
+
+LOCK_SECONDS = 15
+
+app = typer.Typer(help="Give this machine's cards to virtual machines or to containers.")
 
 Gpus = Annotated[
     list[str] | None,
@@ -25,9 +38,17 @@ def status(gpus: Gpus = None, output: FormatOption = Format.TABLE) -> None:
 
     It only reads files, and needs neither root nor a network.
     """
-    from . import switch as node_switch
+    found = report.status(Host(), gpus or [])
 
-    node_switch.status(gpus or [], output)
+    def for_people() -> None:
+        _show_cards(found)
+        reasons = (reason for card in found["cards"] for reason in card["reasons"])
+        for line in (*dict.fromkeys(reasons), *([] if found["kvm"] else [report.NO_KVM])):
+            show(line)
+        if found["unfinished"]:
+            show(f"The {found['unfinished']} has not ended. If it was interrupted, run its command again.")
+
+    emit(found, output, for_people)
 
 
 @app.command("vfio", help="Give cards to virtual machines, now and after a reboot. It needs root.")
@@ -46,15 +67,13 @@ def switch(
     allow_other_devices: Annotated[
         bool, typer.Option("--allow-other-devices", help="Accept the address of a device that is no NVIDIA card.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Make the changes without asking.")] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
     output: FormatOption = Format.TABLE,
 ) -> None:
     if timeout and not (wait or evict):
         raise typer.BadParameter("--timeout needs --wait or --evict.")
-    from . import switch as node_switch
-
-    options = node_switch.Options(
+    options = Options(
         mode=str(context.info_name),
         gpus=gpus or (),
         allow_display=allow_display,
@@ -64,4 +83,38 @@ def switch(
         timeout=timeout,
         by_owner=True,
     )
-    node_switch.run(options, dry_run=dry_run, yes=yes, output=output)
+
+    def build(plan: Plan) -> None:
+        plan_switch(plan, options, lambda text: say(f"    {text}"))
+
+    plan = local_plan.with_consent(build, lambda: _apply(build), dry_run=dry_run, yes=yes)
+    changes = [step.summary for step in plan.steps]
+    result = {"check": dry_run, "changes": changes, "warnings": plan.warnings, **plan.result}
+    emit(result, output, lambda: show("\n".join(changes)) if dry_run and changes else _show_cards(result))
+    local_plan.warn(plan)
+    if dry_run or not changes:
+        say("Nothing was changed.")
+
+
+def _apply(build: local_plan.Build) -> Plan:
+    host = Host()
+    os.umask(0o022)
+    with host_lock(host, LOCK_SECONDS):
+        return local_plan.carry_out(Plan(host, Manifest(host, ROLE)), build)
+
+
+def _show_cards(found: Mapping[str, Any]) -> None:
+    if found["cards"]:
+        table(("INDEX", "ADDRESS", "MODE", "GROUP", "FOR VMS", "UUID", "NAME"), map(_row, found["cards"]))
+    else:
+        show("This machine has no NVIDIA card.")
+
+
+def _row(card: Mapping[str, Any]) -> list[str]:
+    fit = {True: "with --allow-display" if card["display"] and card["mode"] != "vfio" else "yes", False: "no"}
+    due = " (vfio at boot)" if card["at_boot"] and card["mode"] != "vfio" else ""
+    cells = (
+        *(card["index"], card["address"], card["mode"] + due, card["iommu_group"], fit.get(card["ok"], "unknown")),
+        *(card["uuid"], card["name"] or card["pci_id"]),
+    )
+    return ["-" if cell is None else str(cell) for cell in cells]

@@ -2,19 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import inspection
 
-from ..common.output import Format, emit, printable, say, show, table
+from ..common.output import Format, FormatOption, emit, printable, say, show, table
 
 UNKNOWN = "unknown"
 PARTS = ("sys", "proc", "etc")
 
 
-def run(root: Path | None, output: Format) -> None:
+def inspect(
+    root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Read a capture of a machine: a folder, or the doctor's .tar.gz.")
+    ] = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show the cards, the driver they need and any problems.
+
+    It only reads files, and needs neither root nor a network.
+    """
     report = _of_archive(root) if root and root.is_file() else _of_folder(root or Path("/"))
     emit(report, output, lambda: _show(report))
 
@@ -34,7 +44,7 @@ def _of_folder(root: Path, shown: Path | None = None) -> dict[str, Any]:
         raise FleetError(f"{root} cannot be read. Run this as a user who may enter it.")
     if not any(os.path.lexists(root / part) for part in PARTS):
         say(f"Warning: {shown or root} holds none of sys/, proc/ and etc/, so everything is unknown.")
-    return inspect(Host(root))
+    return inspection.inspect(Host(root))
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
@@ -21,11 +22,20 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials im
 
 from ... import __version__
 from ...api import Fleet, Result
-from ..common import local_plan, prompts
-from ..common.output import Format, emit, say, show
-from ..common.progress import Progress
+from ..common import local_plan, prompts, variables
+from ..common.options import (
+    DiffOption,
+    DryRunOption,
+    ExtraVarsOption,
+    VerboseOption,
+    YesOption,
+)
+from ..common.output import Format, FormatOption, emit, say, show
+from ..common.progress import run_here
 from .prepare import REBOOT_SWITCHES
 from .terms import Terms
+
+app = typer.Typer()
 
 TOKEN_VARIABLE = "GPUFLEET_TOKEN"
 # What `-e` may not set, since the terms that the owner agrees to would then be untrue.
@@ -63,11 +73,66 @@ class Choices:
     rejoin: bool = False
 
 
-def run(
-    choices: Choices, token_file: Path | None, *, dry_run: bool, diff: bool, yes: bool, verbose: int, output: Format
+# The usual error for an extra argument would repeat it, and it may be the token.
+@app.command(context_settings={"allow_extra_args": True})
+def install(
+    context: typer.Context,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read the token from FILE, or with - from stdin.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The node's name. Default: from the hostname.")
+    ] = None,
+    remote_admin: Annotated[
+        bool | None,
+        typer.Option(
+            "--allow-remote-admin/--no-remote-admin",
+            help="Whether the cluster's admins may log in as root, through the tunnel. At first they may not.",
+            show_default=False,
+        ),
+    ] = None,
+    rejoin: Annotated[
+        bool,
+        typer.Option(
+            "--rejoin", help="Leave an earlier cluster for the token's. Its pods end, and its volumes' data stays."
+        ),
+    ] = False,
+    keep_cpus: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="How many CPUs no job runs on. Default: a quarter.")
+    ] = None,
+    keep_memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Memory that jobs cannot take, as 8G. Default: a quarter.")
+    ] = None,
+    keep_disk: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Disk space that stays free. Default: up to a tenth.")
+    ] = None,
+    extra_vars: ExtraVarsOption = None,
+    dry_run: DryRunOption = False,
+    diff: DiffOption = False,
+    yes: YesOption = False,
+    verbose: VerboseOption = 0,
+    output: FormatOption = Format.TABLE,
 ) -> None:
-    for name in sorted(choices.variables.keys() & _OWN_OPTIONS.keys()):
-        raise typer.BadParameter(f"{name} cannot be set here. {_OWN_OPTIONS[name]}", param_hint="-e")
+    """Lend this machine to a cluster.
+
+    It needs root, and a token from `gpufleet node token create`: from --token-file, else from GPUFLEET_TOKEN, else
+    from a hidden prompt. If it fails, run it again with the same token.
+    """
+    if context.args:
+        raise typer.BadParameter(
+            "This command takes no argument. It asks for the token, since other users can see a command line."
+        )
+
+    choices = Choices(
+        name=name,
+        # What an owner allowed one cluster's admins is not handed on to another's.
+        remote_admin=bool(remote_admin) if rejoin else remote_admin,
+        rejoin=rejoin,
+        keep={"cpus": keep_cpus, "memory": keep_memory, "disk": keep_disk},
+        variables=variables.parse(extra_vars or []),
+    )
+    for taken in sorted(choices.variables.keys() & _OWN_OPTIONS.keys()):
+        raise typer.BadParameter(f"{taken} cannot be set here. {_OWN_OPTIONS[taken]}", param_hint="-e")
     local_plan.need_root()
     prompts.need_terminal_or_consent(dry_run or yes)
     try:
@@ -76,18 +141,11 @@ def run(
         raise FleetError(_in_options(str(error))) from None
     fleet = Fleet.local(variables=_variables(choices, terms.name, token))
     again = "run the same command again" + ", with the same token" * bool(token)
-
-    def install(check: bool) -> Result:
-        say("Working out what would change." if check else "Installing.")
-        try:
-            with Progress(raw=verbose > 0, check=check) as progress:
-                return fleet.install(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=progress)
-        except KeyboardInterrupt:
-            outcome = "Nothing was changed." if check else f"To continue, {again}."
-            raise FleetError(f"Interrupted. {outcome}") from None
-
+    run = partial(
+        run_here, fleet.install, diff=diff, verbose=verbose, doing="Installing.", again=f"To continue, {again}."
+    )
     if dry_run or not yes:
-        plan = install(check=True)
+        plan = run(check=True)
         machine = plan.hosts["localhost"]
         if dry_run or not plan.ok or machine.reboot_required or not machine.changes:
             _finish(plan, terms, output, again)
@@ -97,7 +155,7 @@ def run(
         prompts.confirm()
     else:
         say(terms.text())
-    _finish(install(check=False), terms, output, again)
+    _finish(run(check=False), terms, output, again)
 
 
 def _agree_with_hub(host: Host, choices: Choices, token_file: Path | None) -> tuple[Terms, str]:

@@ -3,6 +3,8 @@
 import os
 import signal
 from collections.abc import Mapping
+from functools import partial
+from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
@@ -11,48 +13,74 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runt
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ...api import Fleet, HostResult, Result
-from ..common import prompts
-from ..common.output import Format, emit, say, show
-from ..common.progress import Progress
+from ..common import prompts, variables
+from ..common.options import (
+    DiffOption,
+    DryRunOption,
+    ExtraVarsOption,
+    VerboseOption,
+    YesOption,
+)
+from ..common.output import Format, FormatOption, emit, say, show
+from ..common.progress import run_here
 
 # A playbook cannot reboot the machine that it runs on, so the command does that itself.
 REBOOT_SWITCHES = ("gpufleet_allow_reboot", "nvidia_driver_allow_reboot")
 
 
-def run(
-    variables: Mapping[str, object], *, dry_run: bool, diff: bool, yes: bool, reboot: bool, verbose: int, output: Format
+def prepare(
+    branch: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="The driver branch, such as 580. Default: by the cards.")
+    ] = None,
+    flavor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The kernel module: open or proprietary. Default: by the cards.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose packages: distribution or nvidia. Default: by the cards.")
+    ] = None,
+    extra_vars: ExtraVarsOption = None,
+    dry_run: DryRunOption = False,
+    diff: DiffOption = False,
+    yes: YesOption = False,
+    reboot: Annotated[bool, typer.Option("--reboot", help="Reboot at once if the driver needs it.")] = False,
+    verbose: VerboseOption = 0,
+    output: FormatOption = Format.TABLE,
 ) -> None:
-    _check_switches(variables, reboot)
+    """Install the NVIDIA driver and container toolkit on this machine.
+
+    It needs root. A working driver is kept, and a second run changes nothing.
+    """
+    driver = {"nvidia_driver_branch": branch, "nvidia_driver_flavor": flavor, "nvidia_driver_source": source}
+    settings = variables.parse(extra_vars or []) | {name: value for name, value in driver.items() if value is not None}
+    _check_switches(settings, reboot)
     if os.geteuid() != 0:
         raise FleetError(
             "This command needs root, even for --dry-run. Run it with sudo, "
             "or use `gpufleet node inspect`, which needs none."
         )
     prompts.need_terminal_or_consent(dry_run or yes)
-    fleet = Fleet.local(variables={**read_presets(Host()), **variables, **dict.fromkeys(REBOOT_SWITCHES, False)})
-
-    def prepare(check: bool) -> Result:
-        say("Working out what would change." if check else "Preparing this machine.")
-        try:
-            with Progress(raw=verbose > 0, check=check) as progress:
-                return fleet.prepare(check=check, diff=diff, verbosity=max(verbose - 1, 0), on_event=progress)
-        except KeyboardInterrupt:
-            outcome = "Nothing was changed." if check else "Run the same command again to continue."
-            raise FleetError(f"Interrupted. {outcome}") from None
-
+    fleet = Fleet.local(variables={**read_presets(Host()), **settings, **dict.fromkeys(REBOOT_SWITCHES, False)})
+    run = partial(
+        run_here,
+        fleet.prepare,
+        diff=diff,
+        verbose=verbose,
+        doing="Preparing this machine.",
+        again="Run the same command again to continue.",
+    )
     if dry_run or not yes:
-        plan = prepare(check=True)
+        plan = run(check=True)
         if dry_run or not plan.ok:
             _finish(plan, output, reboot)
             return
         _ask(_machine(plan), reboot)
-    _finish(prepare(check=False), output, reboot)
+    _finish(run(check=False), output, reboot)
 
 
-def _check_switches(variables: Mapping[str, object], reboot: bool) -> None:
+def _check_switches(settings: Mapping[str, object], reboot: bool) -> None:
     for name in REBOOT_SWITCHES:
         try:
-            allowed = as_bool(variables.get(name, False), name)
+            allowed = as_bool(settings.get(name, False), name)
         except BadSetting as error:
             raise typer.BadParameter(str(error), param_hint="-e") from None
         if allowed and not reboot:

@@ -3,24 +3,56 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RECLAIMS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
-from ...durations import seconds, span
+from ...durations import UNITS, seconds, span
 from ...guardian import reclaims
-from ...guardian.policy import Policy
-from ..common.output import Format, emit, printable, say, show
+from ...guardian.policy import Policy, card_name
+from ..common.options import (
+    DryRunOption,
+)
+from ..common.output import Format, FormatOption, emit, printable, say, show
 from . import local_guardian
 from .card_lines import describe
 from .local_guardian import ANSWER_SECONDS, CHECK, Card
 
+LONGEST_DAYS = 365
 
-def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: bool, output: Format) -> None:
+
+def reclaim(
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="CARD", help="A UUID or PCI address. May be repeated. Default: all.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Lend them again after 30m, 2h... Default: never.")
+    ] = None,
+    release: Annotated[bool, typer.Option("--release", help="Give the cards back to the cluster now.")] = False,
+    dry_run: DryRunOption = False,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Take cards back now, and end the jobs on them. With the last card, work without a card ends too.
+
+    It needs root, and returns once the jobs are gone. They get the policy's grace time, whatever their budgets say.
+    """
+    if release and duration is not None:
+        raise typer.BadParameter("it cannot go with --release.", param_hint="--for")
+    try:
+        lasting = None if duration is None else seconds(duration)
+        if lasting is not None and not 0 < lasting <= LONGEST_DAYS * UNITS["d"]:
+            raise ValueError(f"{duration!r} is not from 1s to {LONGEST_DAYS}d.")
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--for") from None
+    try:
+        names = [card_name(name) for given in gpu or [] for name in given.split(",")]
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--gpu") from None
     host = local_guardian.machine()
     with nullcontext() if dry_run else local_guardian.changing(host):
         known = local_guardian.cards(host)
@@ -30,7 +62,7 @@ def run(names: Sequence[str], duration: int | None, *, release: bool, dry_run: b
         theirs = {card[key] for card in chosen for key in ("address", "uuid")}
         wanted = {name: until for name, until in reclaims.in_force(before, time.time()).items() if name not in theirs}
         if not release:
-            until = None if duration is None else time.time() + duration
+            until = None if lasting is None else time.time() + lasting
             wanted |= {card["uuid"] or card["address"]: until for card in chosen}
         unsaved = "" if dry_run else reclaims.record(host, wanted)
     if unsaved:

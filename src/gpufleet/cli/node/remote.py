@@ -10,9 +10,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 
 from ..common import access
 from ..common.access import KubeconfigOption
+from ..common.options import (
+    DryRunOption,
+)
 from ..common.output import Format, FormatOption, emit, say, show
-
-app = typer.Typer(rich_markup_mode=None)
 
 
 class Switch(StrEnum):
@@ -20,7 +21,6 @@ class Switch(StrEnum):
     OFF = "off"
 
 
-@app.command()
 def ssh(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The node.")],
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: a shell.")] = None,
@@ -52,12 +52,11 @@ def ssh(
         raise FleetError("This machine has no ssh. Install the OpenSSH client.") from None
 
 
-@app.command("remote-admin")
 def remote_admin(
     choice: Annotated[
         Switch | None, typer.Argument(metavar="[on|off]", case_sensitive=False, help="Default: show the choice.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
+    dry_run: DryRunOption = False,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Choose whether the fleet's admins may log in to this machine as root.

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
@@ -24,11 +25,14 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import 
 )
 
 from ..common import access
-from ..common.output import Format, emit, printable, say, show, table
+from ..common.access import KubeconfigOption
+from ..common.output import Format, FormatOption, emit, printable, say, show, table
+from ..common.prompts import on_interrupt
 from .card_lines import describe
 from .nodes import connect, target
 
 Report = Mapping[str, Any]
+NodeArgument = Annotated[str | None, typer.Argument(metavar="NAME", help="The node. Default: this machine.")]
 UNKNOWN = "unknown"
 SYMBOLS = {ONLINE: ("●", "*"), DRAINING: ("◐", "~"), OFFLINE: ("○", "x"), PROVISIONING: ("◌", ".")}
 # Seconds for each server and for all of them, when there is a local answer to fall back on.
@@ -37,9 +41,24 @@ LOCAL_PATIENCE, LOCAL_DEADLINE = 3, 6
 CARD_SECONDS, CLUSTER_SECONDS = 0.1, 2
 
 
-def run(name: str | None, kubeconfig: Path | None, output: Format) -> None:
-    report = gather(name, kubeconfig)
-    emit(report, output, lambda: _show(report))
+@on_interrupt()
+def status(
+    name: NodeArgument = None,
+    watching: Annotated[
+        bool, typer.Option("--watch", "-w", help="Show it again whenever it changes, until Ctrl-C.")
+    ] = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show a node's status, holds, cards, work and tunnel.
+
+    On the node itself it also shows the local services, even when the hub cannot be reached.
+    """
+    if watching:
+        watch(name, kubeconfig, output)
+    else:
+        report = gather(name, kubeconfig)
+        emit(report, output, lambda: _show(report))
 
 
 def watch(name: str | None, kubeconfig: Path | None, output: Format) -> None:
@@ -76,7 +95,9 @@ def _show_again(report: Report, output: Format) -> None:
     sys.stdout.flush()
 
 
-def run_list(kubeconfig: Path | None, output: Format) -> None:
+@on_interrupt()
+def list_nodes(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
+    """List the nodes that you may see."""
     found = connect(kubeconfig).all()
     headings = ("NAME", "STATUS", "OWNER", "CARDS", "IN USE", "WORK", "TUNNEL", "REASON")
     emit(found, output, lambda: table(headings, map(_row, found)))

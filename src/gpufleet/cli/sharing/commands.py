@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from ..common.access import KubeconfigOption
+from ..common.options import time_option
 from ..common.output import Format, FormatOption
-from ..common.times import time_option
 
 app = typer.Typer(help="Slice cards, or partition them with MIG.", no_args_is_help=True, rich_markup_mode=None)
 

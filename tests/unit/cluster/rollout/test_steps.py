@@ -93,7 +93,7 @@ def test_the_list_names_the_nodes_that_wait_for_an_upgrade(api, monkeypatch, cap
     monkeypatch.setattr(node_status, "connect", lambda _: SimpleNamespace(all=lambda: [status.of_node(api, "gpu-1")]))
     for notice, listed in ((NOTICE, True), (None, False)):
         steps.announce(api, {"gpu-1": notice}, check_mode=False)
-        node_status.run_list(None, Format.TABLE)
+        node_status.list_nodes(None, Format.TABLE)
         assert ("Not yet upgraded, as far as the last rollout could tell: gpu-1." in capsys.readouterr().err) is listed
 
 

@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from gpufleet import pausing
 from gpufleet.cli.common import access
 from gpufleet.cli.common.output import Format
-from gpufleet.cli.node import holds as node_holds
+from gpufleet.cli.node import pause as node_holds
 from gpufleet.cli.node import pause_here
 from tests.unit.host.lifecycle.uninstall.test_removal import install
 
@@ -34,8 +34,8 @@ def alone(machine, monkeypatch):
 
 
 def pause(name=None, **options):
-    given = {"wait": False, "evict": False, "stop_vms": False, "seconds": None, "dry_run": False} | options
-    node_holds.pause(name, None, Format.JSON, reason="gaming", **given)
+    given = {"wait": False, "evict": False, "stop_vms": False, "timeout": None, "dry_run": False} | options
+    node_holds.pause(name, output=Format.JSON, reason="gaming", **given)
 
 
 def test_it_pauses_and_resumes_on_the_machine(alone, capsys):
@@ -46,7 +46,7 @@ def test_it_pauses_and_resumes_on_the_machine(alone, capsys):
     assert json.loads(capsys.readouterr().out)["changed"]
     assert local_pause.stands(alone)
     assert alone.commands[-1].endswith("-m gpufleet.pausing")
-    node_holds.resume(None, None, Format.JSON, holder=None, dry_run=False)
+    node_holds.resume(output=Format.JSON)
     assert not local_pause.stands(alone)
 
 

@@ -6,13 +6,17 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from ..common.access import KubeconfigOption
+from ..common.options import (
+    DryRunOption,
+    YesOption,
+    time_option,
+)
 from ..common.output import Format, FormatOption, emit, say, show, table
-from ..common.times import time_option
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.long_operations import Operation
 
-app = typer.Typer(help="See what the worker does and has done.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="See what the worker does and has done.")
 
 
 @app.command("list")
@@ -22,7 +26,7 @@ def list_(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """List the recent operations, newest first."""
-    from .operations import Operations
+    from ..node.operations import Operations
 
     found = Operations(kubeconfig).listing(node and node.strip().lower())
     rows = [[each["id"], each["kind"], each["state"], each["created"], each["by"]] for each in found]
@@ -37,7 +41,7 @@ def show_(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Show an operation and its log."""
-    from .operations import Operations
+    from ..node.operations import Operations
 
     operations = Operations(kubeconfig)
     found = operations.get(id_.strip().lower())
@@ -56,8 +60,8 @@ def reprovision(
     stop_vms: Annotated[bool, typer.Option("--stop-vms", help="Shut down VMs that cannot migrate.")] = False,
     reboot: Annotated[bool, typer.Option("--reboot", help="Reboot if the driver needs it. Not if lent.")] = False,
     wait: Annotated[bool, typer.Option(help="Show the log until it ends.")] = True,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -71,8 +75,8 @@ def reprovision(
     from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
 
     from ..common import prompts
-    from . import nodes
-    from .operations import Operations
+    from ..node import nodes
+    from ..node.operations import Operations
 
     name = as_node_name(name)
     prompts.need_terminal_or_consent(dry_run or yes)

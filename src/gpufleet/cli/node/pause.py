@@ -1,7 +1,9 @@
 """`gpufleet node pause` and `resume`."""
 
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Nodes, Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
@@ -11,23 +13,41 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import W
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import count_work
 
 from ..common import access
-from ..common.output import Format, emit, printable, say, show
+from ..common.access import KubeconfigOption
+from ..common.options import (
+    DryRunOption,
+    time_option,
+)
+from ..common.output import Format, FormatOption, emit, printable, say, show
+from ..common.prompts import on_interrupt
 from .nodes import connect, target
-from .status import headline
+from .status import NodeArgument, headline
+
+EVICTION_SECONDS = 300
 
 
+@on_interrupt()
 def pause(
-    name: str | None,
-    kubeconfig: Path | None,
-    output: Format,
-    *,
-    reason: str,
-    wait: bool,
-    evict: bool,
-    stop_vms: bool,
-    seconds: int | None,
-    dry_run: bool,
+    name: NodeArgument = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Every node of the cluster can read it.")] = "",
+    wait: Annotated[bool, typer.Option("--wait", help="Show what is left until the node is empty.")] = False,
+    evict: Annotated[bool, typer.Option("--evict", help="Evict the work, honouring disruption budgets.")] = False,
+    stop_vms: Annotated[
+        bool, typer.Option("--stop-vms", help="With --evict, shut down VMs that cannot migrate.")
+    ] = False,
+    timeout: Annotated[
+        int | None,
+        time_option("Give up after 90s, 10m, 2h... Default: 5m for --evict, never for --wait.", allow_zero=False),
+    ] = None,
+    dry_run: DryRunOption = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
 ) -> None:
+    """Keep new work off a node, and let running work finish."""
+    if timeout and not (wait or evict):
+        raise typer.BadParameter("--timeout needs --wait or --evict.")
+    if stop_vms and not evict:
+        raise typer.BadParameter("--stop-vms needs --evict.")
     reason = holds.as_reason(reason)
     try:
         nodes = connect(kubeconfig)
@@ -50,12 +70,26 @@ def pause(
         for work in outcome["node"]["work"] if evict else ():
             say(printable(f"Would evict {drain.title(work)}."))
     elif wait or evict:
-        _empty(nodes, name, evict, stop_vms, seconds)
+        _empty(nodes, name, evict, stop_vms, timeout or (EVICTION_SECONDS if evict else None))
         outcome["node"] = nodes.status(name)
     _report(outcome, output, dry_run)
 
 
-def resume(name: str | None, kubeconfig: Path | None, output: Format, *, holder: str | None, dry_run: bool) -> None:
+@on_interrupt()
+def resume(
+    name: NodeArgument = None,
+    holder: Annotated[
+        str | None,
+        typer.Option("--hold", metavar="HOLDER", help="For admins: lift this hold, as `node status` names it."),
+    ] = None,
+    dry_run: DryRunOption = False,
+    kubeconfig: KubeconfigOption = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Lift your hold on a node.
+
+    It takes work again once no hold is left.
+    """
     if holder is not None:
         holds.check_holder(holder := holder.strip().lower())
     own = _own(name, kubeconfig) if holder in (None, holds.OWNER) and local_pause.stands(Host()) else None
@@ -97,10 +131,8 @@ def _empty(nodes: Nodes, name: str, evict: bool, stop_vms: bool, seconds: int | 
     def look() -> list[Work]:
         return nodes.evict(name, stop_vms) if evict else nodes.status(name)["work"]
 
-    try:
+    with on_interrupt(f"{name} stays paused, and `gpufleet node resume` undoes that."):
         drain.wait_until_empty(look, seconds, progress)
-    except KeyboardInterrupt:
-        raise FleetError(f"Interrupted. {name} stays paused, and `gpufleet node resume` undoes that.") from None
 
 
 def _report(outcome: Outcome, output: Format, dry_run: bool) -> None:
