@@ -5,7 +5,7 @@
   become: true
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_nodes') }}"
-    __vfio_mode_asked_for: true
+    vfio_mode_asked_for: true
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
   pre_tasks:
     - name: Check the inventory

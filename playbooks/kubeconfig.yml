@@ -6,6 +6,7 @@
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
+    k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
   tasks:
     - name: Check the inventory
       gpufleet.core.refuse:
@@ -13,7 +14,8 @@
       run_once: true # noqa: run-once[task]
 
     - name: Choose a server
-      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
+      ansible.builtin.import_role: {name: gpufleet.core.cluster_info, public: true, rolespec_validate: false}
+      when: k3s_servers | length > 1
 
     - name: Fetch the kubeconfig
       ansible.builtin.import_role:

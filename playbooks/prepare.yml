@@ -9,7 +9,7 @@
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
     preflight_cluster_hosts: "{{ k3s_servers | union(groups['gpufleet_nodes']) if k3s_servers else [] }}"
     # It starts no k3s.
-    __preflight_unheeded: [earlier_cluster, data_missing]
+    preflight_skip: [earlier_cluster, data_missing]
   pre_tasks:
     - name: Check the inventory
       gpufleet.core.refuse:

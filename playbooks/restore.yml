@@ -27,7 +27,7 @@
       ansible.builtin.fail:
         msg: The servers were not restored, since this run leaves them out or has lost one. The nodes were not touched.
       run_once: true # noqa: run-once[task]
-      when: hostvars[groups['gpufleet_servers'][0]]['__restore_done'] is undefined
+      when: hostvars[groups['gpufleet_servers'][0]]['k3s_restored'] is undefined
 
 - name: Bring up the hub, the further servers and the nodes
   ansible.builtin.import_playbook: site.yml

@@ -6,7 +6,8 @@
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    node_drain_server: "{{ __k3s_answering | default(groups['gpufleet_servers'][0]) }}"
+    k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
+    node_drain_server: "{{ cluster_info_server }}"
   pre_tasks:
     - name: Check the inventory
       gpufleet.core.refuse:
@@ -14,7 +15,8 @@
       run_once: true # noqa: run-once[task]
 
     - name: Choose a server
-      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
+      ansible.builtin.import_role: {name: gpufleet.core.cluster_info, public: true, rolespec_validate: false}
+      when: k3s_servers | length > 1
   roles:
     - role: gpufleet.core.node_drain
       node_drain_state: resumed

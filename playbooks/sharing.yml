@@ -6,7 +6,8 @@
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    gpu_sharing_server: "{{ __k3s_answering | default(groups['gpufleet_servers'][0]) }}"
+    k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
+    gpu_sharing_server: "{{ cluster_info_server }}"
     gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
   pre_tasks:
     - name: Check the inventory
@@ -15,6 +16,7 @@
       run_once: true # noqa: run-once[task]
 
     - name: Choose a server
-      ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: choose}
+      ansible.builtin.import_role: {name: gpufleet.core.cluster_info, public: true, rolespec_validate: false}
+      when: k3s_servers | length > 1
   roles:
     - role: gpufleet.core.gpu_sharing

@@ -39,18 +39,18 @@
     - role: gpufleet.core.gpu_operator
       when:
         - "'gpufleet_nodes' in group_names"
-        - gpufleet_gpu_backend is defined or gpu_operator_backend != 'guardian' or __k3s_cluster['gpu_operator'] | default(false)
+        - gpufleet_gpu_backend is defined or gpu_operator_backend != 'guardian' or k3s_cluster['gpu_operator'] | default(false)
     - role: gpufleet.core.gpu_guardian
-      when: "'gpufleet_nodes' in group_names and __gpu_operator_host['backend'] | default('guardian') == 'guardian'"
+      when: "'gpufleet_nodes' in group_names and gpu_operator_node['backend'] | default('guardian') == 'guardian'"
     - role: gpufleet.core.vfio_mode
-      vars: {__vfio_mode_joining: true}
+      vars: {vfio_mode_joining: true}
       when: "'gpufleet_nodes' in group_names"
     - role: gpufleet.core.kubevirt
     - role: gpufleet.core.gpu_sharing
       vars:
-        gpu_sharing_server: "{{ __k3s_answering | default(k3s_servers[0]) }}"
+        gpu_sharing_server: "{{ cluster_info_server }}"
         gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
-        gpu_sharing_node_name: "{{ __node_registration_found['node_name'] | default('') }}"
+        gpu_sharing_node_name: "{{ node_registration_result['node_name'] | default('') }}"
       when: k3s_servers | length > 0
     # Last: a changed setting restarts it, and the run may have come through it.
     - role: gpufleet.core.tunnel

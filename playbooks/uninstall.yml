@@ -20,9 +20,9 @@
   become: true
   vars:
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    __uninstall_results: "{{ groups['gpufleet_nodes'] | default([]) | map('extract', hostvars) | selectattr('__uninstall_result', 'defined') }}"
-    __uninstall_leaving: >-
-      {{ __uninstall_results | map(attribute='__uninstall_result.node_name', default='') | list if ansible_check_mode else [] }}
+    __results: "{{ groups['gpufleet_nodes'] | default([]) | map('extract', hostvars) | selectattr('uninstall_result', 'defined') }}"
+    uninstall_leaving: >-
+      {{ __results | map(attribute='uninstall_result.node_name', default='') | list if ansible_check_mode else [] }}
   roles:
     # A run for the whole inventory means the GPU nodes. A server that is meant is refused without consent.
     - role: gpufleet.core.uninstall
@@ -41,4 +41,4 @@
       vars:
         ansible_become: false
         key: "{{ hub_admin_key_dest | trim | expanduser | realpath }}"
-      when: __uninstall_result['changed'] | default(false) # noqa: no-handler
+      when: uninstall_result['changed'] | default(false) # noqa: no-handler

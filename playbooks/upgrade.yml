@@ -25,7 +25,7 @@
   gather_facts: false
   become: true
   vars: &shared
-    __planned: "{{ hostvars['localhost']['__upgrade_planned'] | default({}) }}"
+    __planned: "{{ hostvars['localhost']['upgrade_plan'] | default({}) }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
     k3s_servers: "{{ groups['gpufleet_servers'] }}"
   tasks: &batch
@@ -50,7 +50,7 @@
 
 - name: Upgrade the nodes that found no room in their batch
   hosts: >-
-    {{ hostvars['localhost']['__upgrade_ended'] | default({}) | dict2items | selectattr('value.state', 'eq', 'postponed')
+    {{ hostvars['localhost']['upgrade_outcomes'] | default({}) | dict2items | selectattr('value.state', 'eq', 'postponed')
     | map(attribute='key') | list or '!all' }}
   serial: 1
   gather_facts: false

@@ -4,4 +4,3 @@ galaxy_info:
   description: Save the cluster in a file on the controller
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -4,4 +4,3 @@ galaxy_info:
   description: Offer a node's GPUs to the cluster
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -4,4 +4,3 @@ galaxy_info:
   description: Run NVIDIA's GPU Operator on chosen nodes
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -9,12 +9,12 @@
       gpufleet.core.gpu_backend:
       check_mode: true
       changed_when: false
-      register: __gpu_operator_host
+      register: gpu_operator_node
 
     - name: Check that there is a server
       ansible.builtin.fail:
         msg: The GPU Operator is set up through a server. Put one in gpufleet_servers, or set gpu_operator_server.
-      when: not gpu_operator_server and (__gpu_operator_host['backend'] == 'operator' or __gpu_operator_switching)
+      when: not gpu_operator_server and (gpu_operator_node['backend'] == 'operator' or __gpu_operator_switching)
 
     # Before any machine loses its guardian.
     - name: Check that the cluster would agree
@@ -25,7 +25,7 @@
 
     - name: Change the machine's backend
       gpufleet.core.gpu_backend:
-      when: __gpu_operator_host['changes'] | length > 0
+      when: gpu_operator_node['changes'] | length > 0
 
     - name: Bring the GPU Operator in line
       ansible.builtin.include_tasks: cluster.yml

@@ -23,5 +23,5 @@
   when:
     - "'nodes' not in __gpu_operator_result"
     - >-
-      __gpu_operator_host['backend'] == 'operator' or __gpu_operator_host['changes'] | length > 0
+      gpu_operator_node['backend'] == 'operator' or gpu_operator_node['changes'] | length > 0
       or not (__gpu_operator_chosen or __gpu_operator_switching)

@@ -4,4 +4,3 @@ galaxy_info:
   description: Slice, partition, reserve and pool cards
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -10,3 +10,4 @@ hub_new_admin_key: false
 hub_join_minutes: 15
 hub_lent_accounts: []
 hub_timeout: 120
+hub_cluster: {}

@@ -10,6 +10,7 @@ argument_specs:
       - The service restarts when gpufleet's code, the port, the addresses or the certificate changed. Nodes and their
         pods do not notice.
       - To undo it, run the C(uninstall) playbook on the server.
+      - Its result is C(hub_result), from M(gpufleet.core.hub). C(tasks_from=settings) only makes its defaults visible.
     examples: |
       - name: Give the hub of a running cluster its renewed certificate
         hosts: gpufleet_servers
@@ -68,3 +69,7 @@ argument_specs:
         type: raw
         default: 120
         description: Seconds to wait for the service to be healthy.
+      hub_cluster:
+        type: dict
+        default: {}
+        description: The cluster's description, if the caller has it. C(tasks_from=serve) needs it, and asks no server.

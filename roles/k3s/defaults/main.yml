@@ -18,3 +18,4 @@ k3s_timeout: 300
 k3s_allow_new_cluster: "{{ gpufleet_allow_new_cluster | default(false) }}"
 k3s_allow_rejoin: "{{ gpufleet_allow_rejoin | default(false) }}"
 k3s_kubeconfig_dest: "{{ gpufleet_kubeconfig_dest | default('gpufleet.kubeconfig') }}"
+k3s_restored: false

@@ -12,6 +12,8 @@ argument_specs:
       - k3s restarts when its binary, configuration or unit changed, or its certificates are near their end. Pods keep
         running meanwhile. Once it has run, it does not start without its data in C(/var/lib/rancher/k3s).
       - To undo it, run the C(uninstall) playbook.
+      - Its results are C(k3s_cluster), as M(gpufleet.core.k3s_cluster_info) describes it, and its settings as the module takes
+        them, C(k3s_options) and C(k3s_secrets). C(tasks_from=settings) gives those two and runs nothing.
     examples: |
       - name: Form a cluster
         hosts: hub:workers
@@ -106,6 +108,10 @@ argument_specs:
         default: "{{ gpufleet_allow_rejoin | default(false) }}"
         description: Consent to joining afresh, for an agent of another cluster or a machine that has lost its data. Its
           pods are ended, its tunnel trusts the new cluster's keys, and its volumes' data stays.
+      k3s_restored:
+        type: bool
+        default: false
+        description: The C(restore) role sets it on the servers. In check mode, their lack of data is then no reason to refuse.
   kubeconfig:
     short_description: Fetch the administrator's kubeconfig
     description:

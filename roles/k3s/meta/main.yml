@@ -4,4 +4,3 @@ galaxy_info:
   description: Make a machine a k3s server or agent
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -1,7 +1,7 @@
 ---
 - name: Read the administrator's kubeconfig
   gpufleet.core.k3s_kubeconfig_info:
-  delegate_to: "{{ __k3s_answering | default(inventory_hostname) }}"
+  delegate_to: "{{ cluster_info_server | default(inventory_hostname) }}"
   no_log: true
   failed_when: false
   register: __k3s_kubeconfig

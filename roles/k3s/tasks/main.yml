@@ -1,20 +1,25 @@
 ---
 - name: Set up the first k3s server
   gpufleet.core.k3s:
-    settings: "{{ __k3s_options }}"
-    secrets: "{{ __k3s_secrets }}"
+    settings: "{{ k3s_options }}"
+    secrets: "{{ k3s_secrets }}"
   when: __k3s_is_first
   register: __k3s_started
 
 - name: Learn about the cluster
-  ansible.builtin.import_tasks: ask.yml
+  ansible.builtin.import_role: {name: gpufleet.core.cluster_info, public: true, rolespec_validate: false}
+  when: __k3s_described | length == 0
 
 - name: Run the hub on the first server
   ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: serve}
+  vars: {hub_cluster: "{{ __k3s_found }}"}
   when: __k3s_is_first
 
 - name: Register the machines
   ansible.builtin.import_role: {name: gpufleet.core.node_registration, tasks_from: register}
+  vars:
+    node_registration_cluster: "{{ k3s_cluster }}"
+    node_registration_allow_rejoin: "{{ __k3s_may_rejoin }}"
 
 - name: Add the further servers
   ansible.builtin.include_tasks: further_server.yml
@@ -22,7 +27,7 @@
 
 - name: Set up the k3s agents
   gpufleet.core.k3s:
-    settings: "{{ __k3s_options }}"
-    secrets: "{{ __k3s_secrets }}"
-    cluster: "{{ __k3s_cluster | combine({'hub': __node_registration_hub}) }}"
+    settings: "{{ k3s_options }}"
+    secrets: "{{ k3s_secrets }}"
+    cluster: "{{ k3s_cluster }}"
   when: inventory_hostname not in k3s_servers

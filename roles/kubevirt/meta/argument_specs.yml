@@ -9,6 +9,8 @@ argument_specs:
       - An upgrade restarts those components, and leaves running VMs alone. A node that is down holds up nothing.
       - To undo it, run it with C(kubevirt_state=absent), which is refused while any VM is defined, and then set
         C(gpufleet_kubevirt=false).
+      - C(tasks_from=settings) runs nothing, and gives C(kubevirt_options), its settings as the module takes them, and
+        C(kubevirt_off), whether C(kubevirt_enabled) says no.
     author: The gpufleet authors
     options:
       kubevirt_enabled:

@@ -8,6 +8,8 @@ argument_specs:
         server. An agent that must join receives a bootstrap token, which is deleted once it has.
       - The C(k3s) role applies it to every machine, between starting the hub and joining the others.
       - It interrupts nothing. To undo it, run the C(uninstall) playbook, or C(gpufleet node delete NAME).
+      - Its result is C(node_registration_result), from M(gpufleet.core.node_registration). C(tasks_from=preview) only checks
+        the token, takes the hub's settings, and gives C(node_registration_preview), from M(gpufleet.core.node_registration_info).
     examples: |
       - name: Give machines of a running cluster to another owner
         hosts: workers
@@ -36,3 +38,11 @@ argument_specs:
         default: ""
         description: A mapping to keep with the registration, for the C(gpufleet.core.fleet) inventory. The machine and
           its owner can read it. Empty means those that it has.
+      node_registration_allow_rejoin:
+        type: raw
+        default: "{{ k3s_allow_rejoin | default(gpufleet_allow_rejoin) | default(false) }}"
+        description: Consent to registering afresh, for a machine of another cluster or one that has lost its data.
+      node_registration_cluster:
+        type: dict
+        default: {}
+        description: The cluster's description, if the caller has it. C(tasks_from=register) needs it, and asks no server.

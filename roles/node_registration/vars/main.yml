@@ -1,11 +1,17 @@
 ---
+__node_registration_servers: "{{ k3s_servers | default([inventory_hostname]) }}"
+__node_registration_name: "{{ k3s_node_name | default(gpufleet_node_name) | default('') }}"
+__node_registration_options:
+  cluster: "{{ node_registration_cluster or cluster_info_result }}"
+  node_name: "{{ __node_registration_name }}"
+  allow_rejoin: "{{ node_registration_allow_rejoin }}"
+  role: "{{ 'server' if inventory_hostname in __node_registration_servers else 'agent' }}"
+  first: "{{ [inventory_hostname] == __node_registration_servers[:1] }}"
+  hub_port: "{{ hub_port }}"
+
 # Only a play that can reach a server can grant these.
 __node_registration_wanted:
   owner: "{{ node_registration_owner }}"
   lent: "{{ node_registration_lent }}"
   variables: "{{ node_registration_variables }}"
-__node_registration_minting: "{{ k3s_servers | length > 0 and not node_registration_token }}"
-
-# In the run that starts the hub, the first server has described the cluster without it.
-__node_registration_hub: >-
-  {{ hostvars[__k3s_first_server]['__hub_started']['hub'] | default(__k3s_cluster['hub'] | default({})) }}
+__node_registration_minting: "{{ __node_registration_servers | length > 0 and not node_registration_token }}"

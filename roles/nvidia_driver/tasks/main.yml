@@ -2,7 +2,7 @@
 - name: Install the NVIDIA driver
   gpufleet.core.nvidia_driver:
   module_defaults:
-    gpufleet.core.nvidia_driver: "{{ __nvidia_driver_options }}"
+    gpufleet.core.nvidia_driver: "{{ nvidia_driver_options }}"
   register: __nvidia_driver_result
 
 # Without consent the task above has failed instead.

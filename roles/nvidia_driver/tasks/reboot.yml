@@ -8,4 +8,4 @@
   gpufleet.core.nvidia_driver:
     allow_reboot: false
   module_defaults:
-    gpufleet.core.nvidia_driver: "{{ __nvidia_driver_options }}"
+    gpufleet.core.nvidia_driver: "{{ nvidia_driver_options }}"

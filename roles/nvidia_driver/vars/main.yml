@@ -1,5 +1,5 @@
 ---
-__nvidia_driver_options:
+nvidia_driver_options:
   source: "{{ nvidia_driver_source }}"
   branch: "{{ nvidia_driver_branch }}"
   version: "{{ nvidia_driver_version }}"

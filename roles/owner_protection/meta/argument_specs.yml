@@ -43,6 +43,11 @@ argument_specs:
         type: raw
         default: "{{ gpufleet_service_cidr | default('10.43.0.0/16') }}"
         description: The cluster's Service ranges.
+      owner_protection_chooser:
+        type: str
+        choices: [role, owner]
+        default: role
+        description: Whose choices these are. C(gpufleet node install) sets it to C(owner).
     examples: |
       - name: Keep 4 CPUs and 16 GiB for the owner
         hosts: workstations

@@ -8,7 +8,6 @@
     block: "{{ owner_protection_block }}"
     cluster_cidr: "{{ owner_protection_cluster_cidr }}"
     service_cidr: "{{ owner_protection_service_cidr }}"
-    # `gpufleet node install` sets this.
-    chooser: "{{ __owner_protection_chooser | default('role') }}"
+    chooser: "{{ owner_protection_chooser }}"
     server: "{{ inventory_hostname in k3s_servers | default([]) }}"
     runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"

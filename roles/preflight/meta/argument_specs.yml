@@ -40,3 +40,8 @@ argument_specs:
         default: []
         description: Codes of problems that only give a warning, such as C(firewall), C(busy_port), C(low_disk),
           C(clock_skew), C(network_overlap) or C(unknown_setting).
+      preflight_skip:
+        type: list
+        elements: str
+        default: []
+        description: Codes of problems that do not apply to what follows in the play, and give no warning either.

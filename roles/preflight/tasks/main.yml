@@ -16,9 +16,9 @@
 
 - name: Look the machine over
   gpufleet.core.preflight_info:
-    k3s: "{{ __k3s_options }}"
-    runtime: "{{ __runtime_options }}"
-    driver: "{{ __nvidia_driver_options }}"
+    k3s: "{{ k3s_options }}"
+    runtime: "{{ runtime_options }}"
+    driver: "{{ nvidia_driver_options }}"
     hub_port: "{{ hub_port }}"
     tunnel_port: "{{ tunnel_port }}"
     remote_admin: "{{ tunnel_remote_admin }}"

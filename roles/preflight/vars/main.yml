@@ -1,13 +1,15 @@
 ---
+__preflight_first_server: "{{ k3s_servers | first | default('') }}"
 __preflight_surveys: >-
   {{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '__preflight_survey'))) }}
 
 # After a restore in check mode, the servers still lack the data that it would have given them.
 __preflight_passed_over: >-
-  {{ ['earlier_cluster', 'data_missing', 'second_cluster'] if __k3s_restore_checked else __preflight_unheeded | default([]) }}
+  {{ ['earlier_cluster', 'data_missing', 'second_cluster']
+  if ansible_check_mode and hostvars[__preflight_first_server]['k3s_restored'] | default(false) else preflight_skip }}
 __preflight_founding: >-
-  {{ __k3s_first_server in ansible_play_batch and 'earlier_cluster' not in __preflight_passed_over
-  and hostvars[__k3s_first_server]['__preflight_survey']['founds_unasked'] }}
+  {{ __preflight_first_server in ansible_play_batch and 'earlier_cluster' not in __preflight_passed_over
+  and hostvars[__preflight_first_server]['__preflight_survey']['founds_unasked'] }}
 __preflight_left_out: >-
   {{ (k3s_servers + preflight_cluster_hosts) | unique | select('in', groups['all']) | reject('in', ansible_play_hosts_all) | list }}
 __preflight_joined_elsewhere: >-

@@ -1,10 +1,13 @@
 ---
-- name: Find each host's node
-  ansible.builtin.import_role: {name: gpufleet.core.node_drain, tasks_from: name}
+# A host that is down, or has not joined, goes by the inventory.
+- name: Ask the host for its node name
+  gpufleet.core.node_name_info:
+  ignore_unreachable: true
+  register: __reprovision_asked
 
 - name: Re-provision the node
   gpufleet.core.node_reprovision:
-    name: "{{ __node_drain_name or gpufleet_node_name | default(inventory_hostname, true) }}"
+    name: "{{ (__reprovision_asked['node_name'] | default('') or gpufleet_node_name | default(inventory_hostname, true)) | trim | lower }}"
     timeout: "{{ reprovision_timeout }}"
     stop_vms: "{{ reprovision_stop_vms }}"
     allow_reboot: "{{ reprovision_allow_reboot }}"

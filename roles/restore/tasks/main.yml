@@ -10,8 +10,8 @@
       src: "{{ restore_src }}"
       passphrase: "{{ restore_passphrase }}"
       key_file: "{{ restore_key_file }}"
-      settings: "{{ __k3s_options }}"
-      secrets: "{{ __k3s_secrets }}"
+      settings: "{{ k3s_options }}"
+      secrets: "{{ k3s_secrets }}"
       allow_overwrite: "{{ restore_allow_overwrite }}"
   block:
     - name: Check that every server takes part
@@ -35,32 +35,32 @@
       ansible.builtin.import_role: {name: gpufleet.core.preflight}
       vars:
         # The first is about to get a cluster, and the others to leave theirs for it.
-        __preflight_unheeded: [second_cluster, earlier_cluster, data_missing]
+        preflight_skip: [second_cluster, earlier_cluster, data_missing]
 
     - name: Install gpufleet's own code on the first server
       ansible.builtin.import_role: {name: gpufleet.core.runtime}
-      when: __k3s_is_first
+      when: k3s_options['first']
 
     - name: Decrypt the backup before any server stops
       gpufleet.core.cluster_restore:
         step: open
-      when: __k3s_is_first and __restore_checked['encrypted']
+      when: k3s_options['first'] and __restore_checked['encrypted']
 
     - name: Stop the further servers
       gpufleet.core.cluster_restore:
         step: stop
-      when: not __k3s_is_first
+      when: not k3s_options['first']
 
     - name: Give the first server the backup
       gpufleet.core.cluster_restore:
         kept_nodes: "{{ k3s_servers | map('extract', hostvars, ['__restore_checked', 'kept_node']) | select | list }}"
-      when: __k3s_is_first
+      when: k3s_options['first']
 
     - name: Empty the further servers
       gpufleet.core.cluster_restore:
         step: empty
-      when: not __k3s_is_first
+      when: not k3s_options['first']
 
-    - name: Note that the servers are restored
+    - name: Note that the servers are restored # noqa: var-naming[no-role-prefix]
       ansible.builtin.set_fact:
-        __restore_done: true
+        k3s_restored: true

@@ -8,6 +8,7 @@ argument_specs:
         C(python3-venv). Where the system's Python is older than 3.11 it adds a pinned standalone one.
       - It interrupts nothing. Services that run this code restart in their own roles.
       - To undo it, run the C(uninstall) playbook.
+      - C(tasks_from=settings) runs nothing, and gives C(runtime_options), its settings as the module takes them.
     examples: |
       - name: Install gpufleet from a wheelhouse
         hosts: all

@@ -4,4 +4,3 @@ galaxy_info:
   description: Install gpufleet's code and its Python environment
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

@@ -1,3 +1,3 @@
 ---
-# No tasks: importing this makes the role's settings visible to preflight.
+# No tasks: importing this makes the role's settings visible to other roles.
 []

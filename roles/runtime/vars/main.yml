@@ -1,5 +1,5 @@
 ---
-__runtime_options:
+runtime_options:
   python: "{{ runtime_python }}"
   python_mirror: "{{ runtime_python_mirror }}"
   python_sha256: "{{ runtime_python_sha256 }}"
@@ -13,4 +13,4 @@ __runtime_cluster:
   - "{{ k3s_hub_address | default('') }}"
   - "{{ __runtime_servers }}"
   - "{{ __runtime_servers | map('extract', hostvars, 'ansible_host') | map('default', '') | list }}"
-  - "{{ __runtime_servers | map('extract', hostvars, ['__preflight_survey', 'address']) | map('default', '') | list }}"
+  - "{{ __runtime_servers | map('extract', hostvars, ['ansible_facts', 'gpufleet_preflight', 'address']) | map('default', '') | list }}"

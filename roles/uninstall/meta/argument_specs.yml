@@ -9,6 +9,7 @@ argument_specs:
         work still runs at the deadline, it removes nothing. If the hub cannot be reached, it warns with the command
         that an admin must run.
       - To undo it, install again.
+      - Its result is C(uninstall_result), from M(gpufleet.core.uninstall).
     author: The gpufleet authors
     options:
       uninstall_force:
@@ -35,6 +36,11 @@ argument_specs:
         type: bool
         default: false
         description: Delete the tenants' volumes on the machine, those that an earlier uninstall kept included.
+      uninstall_leaving:
+        type: list
+        elements: str
+        default: []
+        description: In check mode, the nodes that a real run would have taken out of the cluster before this server.
     examples: |
       - name: Give the old nodes an hour to finish, and retire them
         hosts: old_nodes

@@ -7,5 +7,5 @@
     keep_cli: "{{ uninstall_keep_cli }}"
     delete_cluster: "{{ uninstall_delete_cluster }}"
     delete_volumes: "{{ uninstall_delete_volumes }}"
-    leaving: "{{ __uninstall_leaving | default([]) }}"
-  register: __uninstall_result
+    leaving: "{{ uninstall_leaving }}"
+  register: uninstall_result

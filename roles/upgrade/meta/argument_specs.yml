@@ -9,6 +9,8 @@ argument_specs:
         gpufleet's services. It reboots only with C(gpufleet_allow_reboot), and never a lent machine.
       - A node that fails goes back by itself where it can. To undo a driver later, ask for the old one with
         C(upgrade_allow_driver_downgrade). k3s, KubeVirt and gpufleet cannot be downgraded.
+      - The playbook goes on with C(tasks_from=snapshot), C(tasks_from=batch) and C(tasks_from=finish). The results are
+        C(upgrade_plan) and C(upgrade_outcomes) on C(localhost), and at the end C(upgrade_rollout), the report.
     author: The gpufleet authors
     options:
       upgrade_servers:

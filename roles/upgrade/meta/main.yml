@@ -4,4 +4,3 @@ galaxy_info:
   description: Upgrade the driver, k3s, KubeVirt and gpufleet, a few nodes at a time
   license: Apache-2.0
   min_ansible_version: "2.19"
-dependencies: []

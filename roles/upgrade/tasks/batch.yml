@@ -35,13 +35,23 @@
     __upgrade_outcome: "{{ (__upgrade_turn['others'] | combine(__upgrade_admitted['outcomes']))[inventory_hostname] }}"
 
 - name: Upgrade the node
-  ansible.builtin.include_tasks: node.yml
+  ansible.builtin.include_tasks: step.yml
   when: __upgrade_outcome['state'] == 'started'
+
+- name: Lift the hold, unless the node has failed
+  gpufleet.core.rollout:
+    step: release
+    holder: "{{ __upgrade_holder }}"
+    name: "{{ __upgrade_row['node'] }}"
+    failure: "{{ __upgrade_outcome['reason'] if __upgrade_step == 'keep_hold' else '' }}"
+  delegate_to: "{{ __upgrade_server }}"
+  any_errors_fatal: true
+  when: __upgrade_step in ['release', 'keep_hold']
 
 # Of the batch as it began, since a host that was lost has left it.
 - name: Note how the batch went
   ansible.builtin.set_fact:
-    __upgrade_ended: "{{ __upgrade_outcomes | combine(dict(__upgrade_hosts | zip(__upgrade_theirs))) }}"
+    upgrade_outcomes: "{{ __upgrade_outcomes | combine(dict(__upgrade_hosts | zip(__upgrade_theirs))) }}"
   vars:
     __upgrade_hosts: "{{ __upgrade_turn['others'] | list + __upgrade_admitted['outcomes'] | list }}"
     __upgrade_theirs: "{{ __upgrade_hosts | map('extract', hostvars, '__upgrade_outcome') }}"

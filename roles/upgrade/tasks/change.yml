@@ -4,7 +4,7 @@
     gpufleet.core.node_upgrade:
       state: "{{ __upgrade_state }}"
       target: "{{ __upgrade_row['target'] }}"
-      settings: {k3s: "{{ __k3s_options }}", driver: "{{ __nvidia_driver_options }}", runtime: "{{ __runtime_options }}"}
+      settings: {k3s: "{{ k3s_options }}", driver: "{{ nvidia_driver_options }}", runtime: "{{ runtime_options }}"}
       bundle: "{{ lookup('gpufleet.core.bundle') if 'gpufleet' in __upgrade_row['changes'] else '' }}"
       allow_reboot: "{{ __upgrade_row['may_reboot'] }}"
       timeout: "{{ __upgrade_plan['timeout'] }}"
@@ -41,13 +41,3 @@
   ansible.builtin.include_role: {name: gpufleet.core.tunnel}
   vars: {tunnel_endpoint: true}
   when: __upgrade_row['server'] and 'gpufleet' in __upgrade_row['changes']
-
-- name: Pass the gate
-  gpufleet.core.rollout:
-    step: gate
-    holder: "{{ __upgrade_holder }}"
-    k3s: "{{ __upgrade_row['target']['k3s'] if __upgrade_state == 'upgraded' and not __upgrade_changed['declined'] else '' }}"
-    name: "{{ __upgrade_row['node'] }}"
-    advertised: "{{ __upgrade_outcome['advertised'] }}"
-    limits: "{{ __upgrade_limits }}"
-  delegate_to: "{{ __upgrade_server }}"

@@ -2,7 +2,7 @@
 - name: Sum up
   ansible.builtin.set_fact:
     __upgrade_report: "{{ __upgrade_summary }}"
-    upgrade_rollout: "{{ __upgrade_summary['rollout'] | combine({'snapshot': hostvars['localhost']['__upgrade_snapshot']}) }}"
+    upgrade_rollout: "{{ __upgrade_summary['rollout'] | combine({'snapshot': '' if ansible_check_mode else __upgrade_snapshot['path'] | default('')}) }}"
   vars:
     __upgrade_summary: "{{ __upgrade_plan | gpufleet.core.rollout_report(__upgrade_outcomes, ansible_check_mode) }}"
   run_once: true # noqa: run-once[task]

@@ -22,8 +22,8 @@
 # A host that does not answer is part of the plan.
 - name: See what each machine runs
   gpufleet.core.node_upgrade_info:
-    k3s: "{{ __k3s_options }}"
-    driver: "{{ __nvidia_driver_options }}"
+    k3s: "{{ k3s_options }}"
+    driver: "{{ nvidia_driver_options }}"
     allow_downgrade: "{{ upgrade_allow_driver_downgrade }}"
   ignore_unreachable: true
   failed_when: false
@@ -34,19 +34,10 @@
     __upgrade_host:
       host: "{{ inventory_hostname }}"
       name: "{{ k3s_node_name }}"
-      driver: "{{ __upgrade_driver }}"
       survey: "{{ __upgrade_survey }}"
-      kubevirt: "{{ none if __kubevirt_off else __upgrade_kubevirt }}"
-  vars:
-    __upgrade_driver: "{{ __nvidia_driver_options | dict2items | rejectattr('key', 'search', 'mirror') | items2dict }}"
-    __upgrade_kubevirt:
-      state: "{{ kubevirt_state }}"
-      version: "{{ kubevirt_version }}"
-      mirror: https://not.needed.invalid
-      sha256: "{{ kubevirt_sha256 }}"
-      registry: "{{ kubevirt_registry }}"
-      spec: "{{ kubevirt_spec }}"
-      timeout: "{{ kubevirt_timeout }}"
+      # Without the mirrors, whose addresses may hold a login.
+      driver: "{{ nvidia_driver_options | dict2items | rejectattr('key', 'search', 'mirror') | items2dict }}"
+      kubevirt: "{{ none if kubevirt_off else kubevirt_options | combine({'mirror': 'https://not.needed.invalid'}) }}"
 
 - name: Read the cluster
   gpufleet.core.rollout:
@@ -60,9 +51,8 @@
 
 - name: Make the plan
   ansible.builtin.set_fact:
-    __upgrade_planned: "{{ __upgrade_hosts | gpufleet.core.rollout_plan(__upgrade_seen, __upgrade_settings) }}"
-    __upgrade_ended: {}
-    __upgrade_snapshot: ""
+    upgrade_plan: "{{ __upgrade_hosts | gpufleet.core.rollout_plan(__upgrade_seen, __upgrade_settings) }}"
+    upgrade_outcomes: {}
   vars:
     __upgrade_seen: "{{ __upgrade_cluster if 'holder' in __upgrade_lock else __upgrade_lock }}"
     __upgrade_hosts: "{{ ansible_play_hosts | map('extract', hostvars, '__upgrade_host') | list }}"

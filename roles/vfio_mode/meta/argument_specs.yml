@@ -42,8 +42,16 @@ argument_specs:
         description: How many seconds that work has. 0 means 300 for an eviction, and 3600 for a wait.
       vfio_mode_override_owner:
         type: bool
-        default: "{{ __vfio_mode_asked_for | default(false) }}"
+        default: "{{ vfio_mode_asked_for }}"
         description: Also switch cards whose mode was chosen on the machine. By default only the C(gpu_mode) playbook does.
+      vfio_mode_asked_for:
+        type: bool
+        default: false
+        description: Whether the switch is what the run is for, as in the C(gpu_mode) playbook.
+      vfio_mode_joining:
+        type: bool
+        default: false
+        description: Whether the machine joins the cluster earlier in the run, which check mode cannot see.
     examples: |
       - name: Give each workstation's second card to virtual machines
         hosts: workstations

@@ -9,4 +9,4 @@
     evict: "{{ vfio_mode_evict }}"
     timeout: "{{ vfio_mode_timeout }}"
     override_owner: "{{ vfio_mode_override_owner }}"
-    joining: "{{ __vfio_mode_joining | default(false) }}"
+    joining: "{{ vfio_mode_joining }}"
