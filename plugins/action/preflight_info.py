@@ -19,6 +19,7 @@ class ActionModule(prefer_installed.ActionModule):
             read = result.pop("time")
             result["clock_offset"] = [read - time.time(), read - sent]
             result["problems"] += map(asdict, variable_problems(task_vars, setting_names()))
+            result["ansible_facts"] = {"gpufleet_preflight": {"address": result["address"]}}
         if result.get("founds_unasked"):
             key, kubeconfig = (str(self._task.args.get(name) or "") for name in ("admin_key_file", "kubeconfig_file"))
             result["traces"] = traces(key, kubeconfig, (result["address"], result["hub_host"]))

@@ -15,4 +15,9 @@ def rollout_plan(hosts: list[Mapping[str, Any]], cluster: Mapping[str, Any], set
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., object]]:
-        return {"rollout_plan": rollout_plan, "rollout_turn": progress.turn, "rollout_report": progress.report}
+        return {
+            "rollout_plan": rollout_plan,
+            "rollout_turn": progress.turn,
+            "rollout_step": progress.step,
+            "rollout_report": progress.report,
+        }

@@ -75,7 +75,8 @@ from ..module_utils.host.components.protection.settings import ROLE as PROTECTIO
 from ..module_utils.host.engine.manifest import Manifest, host_lock
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.lifecycle.upgrade import proof
-from ..module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
+from ..module_utils.host.lifecycle.upgrade.steps import Upgrade
+from ..module_utils.nodes.maintenance import Declined
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ node_name:
   type: str
   returned: success
 address:
-  description: The IP address at which other machines would reach the host.
+  description: The IP address at which other machines would reach the host. The fact C(gpufleet_preflight) has it too.
   type: str
   returned: success
 clock_offset:

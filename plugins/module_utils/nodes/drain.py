@@ -91,7 +91,7 @@ def evict(
 
     With `holder`, it evicts only while that hold stands, so that a resume ends a drain that is under way.
     """
-    if holder and holder not in [hold["holder"] for hold in holds.read(holds.get_node(api, node))]:
+    if holder and not holds.of(holds.get_node(api, node), holder):
         raise NotHeld(node, holder)
     return evict_each(api, list_work(api, node), log, stop_vms=stop_vms)
 

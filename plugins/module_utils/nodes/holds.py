@@ -57,6 +57,10 @@ def read(node: Mapping[str, Any]) -> list[Hold]:
     return [_parse(holder, values[holder]) for holder in sorted(values)]
 
 
+def of(node: Mapping[str, Any], holder: str) -> Hold | None:
+    return next((hold for hold in read(node) if hold["holder"] == holder), None)
+
+
 def place(api: Api, name: str, holder: str, by: str, reason: str = "", *, check_mode: bool = False) -> Change:
     """Cordon the node for this holder. A hold that stands is kept, and takes the reason if one is given."""
     check_holder(holder)
@@ -112,6 +116,11 @@ def get_node(api: Api, name: str) -> Json:
         if error.code == NOT_FOUND:
             raise NoSuchNode(name) from None
         raise
+
+
+def is_ready(node: Mapping[str, Any]) -> bool:
+    conditions = node.get("status", {}).get("conditions") or []
+    return any(condition.get("type") == "Ready" and condition.get("status") == "True" for condition in conditions)
 
 
 def _swap(api: Api, name: str, edit: Callable[[dict[str, Hold]], object], check_mode: bool) -> Change:

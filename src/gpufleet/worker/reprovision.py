@@ -14,6 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.maintenance import Maintenance
 
 from . import changes
 from .claim import Claim
@@ -31,72 +32,88 @@ def run(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) ->
         while not _TURNS.acquire(timeout=1):
             claim.check()
     try:
-        _reprovision(api, claim, name, parameters)
+        _Reprovision(api, claim, name, parameters).carry_out()
     finally:
         _TURNS.release()
     return f"{name} is re-provisioned. {status.summary(status.of_node(api, name))}."
 
 
-def _reprovision(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
-    from .machine import Machine
+class _Reprovision(Maintenance):
+    """A hold that stays is marked by `after_failure`, as is that of a worker which was killed."""
 
-    claim.step("Reaching the machine")
-    machine = Machine(api, claim, name)
-    machine.look()
+    reversible = False
 
-    claim.step("Draining")
-    holds.place(api, name, holds.REPROVISION, claim.spec.get("by", ""), f"operation {claim.id}")
-    try:
-        _drain(api, claim, name, parameters)
-    except FleetError:
-        if claim.attempt == 1 and not claim.taken_over:
-            holds.lift(api, name, holds.REPROVISION)
-            claim.say("Lifted the hold, since the machine has not been changed.")
-        raise
+    def __init__(self, api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
+        from .machine import Machine
 
-    claim.step("Applying the recorded settings")
-    machine.restore(_is_ready(api, name), parameters["allow_reboot"])
+        claim.step("Reaching the machine")
+        self._api, self._claim, self._name, self._parameters = api, claim, name, parameters
+        self._machine = Machine(api, claim, name)
+        self._refusal = ""
+        self.resumed = claim.attempt > 1
 
-    claim.step("Verifying")
-    if not wait_until(lambda: _is_ready(api, name), READY_SECONDS, interval=1):
-        raise FleetError(f"{name} says that k3s runs, but its Node is not Ready.")
-    # A layout that has waited for work gets its chance before new work comes. A refused one harms no work.
-    refusal = ""
-    try:
-        if gpus_of(holds.get_node(api, name)):
-            changes.await_sharing(api, claim, name)
-    except FleetError as error:
-        refusal = str(error)
-    claim.check()
-    for holder in (holds.REPROVISION_FAILED, holds.REPROVISION):
-        holds.lift(api, name, holder)
-    if refusal:
-        raise FleetError(f"The machine is restored, but its cards are not shared as was asked. {refusal}")
+    def carry_out(self) -> None:
+        self._machine.look()
+        self._claim.step("Draining")
+        self.run()
+        if self.error:
+            raise self.error
+        if self._refusal:
+            raise FleetError(f"The machine is restored, but its cards are not shared as was asked. {self._refusal}")
 
+    def hold(self) -> None:
+        by = self._claim.spec.get("by", "")
+        holds.place(self._api, self._name, holds.REPROVISION, by, f"operation {self._claim.id}")
 
-def _drain(api: Api, claim: Claim, name: str, parameters: Mapping[str, Any]) -> None:
-    def tell(action: str, node: str, pod: str) -> None:
-        claim.say(f"  Shutting down the VM of {pod}." if action == "vm.stop" else f"  Evicted {pod}.")
+    def drain(self) -> None:
+        claim, name, seconds = self._claim, self._name, self._parameters["timeout"]
 
-    def evict() -> list[Work]:
-        claim.check()
-        left = drain.evict(api, name, holds.REPROVISION, tell, stop_vms=parameters["stop_vms"])
-        if left and not _is_ready(api, name):
-            claim.say(f"  {name} is not Ready, so its {status.count_work(left)} cannot end before the repair.")
-            return []
-        return left
+        def tell(action: str, node: str, pod: str) -> None:
+            claim.say(f"  Shutting down the VM of {pod}." if action == "vm.stop" else f"  Evicted {pod}.")
 
-    def progress(left: list[Work]) -> None:
-        claim.say(f"  Waiting for {status.count_work(left)}.")
+        def evict() -> list[Work]:
+            claim.check()
+            left = drain.evict(self._api, name, holds.REPROVISION, tell, stop_vms=self._parameters["stop_vms"])
+            if left and not self._is_ready():
+                claim.say(f"  {name} is not Ready, so its {status.count_work(left)} cannot end before the repair.")
+                return []
+            return left
 
-    try:
-        drain.wait_until_empty(evict, parameters["timeout"], progress)
-    except drain.NotHeld:
-        raise FleetError("Its hold was lifted during the drain, which calls it off.") from None
-    except drain.NotEmpty as error:
-        lines = "".join(f"\n- {drain.describe(work)}" for work in error.left)
-        fix = "Allow more time, or ask whoever runs this work to end it."
-        raise FleetError(f"Work is left after {parameters['timeout']} seconds:{lines}\n{fix}") from None
+        try:
+            drain.wait_until_empty(evict, seconds, lambda left: claim.say(f"  Waiting for {status.count_work(left)}."))
+        except drain.NotHeld:
+            raise FleetError("Its hold was lifted during the drain, which calls it off.") from None
+        except drain.NotEmpty as error:
+            lines = "".join(f"\n- {drain.describe(work)}" for work in error.left)
+            fix = "Allow more time, or ask whoever runs this work to end it."
+            raise FleetError(f"Work is left after {seconds} seconds:{lines}\n{fix}") from None
+
+    def change(self) -> None:
+        self._claim.step("Applying the recorded settings")
+        self._machine.restore(self._is_ready(), self._parameters["allow_reboot"])
+
+    def verify(self) -> None:
+        self._claim.step("Verifying")
+        if not wait_until(self._is_ready, READY_SECONDS, interval=1):
+            raise FleetError(f"{self._name} says that k3s runs, but its Node is not Ready.")
+        # A layout that has waited for work gets its chance before new work comes. A refused one harms no work.
+        try:
+            if gpus_of(holds.get_node(self._api, self._name)):
+                changes.await_sharing(self._api, self._claim, self._name)
+        except FleetError as error:
+            self._refusal = str(error)
+        self._claim.check()
+
+    def release(self) -> None:
+        if not self.error:
+            for holder in (holds.REPROVISION_FAILED, holds.REPROVISION):
+                holds.lift(self._api, self._name, holder)
+        elif not self._claim.taken_over:
+            holds.lift(self._api, self._name, holds.REPROVISION)
+            self._claim.say("Lifted the hold, since the machine has not been changed.")
+
+    def _is_ready(self) -> bool:
+        return holds.is_ready(holds.get_node(self._api, self._name))
 
 
 def after_failure(api: Cluster, claim: Claim) -> None:
@@ -126,9 +143,4 @@ def _mark_failed(api: Api, name: str, operation: str) -> bool:
 
 
 def _hold(node: Json) -> holds.Hold | None:
-    return next((hold for hold in holds.read(node) if hold["holder"] == holds.REPROVISION), None)
-
-
-def _is_ready(api: Api, name: str) -> bool:
-    conditions = holds.get_node(api, name).get("status", {}).get("conditions") or []
-    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+    return holds.of(node, holds.REPROVISION)

@@ -16,14 +16,9 @@ from ..sharing.nodes import advertised
 from ..sharing.verify import Trial
 
 
-def is_ready(node: Mapping[str, Any]) -> bool:
-    conditions = node.get("status", {}).get("conditions") or []
-    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
-
-
 def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> str:
     """What the Node does not show yet. `before` is what it advertised, for one that has no guardian to tell."""
-    if not is_ready(node):
+    if not holds.is_ready(node):
         return f"it is not Ready: {status.derive(node)[1]}"
     kubelet = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
     if k3s and "+k3s" in kubelet and kubelet != k3s:
@@ -70,7 +65,7 @@ def check(
     await_cards(api, name, before, seconds, k3s)
     if not image:
         return "upgrade_probe_image is empty"
-    if any(hold["holder"] == holds.OWNER for hold in holds.read(holds.get_node(api, name))):
+    if holds.of(holds.get_node(api, name), holds.OWNER):
         return "its owner has paused it"
     trial = Trial(api, read_log, NAMESPACE, name, held=True)
     if not (free := trial.free()):

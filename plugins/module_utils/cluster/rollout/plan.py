@@ -12,14 +12,15 @@ from typing import Any, TypedDict
 from ...base.errors import Problem
 from ...base.k3s_version import MOST_MINORS_BEHIND, Version, parse_version, target_version
 from ...base.values import BadSetting, Checker, as_bool, as_count, as_text, printable
-from ...nodes import holds, notices
+from ...nodes import holds, maintenance, notices
 from ...nodes.notices import Notice
 from ...nodes.releases import DRIVER, GPUFLEET, K3S, numbers
 
 Data = Mapping[str, Any]
 # Before a node's turn, and after it. A node that is still `started` at the end was lost on the way.
 CURRENT, PENDING, SKIPPED, OWNER = "current", "pending", "skipped", "owner"
-STARTED, POSTPONED, UPGRADED, ROLLED_BACK, FAILED = "started", "postponed", "upgraded", "rolled_back", "failed"
+POSTPONED, UPGRADED = "postponed", "upgraded"
+STARTED, ROLLED_BACK, FAILED = maintenance.STARTED, maintenance.ROLLED_BACK, maintenance.FAILED
 LONGEST_WAIT = 24 * 3600
 BY_OWNER = "`sudo gpufleet node upgrade`"
 

@@ -5,22 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .plan import (
-    CURRENT,
-    FAILED,
-    OWNER,
-    PENDING,
-    POSTPONED,
-    ROLLED_BACK,
-    SKIPPED,
-    STARTED,
-    UPGRADED,
-    trials,
-)
+from ...nodes import maintenance
+from ...nodes.releases import GPUFLEET
+from .plan import CURRENT, FAILED, OWNER, PENDING, POSTPONED, ROLLED_BACK, SKIPPED, STARTED, UPGRADED, trials
 
 Data = Mapping[str, Any]
 FAILURES = (FAILED, ROLLED_BACK, STARTED)
 _SHOWN = ("node", "host", "server", "state", "reason", "changes", "drain", "reboot", "notes")
+_STATES = {maintenance.DONE: UPGRADED, maintenance.DECLINED: SKIPPED}
 _LOST = "it stopped answering, and stays held"
 
 
@@ -55,9 +47,25 @@ def turn(plan: Data, outcomes: Mapping[str, Data], batch: Mapping[str, Data]) ->
         elif untried and trying:
             others[row["host"]] = {"state": POSTPONED, "reason": "no canary has passed yet"}
         else:
-            going.append({"node": row["node"], "host": row["host"], "drain": row["drain"], "why": _aim(row)})
+            going.append(_entry(row))
             trying |= untried
     return {"stop": stop_reason(plan, outcomes), "going": going, "others": others}
+
+
+def step(outcome: Data, declined: str = "", failure: Data | None = None) -> dict[str, Any]:
+    """A started node's outcome once its `step` has ended. `failure` is the result of the task that failed."""
+    before = maintenance.Progress(outcome["step"], STARTED, outcome["reason"])
+    if failure is None:
+        after = maintenance.after_success(before, declined)
+    else:
+        # The machine is then the business of the rollout that has the lock.
+        ousted = any(problem["code"] == "lock_lost" for problem in failure.get("problems", ()))
+        after = maintenance.after_failure(before, failure.get("msg") or "It gave no reason.", reversible=not ousted)
+    reason = after.reason
+    if after.rollback_failure:
+        reason += f"\nIt stays held, since going back failed too: {after.rollback_failure}"
+    state, expected = _STATES.get(after.state, after.state), {} if reason else outcome["expected"]
+    return {**outcome, "step": after.step, "state": state, "reason": reason, "expected": expected}
 
 
 def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[str, Any]:
@@ -100,8 +108,11 @@ def describe(changes: Mapping[str, Data]) -> str:
     return ", ".join(f"{part} {change['from']} -> {change['to']}" for part, change in changes.items())
 
 
-def _aim(row: Data) -> str:
-    return ", ".join(f"{part} to {change['to']}" for part, change in row["changes"].items())
+def _entry(row: Data) -> dict[str, Any]:
+    """`expected` is what the machine must run once it is changed."""
+    why = ", ".join(f"{part} to {change['to']}" for part, change in row["changes"].items())
+    expected = {**row["target"], GPUFLEET: row["changes"].get(GPUFLEET, {}).get("to", "")}
+    return {"node": row["node"], "host": row["host"], "drain": row["drain"], "why": why, "expected": expected}
 
 
 def _proven(rows: list[dict[str, Any]]) -> set[tuple[str, str]]:

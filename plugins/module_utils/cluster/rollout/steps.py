@@ -9,13 +9,12 @@ from typing import Any
 from ...base.errors import Refused
 from ...base.values import printable
 from ...kube.rest import Api, Json, find
-from ...nodes import drain, holds, notices
+from ...nodes import drain, holds, maintenance, notices
 from ...nodes.drain import Work
 from ...nodes.names import SERVER_LABEL
 from ...nodes.notices import Notice
 from ...nodes.status import REGISTRATIONS
 from ..sharing.nodes import advertised
-from .gate import is_ready
 from .plan import FAILED, POSTPONED, SKIPPED, STARTED, no_room
 
 Data = Mapping[str, Any]
@@ -31,10 +30,10 @@ def look(api: Api, kubevirt: Data | None) -> Json:
         variables = registration.get("variables") or {}
         choices = {key: variables.get(f"nvidia_driver_{key}") for key in notices.DRIVER_CHOICES}
         nodes[name] = {
-            "ready": is_ready(node),
+            "ready": holds.is_ready(node),
             "server": SERVER_LABEL in node["metadata"].get("labels", {}),
             "lent": bool(registration.get("lent")),
-            "holds": _holders(node),
+            "holds": [hold["holder"] for hold in holds.read(node)],
             "kubelet": node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")[:40],
             "driver_choices": {key: value for key, value in choices.items() if value is not None},
             "notice": notice,
@@ -47,16 +46,19 @@ def look(api: Api, kubevirt: Data | None) -> Json:
 
 
 def admit(api: Api, going: Sequence[Data], limits: Data, log: Log) -> dict[str, Json]:
-    """Hold as many of these as there is room for, and drain those that need it. Returns each host's outcome."""
+    """Hold as many of these as there is room for, and drain those that need it. Returns each host's outcome.
+
+    These are the maintenance routine's first two steps, for a whole batch at once.
+    """
     nodes = _nodes(api)
-    earlier = {name for name, node in nodes.items() if holds.UPGRADE in _holders(node)}
+    earlier = {name for name, node in nodes.items() if holds.of(node, holds.UPGRADE)}
     held = set(earlier)
     outcomes: dict[str, Json] = {}
     for entry in going:
         name, host = entry["node"], entry["host"]
-        if name not in nodes or not (name in held or is_ready(nodes[name])):
+        if name not in nodes or not (name in held or holds.is_ready(nodes[name])):
             outcomes[host] = {"state": SKIPPED, "reason": "it is offline"}
-        elif holds.REPROVISION in _holders(nodes[name]):
+        elif holds.of(nodes[name], holds.REPROVISION):
             outcomes[host] = {"state": SKIPPED, "reason": "it is being re-provisioned"}
         elif name not in held and len(held) >= limits["max_unavailable"]:
             outcomes[host] = {"state": POSTPONED, "reason": str(no_room(sorted(held), limits["max_unavailable"]))}
@@ -64,19 +66,24 @@ def admit(api: Api, going: Sequence[Data], limits: Data, log: Log) -> dict[str, 
             if holds.place(api, name, holds.UPGRADE, "", entry["why"][: holds.LONGEST_REASON]).changed:
                 log("hold.place", name, holder=holds.UPGRADE)
             held.add(name)
-            outcomes[host] = {"state": STARTED, "reason": "", "advertised": advertised(nodes[name], "allocatable")}
+            outcomes[host] = {
+                **maintenance.Progress(maintenance.CHANGE)._asdict(),
+                "advertised": advertised(nodes[name], "allocatable"),
+                "expected": entry.get("expected", {}),
+            }
     # The pods of a node that is not Ready cannot end before its repair.
     draining = {
         entry["node"]: entry["host"]
         for entry in going
-        if outcomes[entry["host"]]["state"] == STARTED and entry["drain"] and is_ready(nodes[entry["node"]])
+        if outcomes[entry["host"]]["state"] == STARTED and entry["drain"] and holds.is_ready(nodes[entry["node"]])
     }
     for name, reason in _drain(api, list(draining), limits, log).items():
         outcomes[draining[name]] = {
             "state": FAILED,
             "reason": f"it could not be drained, and was not changed: {reason}",
         }
-        release(api, name, reason if name in earlier else "", log)
+        last = maintenance.after_failure(maintenance.Progress(maintenance.DRAIN), reason, resumed=name in earlier).step
+        release(api, name, reason if last == maintenance.KEEP_HOLD else "", log)
     return outcomes
 
 
@@ -142,7 +149,3 @@ def _kubevirt(api: Api, values: Data) -> Json | None:
 
 def _nodes(api: Api) -> dict[str, Json]:
     return {node["metadata"]["name"]: node for node in api.request("GET", "/api/v1/nodes")["items"]}
-
-
-def _holders(node: Data) -> list[str]:
-    return [hold["holder"] for hold in holds.read(node)]

@@ -13,9 +13,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version, target_version
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import (
-    ROLE as PROTECTION,
-)
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import hub_client
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
@@ -25,11 +22,19 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan imp
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import restore
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Upgrade
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import survey
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable, Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, notices, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.maintenance import (
+    ABORTED,
+    DECLINED,
+    DONE,
+    FAILED,
+    Maintenance,
+    Suspended,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.releases import K3S
 
 from ..common import local_plan, prompts
@@ -39,6 +44,12 @@ from .nodes import ThroughHub, connect
 # A node may place only its owner's hold. By this reason a later run knows the one that it may lift.
 REASON = "gpufleet node upgrade"
 STEP_SECONDS = 300
+_ENDINGS = {
+    ABORTED: "{reason}\nNothing was upgraded. Try again later.",
+    DECLINED: "{reason} Nothing was upgraded. Close what uses the cards, or pass --reboot.",
+    FAILED: "The upgrade failed: {reason}\nGoing back failed too: {rollback_failure}\n"
+    "The machine stays paused. `sudo gpufleet node doctor` looks for the cause.",
+}
 
 
 class _Downloader(HubClient):
@@ -70,8 +81,8 @@ class _Machine:
         self.name: str = recorded["k3s"]["node_name"]
         self.api = Rest(host.path(KUBELET_KUBECONFIG))
         self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
-        self._cluster = hub.request("GET", "/hub")["cluster"]
-        servers = parse_version(self._cluster["version"])
+        self.cluster = hub.request("GET", "/hub")["cluster"]
+        servers = parse_version(self.cluster["version"])
         self.code = _Downloader(hub.addresses[:1], hub.pin).code()
         self.notice = self.nodes.status(self.name).get("upgrade")
         wish = self.notice["driver"] if self.notice else {}
@@ -95,31 +106,96 @@ class _Machine:
     def is_paused_for_this(self) -> bool:
         return (hold := self.own_hold()) is not None and hold["reason"] == REASON
 
-    def hold(self, seconds: int) -> None:
-        if not self.own_hold():
+    def sign_off(self) -> None:
+        """Only the operator's listing depends on it, and the next run makes up for it."""
+        if self.notice:
+            with suppress(ApiUnreachable):
+                notices.write(self.api, self.name, self.notice, done=True)
+
+
+class _OwnUpgrade(Maintenance):
+    failures = (Exception,)  # A fault in the new release is a reason to go back too.
+
+    def __init__(self, host: Host, machine: _Machine, reboot: bool, timeout: int, output: Format) -> None:
+        self._machine, self._reboot, self._timeout, self._output = machine, reboot, timeout, output
+        self.upgrade = Upgrade(host, STEP_SECONDS, lambda step: say(f"  {step}"))
+        self.resumed = bool(self.upgrade.started)
+
+    def hold(self) -> None:
+        if not self._machine.own_hold():
             say("  pause this machine")
-            self.nodes.pause(self.name, REASON, False)
-        if self.drain and self.nodes.status(self.name)["status"] != status.OFFLINE:
-            drain.wait_until_empty(
-                lambda: self.nodes.evict(self.name), seconds, lambda left: say(f"  wait for {drain.title(left[0])}")
-            )
+            self._machine.nodes.pause(self._machine.name, REASON, False)
+
+    def drain(self) -> None:
+        nodes, name = self._machine.nodes, self._machine.name
+        if self._machine.drain and nodes.status(name)["status"] != status.OFFLINE:
+            try:
+                drain.wait_until_empty(
+                    lambda: nodes.evict(name), self._timeout, lambda left: say(f"  wait for {drain.title(left[0])}")
+                )
+            except (drain.NotEmpty, drain.Immovable) as error:
+                # Its last line is advice for `gpufleet node pause`.
+                raise FleetError(str(error).rpartition("\n")[0]) from None
+
+    def change(self) -> None:
+        machine, upgrade = self._machine, self.upgrade
+        if failure := upgrade.started.get("going_back"):
+            raise FleetError(failure)
+        if record.release_of(machine.code) != record.release_of(record.installed_code(upgrade.host)):
+            upgrade.install_code(machine.settings["runtime"], bundle.pack(machine.code))
+            self._hand_over()
+        # A reboot that the plan did not announce is not made necessary behind the owner's back.
+        may_reboot = self._reboot or bool(machine.survey["reboot"]) or self.resumed
+        self._reboot_if(upgrade.forward(machine.target, machine.settings, "", may_reboot))
+
+    def verify(self) -> None:
+        """A node may start no pod, so there is no probe."""
+        gate.await_cards(self._machine.api, self._machine.name, {}, STEP_SECONDS)
+
+    def roll_back(self) -> None:
+        say(f"That failed: {self.progress.reason}\nGoing back.")
+        self._reboot_if(self.upgrade.back(self.progress.reason, may_reboot=True))
 
     def release(self) -> None:
-        if self.is_paused_for_this():
+        if self.progress.state == DONE:
+            self.upgrade.keep()
+            self._apply_defaults()
+            self._machine.sign_off()
+        if self._machine.is_paused_for_this():
             say("  resume this machine")
-            self.nodes.resume(self.name, holds.OWNER, False)
+            self._machine.nodes.resume(self._machine.name, holds.OWNER, False)
 
-    def apply_defaults(self, host: Host) -> None:
+    def _apply_defaults(self) -> None:
         """What `site` does after a rollout, since no operator's run comes here."""
-        request = {"node_name": self.name, "cluster": {**self._cluster, "nodes": [self.name]}, "ready": True}
-        for part in (PROTECTION, "k3s", install.ROLE):
-            plan_part = partial(restore.plan_part, options={**request, "part": part})
-            local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
-        self.pass_gate()
+        host, name = self.upgrade.host, self._machine.name
+        request = {"node_name": name, "cluster": {**self._machine.cluster, "nodes": [name]}, "ready": True}
+        try:
+            for part in ("k3s", install.ROLE):
+                plan_part = partial(restore.plan_part, options={**request, "part": part})
+                local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
+            self.verify()
+        except FleetError as error:
+            fix = "The machine stays paused until the same command succeeds."
+            raise FleetError(f"The new release is installed, but its settings are not: {error}\n{fix}") from None
 
-    def pass_gate(self) -> None:
-        """A node may start no pod, so there is no probe."""
-        gate.await_cards(self.api, self.name, {}, STEP_SECONDS)
+    def _hand_over(self) -> None:
+        """The new release does the rest, since only it knows what its services need. The exec ends the lock."""
+        options = ["--yes", f"--timeout={self._timeout}", f"--output={self._output}", *["--reboot"] * self._reboot]
+        sys.stdout.flush()
+        os.execv(PYTHON, [PYTHON, "-I", "-m", "gpufleet", "node", "upgrade", *options])
+
+    def _reboot_if(self, cause: str) -> None:
+        if not cause:
+            return
+        again = "run the same command again, which ends the upgrade. Until then the machine stays paused."
+        if not self._reboot:
+            raise Suspended(f"A reboot is needed: {cause}. Reboot this machine and {again}")
+        # The shutdown ends the terminal's session, perhaps before systemctl has returned.
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        say(f"Rebooting now. Afterwards {again}")
+        self.upgrade.host.must("systemctl", "reboot")
+        raise Suspended("The upgrade is not finished until then.")
 
 
 def run(*, dry_run: bool, yes: bool, reboot: bool, timeout: int, output: Format) -> None:
@@ -138,7 +214,7 @@ def run(*, dry_run: bool, yes: bool, reboot: bool, timeout: int, output: Format)
         say(note)
     if not (machine.changes or found["unfinished"] or machine.is_paused_for_this()):
         if not dry_run:
-            _sign_off(machine)
+            machine.sign_off()
         finish(plan.CURRENT)
         return
     if found["obstacle"]:
@@ -148,24 +224,20 @@ def run(*, dry_run: bool, yes: bool, reboot: bool, timeout: int, output: Format)
         return
     if not yes:
         _ask(machine, reboot)
-    upgrade = Upgrade(host, STEP_SECONDS, lambda step: say(f"  {step}"))
     os.umask(0o022)
     try:
         with host_lock(host):
-            failure = _carry_out(machine, upgrade, _Consent(reboot, timeout, output))
+            routine = _OwnUpgrade(host, machine, reboot, timeout, output)
+            ended = routine.run()
     except KeyboardInterrupt:
         raise FleetError("Interrupted. The machine stays paused until the same command continues it.") from None
-    for warning in dict.fromkeys(upgrade.warnings):
+    if ended.state in _ENDINGS:
+        raise FleetError(_ENDINGS[ended.state].format(**ended._asdict()))
+    for warning in dict.fromkeys(routine.upgrade.warnings):
         say(f"Warning: {warning}")
-    finish(plan.ROLLED_BACK if failure else plan.UPGRADED, failure)
-    if failure:
+    finish(plan.UPGRADED if ended.state == DONE else plan.ROLLED_BACK, ended.reason)
+    if ended.state != DONE:
         raise FleetError("The upgrade failed, and the machine is back at its earlier versions. Tell its operator.")
-
-
-class _Consent:
-    def __init__(self, reboot: bool, timeout: int, output: Format) -> None:
-        self.reboot, self.timeout = reboot, timeout
-        self.argv = ["node", "upgrade", "--yes", f"--timeout={timeout}", f"--output={output}", *["--reboot"] * reboot]
 
 
 def _ask(machine: _Machine, reboot: bool) -> None:
@@ -175,88 +247,3 @@ def _ask(machine: _Machine, reboot: bool) -> None:
         then = "will then reboot" if reboot else "then needs a reboot, until which no program can start on its cards"
         say(f"Since {cause}, it {then}.")
     prompts.confirm()
-
-
-def _carry_out(machine: _Machine, upgrade: Upgrade, consent: _Consent) -> str:
-    """Returns why it went back, or nothing."""
-    started = upgrade.started
-    try:
-        machine.hold(consent.timeout)
-    except (drain.NotEmpty, drain.Immovable) as error:
-        if not started:
-            machine.release()
-        # Its last line is advice for `gpufleet node pause`.
-        found = str(error).rpartition("\n")[0]
-        raise FleetError(f"{found}\nNothing was upgraded. Try again later.") from None
-    # A reboot that the plan did not announce is not made necessary behind the owner's back.
-    may_reboot = consent.reboot or bool(machine.survey["reboot"] or started)
-    failure: str = started.get("going_back", "")
-    try:
-        if not failure:
-            if record.release_of(machine.code) != record.release_of(record.installed_code(upgrade.host)):
-                upgrade.install_code(machine.settings["runtime"], bundle.pack(machine.code))
-                _hand_over(consent)
-            _reboot_if(upgrade.forward(machine.target, machine.settings, "", may_reboot), consent)
-            machine.pass_gate()
-    except Declined as error:
-        machine.release()
-        raise FleetError(f"{error} Nothing was upgraded. Close what uses the cards, or pass --reboot.") from None
-    except _Rebooting:
-        raise
-    except Exception as error:  # A fault in the new release is a reason to go back too.
-        failure = str(error) if isinstance(error, (FleetError, OSError)) else repr(error)
-        say(f"That failed: {failure}\nGoing back.")
-    if failure:
-        _go_back(machine, upgrade, failure, consent)
-    else:
-        upgrade.keep()
-        try:
-            machine.apply_defaults(upgrade.host)
-        except FleetError as error:
-            fix = "The machine stays paused until the same command succeeds."
-            raise FleetError(f"The new release is installed, but its settings are not: {error}\n{fix}") from None
-        _sign_off(machine)
-    machine.release()
-    return failure
-
-
-def _go_back(machine: _Machine, upgrade: Upgrade, failure: str, consent: _Consent) -> None:
-    try:
-        cause = upgrade.back(failure, may_reboot=True)
-        if not cause:
-            machine.pass_gate()
-    except FleetError as error:
-        fix = "The machine stays paused. `sudo gpufleet node doctor` looks for the cause."
-        raise FleetError(f"The upgrade failed: {failure}\nGoing back failed too: {error}\n{fix}") from None
-    _reboot_if(cause, consent)
-
-
-def _hand_over(consent: _Consent) -> None:
-    """The new release does the rest, since only it knows what its services need. The lock ends with this process."""
-    sys.stdout.flush()
-    os.execv(PYTHON, [PYTHON, "-I", "-m", "gpufleet", *consent.argv])
-
-
-class _Rebooting(FleetError):
-    pass
-
-
-def _reboot_if(cause: str, consent: _Consent) -> None:
-    if not cause:
-        return
-    again = "run the same command again, which ends the upgrade. Until then the machine stays paused."
-    if not consent.reboot:
-        raise _Rebooting(f"A reboot is needed: {cause}. Reboot this machine and {again}")
-    # The shutdown ends the terminal's session, perhaps before systemctl has returned.
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    say(f"Rebooting now. Afterwards {again}")
-    Host().must("systemctl", "reboot")
-    raise _Rebooting("The upgrade is not finished until then.")
-
-
-def _sign_off(machine: _Machine) -> None:
-    """Only the operator's listing depends on it, and the next run makes up for it."""
-    if machine.notice:
-        with suppress(ApiUnreachable):
-            notices.write(machine.api, machine.name, machine.notice, done=True)

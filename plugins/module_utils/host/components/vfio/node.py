@@ -55,10 +55,10 @@ class Node:
             holds.place(self.api, self.name, holds.MODE_SWITCH, BY, reason[: holds.LONGEST_REASON])
 
     def is_held(self) -> bool:
-        return BY in self._holds()
+        return (hold := self._hold()) is not None and hold["by"] == BY
 
     def is_held_by_anyone(self) -> bool:
-        return bool(self._holds())
+        return self._hold() is not None
 
     def lift(self) -> None:
         if self.is_held():
@@ -128,8 +128,8 @@ class Node:
             annotations = {passthrough_states.ANNOTATION: passthrough_states.text(state)}
             self.api.request("PATCH", self._path, {"metadata": {"annotations": annotations}})
 
-    def _holds(self) -> list[str]:
-        return [hold["by"] for hold in holds.read(self.read()) if hold["holder"] == holds.MODE_SWITCH]
+    def _hold(self) -> holds.Hold | None:
+        return holds.of(self.read(), holds.MODE_SWITCH)
 
     def _pods(self, folder: str, labels: str) -> list[Json]:
         query = f"fieldSelector={quote(f'spec.nodeName={self.name}')}&labelSelector={quote(labels)}"

@@ -9,6 +9,7 @@ from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....nodes import drain
 from ....nodes.drain import NotEmpty, Work
+from ....nodes.maintenance import CHANGE, DRAIN, ROLL_BACK, Maintenance, Progress
 from ...engine.plan import Plan, Step
 from ..driver import probe
 from ..guardian import install
@@ -22,7 +23,6 @@ from .record import Journal
 # A monitor's nvidia-smi may be in mid-call.
 RELEASE_SECONDS = 5
 ANSWER_SECONDS, GUARDIAN_SECONDS = 60, 120
-FAILURES = (FleetError, OSError, KeyboardInterrupt)
 RETRY = "`gpufleet node gpu-mode` or the vfio_mode role tries again, and a reboot puts each card in its recorded mode."
 
 
@@ -30,7 +30,11 @@ class RolledBack(FleetError):
     """The switch failed, and everything is as it was before."""
 
 
-class Switch:
+class Switch(Maintenance):
+    """A plan takes its steps, so that check mode can list them. The routine takes over once one fails."""
+
+    failures = (FleetError, OSError, KeyboardInterrupt)
+
     def __init__(
         self, plan: Plan, journal: Journal, node: Node | None, options: Options, say: Callable[[str], object]
     ) -> None:
@@ -46,8 +50,8 @@ class Switch:
         emptying = "evict" if self._options.evict else "wait for" if self._options.wait else ""
         goals = ", ".join(f"{name} to {_driver(goal)}" for name, goal in journal.after.bindings.items())
         listed: list[tuple[object, str, Callable[[], None]]] = [
-            (node, "keep new work off the node", self._hold),
-            (node and emptying, f"{emptying} the work on {cards}", self._empty),
+            (node, "keep new work off the node", self.hold),
+            (node and emptying, f"{emptying} the work on {cards}", self.drain),
             (True, f"begin the {journal}", self._begin),
             (stopping, f"stop {stopping}", self._stop),
             (node and services.GUARDIAN in journal.services, "withdraw the cards from pods", self._withdraw),
@@ -56,36 +60,27 @@ class Switch:
             (node, "tell the cluster and KubeVirt", self._tell),
             (stopping, "start those services that have a card", self._start),
         ]
-        steps = [Step(summary, partial(self._or_undo, action)) for needed, summary, action in listed if needed]
-        return [*steps, Step("lift the hold" if node else "end the switch", self._end)]
+        steps = [Step(summary, partial(self._or_recover, action)) for needed, summary, action in listed if needed]
+        return [*steps, Step("lift the hold" if node else "end the switch", self.release)]
 
-    def undo(self) -> list[str]:
-        """Returns what went wrong. While anything did, the journal and the hold stay for the next run."""
+    def roll_back(self) -> None:
+        """While anything goes wrong, the journal and the hold stay for the next run."""
         journal, problems = self._journal, []
-
-        def attempt(*actions: Callable[[], None]) -> None:
+        journal.undoing = True
+        # With the cluster out of reach the hold still stands, and the cards must come back all the same.
+        moves = (self._stop, self._withdraw, self._bind, self._record, self._tell) if journal.touched else ()
+        for action in (self._begin, *moves, self._start):
             try:
-                for action in actions:
-                    action()
+                action()
             except (FleetError, OSError) as error:
                 problems.append(str(error))
+        if problems:
+            raise FleetError(" ".join(problems))
 
-        if not self._host.exists(JOURNAL):
-            attempt(self._end)
-            return problems
-        journal.undoing = True
-        attempt(self._begin)
-        if journal.touched:
-            # With the cluster out of reach the hold still stands, and the cards must come back all the same.
-            attempt(self._stop)
-            attempt(self._withdraw)
-            attempt(self._bind)
-            attempt(self._record)
-            attempt(self._tell)
-        attempt(self._start)
-        if not problems:
-            attempt(self._end)
-        return problems
+    def finish_rollback(self) -> None:
+        self.progress = Progress(ROLL_BACK)
+        if failure := self.run().rollback_failure:
+            raise FleetError(f"The {self._journal} cannot be rolled back: {failure}\n{RETRY}")
 
     def confirm_offer(self) -> None:
         if not (self._node and self._has_handler):
@@ -100,14 +95,19 @@ class Switch:
                 "virt-handler pod on this node."
             )
 
-    def _or_undo(self, action: Callable[[], None]) -> None:
+    def _or_recover(self, action: Callable[[], None]) -> None:
         try:
             action()
-        except FAILURES as error:
-            failure = f"The {self._journal} failed. {str(error) or 'It was interrupted.'}"
+        except self.failures as error:
             self._say("Rolling back")
-            if problems := self.undo():
-                raise FleetError(f"{failure}\nRolling it back failed too: {' '.join(problems)}\n{RETRY}") from None
+            try:
+                # The journal is written before the first change, and may be an earlier run's.
+                problem = self.recover(CHANGE if self._host.exists(JOURNAL) else DRAIN, error).rollback_failure
+            except (FleetError, OSError) as unreleased:
+                problem = str(unreleased)
+            failure = f"The {self._journal} failed. {self.progress.reason}"
+            if problem:
+                raise FleetError(f"{failure}\nRolling it back failed too: {problem}\n{RETRY}") from None
             raise RolledBack(f"{failure}\nIt was rolled back, and each card is in the mode that it had.") from None
 
     def _bus(self) -> Bus:
@@ -121,11 +121,11 @@ class Switch:
             Bus(self._host, known), None if self._journal.undoing else self._node, functions, stoppable
         )
 
-    def _hold(self) -> None:
+    def hold(self) -> None:
         assert self._node
         self._node.hold(str(self._journal))
 
-    def _empty(self) -> None:
+    def drain(self) -> None:
         node, options = self._node, self._options
         assert node
 
@@ -223,7 +223,7 @@ class Switch:
             watch.warnings.append(str(error))
         self._plan.warnings += watch.warnings
 
-    def _end(self) -> None:
+    def release(self) -> None:
         # In this order: a hold without a journal is lifted by any later run, while a journal calls for a new hold.
         if self._host.exists(JOURNAL):
             services.mark(self._host, services.no_card_left(self._host))

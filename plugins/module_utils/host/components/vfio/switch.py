@@ -18,7 +18,7 @@ from .layout import ROLE as ROLE
 from .node import Node, connect, kubelet_runs, membership
 from .options import KEEP, NVIDIA, VFIO, Options
 from .record import Entry, Journal, Record, Side, load_journal, load_record, save
-from .steps import RETRY, RolledBack, Switch
+from .steps import RolledBack, Switch
 
 DESCRIBE = "describe the cards on the Node"
 
@@ -70,8 +70,7 @@ class _Planner:
             # This run's consent to evict is for the cards that it names.
             switch = Switch(plan, journal, self._node, Options(), self._say)
             if journal.undoing:
-                if failures := switch.undo():
-                    raise FleetError(f"The {journal} cannot be rolled back: {' '.join(failures)}\n{RETRY}")
+                switch.finish_rollback()
             else:
                 try:
                     for step in switch.steps():

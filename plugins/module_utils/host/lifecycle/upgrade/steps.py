@@ -11,6 +11,7 @@ from typing import Any
 
 from ....base.errors import FleetError
 from ....base.k3s_version import parse_version
+from ....nodes.maintenance import Declined
 from ....nodes.releases import DRIVER, K3S
 from ...components.driver import change, install, toolkit
 from ...components.driver.change import Driver
@@ -40,10 +41,6 @@ Options = Mapping[str, Any]
 # Of k3s' settings, those that name a release and where it comes from. The rest stay as recorded.
 _K3S_SOURCE = ("version", "mirror", "sha256")
 _RECORDS = ("runtime", DRIVER_ROLE, "k3s")
-
-
-class Declined(FleetError):
-    """It would take a reboot that nobody has allowed. The machine is as it was."""
 
 
 class Upgrade:

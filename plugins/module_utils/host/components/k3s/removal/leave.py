@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 
 from .....base.errors import FleetError, Problem, Refused
 from .....kube.rest import Api, Rest
 from .....nodes import drain, holds
 from .....nodes.drain import NotEmpty, Work
 from .....nodes.lent_accounts import is_system
+from .....nodes.maintenance import CHANGE, Maintenance
 from ....engine.k3s_layout import KUBELET_KUBECONFIG
 from ....engine.plan import Plan
 from ....engine.system import Host
@@ -58,6 +60,47 @@ def connect(host: Host) -> Api:
     return Rest(host.path(KUBELET_KUBECONFIG), config=config)
 
 
+@dataclass
+class _Departure(Maintenance):
+    """The rest of the uninstall is the change, and the hold goes with the Node."""
+
+    api: Api
+    name: str
+    force: bool
+    seconds: int
+    say: Callable[[str], object]
+    failures = (FleetError, KeyboardInterrupt)
+
+    def empty(self) -> None:
+        self.run(until=CHANGE)
+        if self.error:
+            raise FleetError(f"{_why(self.error, self.force, self.seconds)}\nNothing was removed, and {self._left}.")
+
+    def hold(self) -> None:
+        if not holds.of(holds.get_node(self.api, self.name), holds.OWNER):
+            holds.place(self.api, self.name, holds.OWNER, "", REASON)
+
+    def drain(self) -> None:
+        api, name = self.api, self.name
+
+        def look() -> list[Work]:
+            return drain.evict(api, name, holds.OWNER, stop_vms=True) if self.force else drain.list_work(api, name)
+
+        drain.wait_until_empty(
+            look, self.seconds, lambda left: self.say(f"Waiting for {', '.join(map(drain.title, left))}")
+        )
+
+    def release(self) -> None:
+        """Lift the hold that an uninstall placed, be it this one or one that was killed."""
+        name = self.name
+        self._left = f"{name} may still be paused: `gpufleet node resume` lifts that"
+        with suppress(FleetError):
+            held = holds.read(holds.get_node(self.api, name))
+            if any(hold["holder"] == holds.OWNER and hold["reason"] == REASON for hold in held):
+                held = holds.lift(self.api, name, holds.OWNER).after
+            self._left = f"{name} is still paused, as it was before" if held else f"{name} takes work again"
+
+
 def plan_emptying(plan: Plan, name: str, force: bool, seconds: int, say: Callable[[str], object]) -> None:
     try:
         api = connect(plan.host)
@@ -66,24 +109,13 @@ def plan_emptying(plan: Plan, name: str, force: bool, seconds: int, say: Callabl
     except FleetError:
         _check_alone(plan, force)
         return
-
-    def look() -> list[Work]:
-        return drain.evict(api, name, holds.OWNER, stop_vms=True) if force else drain.list_work(api, name)
-
-    def empty() -> None:
-        held = holds.OWNER in [hold["holder"] for hold in holds.read(holds.get_node(api, name))]
-        try:
-            if not held:
-                holds.place(api, name, holds.OWNER, "", REASON)
-            drain.wait_until_empty(look, seconds, lambda left: say(f"Waiting for {', '.join(map(drain.title, left))}"))
-        except (FleetError, KeyboardInterrupt) as error:
-            outcome = f"Nothing was removed, and {_release(api, name)}."
-            raise FleetError(f"{_why(error, force, seconds)}\n{outcome}") from None
-
     if running and plan.check_mode:
         fate = "will be evicted" if force else f"has {seconds} seconds to finish"
         plan.warnings.append(f"This work {fate}: {', '.join(map(drain.describe, running))}.")
-    plan.add(f"pause {name}, and {'evict' if force else 'wait for'} its work", empty)
+    plan.add(
+        f"pause {name}, and {'evict' if force else 'wait for'} its work",
+        _Departure(api, name, force, seconds, say).empty,
+    )
 
 
 def _check_alone(plan: Plan, force: bool) -> None:
@@ -94,16 +126,6 @@ def _check_alone(plan: Plan, force: bool) -> None:
         raise Refused([Problem("work_running", message, fix)])
     if pods:
         plan.warnings.append(f"The cluster cannot be reached, so these pods are ended here: {', '.join(pods)}.")
-
-
-def _release(api: Api, name: str) -> str:
-    """Lift the hold that an uninstall placed, be it this one or one that was killed, and say what is left."""
-    with suppress(FleetError):
-        held = holds.read(holds.get_node(api, name))
-        if any(hold["holder"] == holds.OWNER and hold["reason"] == REASON for hold in held):
-            held = holds.lift(api, name, holds.OWNER).after
-        return f"{name} is still paused, as it was before" if held else f"{name} takes work again"
-    return f"{name} may still be paused: `gpufleet node resume` lifts that"
 
 
 def _why(error: BaseException, force: bool, seconds: int) -> str:
