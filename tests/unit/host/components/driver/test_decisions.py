@@ -30,7 +30,7 @@ def kept(machine, host):
 
 
 def test_the_role_passes_every_option_with_the_same_default():
-    options = yaml.safe_load((ROLE / "vars/main.yml").read_text())["__nvidia_driver_options"]
+    options = yaml.safe_load((ROLE / "vars/main.yml").read_text())["nvidia_driver_options"]
     defaults = yaml.safe_load((ROLE / "defaults/main.yml").read_text())
 
     assert tuple(options) == OPTIONS
