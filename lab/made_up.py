@@ -1,5 +1,7 @@
 """Nodes, pods and quotas that no kubelet stands behind, for tests and benchmarks of the capacity numbers."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any

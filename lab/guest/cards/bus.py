@@ -3,7 +3,10 @@
 It follows Linux 6.12 as seen under QEMU, and for NVIDIA's module, nv-pci.c.
 """
 
+from __future__ import annotations
+
 import errno
+import re
 import threading
 import time
 from collections import defaultdict
@@ -12,6 +15,8 @@ from lab.guest.cards import kernel
 from lab.guest.cards.machine import Machine
 from lab.guest.cards.shape import Function
 from lab.guest.cards.tree import VFIO
+
+_OVERRIDE = re.compile(r"devices/([^/]+)/driver_override")
 
 
 class Bus:
@@ -23,22 +28,17 @@ class Bus:
         self._device_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def show(self, path: str) -> str:
-        match path.split("/"):
-            case ["devices", address, "driver_override"]:
-                return f"{self._machine.tree.override_of(self._function(address)) or '(null)'}\n"
+        if found := _OVERRIDE.fullmatch(path):
+            return f"{self._machine.tree.override_of(self._function(found[1])) or '(null)'}\n"
         raise OSError(errno.EACCES, "Permission denied")
 
     def store(self, path: str, text: str) -> None:
-        tree = self._machine.tree
-        match path.split("/"):
-            case ["devices", address, "driver_override"] if text:
-                tree.set_override(self._function(address), text.partition("\n")[0])
-            case ["drivers_probe"]:
-                self._probe(self._function(text))
-            case ["drivers", driver, "bind"]:
-                self._bind(self._function(text), driver)
-            case ["drivers", driver, "unbind"]:
-                self._unbind(self._function(text), driver)
+        if text and (found := _OVERRIDE.fullmatch(path)):
+            self._machine.tree.set_override(self._function(found[1]), text.partition("\n")[0])
+        elif path == "drivers_probe":
+            self._probe(self._function(text))
+        elif found := re.fullmatch(r"drivers/([^/]+)/(bind|unbind)", path):
+            (self._bind if found[2] == "bind" else self._unbind)(self._function(text), found[1])
 
     def _function(self, text: str) -> Function:
         if found := self._functions.get(text.removesuffix("\n")):

@@ -1,5 +1,7 @@
 """The files of the PCI tree that act when they are written. The tree links to them, and FUSE serves them."""
 
+from __future__ import annotations
+
 import errno
 import stat
 from typing import Any

@@ -1,5 +1,7 @@
 """Which cards a version and flavour of NVIDIA's kernel module takes, and which of those then work."""
 
+from __future__ import annotations
+
 import uuid
 from dataclasses import dataclass
 

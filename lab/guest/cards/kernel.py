@@ -1,5 +1,7 @@
 """What the kernel does as modules come and go, and drivers take or leave devices. Only files change."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import os

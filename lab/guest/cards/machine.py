@@ -1,5 +1,7 @@
 """Where a lab host keeps the state of its cards."""
 
+from __future__ import annotations
+
 import os
 import stat
 from dataclasses import dataclass

@@ -1,9 +1,10 @@
 """Kernel modules on disk, and modprobe's configuration. A stand-in module file is a few lines of JSON."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
 
 from lab.guest.cards.machine import Machine
 
@@ -25,7 +26,7 @@ class Module:
     """The fingerprint of the key that signed it, or "distribution"."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path) -> Module:
         return cls(**json.loads(path.read_text()))
 
     def write(self, path: Path) -> None:
@@ -51,16 +52,16 @@ class Config:
     remove: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str) -> Config:
         config = cls()
         for line in text.splitlines():
-            match line.split():
-                case ["blacklist", name, *_]:
-                    config.blacklist.add(canonical(name))
-                case ["install", name, *command]:
-                    config.install.setdefault(canonical(name), " ".join(command))
-                case ["remove", name, *command]:
-                    config.remove.setdefault(canonical(name), " ".join(command))
+            if len(words := line.split()) < 2:
+                continue
+            verb, name, *command = words
+            if verb == "blacklist":
+                config.blacklist.add(canonical(name))
+            elif verb in ("install", "remove"):
+                getattr(config, verb).setdefault(canonical(name), " ".join(command))
         return config
 
 

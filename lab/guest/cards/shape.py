@@ -1,9 +1,11 @@
 """Machine shapes, as the files of lab/shapes describe them."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 SHAPES = Path(__file__).parents[2] / "shapes"
 
@@ -51,11 +53,11 @@ class Shape:
     """The major:minor of real character devices that the first cards borrow, so that their nodes open."""
 
     @classmethod
-    def named(cls, name: str) -> Self:
+    def named(cls, name: str) -> Shape:
         return cls.read(SHAPES / f"{name}.json")
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path) -> Shape:
         data = json.loads(path.read_text())
         models = {key: Model(**value) for key, value in data.get("models", {}).items()}
         functions = tuple(_function(entry, models) for entry in data["pci"])

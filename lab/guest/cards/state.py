@@ -1,5 +1,7 @@
 """Writes the files that the stand-in NVML reads. ``lab.standins.nvidia.nvml`` describes them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -4,6 +4,8 @@ write(Shape.named("workstation"), tmp_path)                          # bare: nou
 write(Shape.named("a100"), tmp_path, driver=Driver("550.163.01"))    # with NVIDIA's module loaded
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 from collections.abc import Mapping
@@ -30,7 +32,7 @@ ID=debian"""
 
 def write(
     shape: Shape, root: Path, *, driver: Driver | None = None, host: str = "lab", release: str = KERNEL_RELEASE
-) -> "Tree":
+) -> Tree:
     """A whole machine. With no driver, nouveau holds the cards if the shape has it."""
     tree = Tree(shape, root.absolute())
     tree.write_hardware(release)
