@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NoReturn
 
 import typer
 
-from lab import prerequisites, ssh
+from lab import kubernetes, prerequisites, ssh
 from lab.control import Lab
 from lab.hosts import Host
 from lab.system import LabError, say
@@ -84,10 +84,11 @@ def kubectl(args: Words = None, host: Annotated[str, typer.Option(help="The serv
 
 @app.command("exec", context_settings=PASS_ON)
 def execute(command: list[str]) -> None:
-    """Run one of this machine's programs on the lab's network."""
+    """Run one of this machine's programs on the lab's network. It finds kubectl on its PATH."""
     lab = _lab()
     if not lab.bridge.has("bridge0"):
         raise LabError(f"The lab in {lab.directory} is not up. Start it with `scripts/lab up`.")
+    os.environ["PATH"] += f":{kubernetes.ensure()}"
     _become(*lab.bridge.enter, *command)
 
 
