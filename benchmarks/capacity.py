@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import urlencode
 
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from playwright.sync_api import sync_playwright
 
 from benchmarks.figures import Figure
@@ -71,7 +71,7 @@ def measure(lab: Lab | None = None, sizes: tuple[int, int] = (SMALL, LARGE)) -> 
     options = {API: {"disable-admission-plugins": "ServiceAccount,TaintNodesByCondition"}}
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(Path(folder), controllers=("serviceaccount-token",), options=options) as plane:
-            rest, hub, costs = Rest(plane.kubeconfig, PATIENCE), PlaneHub(plane), []
+            rest, hub, costs = KubeClient(plane.kubeconfig, PATIENCE), PlaneHub(plane), []
             for first, size in zip((0, sizes[0]), sizes, strict=True):
                 say(f"filling the cluster to {size} nodes")
                 _fill(rest, hub, range(first, size))
@@ -102,7 +102,7 @@ def _name(number: int) -> str:
     return f"gpu-{number:04}"
 
 
-def _fill(rest: Rest, hub: PlaneHub, numbers: range) -> None:
+def _fill(rest: KubeClient, hub: PlaneHub, numbers: range) -> None:
     def add(number: int) -> None:
         name = _name(number)
         labels = {
@@ -128,7 +128,7 @@ def _fill(rest: Rest, hub: PlaneHub, numbers: range) -> None:
         list(pool.map(add, numbers))
 
 
-def _costs(plane: ControlPlane, rest: Rest, hub: PlaneHub, size: int) -> Costs:
+def _costs(plane: ControlPlane, rest: KubeClient, hub: PlaneHub, size: int) -> Costs:
     ours = [str(PROGRAM.with_name("gpufleet")), "capacity", "-o", "json", f"--kubeconfig={plane.kubeconfig}"]
     theirs = [*plane.kubectl_command(), "get", "nodes,pods", "-A", "-o", "json"]
     expected = {"total": size * CARDS, "in_use": size * GPU_PODS, "available": size * (CARDS - GPU_PODS)}
@@ -157,11 +157,11 @@ def _run(argv: Sequence[str], scratch: Path, output: IO[bytes] | int = subproces
     return seconds, kibibytes * 1024 / 1e6
 
 
-def _cordon(rest: Rest, number: int, on: bool) -> None:
+def _cordon(rest: KubeClient, number: int, on: bool) -> None:
     rest.request("PATCH", f"/api/v1/nodes/{_name(number)}", {"spec": {"unschedulable": on}})
 
 
-def _page_seconds(rest: Rest, hub: PlaneHub, size: int) -> float:
+def _page_seconds(rest: KubeClient, hub: PlaneHub, size: int) -> float:
     """Searched and sorted, and each time after a change, so that no earlier result can serve."""
     with closing(hub.connection()) as connection:
         form = {"Content-Type": "application/x-www-form-urlencoded", "Origin": f"https://{hub.address}"}
@@ -183,7 +183,7 @@ def _page_seconds(rest: Rest, hub: PlaneHub, size: int) -> float:
     return statistics.median(times[1:])
 
 
-def _change_seconds(rest: Rest, hub: PlaneHub) -> float:
+def _change_seconds(rest: KubeClient, hub: PlaneHub) -> float:
     """From before the write to the API server. Each change follows the last at once, which is the slow case."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=prerequisites.browser(), args=_QUIET)

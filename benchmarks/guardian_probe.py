@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 
 from gpufleet.guardian.node import ALERT_SECONDS
 from gpufleet.guardian.processes import Proc, cpu_time
@@ -37,7 +37,8 @@ WRITE = re.compile(
 
 class Node:
     def __init__(self, name: str) -> None:
-        self.api = Rest(Path("/etc/rancher/k3s/k3s.yaml"))
+        self.api = KubeClient(Path("/etc/rancher/k3s/k3s.yaml"))
+        self._address, _, self._tls, _ = self.api._transport._target  # type: ignore[attr-defined]
         self.path = f"/api/v1/nodes/{name}"
         self.heartbeats: set[str] = set()
         self._changes: queue.SimpleQueue[tuple[float, Json]] = queue.SimpleQueue()
@@ -62,7 +63,7 @@ class Node:
         return sum(map(int, counts)) - len(self.heartbeats)
 
     def _get(self, path: str) -> http.client.HTTPResponse:
-        connection = http.client.HTTPSConnection(*self.api._address, context=self.api._tls)
+        connection = http.client.HTTPSConnection(*self._address, context=self._tls)
         connection.request("GET", path)
         return connection.getresponse()
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 GPU, PODS = "nvidia.com/gpu", "/api/v1/namespaces/default/pods"
 CARDS, RUNS = 3, 10
@@ -19,7 +19,7 @@ CARDS, RUNS = 3, 10
 
 class Node:
     def __init__(self, name: str, folder: Path) -> None:
-        self._api = Rest(Path("/etc/rancher/k3s/k3s.yaml"))
+        self._api = KubeClient(Path("/etc/rancher/k3s/k3s.yaml"))
         self._name, self._folder = name, folder
 
     def start(self, name: str, labels: dict[str, str] | None = None) -> float:

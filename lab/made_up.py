@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 Object = dict[str, Any]
 GPU = "nvidia.com/gpu"
@@ -82,7 +82,7 @@ def quota(namespace: str, hard: Mapping[str, object], name: str = "gpus", **spec
     }
 
 
-def create(api: Api, *objects: Object) -> None:
+def create(api: KubeClient, *objects: Object) -> None:
     """With their status. A Node loses the taint that admission gives each new one, as it would once it is ready."""
     for found in objects:
         namespace = found["metadata"].get("namespace")

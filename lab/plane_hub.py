@@ -15,8 +15,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Conflict
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.control_plane import START_SECONDS, ControlPlane
@@ -41,7 +41,7 @@ class PlaneHub:
         self._log = plane.folder / "hub.log"
         self.port = plane._reserve_port()
         self.address = f"127.0.0.1:{self.port}"
-        self.store = Store(connect(plane.kubeconfig))
+        self.store = Store(KubeClient(plane.kubeconfig))
         setup = Setup(self.store, OPERATOR)
         cluster = {"url": plane.url, "version": "v1.34.3+k3s1", "ca_hash": "0" * 64}
         setup.want(Settings(True, self.port, [self.address], "", "", False, 15, {}, START_SECONDS), cluster, {})
@@ -81,7 +81,7 @@ class PlaneHub:
         def admitted() -> bool:
             try:
                 self.store.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": names[-1]}}, True)
-            except ClusterError as error:
+            except ApiError as error:
                 return isinstance(error, Conflict)
             return True
 

@@ -57,7 +57,7 @@ from ..module_utils.base.errors import FleetError
 from ..module_utils.cluster.registration import directory
 from ..module_utils.cluster.registration.admin_ssh import AdminSsh, config_home
 from ..module_utils.cluster.registration.directory import Directory, Entry
-from ..module_utils.kube.rest import Rest
+from ..module_utils.kube.client import KubeClient
 from ..module_utils.nodes.credentials import parse_key
 from ..module_utils.nodes.hub_client import HubClient
 from ..plugin_utils.inventory import NODES, SERVERS
@@ -89,7 +89,7 @@ class InventoryModule(BaseInventoryPlugin):
 
     def _read(self, folder: Path) -> tuple[Directory, AdminSsh]:
         if kubeconfig := self.get_option("kubeconfig"):
-            api = Rest(folder / Path(kubeconfig).expanduser())
+            api = KubeClient(folder / Path(kubeconfig).expanduser())
             found = directory.read(api)
             ssh = AdminSsh(found)
             ssh.fetch_key(api)

@@ -68,12 +68,12 @@ PATIENCE = 60
 
 def read(module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import live, tables
-    from ..module_utils.kube.rest import Rest
+    from ..module_utils.kube.client import KubeClient
 
     options = module.params
     cluster, search, status, resource, sort = (as_text(options[name], name) for name in TEXTS)
     narrowed = tables.selection("", search, sort, status=status, type=resource, available=options["available"])
-    report = narrowed(live.read(Rest(Path(options["kubeconfig"] or ADMIN_KUBECONFIG), PATIENCE), cluster.lower()))
+    report = narrowed(live.read(KubeClient(Path(options["kubeconfig"] or ADMIN_KUBECONFIG), PATIENCE), cluster.lower()))
     stale = [f"Cluster {each['name']} is left out. {each['problem']}" for each in report["clusters"] if each["stale"]]
     for warning in (*report["warnings"], *stale):
         module.warn(warning)

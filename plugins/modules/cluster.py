@@ -52,10 +52,10 @@ from typing import Any
 from ..module_utils.base.values import as_text
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.rest import Api
+from ..module_utils.kube.client import KubeClient
 
 
-def run(api: Api, log: Callable[..., None], module: Module) -> dict[str, Any]:
+def run(api: KubeClient, log: Callable[..., None], module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import clusters
 
     options, dry_run = module.params, module.check_mode

@@ -61,7 +61,7 @@ from typing import Any
 from ..module_utils.cluster.gpu_operator.chart import REPOSITORY, VERSION
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.rest import Api
+from ..module_utils.kube.client import KubeClient
 
 
 def main() -> None:
@@ -77,7 +77,7 @@ def main() -> None:
         supports_check_mode=True,
     )
 
-    def act(api: Api, log: Callable[..., None]) -> dict[str, Any]:
+    def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:
         from ..module_utils.cluster.gpu_operator.install import converge
 
         return converge(api, module.params, module.check_mode, log)

@@ -98,12 +98,12 @@ if TYPE_CHECKING:
 def converge(module: Module, store: "Store", caller: "Caller") -> dict[str, Any]:
     from ..module_utils.cluster.pools import declared as tenancy
     from ..module_utils.cluster.sharing import declared
-    from ..module_utils.kube.rest import Rest
+    from ..module_utils.kube.client import KubeClient
 
     options = module.params
     lists = {key: options[key] for key in ("taint", "pools", "reservations")}
     result = declared.run(
-        Rest(Path(options["kubeconfig"] or ADMIN_KUBECONFIG)),
+        KubeClient(Path(options["kubeconfig"] or ADMIN_KUBECONFIG)),
         options,
         module.check_mode,
         partial(store.audit, caller),

@@ -33,10 +33,10 @@ from typing import Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.rest import Api
+from ..module_utils.kube.client import KubeClient
 
 
-def read(api: Api, name: Any) -> dict[str, Any]:
+def read(api: KubeClient, name: Any) -> dict[str, Any]:
     from ..module_utils.cluster.sharing import changes
 
     return changes.overview(api, name)

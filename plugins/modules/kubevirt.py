@@ -99,9 +99,9 @@ def main() -> None:
     def act(store: "Store", caller: "Caller") -> dict[str, Any]:
         from ..module_utils.cluster.kubevirt.run import run
         from ..module_utils.cluster.kubevirt.work import Work
-        from ..module_utils.kube.rest import Rest
+        from ..module_utils.kube.client import KubeClient
 
-        work = Work(Rest(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG), 60), store.api, module.check_mode)
+        work = Work(KubeClient(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG), 60), module.check_mode)
         result = run(work, settings.read(module.params), partial(store.audit, caller))
         for warning in work.warnings:
             module.warn(warning)

@@ -44,7 +44,7 @@ from ..module_utils.glue.host_module import report
 from ..module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
-from ..module_utils.kube.rest import Rest
+from ..module_utils.kube.client import KubeClient
 
 
 def main() -> None:
@@ -62,7 +62,7 @@ def main() -> None:
         name = Manifest(host).section("settings").get("k3s", {}).get("node_name")
         warnings: list[str] = []
         if usable and name and host.exists(KUBELET_KUBECONFIG):
-            api = Rest(host.path(KUBELET_KUBECONFIG))
+            api = KubeClient(host.path(KUBELET_KUBECONFIG))
             changes, warnings = nodes.choose(api, name, enabled, module.params["by"], module.check_mode)
         elif module.check_mode:
             changes = [] if enabled else [nodes.summary(enabled)]

@@ -49,7 +49,7 @@ from typing import Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.rest import Api
+from ..module_utils.kube.client import KubeClient
 
 
 def main() -> None:
@@ -64,7 +64,7 @@ def main() -> None:
         supports_check_mode=True,
     )
 
-    def act(api: Api, log: Callable[..., None]) -> dict[str, Any]:
+    def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:
         from ..module_utils.cluster.operations import long_operations
         from ..module_utils.cluster.operations.operation_kinds import REPROVISION
         from ..module_utils.nodes import drain, holds

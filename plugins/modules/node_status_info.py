@@ -29,12 +29,12 @@ from typing import Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.rest import Api
+from ..module_utils.kube.client import KubeClient
 from ..module_utils.nodes import status
 from ..module_utils.nodes.holds import as_node_name
 
 
-def read(api: Api, options: dict[str, Any]) -> dict[str, Any]:
+def read(api: KubeClient, options: dict[str, Any]) -> dict[str, Any]:
     wanted = None if options["names"] is None else set(map(as_node_name, options["names"]))
     found = [node for node in status.of_all(api) if wanted is None or node["name"] in wanted]
     return {"nodes": {node["name"]: {"node": node, "msg": status.summary(node)} for node in found}}

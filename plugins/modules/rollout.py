@@ -82,18 +82,17 @@ changes:
 
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.lifecycle.upgrade.survey import versions
 
 if TYPE_CHECKING:
-    from ..module_utils.kube.rest import Api
+    from ..module_utils.kube.client import KubeClient
 
 
 def main() -> None:
@@ -121,10 +120,9 @@ def main() -> None:
     )
     given, step = module.params, module.params["step"]
 
-    def act(api: "Api", log: Callable[..., None]) -> dict[str, Any]:
+    def act(api: "KubeClient", log: Callable[..., None]) -> dict[str, Any]:
         from ..module_utils.cluster.rollout import gate, lock, steps
-        from ..module_utils.kube.client import log_reader
-        from ..module_utils.kube.rest import ApiUnreachable
+        from ..module_utils.kube.errors import ApiUnreachable
         from ..module_utils.nodes.names import NAMESPACE
 
         changes = []
@@ -139,7 +137,7 @@ def main() -> None:
         elif step == "admit":
             return {"changed": True, "outcomes": steps.admit(api, given["going"], given["limits"], log)}
         elif step == "gate":
-            read_log = log_reader(Path(given["kubeconfig"] or ADMIN_KUBECONFIG), NAMESPACE)
+            read_log = partial(api.pod_log, NAMESPACE)
             image, seconds = given["limits"]["probe_image"], given["limits"]["timeout"]
             try:
                 probe = gate.check(api, read_log, given["name"], given["advertised"], image, seconds, given["k3s"])

@@ -55,7 +55,7 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
 
 if TYPE_CHECKING:
-    from ..module_utils.kube.rest import Api
+    from ..module_utils.kube.client import KubeClient
 
 
 def kubectl(kubeconfig: "str | None") -> "list[str]":
@@ -85,7 +85,7 @@ def main() -> None:
     )
     given = module.params
 
-    def act(api: "Api", log: Callable[..., None]) -> dict[str, Any]:
+    def act(api: "KubeClient", log: Callable[..., None]) -> dict[str, Any]:
         from ..module_utils.cluster.rollout import lock
 
         if given["state"] == "released":

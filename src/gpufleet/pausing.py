@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout i
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 RETRY_SECONDS = 3
 
@@ -29,7 +29,7 @@ def start(host: Host) -> None:
 def deliver(host: Host) -> None:
     """Place the hold that root's `gpufleet node pause` would have placed. From then on that hold is the pause."""
     kubeconfig = ADMIN_KUBECONFIG if host.exists(ADMIN_KUBECONFIG) else KUBELET_KUBECONFIG
-    nodes = Direct(Rest(host.path(kubeconfig)), log=partial(audit.record, "(root)", "kubeconfig"))
+    nodes = Direct(KubeClient(host.path(kubeconfig)), log=partial(audit.record, "(root)", "kubeconfig"))
     name = joined_name(host)
     nodes.status(name)
     # The owner may have resumed while that waited for an answer.

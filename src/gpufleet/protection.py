@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.prot
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.service import NOT_LENT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from .guardian.service import Notifier
@@ -39,9 +39,9 @@ class Liaison:
     def call(self) -> bool:
         """Says whether a server answered."""
         try:
-            api = Rest(self._host.path(KUBELET_KUBECONFIG))
+            api = KubeClient(self._host.path(KUBELET_KUBECONFIG))
             # Where k3s' agent learns it too.
-            enforced = api.request("GET", "/v1-k3s/config").get("DisableNPC") is not True
+            enforced = api.read("/v1-k3s/config").get("DisableNPC") is not True
             if enforced != self.enforced:
                 self.enforced = enforced
                 self._bell.send(b"!")

@@ -5,7 +5,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
 from lab.plane_hub import PlaneHub
@@ -30,7 +31,7 @@ def fence_off(hub, _name):
 
 @pytest.mark.parametrize(("name", "cause", "label"), [("a", lend, LENT_LABEL), ("b", fence_off, fence.OPERANDS)])
 def test_the_hub_pauses_a_node_that_has_not_been_written_since_it_was_due_a_label(plane, hub, name, cause, label):
-    admin, path = Rest(plane.kubeconfig, 120), f"/api/v1/nodes/{name}"
+    admin, path = KubeClient(plane.kubeconfig, 120), f"/api/v1/nodes/{name}"
     hub.register(name)
     admin.request("POST", "/api/v1/nodes", {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
     cause(hub, name)
@@ -44,4 +45,4 @@ def test_the_hub_pauses_a_node_that_has_not_been_written_since_it_was_due_a_labe
     assert answer.status == 200, hub.log()
     assert admin.request("GET", path)["spec"]["unschedulable"]
     with pytest.raises(ApiRefused, match="may change no label"):
-        Rest(hub.kubeconfig, 120).request("PATCH", path, {"metadata": {"labels": {label: "other"}}})
+        KubeClient(hub.kubeconfig, 120).request("PATCH", path, {"metadata": {"labels": {label: "other"}}})

@@ -4,8 +4,8 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import condition, items
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL, OPERATOR_LABEL, SERVER_LABEL
 
 from lab.control_plane import USUAL_CONTROLLERS
@@ -27,7 +27,7 @@ def add_node(api, name, labels):
 
 
 def test_the_charts_hooks_and_deployments_wait_for_a_server_while_only_a_lent_node_is_schedulable(plane):
-    api = Rest(plane.kubeconfig, 60)
+    api = KubeClient(plane.kubeconfig, 60)
     made = release.objects(chart.helm_chart(api, chart.REPOSITORY, chart.VERSION, {}, []))
     own = [each for each in made if each["metadata"].get("namespace") == chart.NAMESPACE]
     movable = {each["metadata"]["name"] for each in own if each["kind"] in ("Job", "Deployment")}

@@ -22,10 +22,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.car
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Api, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import dig, holds, items
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, find
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
     drain,
     kubevirt_handlers,
@@ -68,7 +68,7 @@ def real_definition():
 class Fleet:
     def __init__(self, plane, www):
         self.plane, self.www = plane, www
-        self.api, self.objects = Rest(plane.kubeconfig, 60), Api(connect(plane.kubeconfig))
+        self.api = KubeClient(plane.kubeconfig, 60)
         self.digests = standin.publish(www, real_definition())
         self.off, self.crashing = set(), set()
         self.add_node("hub", {placement.CONTROL_PLANE: "true"})
@@ -98,12 +98,12 @@ class Fleet:
     def converge(self, version=NEW, check_mode=False, **values):
         usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
         values = {**usual, "version": version, "registry": "", "spec": {}, "timeout": PATIENCE, **values}
-        work = Work(self.api, self.objects, check_mode)
+        work = Work(self.api, check_mode)
         return run(work, settings.read(values), lambda *_, **__: None) | {"warnings": work.warnings}
 
     @property
     def resource(self):
-        return find(self.api, kubevirt_names.RESOURCE_PATH)
+        return self.api.get(kubevirt_names.RESOURCE_PATH)
 
     @property
     def permitted(self):
@@ -214,7 +214,7 @@ def test_someone_elses_kubevirt_is_left_alone(fleet, plane):
         result = fleet.converge()
         assert not result["changed"] and "did not install" in result["warnings"][0]
         assert refused(fleet, state="absent").problems[0].code == "kubevirt_foreign"
-        assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
+        assert not fleet.api.get(kubevirt_names.NAMESPACE_PATH)
     finally:
         plane.kubectl("delete", "crd", "kubevirts.kubevirt.io")
 
@@ -222,12 +222,12 @@ def test_someone_elses_kubevirt_is_left_alone(fleet, plane):
 def test_a_manifest_with_another_digest_changes_nothing(fleet):
     with pytest.raises(FleetError, match="was not used"):
         fleet.converge(sha256="0" * 64)
-    assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
+    assert not fleet.api.get(kubevirt_names.NAMESPACE_PATH)
 
 
 def test_check_install_check_install(fleet):
     foreseen = fleet.converge(OLD, check_mode=True)
-    assert not find(fleet.api, kubevirt_names.NAMESPACE_PATH)
+    assert not fleet.api.get(kubevirt_names.NAMESPACE_PATH)
     done = fleet.converge(OLD)
     assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
     assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
@@ -275,11 +275,11 @@ def test_a_setting_comes_and_goes_without_touching_the_cards(fleet):
 def test_a_deleted_part_of_the_operator_comes_back(fleet):
     path = "/apis/scheduling.k8s.io/v1/priorityclasses/kubevirt-cluster-critical"
     fleet.api.request("DELETE", path)
-    assert fleet.converge(OLD)["changed"] and find(fleet.api, path)
+    assert fleet.converge(OLD)["changed"] and fleet.api.get(path)
 
 
 def test_an_owner_keeps_the_handler_away_with_the_nodes_own_credential(fleet, plane):
-    own = Rest(plane.kubeconfig_for("system:node:ws", "system:nodes"))
+    own = KubeClient(plane.kubeconfig_for("system:node:ws", "system:nodes"))
     metadata = {"name": "vm", "labels": {"kubevirt.io": "virt-launcher"}, "annotations": {"kubevirt.io/domain": "win"}}
     launcher = {"metadata": metadata, "spec": {"nodeName": "ws", "containers": [{"name": "c", "image": "i"}]}}
     fleet.api.request("POST", "/api/v1/namespaces/default/pods", launcher)
@@ -307,7 +307,7 @@ def test_a_lent_node_has_a_handler_only_while_it_lends_a_card_to_vms_or_runs_one
         fleet.report("home", "10de:20b0")
         until(lambda: "later" in fleet.placed("virt-handler"), "a handler on the node that is not lent")
         assert fleet.follow() == [] and not fleet.pods_on("home")
-        own = Rest(plane.kubeconfig_for("system:node:home", "system:nodes"))
+        own = KubeClient(plane.kubeconfig_for("system:node:home", "system:nodes"))
         with pytest.raises(ApiRefused, match="not allowed to modify labels"):
             own.request(
                 "PATCH",
@@ -339,9 +339,9 @@ def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_kee
         fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/idle", {"spec": {"taints": None}})
         # So that the scheduler's choice for virt-template does not depend on chance.
         fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/hub", {"spec": {"taints": [SERVER_TAINT]}})
-        fleet.objects.apply(earlier_resource())
-        fleet.objects.delete(
-            Place("networking.k8s.io/v1", "NetworkPolicy", kubevirt_names.NAMESPACE), "gpufleet-virt-handler"
+        fleet.api.apply(earlier_resource())
+        fleet.api.delete(
+            collection("networking.k8s.io/v1", "NetworkPolicy", kubevirt_names.NAMESPACE), "gpufleet-virt-handler"
         )
         until(lambda: rights.TEMPLATE_CONTROLLER in holders("idle"), "virt-template on the lent node")
         until(lambda: holders("busy") == {rights.HANDLER} <= holders("idle"), "a handler on each")
@@ -356,7 +356,7 @@ def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_kee
         assert fleet.converge(OLD)["changes"] == expected
         until(lambda: (holders("idle"), holders("busy")) == (set(), {rights.HANDLER}), "the lent nodes to be cleared")
         account = f"{kubevirt_names.NAMESPACE_PATH}/serviceaccounts/{rights.TEMPLATE_CONTROLLER}"
-        until(lambda: not find(fleet.api, account), "virt-template's account to go")
+        until(lambda: not fleet.api.get(account), "virt-template's account to go")
         assert not fleet.converge(OLD)["changed"]
     finally:
         end_vms(fleet)
@@ -374,7 +374,7 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
     config["users"][0]["user"] = {
         "token": plane.kubectl("create", "token", "-nkubevirt", rights.HANDLER, *bound).stdout
     }
-    own = Rest(plane.kubeconfig, 60, config)
+    own = KubeClient(plane.kubeconfig, 60, config)
 
     def refusal(method, path, body):
         try:
@@ -401,7 +401,7 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
 
 @pytest.mark.parametrize("credential", [("system:admin", "system:masters"), ("system:node:hub", "system:nodes")])
 def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, plane, credential):
-    api, launcher = Rest(plane.kubeconfig_for(*credential)), f"{DEFAULT_PODS}/virt-launcher-cad"
+    api, launcher = KubeClient(plane.kubeconfig_for(*credential)), f"{DEFAULT_PODS}/virt-launcher-cad"
     until(lambda: holds(fleet.resource, "Available") and not holds(fleet.resource, "Progressing"), "KubeVirt to rest")
     budgets = items(fleet.api, f"/apis/policy/v1/namespaces/{kubevirt_names.NAMESPACE}/poddisruptionbudgets")
     assert {"virt-controller-pdb", "virt-exportproxy-pdb"} <= {each["metadata"]["name"] for each in budgets}
@@ -415,7 +415,7 @@ def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, pla
     try:
         node_drain.run(fleet.api, options | {"evict": False}, False, lambda *_, **__: None)
         assert list(map(drain.title, drain.evict(api, "hub", "owner"))) == ["VM default/cad"]
-        assert "deletionTimestamp" in find(fleet.api, launcher)["metadata"]
+        assert "deletionTimestamp" in fleet.api.get(launcher)["metadata"]
         end_vms(fleet)
         assert (drain.evict(api, "hub", "owner"), fleet.pods_on("hub").keys()) == ([], before)
     finally:
@@ -436,9 +436,7 @@ def test_a_control_component_that_crashes_fails_the_run(fleet):
     fleet.crashing.add(("virt-controller", "hub"))
     until(
         lambda: (
-            not dig(
-                find(fleet.api, f"{kubevirt_names.APPS_PATH}/deployments/virt-controller"), "status", "readyReplicas"
-            )
+            not dig(fleet.api.get(f"{kubevirt_names.APPS_PATH}/deployments/virt-controller"), "status", "readyReplicas")
         ),
         "it",
     )
@@ -495,7 +493,7 @@ def test_a_newer_record_is_refused_and_left_alone(fleet):
     def note(text):
         fleet.api.request("PATCH", kubevirt_names.NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: text}}})
 
-    before = find(fleet.api, kubevirt_names.NAMESPACE_PATH)["metadata"]["annotations"][release.RECORD]
+    before = fleet.api.get(kubevirt_names.NAMESPACE_PATH)["metadata"]["annotations"][release.RECORD]
     note('{"version": 2}')
     for state in ("present", "absent"):
         with pytest.raises(FleetError, match="newer gpufleet"):
@@ -516,6 +514,6 @@ def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, pla
     assert fleet.resource
     assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
     assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
-    left = find(fleet.api, f"{kubevirt_names.NODES_PATH}/ws")["metadata"]["labels"]
+    left = fleet.api.get(f"{kubevirt_names.NODES_PATH}/ws")["metadata"]["labels"]
     assert set(left) == {"example.org/a", "kubernetes.io/os", "kubernetes.io/arch"}
     assert not fleet.converge(state="absent")["changed"] and follow_cards(fleet.api) == []

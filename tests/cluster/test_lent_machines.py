@@ -9,8 +9,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import lent_accounts
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
@@ -34,13 +34,13 @@ class Fleet:
     """One lent node and one of the operator's own, which no kubelet serves."""
 
     def __init__(self, plane):
-        self.plane, self.store = plane, Store(connect(plane.kubeconfig))
-        self.admin = Rest(plane.kubeconfig, PATIENCE)
+        self.plane, self.store = plane, Store(KubeClient(plane.kubeconfig))
+        self.admin = KubeClient(plane.kubeconfig, PATIENCE)
         self.owner = self.acting_as(f"system:node:{LENT}", "system:nodes")
         self.shared = self.acting_as("system:k3s-controller")
 
     def acting_as(self, user, *groups):
-        return Rest(self.plane.kubeconfig_for(user, *groups), PATIENCE)
+        return KubeClient(self.plane.kubeconfig_for(user, *groups), PATIENCE)
 
     def plan(self, *listed):
         setup = Setup(self.store, OPERATOR)
@@ -161,7 +161,7 @@ def fleet(before):
 
 
 def test_what_was_there_before_leaves_and_its_tokens_die_but_tenants_work_goes_on(fleet):
-    assert {name for name, path in fleet.there.items() if find(fleet.admin, path)} == {"job", "tenant", "elsewhere"}
+    assert {name for name, path in fleet.there.items() if fleet.admin.get(path)} == {"job", "tenant", "elsewhere"}
     fleet.await_daemons(fleet.old_daemons, {OWN})
     wait_until(lambda: not any(is_alive(fleet, token) for token in fleet.stolen), PATIENCE, "the tokens to die")
     assert sum("Delete the pod" in change for change in fleet.planned.strays) == 3
@@ -173,7 +173,7 @@ def test_what_was_there_before_leaves_and_its_tokens_die_but_tenants_work_goes_o
 def test_tenants_work_under_another_account_goes_once_it_has_finished(fleet):
     fleet.admin.request("PATCH", f"{fleet.there['job']}/status", {"status": {"phase": "Succeeded"}})
     assert len(sweep.Sweep(fleet.admin).run()) == 1
-    assert not find(fleet.admin, fleet.there["job"])
+    assert not fleet.admin.get(fleet.there["job"])
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
 
 from lab import made_up
 from lab.plane_hub import PlaneHub
@@ -77,7 +78,7 @@ COMMANDS = {
 @pytest.fixture(scope="module")
 def hub(plane):
     """Not started yet, so that its housekeeping has not removed what has expired."""
-    made, api = PlaneHub(plane), Rest(plane.kubeconfig, 120)
+    made, api = PlaneHub(plane), KubeClient(plane.kubeconfig, 120)
     plane.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
 
     def applied(sample):
@@ -87,7 +88,7 @@ def hub(plane):
                 made.store.api.create(sample)
             else:
                 made.store.api.apply(sample)
-        except ClusterError as error:
+        except ApiError as error:
             assert "regist" in str(error), error  # Admission hears of the roster a moment later.
             return False
         return True
@@ -104,7 +105,7 @@ def hub(plane):
 @pytest.mark.parametrize("key", OURS, ids=lambda key: key[0])
 def test_the_definitions_keep_every_field_of_a_sample(hub, key):
     sample = SAMPLES[key]
-    kept = hub.store.api.get(Place.of(sample), key[1])
+    kept = hub.store.api.get(collection_of(sample), key[1])
     for part in ("spec", "status"):
         assert kept.get(part, {}).items() >= sample.get(part, {}).items()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import lock
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import NAMESPACE
 
 from lab.playbook import started
@@ -24,7 +24,7 @@ LEASE = f"{lock.LEASES}/{lock.NAME}"
 def api(plane):
     plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
     plane.kubectl("delete", "lease", lock.NAME, "-n", NAMESPACE, "--ignore-not-found")
-    return Rest(plane.kubeconfig)
+    return KubeClient(plane.kubeconfig)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def rollout(plane, tmp_path):
 
 
 def spec(api):
-    return (find(api, LEASE) or {}).get("spec", {})
+    return (api.get(LEASE) or {}).get("spec", {})
 
 
 def await_renewals(api, count):
@@ -70,9 +70,9 @@ def test_a_live_run_keeps_the_lock_through_a_long_task_and_a_restart_and_gives_i
         plane.stop_api()
         plane.start_api()
         with pytest.raises(Refused, match=rf"Another rollout is under way: \S+@\S+ \(process {process.pid},"):
-            lock.take(Rest(plane.kubeconfig), "another")
+            lock.take(KubeClient(plane.kubeconfig), "another")
     assert run.code == 0, run.output
-    wait_until(lambda: not spec(Rest(plane.kubeconfig)), 60, "the lock to be given back")
+    wait_until(lambda: not spec(KubeClient(plane.kubeconfig)), 60, "the lock to be given back")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -95,7 +95,7 @@ def test_a_run_whose_lock_was_taken_over_takes_no_further_step_and_leaves_the_lo
 def test_check_mode_takes_no_lock(api, rollout):
     with rollout("--check") as (_, run):
         pass
-    assert (run.code, find(api, LEASE)) == (0, None), run.output
+    assert (run.code, api.get(LEASE)) == (0, None), run.output
 
 
 def test_a_lease_that_nobody_renews_is_taken_over_whatever_its_times_say(api):

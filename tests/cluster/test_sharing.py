@@ -11,8 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.object
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER, NAMESPACE
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
@@ -20,6 +19,7 @@ from typer.testing import CliRunner
 from gpufleet.cli.sharing import commands
 from gpufleet.hub import callers
 from gpufleet.hub.app import create_app
+from tests.kube_fakes import Answering
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPU = "nvidia.com/gpu"
@@ -46,7 +46,7 @@ def hub_kubeconfig(plane):
 @pytest.fixture
 def api(plane, hub_kubeconfig):
     """Two nodes with a card each, whose guardians have fallen silent."""
-    rest = Rest(plane.kubeconfig, 120)
+    rest = KubeClient(plane.kubeconfig, 120)
     for name, card in CARDS.items():
         card = dict(card, address="0000:07:00.0", uuid="GPU-0", state="free", reason="", pods=[], index=0, resource=GPU)
         published = json.dumps({"version": 1, "cards": [card], "sharing": {"revision": "", "problems": []}})
@@ -161,16 +161,15 @@ def test_a_choice_for_a_node_that_shows_no_card_is_said_to_be_unchecked(api, com
 def test_a_node_never_falls_under_a_default_that_is_not_meant_for_it(api):
     writes = []
 
-    class Recording:
-        def request(self, method, path, body=None):
-            answer = api.request(method, path, body)
-            if method != "GET":
-                found, labels = stored(api)
-                writes.append(labels[0][MIG_LABEL] or found.default_mig)
-            return answer
+    def answer(method, path, body=None):
+        given = api.request(method, path, body)
+        if method != "GET":
+            found, labels = stored(api)
+            writes.append(labels[0][MIG_LABEL] or found.default_mig)
+        return given
 
-    declare(Recording(), default_mig="all-1g.5gb", nodes=[{"name": "a100", "mig": "all-disabled"}])
-    declare(Recording(), default_mig="all-balanced", nodes=[{"name": "a100", "mig": ""}])
+    declare(Answering(answer), default_mig="all-1g.5gb", nodes=[{"name": "a100", "mig": "all-disabled"}])
+    declare(Answering(answer), default_mig="all-balanced", nodes=[{"name": "a100", "mig": ""}])
     assert writes == ["all-disabled"] * 3 + ["all-balanced"]
 
 
@@ -195,7 +194,7 @@ def test_settings_of_a_newer_release_are_left_alone(api, command):
 
 
 def test_the_hub_changes_the_settings_with_its_own_rights_for_admins_only(api, hub_kubeconfig):
-    app = create_app(Store(connect(hub_kubeconfig)), Rest(hub_kubeconfig, 120))
+    app = create_app(Store(KubeClient(hub_kubeconfig)), KubeClient(hub_kubeconfig, 120))
     client, path = TestClient(app), "/api/v1/sharing"
     assert client.get(path).status_code == 401
     app.dependency_overrides[callers._caller] = lambda: Caller("owner", "ann")

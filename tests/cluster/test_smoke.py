@@ -4,7 +4,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import Settings, vms_path
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import CLASSES, LABEL, Smoke
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from lab.control_plane import API
 from lab.guest.kubevirt.components import definition
@@ -24,12 +24,12 @@ def api(plane):
     plane.apply(*map(definition, ("KubeVirt", "VirtualMachineInstance")))
     plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
     plane.apply({"apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": {"name": "kubevirt"}})
-    rest = Rest(plane.kubeconfig)
+    rest = KubeClient(plane.kubeconfig)
     create(rest, node("vms", {FOR_VMS: 1}))
     return rest
 
 
-class Played:
+class Played(KubeClient):
     """The API, with a step of the test's just before and just after each probe is made."""
 
     def __init__(self, api, made=None, before=None):

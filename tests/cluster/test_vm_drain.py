@@ -11,7 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_a
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.node import Node
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
@@ -56,13 +57,13 @@ def admin(plane):
             },
             webhook.configuration(address),
         )
-        yield Rest(plane.kubeconfig, 120)
+        yield KubeClient(plane.kubeconfig, 120)
 
 
 @pytest.fixture(scope="module")
 def callers(plane, admin):
     kubeconfigs = plane.kubeconfig_for(HUB_USER), plane.kubeconfig_for(f"system:node:{NODE}", "system:nodes")
-    return {name: Rest(path, 120) for name, path in zip(("hub", "kubelet"), kubeconfigs, strict=True)}
+    return {name: KubeClient(path, 120) for name, path in zip(("hub", "kubelet"), kubeconfigs, strict=True)}
 
 
 @pytest.fixture(autouse=True)

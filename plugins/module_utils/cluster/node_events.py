@@ -6,7 +6,7 @@ from typing import TypedDict
 from urllib.parse import urlencode
 
 from ..base.values import printable
-from ..kube.rest import Api, Json
+from ..kube.client import Json, KubeClient
 from ..nodes import holds
 from .policy import rule
 
@@ -24,11 +24,11 @@ class Event(TypedDict):
     time: str
 
 
-def recent(api: Api, name: str) -> list[Event]:
+def recent(api: KubeClient, name: str) -> list[Event]:
     """Newest first."""
     selector = f"involvedObject.kind=Node,involvedObject.name={holds.as_node_name(name)}"
     query = urlencode({"fieldSelector": selector, "limit": _MOST_READ})
-    found = api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/events?{query}")["items"]
+    found = api.list(f"/api/v1/namespaces/{NAMESPACE}/events?{query}")
     return sorted(map(_event, reversed(found)), key=lambda event: event["time"], reverse=True)
 
 

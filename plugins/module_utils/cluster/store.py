@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from lightkube import Client
-
 from ..base import audit
 from ..base.errors import FleetError
-from ..kube.api import Api, Conflict, Place
+from ..kube.client import KubeClient
+from ..kube.errors import Conflict
+from ..kube.paths import collection
 from ..nodes import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
@@ -20,7 +20,7 @@ from .records import ADMIN, Owned, Record, User
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
-CONFIG_MAPS = Place("v1", "ConfigMap", NAMESPACE)
+CONFIG_MAPS = collection("v1", "ConfigMap", NAMESPACE)
 _ATTEMPTS = 40
 
 
@@ -86,20 +86,18 @@ class HubSettings:
 
 
 class Store:
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self.api = Api(client)
+    def __init__(self, api: KubeClient) -> None:
+        self.api = api
 
     def settings(self) -> HubSettings:
         return HubSettings.from_object(self.api.get(CONFIG_MAPS, HUB) or {})
 
     def get(self, kind: type[R], name: str) -> R | None:
-        # The client would resolve these as a path.
-        found = self.api.get(_place(kind), name) if name.strip(".") else None
+        found = self.api.get(_collection(kind), name)
         return kind.from_object(found) if found else None
 
     def list(self, kind: type[R]) -> list[R]:
-        return [kind.from_object(found) for found in self.api.list(_place(kind))]
+        return [kind.from_object(found) for found in self.api.list(_collection(kind))]
 
     def owner_of(self, record: Owned) -> User | None:
         """None once that user is gone, whoever has their name now."""
@@ -112,7 +110,7 @@ class Store:
         return record.from_object(write(record.to_object()))
 
     def delete(self, record: Record) -> bool:
-        return self.api.delete(_place(type(record)), record.name)
+        return self.api.delete(_collection(type(record)), record.name)
 
     def audit(self, caller: Caller, action: str, subject: str, **details: Any) -> None:
         audit.record(str(caller), caller.source, action, subject, **details)
@@ -128,5 +126,5 @@ def retrying(attempt: Callable[[], T]) -> T:
     raise Denied(409, "busy", "Too many changes are under way at once. Try again.")
 
 
-def _place(kind: type[Record]) -> Place:
-    return Place(f"{GROUP}/{VERSION}", kind.KIND, kind.IN_NAMESPACE)
+def _collection(kind: type[Record]) -> str:
+    return collection(f"{GROUP}/{VERSION}", kind.KIND, kind.IN_NAMESPACE)

@@ -21,7 +21,7 @@ from .host_module import report
 
 if TYPE_CHECKING:
     from ..cluster.store import Caller, Store
-    from ..kube.rest import Api
+    from ..kube.client import KubeClient
 
 KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
 
@@ -39,12 +39,12 @@ def enter_runtime(module: Module) -> bool:
 def open_store(kubeconfig: str | None = None) -> tuple[Store, Caller]:
     """The store, and the caller that the audit log names. Whoever holds the kubeconfig is an admin."""
     from ..cluster.store import Caller, Store
-    from ..kube.client import connect
+    from ..kube.client import KubeClient
 
     if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
         raise FleetError(f"{ADMIN_KUBECONFIG} cannot be read. Run this on a server as root, or give `kubeconfig`.")
     login = os.environ.get("SUDO_USER") or getpass.getuser()
-    return Store(connect(Path(kubeconfig or ADMIN_KUBECONFIG))), Caller("admin", f"({login})", "ansible")
+    return Store(KubeClient(Path(kubeconfig or ADMIN_KUBECONFIG))), Caller("admin", f"({login})", "ansible")
 
 
 def with_store(module: Module, act: Callable[[Store, Caller], dict[str, Any]]) -> None:
@@ -60,15 +60,10 @@ def with_store(module: Module, act: Callable[[Store, Caller], dict[str, Any]]) -
     report(module, run)
 
 
-def with_rest(module: Module, act: Callable[[Api, Callable[..., None]], dict[str, Any]]) -> None:
+def with_rest(module: Module, act: Callable[[KubeClient, Callable[..., None]], dict[str, Any]]) -> None:
     """Like `with_store`, for holds and status. `act` is given a client and a function that logs a change."""
 
-    def run(store: Store, caller: Caller) -> dict[str, Any]:
-        from ..kube.rest import Rest
-
-        return act(Rest(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG)), partial(store.audit, caller))
-
-    with_store(module, run)
+    with_store(module, lambda store, caller: act(store.api, partial(store.audit, caller)))
 
 
 def _has_runtime() -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .rest import Api, Json, find
+from .client import Json, KubeClient
 
 
-def items(api: Api, path: str) -> list[Json]:
+def items(api: KubeClient, path: str) -> list[Json]:
     """None of a kind that the cluster does not know."""
-    return list((find(api, path) or {}).get("items") or [])
+    return list((api.get(path) or {}).get("items") or [])
 
 
 def dig(found: Json | None, *keys: str) -> Any:

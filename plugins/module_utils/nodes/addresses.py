@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Union
 
-from ..kube.rest import Api
+from ..kube.client import KubeClient
 
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 ANNOTATION, FORMAT = "gpufleet.io/public-addresses", 1
@@ -18,11 +18,11 @@ PRIVATE = (
 )
 
 
-def publish(api: Api, node_name: str, addresses: list[str]) -> None:
+def publish(api: KubeClient, node_name: str, addresses: list[str]) -> None:
     path = f"/api/v1/nodes/{node_name}"
-    if published(api.request("GET", path)) not in (addresses, None):
+    if published(api.read(path)) not in (addresses, None):
         text = json.dumps({"version": FORMAT, "addresses": addresses}) if addresses else None
-        api.request("PATCH", path, {"metadata": {"annotations": {ANNOTATION: text}}})
+        api.patch(path, {"metadata": {"annotations": {ANNOTATION: text}}})
 
 
 def published(node: Mapping[str, Any]) -> list[str] | None:

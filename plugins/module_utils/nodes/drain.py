@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 from ..base.errors import FleetError
 from ..base.values import printable
-from ..kube.rest import CONFLICT, NOT_FOUND, TOO_MANY, Api, ApiRefused, ApiUnreachable
+from ..kube.client import KubeClient
+from ..kube.errors import ApiRefused, ApiUnreachable, Conflict, NotFound, TooManyRequests
 from . import holds, last_server, resources
 from . import kubevirt_names as kubevirt
 from .eviction_refusals import Refusals
@@ -72,20 +73,25 @@ class Immovable(FleetError):
         )
 
 
-def list_work(api: Api, node: str | None = None) -> list[Work]:
+def list_work(api: KubeClient, node: str | None = None) -> list[Work]:
     """On one node, or on all. A pod that is terminating still counts: it may still hold its card.
 
     The cluster's own components are no work on the last server that could run them: they have nowhere to go.
     """
     selector = f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!="
-    pods = api.request("GET", f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")["items"]
+    pods = api.list(f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")
     found = [_work(pod) for pod in pods if _is_work(pod)]
     last = last_server.among(api, {work["node"] for work in found if _is_component(work)})
     return [work for work in found if not (work["node"] in last and _is_component(work))]
 
 
 def evict(
-    api: Api, node: str, holder: str | None = None, log: Callable[..., None] | None = None, *, stop_vms: bool = False
+    api: KubeClient,
+    node: str,
+    holder: str | None = None,
+    log: Callable[..., None] | None = None,
+    *,
+    stop_vms: bool = False,
 ) -> list[Work]:
     """`evict_each` for all work on a node.
 
@@ -97,7 +103,7 @@ def evict(
 
 
 def evict_each(
-    api: Api, found: list[Work], log: Callable[..., None] | None = None, *, stop_vms: bool = False
+    api: KubeClient, found: list[Work], log: Callable[..., None] | None = None, *, stop_vms: bool = False
 ) -> list[Work]:
     """Ask once for each pod's eviction, and return them all. One refusal does not hold up the others.
 
@@ -118,7 +124,7 @@ def evict_each(
     return found
 
 
-def check_movable(api: Api, found: Sequence[Work]) -> None:
+def check_movable(api: KubeClient, found: Sequence[Work]) -> None:
     """It asks by a dry run, since neither a node nor the hub may read a VM's own object."""
     vms = [work.copy() for work in found if work["kind"] == "vm" and work["state"] != "terminating"]
     if stuck := [vm for vm in vms if not _evict(api, vm, dry_run=True) and _is_immovable(vm)]:
@@ -181,13 +187,11 @@ def _is_immovable(work: Work) -> bool:
     return work["kind"] == "vm" and IMMOVABLE in work["obstacle"]
 
 
-def _shut_down(api: Api, vm: Work) -> bool:
+def _shut_down(api: KubeClient, vm: Work) -> bool:
     """When its pod is deleted, KubeVirt asks the guest to power off, and gives it the VM's grace period."""
     try:
         api.request("DELETE", _path(vm), {"preconditions": {"uid": vm["uid"]}})
-    except ApiRefused as error:
-        if error.code not in (NOT_FOUND, CONFLICT):
-            raise
+    except (NotFound, Conflict):
         return False
     vm["state"], vm["obstacle"] = "terminating", ""
     return True
@@ -197,7 +201,7 @@ def _path(work: Work) -> str:
     return f"/api/v1/namespaces/{work['namespace']}/pods/{work['pod']}"
 
 
-def _evict(api: Api, work: Work, dry_run: bool = False) -> bool:
+def _evict(api: KubeClient, work: Work, dry_run: bool = False) -> bool:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -209,9 +213,9 @@ def _evict(api: Api, work: Work, dry_run: bool = False) -> bool:
         api.request("POST", f"{_path(work)}/eviction{'?dryRun=All' if dry_run else ''}", eviction)
     except ApiRefused as error:
         # The server answers 500 for a pod with two budgets, and for a webhook that is down.
-        if error.code == TOO_MANY or error.code >= SERVER_ERROR or "being terminated" in error.message:
+        if isinstance(error, TooManyRequests) or error.code >= SERVER_ERROR or "being terminated" in error.message:
             work["obstacle"] = printable(" ".join(error.causes) or error.message)
-        elif error.code not in (NOT_FOUND, CONFLICT):
+        elif not isinstance(error, (NotFound, Conflict)):
             raise
         return False
     work["state"] = "terminating"

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TypedDict
 
 from ..base.errors import FleetError
 from ..base.values import BadSetting, as_text, printable
-from ..kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ..kube.client import Json, KubeClient
+from ..kube.errors import Conflict, NotFound
+from ..kube.paths import NODES
 
 PREFIX = "hold.gpufleet.io/"
 FORMAT = 1
@@ -61,7 +63,7 @@ def of(node: Mapping[str, Any], holder: str) -> Hold | None:
     return next((hold for hold in read(node) if hold["holder"] == holder), None)
 
 
-def place(api: Api, name: str, holder: str, by: str, reason: str = "", *, check_mode: bool = False) -> Change:
+def place(api: KubeClient, name: str, holder: str, by: str, reason: str = "", *, check_mode: bool = False) -> Change:
     """Cordon the node for this holder. A hold that stands is kept, and takes the reason if one is given."""
     check_holder(holder)
     reason = as_reason(reason)
@@ -76,13 +78,13 @@ def place(api: Api, name: str, holder: str, by: str, reason: str = "", *, check_
     return _swap(api, name, edit, check_mode)
 
 
-def lift(api: Api, name: str, holder: str, *, check_mode: bool = False) -> Change:
+def lift(api: KubeClient, name: str, holder: str, *, check_mode: bool = False) -> Change:
     """Remove this holder's hold, and uncordon the node if it was the last."""
     check_holder(holder)
     return _swap(api, name, lambda held: held.pop(holder, None), check_mode)
 
 
-def restore(api: Api, name: str, kept: Mapping[str, Hold]) -> None:
+def restore(api: KubeClient, name: str, kept: Mapping[str, Hold]) -> None:
     """Put back what an earlier Node of this name had, a foreign cordon included. Newer holds win."""
     _swap(api, name, lambda held: held.update({**kept, **held}), check_mode=False)
 
@@ -109,13 +111,11 @@ def as_node_name(value: object) -> str:
     return name
 
 
-def get_node(api: Api, name: str) -> Json:
+def get_node(api: KubeClient, name: str) -> Json:
     try:
-        return dict(api.request("GET", f"/api/v1/nodes/{as_node_name(name)}"))
-    except ApiRefused as error:
-        if error.code == NOT_FOUND:
-            raise NoSuchNode(name) from None
-        raise
+        return api.read(NODES, as_node_name(name))
+    except NotFound:
+        raise NoSuchNode(name) from None
 
 
 def is_ready(node: Mapping[str, Any]) -> bool:
@@ -123,7 +123,7 @@ def is_ready(node: Mapping[str, Any]) -> bool:
     return any(condition.get("type") == "Ready" and condition.get("status") == "True" for condition in conditions)
 
 
-def _swap(api: Api, name: str, edit: Callable[[dict[str, Hold]], object], check_mode: bool) -> Change:
+def _swap(api: KubeClient, name: str, edit: Callable[[dict[str, Hold]], object], check_mode: bool) -> Change:
     """Compare and swap: the write names the version that was read, and starts again if that has moved on."""
     for attempt in range(ATTEMPTS):
         node = get_node(api, name)
@@ -135,10 +135,8 @@ def _swap(api: Api, name: str, edit: Callable[[dict[str, Hold]], object], check_
         if check_mode or not (change.changed or (held and not _cordoned(node))):
             return change
         try:
-            written = api.request("PATCH", f"/api/v1/nodes/{node['metadata']['name']}", _patch(node, change))
-        except ApiRefused as error:
-            if error.code != CONFLICT:
-                raise
+            written = api.patch(f"/api/v1/nodes/{node['metadata']['name']}", _patch(node, change))
+        except Conflict:
             time.sleep(0.01 * attempt)
         else:
             return Change(before, read(written))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ..kube.client import Json, KubeClient
+from ..kube.errors import ApiRefused, NotFound
 from ..kube.reading import dig, items
-from ..kube.rest import NOT_FOUND, Api, ApiRefused, Json, find
 from . import passthrough_states
 from .drain import LAUNCHER, UNFINISHED
 from .kubevirt_names import (
@@ -29,11 +30,11 @@ CONSOLE_PORT, METRICS_PORTS = 8186, (8443, 8187)
 _MIGRATION_PORTS = {"port": CONSOLE_PORT + 1, "endPort": 65535}
 
 
-def follow_handlers(api: Api, nodes: Sequence[Json]) -> list[str]:
-    return mark(api, nodes) if is_managed(find(api, RESOURCE_PATH)) else []
+def follow_handlers(api: KubeClient, nodes: Sequence[Json]) -> list[str]:
+    return mark(api, nodes) if is_managed(api.get(RESOURCE_PATH)) else []
 
 
-def mark(api: Api, nodes: Sequence[Json], check_mode: bool = False) -> list[str]:
+def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> list[str]:
     """Label the lent nodes that have a card in vfio mode. A handler that is there stays until its last VM has ended."""
     lent = {node["metadata"]["name"]: node for node in nodes if LENT_LABEL in _labels(node)}
     marked = {node["metadata"]["name"] for node in nodes if VM_CARDS_LABEL in _labels(node)}
@@ -46,18 +47,17 @@ def mark(api: Api, nodes: Sequence[Json], check_mode: bool = False) -> list[str]
         patch = {"metadata": {"labels": {VM_CARDS_LABEL: "true" if name in wanted else None}}}
         try:
             if not check_mode:
-                api.request("PATCH", f"{NODES_PATH}/{name}", patch)
-        except ApiRefused as error:
-            if error.code != NOT_FOUND:
-                raise
+                api.patch(f"{NODES_PATH}/{name}", patch)
+        except NotFound:
+            pass
     return changes
 
 
-def comes_with_a_card(api: Api, node: Json) -> bool:
+def comes_with_a_card(api: KubeClient, node: Json) -> bool:
     """Whether a handler will follow a card into vfio mode. KubeVirt lets any credential read its resource."""
     with suppress(ApiRefused):
         if LENT_LABEL in _labels(node) and LEFT_OUT_LABEL not in _labels(node):
-            return is_managed(find(api, RESOURCE_PATH))
+            return is_managed(api.get(RESOURCE_PATH))
     return False
 
 
@@ -82,6 +82,6 @@ def _labels(node: Json) -> Json:
     return dig(node, "metadata", "labels") or {}
 
 
-def _hosts(api: Api, component: str, scope: str = "") -> set[str]:
+def _hosts(api: KubeClient, component: str, scope: str = "") -> set[str]:
     query = f"fieldSelector={UNFINISHED}&labelSelector={COMPONENT_LABEL}={component}"
     return {pod["spec"].get("nodeName", "") for pod in items(api, f"/api/v1{scope}/pods?{query}")}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..kube.client import Json
 from ..kube.reading import dig
-from ..kube.rest import Json
 
 NAMESPACE = "kubevirt"
 NAME = "kubevirt"

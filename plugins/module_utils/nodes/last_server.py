@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..kube.rest import FORBIDDEN, Api, ApiRefused, Json, find
+from ..kube.client import Json, KubeClient
+from ..kube.errors import Forbidden
 from .names import SERVER_LABEL
 
 _NODES = "/api/v1/nodes"
 
 
-def among(api: Api, names: Collection[str]) -> set[str]:
+def among(api: KubeClient, names: Collection[str]) -> set[str]:
     """Those of these nodes that are servers, while no other server takes pods.
 
     A kubelet's credential reads only its own Node, so with one a server always counts as the last.
     """
     try:
-        nodes = api.request("GET", f"{_NODES}?labelSelector={SERVER_LABEL}")["items"] if names else []
-    except ApiRefused as error:
-        if error.code != FORBIDDEN:
-            raise
-        nodes = [node for name in names if (node := find(api, f"{_NODES}/{name}"))]
+        nodes = api.list(f"{_NODES}?labelSelector={SERVER_LABEL}") if names else []
+    except Forbidden:
+        nodes = [node for name in names if (node := api.get(_NODES, name))]
     servers = {node["metadata"]["name"]: node for node in nodes if SERVER_LABEL in node["metadata"].get("labels", {})}
     taking = {name for name, node in servers.items() if _takes_pods(node)}
     return {name for name in names if name in servers and taking <= {name}}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..kube.rest import Json
+from ..kube.client import Json
 from .kubevirt_names import NAMESPACE as KUBEVIRT
 from .names import NAMESPACE
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from ..kube.rest import Api
+from ..kube.client import KubeClient
 from .holds import as_node_name
 
 ANNOTATION = "gpufleet.io/upgrade"
@@ -52,9 +52,9 @@ def reminders(names: Iterable[str]) -> list[str]:
     return [f"Not yet upgraded, as far as the last rollout could tell: {listed}. {fix}"] if listed else []
 
 
-def write(api: Api, name: str, notice: Notice | None, done: bool = False) -> None:
+def write(api: KubeClient, name: str, notice: Notice | None, done: bool = False) -> None:
     text = json.dumps({"version": FORMAT, **notice, "done": done}, sort_keys=True) if notice else None
-    api.request("PATCH", f"/api/v1/nodes/{as_node_name(name)}", {"metadata": {"annotations": {ANNOTATION: text}}})
+    api.patch(f"/api/v1/nodes/{as_node_name(name)}", {"metadata": {"annotations": {ANNOTATION: text}}})
 
 
 def describe(notice: Notice) -> str:

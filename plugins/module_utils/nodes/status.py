@@ -8,7 +8,9 @@ from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ..base.values import printable
-from ..kube.rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
+from ..kube.client import Json, KubeClient
+from ..kube.errors import Forbidden, NotFound
+from ..kube.paths import NODES
 from . import card_states, drain, holds, notices, passthrough_states, resources
 from .drain import Work
 from .holds import Hold, NoSuchNode
@@ -84,7 +86,7 @@ def assemble(name: str, node: Json | None, work: list[Work], registration: Json 
     )
 
 
-def of_node(api: Api, name: str) -> Status:
+def of_node(api: KubeClient, name: str) -> Status:
     name = holds.as_node_name(name)
     registration = _readable(api, f"{REGISTRATIONS}/{name}")
     try:
@@ -96,9 +98,9 @@ def of_node(api: Api, name: str) -> Status:
     return assemble(name, node, drain.list_work(api, name), registration, _tunnels(api, [registration]))
 
 
-def of_all(api: Api) -> list[Status]:
+def of_all(api: KubeClient) -> list[Status]:
     """Four requests at most, however many nodes there are."""
-    nodes = _by_name(api.request("GET", "/api/v1/nodes"))
+    nodes = _by_name(api.read(NODES))
     registrations = _by_name(_readable(api, REGISTRATIONS) or {"items": []})
     work = defaultdict(list)
     for item in drain.list_work(api):
@@ -131,17 +133,15 @@ def count_work(work: Sequence[Work]) -> str:
     return " and ".join(f"{count} {word}{'s' if count > 1 else ''}" for word, count in counts.items() if count)
 
 
-def _readable(api: Api, path: str) -> Json | None:
+def _readable(api: KubeClient, path: str) -> Json | None:
     """A kubelet may not read registrations, and a cluster without a hub has none."""
     try:
-        return dict(api.request("GET", path))
-    except ApiRefused as error:
-        if error.code in (FORBIDDEN, NOT_FOUND):
-            return None
-        raise
+        return api.read(path)
+    except (Forbidden, NotFound):
+        return None
 
 
-def _tunnels(api: Api, registrations: Iterable[Json | None]) -> Reports:
+def _tunnels(api: KubeClient, registrations: Iterable[Json | None]) -> Reports:
     return Reports.read(api) if any(each and each["spec"].get("tunnelKey") for each in registrations) else Reports({})
 
 

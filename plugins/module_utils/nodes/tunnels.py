@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from ..base.errors import FleetError
-from ..kube.rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json
+from ..kube.client import Json, KubeClient
+from ..kube.errors import Forbidden, NotFound
 from .tunnel_layout import REPORTS, REPORTS_PATH
 
 FORMAT = 1
@@ -27,13 +28,11 @@ class Endpoint(TypedDict):
     admin_key: str
 
 
-def publish(api: Api, server: str, endpoint: Endpoint, up: Iterable[str]) -> None:
+def publish(api: KubeClient, server: str, endpoint: Endpoint, up: Iterable[str]) -> None:
     data = {server: json.dumps({"version": FORMAT, "time": int(time.time()), **endpoint, "up": sorted(up)})}
     try:
-        api.request("PATCH", REPORTS_PATH, {"data": data})
-    except ApiRefused as error:
-        if error.code != NOT_FOUND:
-            raise
+        api.patch(REPORTS_PATH, {"data": data})
+    except NotFound:
         api.request("POST", REPORTS_PATH.rpartition("/")[0], {"metadata": {"name": REPORTS}, "data": data})
 
 
@@ -44,12 +43,11 @@ class Reports:
         self._up = {server: set(r["up"]) for server, r in sorted(self._reports.items()) if r["time"] >= oldest}
 
     @classmethod
-    def read(cls, api: Api) -> Reports:
+    def read(cls, api: KubeClient) -> Reports:
         try:
-            return cls(api.request("GET", REPORTS_PATH).get("data") or {})
-        except ApiRefused as error:
-            if error.code not in (FORBIDDEN, NOT_FOUND):
-                raise
+            return cls(api.read(REPORTS_PATH).get("data") or {})
+        except (Forbidden, NotFound):
+            pass
         return cls({})
 
     def endpoint(self) -> Endpoint:

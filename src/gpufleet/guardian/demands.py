@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import names, settings
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 
 from .watches import Watch
 

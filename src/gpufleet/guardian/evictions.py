@@ -10,7 +10,8 @@ from typing import Protocol
 from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Conflict, NotFound
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import MOST_PODS
 
 from .ledger import Order
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS, BUDGET_SECONDS = 1, 5
 
 
-def evict(api: Api, namespace: str, name: str, options: Mapping[str, object]) -> None:
+def evict(api: KubeClient, namespace: str, name: str, options: Mapping[str, object]) -> None:
     metadata = {"name": name, "namespace": namespace}
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
     api.request("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
@@ -79,7 +80,7 @@ class Evictions:
                     if job in self._orders:
                         self._end(job, order)
                 except FleetError as error:
-                    if not (isinstance(error, ApiRefused) and error.code in (NOT_FOUND, CONFLICT)):
+                    if not (isinstance(error, (NotFound, Conflict))):
                         continue  # Meanwhile a job with a deadline is ended on this machine.
                 self._taken.add(job)
             left = [order for job, order in owed.items() if job not in self._taken]

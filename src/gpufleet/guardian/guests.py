@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ADMITS_LABEL
 
 from .tenancy import Job

@@ -11,18 +11,19 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import (
-    CONFLICT,
-    NOT_FOUND,
-    TOO_MANY,
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import (
     ApiRefused,
-    Json,
+    Conflict,
+    NotFound,
+    TooManyRequests,
+    Unauthorized,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
 from . import labels, rejected
 from .evictions import evict
-from .link import UNAUTHORIZED, Link
+from .link import Link
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +179,7 @@ class NodeKeeper:
             # By UID: a StatefulSet gives the pod's successor the same name. Budgets ignore failed pods.
             evict(self._link, pod["namespace"], pod["name"], {"preconditions": {"uid": pod["uid"]}})
         except ApiRefused as error:
-            return "" if error.code in (NOT_FOUND, CONFLICT) else f"pod {name} cannot be removed: {error}"
+            return "" if isinstance(error, (NotFound, Conflict)) else f"pod {name} cannot be removed: {error}"
         message = f"removed pod {name}, which kubelet had rejected because it could not be given a GPU"
         log.info("%s", message)
         self.announce("Normal", "RejectedPodRemoved", message)
@@ -190,8 +191,8 @@ class NodeKeeper:
                 event = self._events[0]
                 self._link.request("POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
             except ApiRefused as error:
-                if error.code >= SERVER_ERROR or error.code in (UNAUTHORIZED, TOO_MANY):
+                if error.code >= SERVER_ERROR or isinstance(error, (Unauthorized, TooManyRequests)):
                     raise
-                if error.code != CONFLICT:
+                if not isinstance(error, Conflict):
                     log.warning("the API server refused an event: %s", error)
             self._events.popleft()

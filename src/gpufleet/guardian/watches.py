@@ -8,7 +8,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Forbidden, NotFound
 
 from .link import Link
 
@@ -44,9 +45,9 @@ class Watch:
             try:
                 self._follow()
             except FleetError as error:  # The Node's keeper reports an API server that is out of reach.
-                if isinstance(error, ApiRefused) and error.code in (FORBIDDEN, NOT_FOUND):
+                if isinstance(error, (Forbidden, NotFound)):
                     longest = ABSENT_SECONDS
-                    self._deliver([] if error.code == NOT_FOUND else None)
+                    self._deliver([] if isinstance(error, NotFound) else None)
             pause = FIRST_RETRY_SECONDS if time.monotonic() > started + longest else min(pause * 2, longest)
             self._bell.wait(pause)
 

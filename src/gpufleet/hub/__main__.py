@@ -12,8 +12,8 @@ from pathlib import Path
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_transport import LightkubeTransport
 
 from . import chores, connections
 from .app import create_app
@@ -27,13 +27,13 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(format="%(levelname)s %(message)s")
     try:
-        store = Store(connect(options.kubeconfig, "gpufleet-hub"))
-        serve(store, Rest(options.kubeconfig), options.port, options.address)
+        api = KubeClient(options.kubeconfig, manager="gpufleet-hub", transport=LightkubeTransport)
+        serve(Store(api), api, options.port, options.address)
     except (FleetError, OSError) as error:
         sys.exit(f"The hub cannot start: {error}")
 
 
-def serve(store: Store, rest: Rest, port: int, address: str = "") -> None:
+def serve(store: Store, rest: KubeClient, port: int, address: str = "") -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     load_certificate(store, context)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import httpx2
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import ADDRESSES_HEADER, API
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -25,7 +25,7 @@ from .routes.shapes import Failure
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
 
 
-def create_app(store: Store, rest: Rest | None = None) -> FastAPI:
+def create_app(store: Store, rest: KubeClient | None = None) -> FastAPI:
     """`rest` serves the routes for holds and status, which share their code with the command line."""
     # FastAPI's documentation pages would load their scripts from another site.
     app = FastAPI(

@@ -9,13 +9,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import kept_holds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 log = logging.getLogger(__name__)
 _WHILE_JOINING, _IDLE, _TIDY, _RENEW = 2, 20, 60, 86400  # seconds
 
 
-def run(store: Store, rest: Api, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
+def run(store: Store, rest: KubeClient, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
     """Never returns. A chore that fails is due again in the next round."""
     periods = {lambda: housekeeping.tidy(store): _TIDY, renew: _RENEW}
     done = {renew: time.time()}

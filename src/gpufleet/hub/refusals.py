@@ -3,13 +3,11 @@
 import logging
 from http import HTTPStatus
 
-import httpx2
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import NotYourHold
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -20,7 +18,7 @@ def as_refusal(error: Exception) -> Denied:
     match error:
         case Denied():
             return error
-        case ClusterError() | ApiRefused() | ApiUnreachable() | httpx2.HTTPError():
+        case ApiError():
             log.warning("%s", error)
             return Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
         case NotYourHold():

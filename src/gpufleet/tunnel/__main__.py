@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout, tunnels
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import REGISTRATIONS
 
@@ -26,7 +26,7 @@ def watch(kubeconfig: Path, changed: threading.Event) -> NoReturn:
     """Only for promptness: the registrations are also read before each regular report."""
     while True:
         with suppress(FleetError):
-            for _ in Rest(kubeconfig).watch(REGISTRATIONS):
+            for _ in KubeClient(kubeconfig).watch(REGISTRATIONS, 300, resourceVersion="0"):
                 changed.set()
         time.sleep(SURVEY_SECONDS)
 
@@ -34,18 +34,18 @@ def watch(kubeconfig: Path, changed: threading.Event) -> NoReturn:
 def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Keeper) -> NoReturn:
     changed = threading.Event()
     threading.Thread(target=watch, args=(kubeconfig, changed), daemon=True).start()
-    api: Rest | None = None
+    api: KubeClient | None = None
     reported: set[str] = set()
     due, complaint = 0.0, ""
     while True:
         up = keeper.survey()
         try:
             # Made anew after a failure, since k3s replaces its certificates.
-            api = api or Rest(kubeconfig)
+            api = api or KubeClient(kubeconfig)
             regular = time.monotonic() >= due
             if regular or changed.is_set():
                 changed.clear()
-                keeper.follow(api.request("GET", REGISTRATIONS)["items"])
+                keeper.follow(api.list(REGISTRATIONS))
             if regular or up != reported:
                 tunnels.publish(api, server, endpoint, up)
                 reported = up

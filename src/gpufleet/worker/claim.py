@@ -10,7 +10,8 @@ from typing import Any
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Conflict, NotFound
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 10
@@ -26,7 +27,7 @@ class Ended(FleetError):
 
 
 class Claim:
-    def __init__(self, api: Api, found: Json, worker: str) -> None:
+    def __init__(self, api: KubeClient, found: Json, worker: str) -> None:
         self._api = api
         self.id: str = found["metadata"]["name"]
         self.spec: Json = found["spec"]
@@ -105,18 +106,15 @@ class Claim:
             patch = {"metadata": {"resourceVersion": self._version}, "status": status}
             try:
                 try:
-                    self._version = self._api.request("PATCH", f"{path}/status", patch)["metadata"]["resourceVersion"]
+                    self._version = self._api.patch(f"{path}/status", patch)["metadata"]["resourceVersion"]
                     return
-                except ApiRefused as error:
-                    if error.code != CONFLICT:
-                        raise
+                except Conflict:
+                    pass
                 # An answer that got lost, or a new label, also moves the version on.
-                found = self._api.request("GET", path)
+                found = self._api.read(path)
                 self._version = found["metadata"]["resourceVersion"]
                 self.taken_over = (found.get("status") or {}).get("claim") != status["claim"]
-            except ApiRefused as error:
-                if error.code != NOT_FOUND:
-                    raise
+            except NotFound:
                 self.deleted = True
 
 

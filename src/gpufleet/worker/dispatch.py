@@ -12,7 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import kind_of
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
 from .claim import Claim
 from .cluster import Cluster

@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.reboot import BOOT_ID
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB, NAMESPACE
 
 from ..api import Event, Fleet, HostStatus, TaskFinished, TaskStarted
@@ -24,12 +24,12 @@ _MOST_LINES = 40
 
 
 class Machine:
-    def __init__(self, api: Api, claim: Claim, name: str) -> None:
+    def __init__(self, api: KubeClient, claim: Claim, name: str) -> None:
         ssh = AdminSsh(directory.read(api))
         ssh.fetch_key(api)
         entry = ssh.prepare(name, on_server=True)
         (ssh.folder / "ansible.cfg").touch()
-        hub = HubSettings.from_object(api.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}"))
+        hub = HubSettings.from_object(api.read(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}"))
         self._claim, self._name = claim, name
         self._request = {
             "node_name": name,

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import NODE, REPROVISION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.nodes import gpus_of
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api, Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
@@ -124,7 +124,7 @@ def after_failure(api: Cluster, claim: Claim) -> None:
                 claim.say(f"{name} takes no work until it is re-provisioned, or an admin runs `{lift}`.")
 
 
-def settle_orphans(api: Api, nodes: list[Json]) -> list[str]:
+def settle_orphans(api: KubeClient, nodes: list[Json]) -> list[str]:
     """A hold whose operation was deleted while no worker ran would show its node as provisioning for ever."""
     settled = []
     for name, hold in ((node["metadata"]["name"], _hold(node)) for node in nodes):
@@ -135,7 +135,7 @@ def settle_orphans(api: Api, nodes: list[Json]) -> list[str]:
     return settled
 
 
-def _mark_failed(api: Api, name: str, operation: str) -> bool:
+def _mark_failed(api: KubeClient, name: str, operation: str) -> bool:
     if hold := _hold(holds.get_node(api, name)):
         holds.place(api, name, holds.REPROVISION_FAILED, hold["by"], f"operation {operation}")
         holds.lift(api, name, holds.REPROVISION)

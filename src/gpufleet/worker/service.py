@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.o
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import CONFIG_MAP
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import COLLECTION
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 
 from . import changes, reprovision, upkeep
 from .cluster import Cluster
@@ -84,7 +84,7 @@ def _watch(
 
     def watch() -> float:
         known: dict[str, int] = {}
-        for line in cluster.rest.watch(path, 3600, fieldSelector=fields):
+        for line in cluster.watch(path, 3600, resourceVersion="0", fieldSelector=fields):
             event = json.loads(line)
             if event["type"] == "ERROR":
                 break

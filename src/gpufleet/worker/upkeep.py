@@ -10,7 +10,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.swee
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.network import API_SERVICE
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.upkeep import follow_nodes, follow_pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import follow_volumes
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.addresses import published
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_handlers import follow_handlers
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import BUSY_LABEL
@@ -42,7 +43,7 @@ CHORES: list[Callable[[Cluster, list[Json]], list[str]]] = [
 
 def run(cluster: Cluster) -> bool:
     """Whether every chore succeeded. One that fails does not keep the others from running."""
-    nodes, done = cluster.request("GET", "/api/v1/nodes")["items"], True
+    nodes, done = cluster.list(NODES), True
     for chore in CHORES:
         try:
             for change in chore(cluster, nodes):

@@ -1,7 +1,7 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 
 @pytest.fixture(scope="module")
 def rest(plane):
-    return Rest(plane.kubeconfig, timeout=120)
+    return KubeClient(plane.kubeconfig, timeout=120)

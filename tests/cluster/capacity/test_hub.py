@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, live
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest, pages
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
 from gpufleet.hub.cache import Cache
 from lab.made_up import A100, GPU, create, node, pod, quota
@@ -48,7 +49,7 @@ def following(rest):
 
 @pytest.fixture
 def cache(hub):
-    with following(Rest(hub.kubeconfig, PATIENCE)) as started:
+    with following(KubeClient(hub.kubeconfig, PATIENCE)) as started:
         yield started
 
 
@@ -127,7 +128,7 @@ def test_the_command_gives_the_same_by_login_and_by_kubeconfig(hub, plane, gpufl
 
 
 def test_a_listing_comes_in_pages(hub, rest):
-    assert [len(page["items"]) for page in pages(rest, "/api/v1/nodes", 2)] == [2, 1]
+    assert [len(page["items"]) for page in rest.pages("/api/v1/nodes", 2)] == [2, 1]
 
 
 def test_the_cache_follows_pods_nodes_and_registrations(hub, rest, cache, job):
@@ -192,7 +193,7 @@ def test_an_entry_that_names_a_file_or_is_newer_is_not_used(hub, rest, cache, fu
 
 
 def test_the_hub_may_neither_add_a_cluster_nor_list_other_secrets(hub):
-    own = Rest(hub.kubeconfig, PATIENCE)
+    own = KubeClient(hub.kubeconfig, PATIENCE)
     with pytest.raises(ApiRefused, match="forbidden"):
         clusters.add(own, "twin", hub.kubeconfig.read_bytes(), check=False)
     with pytest.raises(ApiRefused, match="forbidden"):
@@ -248,7 +249,7 @@ def test_the_modules(hub, plane, rest, further, tmp_path):
     assert clusters.listing(rest) == []
 
 
-class Stalled(Rest):
+class Stalled(KubeClient):
     """Begins no watch until it is told to, like a process that was suspended."""
 
     def __init__(self, kubeconfig):

@@ -16,9 +16,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Api, ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
 from lab.control_plane import ControlPlane
@@ -38,7 +38,7 @@ def eventually(condition):
     def holds():
         try:
             last[:] = [condition()]
-        except ClusterError as error:
+        except ApiError as error:
             last[:] = [error]
             return False
         return last[0]
@@ -63,11 +63,11 @@ class World:
     """What a test makes through it has a name of its own, and is removed afterwards if others could notice it."""
 
     def __init__(self, plane):
-        self.plane, self.store, self.rest = plane, Store(connect(plane.kubeconfig)), Rest(plane.kubeconfig)
+        self.plane, self.store, self.rest = plane, Store(KubeClient(plane.kubeconfig)), KubeClient(plane.kubeconfig)
         self.api = self.store.api
 
     def store_of(self, user, *groups):
-        return Store(connect(self.plane.kubeconfig_for(user, *groups)))
+        return Store(KubeClient(self.plane.kubeconfig_for(user, *groups)))
 
     def namespace(self):
         name = f"team-{next(_numbers)}"
@@ -146,7 +146,7 @@ class World:
         """Empty if it would be admitted."""
         try:
             (api or self.api).create(wanted, dry_run=True)
-        except ClusterError as error:
+        except ApiError as error:
             return str(error)
         return ""
 
@@ -166,14 +166,14 @@ class World:
         for place in (index.PLACE, NODES):
             for each in self.api.list(place):
                 self.api.delete(place, each["metadata"]["name"])
-        self.api.delete(Place("v1", "ConfigMap", "gpufleet-system"), "gpufleet-taint")
+        self.api.delete(collection("v1", "ConfigMap", "gpufleet-system"), "gpufleet-taint")
         index.synchronise(self.store)
 
     def _now(self, made):
-        return self.api.get(Place.of(made), made["metadata"]["name"])
+        return self.api.get(collection_of(made), made["metadata"]["name"])
 
     def _with_account(self, namespace):
-        eventually(lambda: self.api.get(Place("v1", "ServiceAccount", namespace), "default"))
+        eventually(lambda: self.api.get(collection("v1", "ServiceAccount", namespace), "default"))
         return namespace
 
 
@@ -206,8 +206,8 @@ def tenant_of(world, tmp_path):
     def connected(pool, **options):
         file = tmp_path / f"{len(list(tmp_path.iterdir()))}.kubeconfig"
         file.write_text(pools.kubeconfig(world.store, ADMIN, pool, **options))
-        api = Api(connect(file))
-        api.rest = Rest(file)
+        api = KubeClient(file)
+        api.rest = KubeClient(file)
         eventually(lambda: not world.refusal(pod(pool, {}), api))
         return api
 

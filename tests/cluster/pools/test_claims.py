@@ -5,7 +5,7 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
 
 from .conftest import ADMIN, GPU, LABEL, container, eventually, pod
 
@@ -81,7 +81,7 @@ def test_a_claimants_file_can_be_applied_again(world, team):
     wanted = pod(team, claim="CertainOne", tolerations=[{"key": "site", "operator": "Exists"}])
     for _ in range(2):
         world.plane.kubectl("apply", "-f", "-", input=json.dumps(wanted))
-    found = world.api.get(Place.of(wanted), wanted["metadata"]["name"])
+    found = world.api.get(collection_of(wanted), wanted["metadata"]["name"])
     assert found["spec"]["containers"][0]["resources"]["limits"] == {RESERVED: "1"}
 
 

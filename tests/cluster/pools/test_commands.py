@@ -16,7 +16,7 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls, users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, pool_settings, pools, taint
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
 
@@ -35,7 +35,7 @@ def hub(shared_world):
     shared_world.api.apply(identity.to_object())
     shared_world.api.apply(replace(shared_world.store.settings(), pin=identity.pin).to_object())
     load_certificate(shared_world.hub, context)
-    app = create_app(shared_world.hub, Rest(shared_world.plane.kubeconfig_for(HUB_USER)))
+    app = create_app(shared_world.hub, KubeClient(shared_world.plane.kubeconfig_for(HUB_USER)))
     config = uvicorn.Config(app, port=0, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
     config.load()
     config.ssl = context

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, pools, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from .conftest import ADMIN, GPU, container, eventually, pod
@@ -177,8 +177,8 @@ def test_an_earlier_pool_is_closed_and_its_admins_policy_is_not_widened(world):
     assert upkeep.follow_pools(world.store) == []
     assert not passes(world, plain, "default")
     assert (reaches(world, plain, PUBLIC), reaches(world, sealed, PUBLIC)) == (True, False)
-    assert world.api.get(Place.of(own), "own") == own
-    world.api.delete(Place.of(own), "own")
+    assert world.api.get(collection_of(own), "own") == own
+    world.api.delete(collection_of(own), "own")
     upkeep.follow_pools(world.store)
     assert reaches(world, sealed, PUBLIC)
 

@@ -6,8 +6,8 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools, tenants, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING, FORMAT_ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, ClusterError, Place
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 
@@ -21,7 +21,7 @@ def listed(world, name):
 def started(api, wanted):
     try:
         return retrying(lambda: api.create(wanted))  # Admission may lose a race with the quota's controller.
-    except ClusterError as error:
+    except ApiError as error:
         assert "exceeded quota" in str(error)
     return None
 
@@ -141,7 +141,7 @@ def test_every_gpu_node_takes_a_pools_pods_whatever_its_device_plugin(world):
 
 
 def test_a_node_from_before_the_policy_is_opened_to_pools(world):
-    place = Place(f"admissionregistration.k8s.io/{world.version}", "MutatingAdmissionPolicyBinding")
+    place = collection(f"admissionregistration.k8s.io/{world.version}", "MutatingAdmissionPolicyBinding")
     binding = world.api.get(place, "gpufleet-pool-nodes")
     node = world.node()
     world.api.delete(place, "gpufleet-pool-nodes")
@@ -157,7 +157,7 @@ def test_a_node_from_before_the_policy_is_opened_to_pools(world):
 def test_a_second_run_changes_nothing_and_a_cut_one_is_finished(world):
     pool = world.pool({GPU: 1000})
     assert not pools.put(world.store, ADMIN, pool, {"gpu": "1000"})["changed"]
-    world.api.delete(Place("v1", "ResourceQuota", pool), "gpufleet-pool")
+    world.api.delete(collection("v1", "ResourceQuota", pool), "gpufleet-pool")
     world.api.delete(tenants.SECRETS, tenants.account(pool))
     assert listed(world, pool)["state"] == "incomplete"
     eventually(lambda: world.refusal(pod(pool)))

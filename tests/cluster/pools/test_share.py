@@ -6,8 +6,8 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, pools, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
 
 from .conftest import ADMIN, GPU, container, eventually, pod
 
@@ -117,11 +117,11 @@ def test_an_earlier_pool_gains_its_bounds_and_keeps_all_that_it_had(world):
     ranges = [{"type": "Container", "default": {"memory": "3Gi"}}]
     own = [thing(pool, "LimitRange", spec={"limits": ranges}), thing(pool, "ResourceQuota", spec={"hard": {"pods": 9}})]
     kept = [running, *map(world.start, own)]
-    before = [world.api.get(Place.of(each), each["metadata"]["name"])["spec"] for each in kept]
+    before = [world.api.get(collection_of(each), each["metadata"]["name"])["spec"] for each in kept]
 
     assert f"Set the ceilings of {pool}" in upkeep.follow_pools(world.store)
     eventually(lambda: "exceeded quota: gpufleet-pool-share" in world.refusal(pod(pool, {})))
-    assert [world.api.get(Place.of(each), each["metadata"]["name"])["spec"] for each in kept] == before
+    assert [world.api.get(collection_of(each), each["metadata"]["name"])["spec"] for each in kept] == before
     world.rest.request(
         "PATCH", f"/api/v1/namespaces/{pool}/pods/{running['metadata']['name']}", {"metadata": {"labels": {"a": "b"}}}
     )
@@ -145,7 +145,7 @@ def test_settings_that_cannot_be_read_are_left_alone_and_stop_no_other_pool(worl
             pools.put(world.store, ADMIN, pool, {})
         with pytest.raises(FleetError, match=reason):
             upkeep.follow_pools(world.store)
-        assert world.api.get(Place("v1", "ResourceQuota", other), "gpufleet-pool-share")
+        assert world.api.get(collection("v1", "ResourceQuota", other), "gpufleet-pool-share")
         assert pool in [each["name"] for each in pools.listing(world.hub, ADMIN)]
     finally:
         annotate(None)

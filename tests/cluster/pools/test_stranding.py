@@ -5,7 +5,7 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import spare, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, collection_of
 
 from .conftest import GPU, container, eventually, pod
 
@@ -36,7 +36,7 @@ def modest(shared_world):
 
 def is_placed(world, made):
     """Once the scheduler has had its say."""
-    found = eventually(lambda: world.api.get(Place.of(made), made["metadata"]["name"])["status"].get("conditions"))
+    found = eventually(lambda: world.api.get(collection_of(made), made["metadata"]["name"])["status"].get("conditions"))
     return found[0]["status"] == "True"
 
 
@@ -122,7 +122,7 @@ def test_a_pod_may_shrink_in_place_but_not_grow(world, greedy):
 
 
 def test_a_node_from_before_the_policy_gets_what_it_can_spare(world, modest):
-    place = Place(f"admissionregistration.k8s.io/{world.version}", "MutatingAdmissionPolicyBinding")
+    place = collection(f"admissionregistration.k8s.io/{world.version}", "MutatingAdmissionPolicyBinding")
     binding, node = world.api.get(place, "gpufleet-pool-spare"), world.node(cards=0)
     world.api.delete(place, "gpufleet-pool-spare")
     try:

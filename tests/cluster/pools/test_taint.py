@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import taint, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 from .conftest import ADMIN, GPU, container, pod

@@ -5,7 +5,7 @@ import sys
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, share
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from .conftest import ADMIN, PATIENCE, eventually
@@ -13,7 +13,10 @@ from .test_network import PUBLIC, SERVER, reaches, write_endpoints
 
 
 def bounds(world, pool):
-    places = {network.NAME: network.POLICIES._replace(namespace=pool), share.QUOTA: Place("v1", "ResourceQuota", pool)}
+    places = {
+        network.NAME: network.POLICIES._replace(namespace=pool),
+        share.QUOTA: collection("v1", "ResourceQuota", pool),
+    }
     return [world.api.get(place, name) for name, place in places.items()]
 
 
@@ -46,7 +49,7 @@ def test_the_worker_follows_pools_nodes_and_servers(world, tmp_path):
             write_endpoints(world, SERVER)
             eventually(lambda: reaches(world, pool, SERVER, 6443))
             for each in bounds(world, pool):
-                world.api.delete(Place.of(each), each["metadata"]["name"])
+                world.api.delete(collection_of(each), each["metadata"]["name"])
                 eventually(lambda: all(bounds(world, pool)))
         finally:
             worker.kill()

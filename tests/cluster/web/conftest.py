@@ -17,8 +17,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named, profiles_of
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.system import wait_until
@@ -32,7 +32,7 @@ class Fleet:
     """Writes what kubelets and guardians would."""
 
     def __init__(self, plane):
-        self.store, self.rest, self.count = Store(connect(plane.kubeconfig)), Rest(plane.kubeconfig, 120), 0
+        self.store, self.rest, self.count = Store(KubeClient(plane.kubeconfig)), KubeClient(plane.kubeconfig, 120), 0
 
     def card(self, index, name=RTX, **fields):
         known = gpu_named(index, name) if name == A100 else None

@@ -7,8 +7,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store, retrying
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
 
 from lab.system import wait_until
@@ -18,7 +18,7 @@ CLUSTER = {"url": "https://127.0.0.1:1", "version": "v1.36.5+k3s1", "ca_hash": "
 
 class Fleet:
     def __init__(self, plane):
-        self.plane, self.store, self.api = plane, Store(connect(plane.kubeconfig)), Rest(plane.kubeconfig, 120)
+        self.plane, self.store, self.api = plane, Store(KubeClient(plane.kubeconfig)), KubeClient(plane.kubeconfig, 120)
         self.admin, self._numbers = Caller("admin", "root"), itertools.count(1)
         setup = Setup(self.store, self.admin)
         setup.want(Settings(True, 1, ["127.0.0.1:1"], "", "", False, 15, {}, 120), CLUSTER, {})

@@ -8,7 +8,7 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart, fence, install
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest, find
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import OPERATOR_LABEL
 
 from lab.system import wait_until
@@ -102,7 +102,7 @@ def test_refusals_change_nothing(fleet):
     assert not converge(fleet, release=[free])["changed"]
     assert labels(fleet, free) == {fence.OPERANDS: "false"}
     fleet.api.request("DELETE", POLICY)
-    assert not find(fleet.api, chart.PATH) and not find(fleet.api, install.NAMESPACE_PATH)
+    assert not fleet.api.get(chart.PATH) and not fleet.api.get(install.NAMESPACE_PATH)
 
 
 def test_from_the_first_node_to_the_last(fleet):
@@ -111,10 +111,10 @@ def test_from_the_first_node_to_the_last(fleet):
     both = {"nodes": [first, second], "values": {"driver": {"repository": "mirror.example/nvidia"}}}
 
     planned = converge(fleet, check_mode=True, **both)["changes"]
-    assert not find(fleet.api, chart.PATH)
+    assert not fleet.api.get(chart.PATH)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(converge, fleet, **both)
-        wait_until(lambda: running.done() or find(fleet.api, chart.PATH), 120, "the chart")
+        wait_until(lambda: running.done() or fleet.api.get(chart.PATH), 120, "the chart")
         cluster_policy(fleet, values(fleet))
         assert "its state is unknown" in converge(fleet, timeout=1, **both)["msg"]
         fleet.api.request("PATCH", f"{POLICY}/status", {"status": {"state": "ready"}})
@@ -129,7 +129,7 @@ def test_from_the_first_node_to_the_last(fleet):
     # Neither the operator, nor the node itself, nor joining later brings its pods to another node.
     kept_off = {OPERATOR_LABEL: "false", fence.OPERANDS: "false"}
     wish = {"metadata": {"labels": {PLUGIN: "true", OPERATOR_LABEL: "true", fence.OPERANDS: None}}}
-    kubelet = Rest(fleet.plane.kubeconfig_for(f"system:node:{guarded}", "system:nodes"))
+    kubelet = KubeClient(fleet.plane.kubeconfig_for(f"system:node:{guarded}", "system:nodes"))
     kubelet.request("PATCH", f"{ALL_NODES}/{guarded}/status", wish)
     fleet.patch(guarded, {"metadata": {"labels": {fence.PRESENT: "false"}}})
     assert labels(fleet, guarded) == {**kept_off, fence.PRESENT: "true"}
@@ -149,7 +149,7 @@ def test_from_the_first_node_to_the_last(fleet):
 
     # A node is the guardian's again only once NVIDIA's plugin has left it.
     account = f"{install.NAMESPACE_PATH}/serviceaccounts/default"
-    wait_until(lambda: find(fleet.api, account), 120, "the namespace's account")
+    wait_until(lambda: fleet.api.get(account), 120, "the namespace's account")
     fleet.add_pod(second, chart.NAMESPACE, labels={"app": "nvidia-device-plugin-daemonset"})
     release = {"release": [second], "values": both["values"]}
     wait_until(lambda: f"still on {second}" in converge(fleet, timeout=1, **release)["msg"], 120, "the release")
@@ -158,6 +158,6 @@ def test_from_the_first_node_to_the_last(fleet):
     assert converge(fleet, **release)["nodes"] == [first]
 
     assert converge(fleet, release=[first])["nodes"] == []
-    assert not find(fleet.api, chart.PATH) and not find(fleet.api, install.NAMESPACE_PATH)
+    assert not fleet.api.get(chart.PATH) and not fleet.api.get(install.NAMESPACE_PATH)
     assert labels(fleet, guarded) == {fence.PRESENT: "true"}
     assert not converge(fleet, release=[first])["changed"]

@@ -10,10 +10,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
     VOLUMES,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.system import wait_until
+from tests.kube_fakes import Answering
 
 DEFAULT = "/api/v1/namespaces/default"
 
@@ -90,11 +91,10 @@ def test_a_claim_is_marked_from_its_nodes_leaving_until_a_pod_has_found_its_data
 
 @pytest.mark.parametrize("cut_before", [None, ("PATCH", VOLUMES), ("POST", VOLUMES), ("DELETE", SUCCESSORS)])
 def test_a_volume_whose_node_left_no_longer_makes_an_empty_folder(fleet, cut_before):
-    class CutShort:
-        def request(self, method, path, body=None):
-            if method == cut_before[0] and path.startswith(cut_before[1]):
-                raise ApiUnreachable
-            return fleet.api.request(method, path, body)
+    def answer(method, path, body=None):
+        if method == cut_before[0] and path.startswith(cut_before[1]):
+            raise ApiUnreachable
+        return fleet.api.request(method, path, body)
 
     node = fleet.add_node()
     volume = add_volume(fleet, node, "hostPath")
@@ -105,7 +105,7 @@ def test_a_volume_whose_node_left_no_longer_makes_an_empty_folder(fleet, cut_bef
     fleet.api.request("DELETE", f"/api/v1/nodes/{node}")
     if cut_before:
         with pytest.raises(ApiUnreachable):
-            follow(fleet, CutShort())
+            follow(fleet, Answering(answer))
     follow(fleet)
     await_bound(fleet, node, volume)
     assert fleet.api.request("GET", volume)["spec"] == before | {"hostPath": before["hostPath"] | {"type": "Directory"}}

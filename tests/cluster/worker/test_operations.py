@@ -14,8 +14,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations i
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
@@ -56,7 +56,7 @@ class Bench:
     def store(self, name, **spec):
         """As a broken-into hub could."""
         found = {"apiVersion": "gpufleet.io/v1", "kind": "Operation", "metadata": {"name": name}, "spec": spec}
-        Rest(self.fleet.hub_kubeconfig).request("POST", ops.PATH, {**found, "status": {"state": "succeeded"}})
+        KubeClient(self.fleet.hub_kubeconfig).request("POST", ops.PATH, {**found, "status": {"state": "succeeded"}})
         return name
 
     def leave(self, id_, **found):
@@ -272,8 +272,8 @@ def test_the_worker_distrusts_what_the_hub_stored(bench, fleet):
 
 def test_the_hub_can_only_ask_and_a_node_cannot_even_read(bench, fleet):
     node = fleet.add_node()
-    path, hub = f"{ops.PATH}/{bench.ask(node)}", Rest(fleet.hub_kubeconfig)
-    kubelet = Rest(fleet.plane.kubeconfig_for(f"system:node:{node}", "system:nodes"))
+    path, hub = f"{ops.PATH}/{bench.ask(node)}", KubeClient(fleet.hub_kubeconfig)
+    kubelet = KubeClient(fleet.plane.kubeconfig_for(f"system:node:{node}", "system:nodes"))
     for api, *request in [(hub, "PATCH", path, {}), (hub, "PATCH", f"{path}/status", {}), (kubelet, "GET", path)]:
         with pytest.raises(ApiRefused, match="forbidden"):
             api.request(*request)
@@ -353,7 +353,7 @@ def test_a_pool_is_set_and_deleted_but_no_other_namespace(bench, fleet):
 
 def test_the_routes(bench, fleet):
     node, closed = fleet.add_node(owner="ann"), fleet.add_node(remote_admin=False)
-    app = create_app(Store(connect(fleet.hub_kubeconfig)), Rest(fleet.hub_kubeconfig))
+    app = create_app(Store(KubeClient(fleet.hub_kubeconfig)), KubeClient(fleet.hub_kubeconfig))
 
     def client(name, role):
         users.add(fleet.store, fleet.admin, name, role)

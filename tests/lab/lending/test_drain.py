@@ -14,8 +14,8 @@ PREFIX = "hold.gpufleet.io/"
 AGENT = "/var/lib/rancher/k3s/agent"
 PATCH = """
 import json, pathlib, sys
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-Rest(pathlib.Path(sys.argv[1])).request("PATCH", sys.argv[2], json.load(sys.stdin))
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+KubeClient(pathlib.Path(sys.argv[1])).request("PATCH", sys.argv[2], json.load(sys.stdin))
 """
 ASK = """
 import json, sys

@@ -16,8 +16,8 @@ LENT = "gpufleet.io/lent"
 NODE_PORT = 30480
 SHED = """
 import sys, pathlib
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rest import Rest
-api = Rest(pathlib.Path("/var/lib/rancher/k3s/agent/kubelet.kubeconfig"), 60)
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+api = KubeClient(pathlib.Path("/var/lib/rancher/k3s/agent/kubelet.kubeconfig"), 60)
 node = api.request("PATCH", sys.argv[1], {"metadata": {"labels": {sys.argv[2]: None}}})
 print(node["metadata"]["labels"].get(sys.argv[2]))
 """

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from lab.system import wait_until
 
@@ -53,7 +53,7 @@ def auditing(fleet):
 class Auditor:
     def __init__(self, kubeconfig):
         self._path, self._config = kubeconfig, yaml.safe_load(kubeconfig.read_text())
-        self.admin = Rest(kubeconfig, 60)
+        self.admin = KubeClient(kubeconfig, 60)
         self._namespaces = [each["metadata"]["name"] for each in self._items("/api/v1/namespaces")]
 
     def with_certificate(self, certificate, key):
@@ -107,7 +107,7 @@ class Auditor:
         return self.admin.request("GET", path)["items"]
 
     def _acting(self, user):
-        return Rest(self._path, 60, {**self._config, "users": [{**self._config["users"][0], "user": user}]})
+        return KubeClient(self._path, 60, {**self._config, "users": [{**self._config["users"][0], "user": user}]})
 
 
 def secret_files(fleet, host):

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import documents, kubeconfigs
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files
-from ansible_collections.gpufleet.core.plugins.module_utils.kube import client, rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import chart
 
 from gpufleet.cli.common import variables
@@ -43,8 +43,7 @@ REFUSAL = r"line \d+: (an alias|its aliases|it is nested more deeply)"
 READERS = {
     "capacity --from": lambda file: documents.load(file.read_bytes(), "The file"),
     "a further cluster": lambda file: kubeconfigs.access(file.read_bytes()),
-    "the full client": client.connect,
-    "the quick client": rest.Rest,
+    "a kubeconfig": KubeClient,
     "the owner's policy": lambda file: policy_file.parse(file.read_bytes(), str(file)),
     "a sharing file": files.read,
     "-e": lambda file: variables.parse([f"@{file}"]),

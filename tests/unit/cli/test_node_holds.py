@@ -34,7 +34,7 @@ def run(api, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(audit, "record", lambda by, source, *rest, **details: api.log(*rest))
     monkeypatch.setattr(locale, "getencoding", lambda: "UTF-8")
-    monkeypatch.setattr(nodes, "Rest", lambda *_: api)
+    monkeypatch.setattr(nodes, "KubeClient", lambda *_: api)
     monkeypatch.setattr(access, "resolve", lambda *_, **__: access.Access(access.Way.KUBECONFIG, Path("config")))
     monkeypatch.setattr(access, "this_node", lambda: None)
 

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geom
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from gpufleet.guardian.cdi import Coverage
 from gpufleet.guardian.cpu_work import CpuWork
@@ -30,7 +31,7 @@ HALVES = (Placed(0, 4, "3g.20gb"), Placed(4, 4, "3g.20gb"))
 ODD = (Placed(2, 2, "2g.10gb"), Placed(6, 1, "1g.5gb"))
 
 
-class Model:
+class Model(KubeClient):
     """`layouts` is the truth. Its cards list their profiles only while MIG is on, as under some drivers."""
 
     def __init__(self, layouts=(), generation=AMPERE, device="20b0"):

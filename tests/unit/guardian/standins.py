@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 import grpc
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
 
 GPU = "nvidia.com/gpu"
 NODES, CONFIG_MAPS = "/api/v1/nodes", "/api/v1/namespaces/gpufleet-system/configmaps"

@@ -13,7 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError, Conflict, Place
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
 
@@ -37,13 +38,13 @@ class MemoryApi:
 
     def create(self, wanted, dry_run=False):
         if self._key(wanted) in self.objects:
-            raise Conflict(409, "exists")
+            raise Conflict(409, {})
         return self.apply(wanted)
 
     def replace(self, wanted):
         found = self.objects.get(self._key(wanted))
         if not found or found["metadata"]["resourceVersion"] != wanted["metadata"]["resourceVersion"]:
-            raise Conflict(409, "changed")
+            raise Conflict(409, {})
         return self.apply(wanted)
 
     def apply(self, wanted):
@@ -58,12 +59,12 @@ class MemoryApi:
         return bool(self.objects.pop((place, name), None))
 
     def _key(self, wanted):
-        return Place.of(wanted), wanted["metadata"]["name"]
+        return collection_of(wanted), wanted["metadata"]["name"]
 
     def _count(self):
         self.writes_left -= 1
         if self.writes_left < 0:
-            raise ClusterError(0, "gone")
+            raise ApiError("gone")
 
 
 class MemoryStore(Store):

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
 from gpufleet.hub.cache import follower
 from gpufleet.hub.cache.mirror import Mirror
@@ -18,7 +19,7 @@ def event(kind, revision, name="b"):
     return json.dumps({"type": kind, "object": found}).encode() + b"\n"
 
 
-class Server:
+class Server(KubeClient):
     """Each watch gets the next answer, and the follower is stopped when there is none left."""
 
     server = "the server"

@@ -17,7 +17,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
     tokens,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import SYSTEM_SECRETS, ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import SYSTEM_SECRETS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key, parse_token
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ROSTER, SERVER_LABEL
 
@@ -92,7 +93,7 @@ def test_a_redemption_that_dies_after_any_write_can_be_repeated(store, key, writ
     store.api.writes_left = writes
     try:
         enrolment.redeem(store, mine, "ws", key)
-    except ClusterError:
+    except ApiError:
         assert writes < 5
     store.api.writes_left = 100
     registration, bootstrap = enrolment.redeem(store, mine, "ws", key)
@@ -106,7 +107,7 @@ def test_a_removal_that_dies_after_any_write_can_be_repeated_by_the_node(store, 
     used = join(store, key)
     node = Caller("node", "gpu-07")
     store.api.writes_left = writes
-    with pytest.raises(ClusterError):
+    with pytest.raises(ApiError):
         registrations.remove(store, node, "gpu-07")
     store.api.writes_left = 100
     assert registrations.authenticate(store, f"{key}@gpu-07")

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -70,7 +71,7 @@ def encoded(pem):
 
 
 def test_it_logs_in_and_reopens_a_closed_connection(server):
-    client = Rest(server.kubeconfig())
+    client = KubeClient(server.kubeconfig())
     assert client.request("GET", "/")
     with pytest.raises(ApiRefused, match="no such thing"):
         client.request("GET", "/absent")
@@ -81,7 +82,7 @@ def test_a_server_with_another_certificate_or_name_is_sent_nothing(server):
     other = encoded(self_signed("kubernetes")[0])
     for cluster in ({"certificate-authority-data": other}, {"tls-server-name": "other"}):
         with pytest.raises(ApiUnreachable, match="certificate verify failed"):
-            Rest(server.kubeconfig(cluster)).request("GET", "/")
+            KubeClient(server.kubeconfig(cluster)).request("GET", "/")
     assert server.seen == []
 
 
@@ -90,18 +91,18 @@ def test_a_server_with_another_certificate_or_name_is_sent_nothing(server):
     [
         ({"server": "http://127.0.0.1:1"}, {}, "without TLS"),
         ({"certificate-authority": "absent.crt"}, {}, "absent.crt"),
-        ({}, {"exec": {"command": "login"}}, "through a plugin"),
+        ({}, {"auth-provider": {"name": "gcp"}, "token": None}, "an exec plugin"),
         ({}, {"client-key-data": "AAAA"}, "cannot be used"),
     ],
 )
 def test_a_kubeconfig_that_cannot_work_is_explained(server, cluster, user, message):
     with pytest.raises(FleetError, match=message):
-        Rest(server.kubeconfig(cluster, user))
+        KubeClient(server.kubeconfig(cluster, user))
 
 
 @pytest.mark.parametrize("text", ["", "users: [token: s3cret", "- s3cret", "current-context: s3cret\ncontexts: []"])
 def test_a_broken_kubeconfig_is_not_quoted(tmp_path, text):
     (tmp_path / "config").write_text(text)
     with pytest.raises(FleetError, match="not a complete kubeconfig") as caught:
-        Rest(tmp_path / "config")
+        KubeClient(tmp_path / "config")
     assert "s3cret" not in str(caught.value)

@@ -3,7 +3,8 @@ import json
 from urllib.parse import unquote
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
 
 def merge(target, patch):
@@ -16,7 +17,7 @@ def merge(target, patch):
             target[key] = value
 
 
-class FakeApi:
+class FakeApi(KubeClient):
     """A synthetic API server: versions, merge patches, selectors and evictions. Admission is tested in the lab."""
 
     def __init__(self):

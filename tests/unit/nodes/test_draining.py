@@ -1,7 +1,7 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import node_drain
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
 
 BUDGET = ApiRefused(429, {"details": {"causes": [{"message": "The disruption budget store needs 1 healthy pods"}]}})

@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.eviction_refusals import LONGEST_GAP, Refusals
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL

@@ -8,7 +8,6 @@ import re
 import shutil
 import syslog
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -64,6 +63,7 @@ from gpufleet.cli.common import access
 from gpufleet.guardian import cdi_spec, cuts, labels, policy_file, reclaims, wishes
 from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.service import Notifier
+from tests.kube_fakes import Answering
 from tests.promises import STORED, stored_objects
 from tests.unit.host.lifecycle.uninstall.conftest import Machine
 from tests.unit.hub.conftest import MemoryStore
@@ -262,7 +262,7 @@ def test_a_later_format_of_the_hubs_settings_is_not_taken_for_this_one(objects, 
 
 
 def answering(found):
-    return SimpleNamespace(request=lambda *_: found)
+    return Answering(lambda *_: found)
 
 
 @opens("hold.gpufleet.io/HOLDER", "gpufleet.io/cards", "gpufleet.io/guardian-labels", "gpufleet.io/passthrough")
@@ -340,7 +340,7 @@ def test_what_is_kept_of_a_lost_volume():
         sent[method] = body
         return {"metadata": {"uid": "new"}}
 
-    lost_volumes._replace(SimpleNamespace(request=request), waiting)
+    lost_volumes._replace(Answering(request), waiting)
     assert (sent["POST"]["spec"]["claimRef"]["name"], sent["POST"]["spec"]["hostPath"]["type"]) == (
         "checkpoints",
         "Directory",

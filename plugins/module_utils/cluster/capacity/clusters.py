@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 from ...base.errors import FleetError
 from ...base.values import BadSetting, as_text
-from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest, find
+from ...kube.client import Json, KubeClient
+from ...kube.errors import ApiRefused, Conflict, NotFound
 from ...nodes.names import GROUP, NAMESPACE
 from ..policy import rule
 from . import kubeconfigs
@@ -63,20 +64,20 @@ def entries(secret: Mapping[str, Any] | None) -> dict[str, str]:
     return {name: data[name] for name in sorted(data) if name != MAIN and _NAME.fullmatch(name)}
 
 
-def stored(api: Api) -> dict[str, str]:
-    return entries(find(api, _PATH))
+def stored(api: KubeClient) -> dict[str, str]:
+    return entries(api.get(_PATH))
 
 
-def connect(name: str, entry: str, timeout: float = PATIENCE) -> Rest:
+def connect(name: str, entry: str, timeout: float = PATIENCE) -> KubeClient:
     return kubeconfigs.connect(name, _access(name, entry), timeout)
 
 
-def listing(api: Api) -> list[Cluster]:
+def listing(api: KubeClient) -> list[Cluster]:
     return [_public(name, entry) for name, entry in stored(api).items()]
 
 
 def add(
-    api: Api, name: object, kubeconfig: bytes, context: str = "", *, check: bool = True, dry_run: bool = False
+    api: KubeClient, name: object, kubeconfig: bytes, context: str = "", *, check: bool = True, dry_run: bool = False
 ) -> Outcome:
     """Store the cluster, or its new credential. With `check`, a change is made only if the cluster can be read."""
     name, access = as_name(name), kubeconfigs.access(kubeconfig, context)
@@ -85,7 +86,7 @@ def add(
     return _swap(api, name, entry, dry_run, lambda: _probe(name, other) if check else [])
 
 
-def remove(api: Api, name: object, *, dry_run: bool = False) -> Outcome:
+def remove(api: KubeClient, name: object, *, dry_run: bool = False) -> Outcome:
     return _swap(api, as_name(name), None, dry_run, list)
 
 
@@ -93,9 +94,9 @@ def verb(outcome: Outcome) -> str:
     return "remove" if not outcome["after"] else "update" if outcome["before"] else "add"
 
 
-def _swap(api: Api, name: str, entry: str | None, dry_run: bool, check: Callable[[], list[str]]) -> Outcome:
+def _swap(api: KubeClient, name: str, entry: str | None, dry_run: bool, check: Callable[[], list[str]]) -> Outcome:
     for _ in range(_ATTEMPTS):
-        secret = find(api, _PATH)
+        secret = api.get(_PATH)
         present = entries(secret)
         before, after = (_public(name, text) if text else None for text in (present.get(name), entry))
         if present.get(name) == entry:
@@ -109,25 +110,25 @@ def _swap(api: Api, name: str, entry: str | None, dry_run: bool, check: Callable
             if not dry_run:
                 _write(api, secret, name, entry)
         except ApiRefused as error:
-            if error.code == NOT_FOUND and not secret:
+            if isinstance(error, NotFound) and not secret:
                 raise FleetError("This cluster has no hub. Run the site playbook on its servers.") from None
-            if error.code not in (CONFLICT, NOT_FOUND):
+            if not isinstance(error, (Conflict, NotFound)):
                 raise
         else:
             return outcome
     raise FleetError("The list of clusters kept changing. Nothing was changed. Try again.")
 
 
-def _write(api: Api, secret: Json | None, name: str, entry: str | None) -> None:
+def _write(api: KubeClient, secret: Json | None, name: str, entry: str | None) -> None:
     if secret:
         unchanged = {"resourceVersion": secret["metadata"]["resourceVersion"]}
-        api.request("PATCH", _PATH, {"metadata": unchanged, "data": {name: entry}})
+        api.patch(_PATH, {"metadata": unchanged, "data": {name: entry}})
     else:
         new = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "data": {name: entry}}
         api.request("POST", SECRETS, new)
 
 
-def _probe(name: str, other: Rest) -> list[str]:
+def _probe(name: str, other: KubeClient) -> list[str]:
     def may(verb: str, resource: str) -> bool:
         review = {"spec": {"resourceAttributes": {"verb": verb, "resource": resource}}}
         answer = other.request("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)

@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...base.errors import FleetError
-from ...kube.rest import Json, Rest
+from ...kube.client import Json, KubeClient
+from ...kube.stdlib_transport import StdlibTransport
 from . import documents
 
 LARGEST_FILE, LARGEST_ACCESS = 2**20, 24 * 2**10
@@ -65,13 +66,13 @@ def checked(parts: Mapping[str, Any]) -> Json:
     return kept
 
 
-def connect(name: str, parts: Json, timeout: float) -> Rest:
+def connect(name: str, parts: Json, timeout: float) -> KubeClient:
     config = {
         "current-context": name,
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         **{f"{part}s": [{"name": name, part: parts[part]}] for part in _KEPT},
     }
-    return Rest(Path(name), timeout, config)
+    return KubeClient(Path(name), timeout, config, transport=StdlibTransport)  # That one can run no program.
 
 
 def _named(config: Json, kind: str, name: str) -> Any:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from ...base.values import printable
-from ...kube.rest import FORBIDDEN, NOT_FOUND, ApiRefused, Json
+from ...kube.client import Json
+from ...kube.errors import Forbidden, NotFound
 from ...nodes.drain import UNFINISHED
 from ...nodes.status import REGISTRATIONS
 from . import demand, rows, supply
@@ -28,7 +29,7 @@ class Source(NamedTuple):
     """Whether a cluster may lack it, or keep it from the caller."""
 
     def is_absent(self, error: Exception) -> bool:
-        return self.optional and isinstance(error, ApiRefused) and error.code in (FORBIDDEN, NOT_FOUND)
+        return self.optional and isinstance(error, (Forbidden, NotFound))
 
 
 def _registration(found: Mapping[str, Any]) -> Json:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.values import printable
-from ...kube.rest import FORBIDDEN, ApiRefused, Rest, pages
+from ...kube.client import KubeClient
+from ...kube.errors import ApiRefused, Forbidden
 from . import clusters, ledger, report
 from .ledger import Ledger, Source
 from .report import MAIN, STALE, Report
@@ -16,7 +17,7 @@ from .report import MAIN, STALE, Report
 PAGE = 2000
 
 
-def read(rest: Rest, cluster: str = "") -> Report:
+def read(rest: KubeClient, cluster: str = "") -> Report:
     """Of one cluster, or of all. A further one that cannot be read is stale and has no rows, unless it was named."""
     further = {} if cluster == MAIN else _further(rest, named=bool(cluster))
     if cluster in further:
@@ -28,12 +29,12 @@ def read(rest: Rest, cluster: str = "") -> Report:
         return report.joined([_read(MAIN, rest, ledger.SOURCES), *others])
 
 
-def _further(rest: Rest, named: bool) -> dict[str, str]:
+def _further(rest: KubeClient, named: bool) -> dict[str, str]:
     """Whoever may read nodes and pods gets this cluster's numbers, even if Secrets are closed to them."""
     try:
         return clusters.stored(rest)
     except ApiRefused as error:
-        if named or error.code != FORBIDDEN:
+        if named or not isinstance(error, Forbidden):
             raise
         return {}
 
@@ -48,10 +49,10 @@ def _read_further(name: str, entry: str) -> Report:
         return report.of(Ledger(name), server, STALE, printable(str(error)[:400]))
 
 
-def _read(name: str, rest: Rest, sources: Sequence[Source]) -> Report:
+def _read(name: str, rest: KubeClient, sources: Sequence[Source]) -> Report:
     def listing(source: Source) -> dict[str, Any]:
         try:
-            listed = pages(rest, source.path, PAGE, **dict(source.query))
+            listed = rest.pages(source.path, PAGE, **dict(source.query))
             return ledger.digests(source, (found for page in listed for found in page["items"] or ()))
         except ApiRefused as error:
             if source.is_absent(error):

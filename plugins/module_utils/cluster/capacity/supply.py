@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...base.quantities import LARGEST, count
 from ...base.values import printable
-from ...kube.rest import Json
+from ...kube.client import Json
 from ...nodes import status
 from ...nodes.names import SERVER_LABEL
 from ...nodes.resources import WHOLE

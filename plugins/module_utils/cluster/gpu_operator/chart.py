@@ -9,7 +9,7 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.values import BadSetting
-from ...kube.rest import Api, Json, find
+from ...kube.client import Json, KubeClient
 from ...nodes.names import OPERATOR_LABEL, SERVER_LABEL
 from ..policy import Object
 from ..sharing import settings as sharing
@@ -27,9 +27,11 @@ _EXTRA = "gpufleet.io/extra-values"
 _POWERFUL = (("operator",), ("node-feature-discovery", "master"), ("node-feature-discovery", "gc"))
 
 
-def helm_chart(api: Api, repository: str, version: str, extra: Mapping[str, Any], nodes: Sequence[Json]) -> Object:
+def helm_chart(
+    api: KubeClient, repository: str, version: str, extra: Mapping[str, Any], nodes: Sequence[Json]
+) -> Object:
     """`nodes` are the operator's."""
-    settings = sharing.Settings.from_object(find(api, sharing.PATH))
+    settings = sharing.Settings.from_object(api.get(sharing.PATH))
     content = json.dumps(values(settings, version, extra, nodes), indent=1, sort_keys=True)
     annotations = {_EXTRA: json.dumps(extra, sort_keys=True)}
     return {
@@ -87,10 +89,10 @@ def is_chosen(node: Json) -> bool:
     return bool((node["metadata"].get("labels") or {}).get(OPERATOR_LABEL) == "true")
 
 
-def follow_sharing(api: Api, nodes: list[Json]) -> list[str]:
+def follow_sharing(api: KubeClient, nodes: list[Json]) -> list[str]:
     """Keep the operator's configurations the same as the guardians'."""
     chosen = list(filter(is_chosen, nodes))
-    found = find(api, PATH) if chosen else None
+    found = api.get(PATH) if chosen else None
     if not found or not is_ours(found) or found["metadata"].get("deletionTimestamp"):
         return []
     spec, extra = found["spec"], json.loads(found["metadata"]["annotations"][_EXTRA])
@@ -98,7 +100,7 @@ def follow_sharing(api: Api, nodes: list[Json]) -> list[str]:
     if content == spec["valuesContent"]:
         return []
     same = {"resourceVersion": found["metadata"]["resourceVersion"]}
-    api.request("PATCH", PATH, {"metadata": same, "spec": {"valuesContent": content}})
+    api.patch(PATH, {"metadata": same, "spec": {"valuesContent": content}})
     return ["Gave the GPU Operator the fleet's time-slicing and MIG configurations."]
 
 

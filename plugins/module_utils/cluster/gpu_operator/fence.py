@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 
-from ...kube.rest import Json
+from ...kube.client import Json
 from ...nodes.names import OPERATOR_LABEL
 from ..policy import NOT_BY_HUB, Object, add, mutating_policy
 from .chart import FORMAT, MARK

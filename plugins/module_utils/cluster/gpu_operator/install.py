@@ -12,7 +12,8 @@ from urllib.parse import quote
 from ...base.errors import FleetError, Problem, Refused
 from ...base.values import BadSetting, as_count, as_text, as_url
 from ...base.waiting import wait_until
-from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json, find
+from ...kube.client import Json, KubeClient
+from ...kube.errors import NotFound
 from ...nodes import drain, holds
 from ...nodes.names import CARDS_ANNOTATION, LENT_LABEL, OPERATOR_LABEL
 from ...nodes.resources import is_gpu
@@ -30,7 +31,7 @@ _CRITICAL = ["system-node-critical", "system-cluster-critical"]
 _PODS, _PODS_A_NODE = 100, 20
 
 
-def converge(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None]) -> Json:
+def converge(api: KubeClient, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None]) -> Json:
     """Nodes that are in neither `nodes` nor `release` stay as they are."""
     run = _Run(api, options, check_mode)
     if problems := list(run.problems()):
@@ -54,20 +55,20 @@ def converge(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callab
 
 
 class _Run:
-    def __init__(self, api: Api, options: Mapping[str, Any], check_mode: bool) -> None:
+    def __init__(self, api: KubeClient, options: Mapping[str, Any], check_mode: bool) -> None:
         self._api, self._check_mode = api, check_mode
         self._timeout = as_count(options["timeout"], "gpu_operator_timeout", 1, 7200)
         self._source = (_repository(options["repository"]), _version(options["version"]), _values(options["values"]))
         self._given, released = (set(map(holds.as_node_name, options[key])) for key in ("nodes", "release"))
         for name in self._given & released:
             raise BadSetting(name, "is both given to the operator and released", "Name it once.")
-        self._nodes = {node["metadata"]["name"]: node for node in api.request("GET", _NODES)["items"]}
-        self._version = next((each for each in lent_policy.VERSIONS if find(api, _policies(each, "policies"))), "")
-        self._policy = find(api, f"{_policies(self._version, 'policies')}/{fence.NAME}") if self._version else None
+        self._nodes = api.by_name(_NODES)
+        self._version = next((each for each in lent_policy.VERSIONS if api.get(_policies(each, "policies"))), "")
+        self._policy = api.get(f"{_policies(self._version, 'policies')}/{fence.NAME}") if self._version else None
         uids = fence.chosen_uids(self._policy if self._policy and chart.is_ours(self._policy) else None)
         self._before = {name for name, node in self._nodes.items() if node["metadata"]["uid"] in uids}
         self.chosen = (self._before | self._given) - released
-        self._chart = find(api, chart.PATH)
+        self._chart = api.get(chart.PATH)
         self._wanted: Object = {}
         self.steps: list[tuple[str, Callable[[], object]]] = []
 
@@ -75,7 +76,7 @@ class _Run:
         if self.chosen and not self._version:
             message = "This Kubernetes serves no MutatingAdmissionPolicy, which keeps the operator off other nodes."
             yield Problem("no_admission", message, "Upgrade to 1.36.")
-        if self.chosen and not find(self._api, chart.PATH.rpartition("/")[0]):
+        if self.chosen and not self._api.get(chart.PATH.rpartition("/")[0]):
             yield Problem("no_helm_controller", "This cluster has no HelmChart.", "Turn k3s' Helm controller on.")
         if self.chosen and (sign := next(self._foreign(), "")):
             message = f"A GPU Operator that gpufleet did not install is in this cluster ({sign})."
@@ -84,7 +85,7 @@ class _Run:
             yield from self._node_problems(name)
 
     def plan(self) -> None:
-        ours = [self._policy, self._chart, find(self._api, NAMESPACE_PATH)]
+        ours = [self._policy, self._chart, self._api.get(NAMESPACE_PATH)]
         if self.chosen:
             self._plan_install()
         elif any(each and chart.is_ours(each) for each in ours) or self._labelled():
@@ -94,7 +95,7 @@ class _Run:
         env = json.loads(self._wanted["spec"]["valuesContent"])["devicePlugin"]["env"]
 
         def obstacle() -> str:
-            policy = next(iter((find(self._api, CLUSTER_POLICIES) or {}).get("items", [])), None)
+            policy = next(iter((self._api.get(CLUSTER_POLICIES) or {}).get("items", [])), None)
             if not policy or env[-1] not in policy["spec"].get("devicePlugin", {}).get("env", []):
                 return (
                     f"k3s has not applied the chart. See `kubectl logs -n kube-system job/helm-install-{chart.NAME}`."
@@ -109,10 +110,10 @@ class _Run:
         self._await(obstacle, "The GPU Operator is not ready")
 
     def _foreign(self) -> Iterator[str]:
-        for kind, found in (("HelmChart", self._chart), ("namespace", find(self._api, NAMESPACE_PATH))):
+        for kind, found in (("HelmChart", self._chart), ("namespace", self._api.get(NAMESPACE_PATH))):
             if found and not chart.is_ours(found):
                 yield f"{kind} {chart.NAME}"
-        for policy in (find(self._api, CLUSTER_POLICIES) or {}).get("items", []):
+        for policy in (self._api.get(CLUSTER_POLICIES) or {}).get("items", []):
             home = (policy["metadata"].get("annotations") or {}).get("meta.helm.sh/release-namespace")
             if not self._chart or home != NAMESPACE:
                 yield f"ClusterPolicy {policy['metadata']['name']}"
@@ -168,7 +169,7 @@ class _Run:
         for plural, what in (("policybindings", "its binding"), ("policies", "the list of the operator's nodes")):
             paths |= {f"{_policies(self._version, plural)}/{fence.NAME}": what} if self._version else {}
         for path, what in paths.items():
-            if (found := find(self._api, path)) and chart.is_ours(found):
+            if (found := self._api.get(path)) and chart.is_ours(found):
                 self.steps.append((f"delete {what}", partial(self._delete, path, what)))
         names = list(self._nodes) if self._policy else self._labelled()
         self.steps.append(("take the operator's labels off the nodes", partial(self._relabel, names, None)))
@@ -177,7 +178,7 @@ class _Run:
         return [name for name, node in self._nodes.items() if OPERATOR_LABEL in node["metadata"].get("labels", {})]
 
     def _put(self, path: str, wanted: Object, what: str) -> None:
-        found = find(self._api, path)
+        found = self._api.get(path)
         if found and found["metadata"].get("deletionTimestamp"):
             raise Refused([Problem("leaving", f"Kubernetes is still deleting {what}.", "Run again once it is gone.")])
         if not covers(found, wanted):
@@ -187,7 +188,7 @@ class _Run:
 
     def _delete(self, path: str, what: str) -> None:
         self._api.request("DELETE", path)
-        self._await(lambda: "it is still there." if find(self._api, path) else "", f"Deleting {what} has not ended")
+        self._await(lambda: "it is still there." if self._api.get(path) else "", f"Deleting {what} has not ended")
 
     def _relabel(self, names: list[str], wanted: str | None) -> None:
         """Only admission sets the label, so its coming shows that the stored policy is in force."""
@@ -195,10 +196,8 @@ class _Run:
 
         def obstacle(name: str) -> str:
             try:
-                node = self._api.request("PATCH", f"{_NODES}/{name}", {"metadata": {"labels": labels}})
-            except ApiRefused as error:
-                if error.code != NOT_FOUND:
-                    raise
+                node = self._api.patch(f"{_NODES}/{name}", {"metadata": {"labels": labels}})
+            except NotFound:
                 return ""
             return "" if node["metadata"].get("labels", {}).get(OPERATOR_LABEL) == wanted else "Restart k3s."
 
@@ -208,7 +207,7 @@ class _Run:
     def _stragglers(self) -> set[str]:
         """Nodes that are not the operator's, and still have its device plugin."""
         selector = quote("app=nvidia-device-plugin-daemonset")
-        pods = self._api.request("GET", f"{NAMESPACE_PATH}/pods?labelSelector={selector}")["items"]
+        pods = self._api.list(f"{NAMESPACE_PATH}/pods?labelSelector={selector}")
         return {pod["spec"].get("nodeName", "") for pod in pods} & self._nodes.keys() - self.chosen
 
     def _await_departure(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...kube.rest import Api
+from ...kube.client import KubeClient
 from ...nodes import holds
 from ...nodes.holds import NoSuchNode
 from ..policy import Object
@@ -23,7 +23,7 @@ def keep(store: Store, caller: Caller, name: str, node: Object | None) -> None:
         store.save(KeptHolds(name=name, stored=stored, holds=waiting | held, node_uid=node["metadata"]["uid"]))
 
 
-def restore(store: Store, api: Api, caller: Caller) -> bool:
+def restore(store: Store, api: KubeClient, caller: Caller) -> bool:
     """Put kept holds on the Nodes that have come back. Says whether one is about to."""
     expected = False
     for kept in store.list(KeptHolds):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol, TypedDict
 
 from ...base.errors import FleetError
-from ...kube.rest import Api
+from ...kube.client import KubeClient
 from ...nodes import drain, holds, status
 from ...nodes.drain import Work
 from ...nodes.status import Status
@@ -39,7 +39,7 @@ class Direct:
     `log` is given each change as an action, the node's name, and details by keyword.
     """
 
-    def __init__(self, api: Api, caller: tuple[str, str] | None = None, *, log: Callable[..., None]) -> None:
+    def __init__(self, api: KubeClient, caller: tuple[str, str] | None = None, *, log: Callable[..., None]) -> None:
         self._api = api
         self._log = log
         self._caller = caller

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...base.errors import FleetError, Problem, Refused
 from ...base.values import as_count, as_text
-from ...kube.rest import Api, Json
+from ...kube.client import Json, KubeClient
 from ...nodes import drain, holds, status
 from ...nodes.drain import NotEmpty, Work
 from ...nodes.holds import Change, Hold, NoSuchNode
@@ -15,7 +15,7 @@ from ...nodes.holds import Change, Hold, NoSuchNode
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
 
-def run(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None]) -> Json:
+def run(api: KubeClient, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None]) -> Json:
     """Every node is checked before the first is changed. A later failure is part of the result."""
     names = list(dict.fromkeys(map(holds.as_node_name, options["names"])))
     timeout = as_count(options["timeout"], "timeout", 1, LONGEST_TIMEOUT)
@@ -70,7 +70,7 @@ def run(api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..
     return {**result, "failed": True, "msg": str(failure)} if failure else result
 
 
-def _refuse_unknown(api: Api, names: Sequence[str]) -> None:
+def _refuse_unknown(api: KubeClient, names: Sequence[str]) -> None:
     problems = []
     for name in names:
         try:

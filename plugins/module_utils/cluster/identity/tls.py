@@ -16,13 +16,13 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, Pub
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from ...base.errors import FleetError
-from ...kube.api import Place
+from ...kube.paths import collection
 from ...nodes.credentials import pin_of
 from ...nodes.names import NAMESPACE, TLS_SECRET
 from ..policy import Object
 from ..store import Store
 
-SECRETS = Place("v1", "Secret", NAMESPACE)
+SECRETS = collection("v1", "Secret", NAMESPACE)
 LEAF_LIFE = timedelta(days=90)
 _CA_LIFE = timedelta(days=30 * 365)
 _FILES = {"key": "tls.key", "certificate": "tls.crt", "ca_key": "ca.key", "ca_certificate": "ca.crt"}

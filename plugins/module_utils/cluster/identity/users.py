@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...base.errors import FleetError
-from ...kube.api import Conflict
+from ...kube.errors import Conflict
 from ...nodes import credentials
 from ...nodes.credentials import Credential
 from ..records import ADMIN, OWNER, Registration, User, timestamp

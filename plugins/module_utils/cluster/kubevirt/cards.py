@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ...base.errors import FleetError
+from ...kube.client import Json, KubeClient
+from ...kube.errors import Conflict, NotFound
 from ...kube.reading import dig, items
-from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find
 from ...nodes import passthrough_states
 from ...nodes.kubevirt_names import NODES_PATH, RESOURCE_PATH, is_managed
 from ...nodes.resources import for_vms
@@ -18,10 +19,10 @@ MOST_MODELS_A_NODE = 8
 ATTEMPTS = 10
 
 
-def follow_cards(api: Api, nodes: Sequence[Json] | None = None, check_mode: bool = False) -> list[str]:
+def follow_cards(api: KubeClient, nodes: Sequence[Json] | None = None, check_mode: bool = False) -> list[str]:
     """What was changed. A KubeVirt that is not ours, or is being removed, is left alone."""
     for _ in range(ATTEMPTS):
-        found = find(api, RESOURCE_PATH)
+        found = api.get(RESOURCE_PATH)
         if not (found and is_managed(found)):
             return []
         nodes = items(api, NODES_PATH) if nodes is None else nodes
@@ -66,15 +67,13 @@ def _is_ours(entry: Json) -> bool:
     return selector.startswith("10de:") and entry == _entry(selector)
 
 
-def _store(api: Api, found: Json, devices: list[Json]) -> bool:
+def _store(api: KubeClient, found: Json, devices: list[Json]) -> bool:
     patch = {
         "metadata": {"resourceVersion": found["metadata"]["resourceVersion"]},
         "spec": {"configuration": {"permittedHostDevices": {"pciHostDevices": devices}}},
     }
     try:
-        api.request("PATCH", RESOURCE_PATH, patch)
-    except ApiRefused as error:
-        if error.code not in (CONFLICT, NOT_FOUND):
-            raise
+        api.patch(RESOURCE_PATH, patch)
+    except (Conflict, NotFound):
         return False
     return True

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ...base.errors import FleetError, Problem, Refused
 from ...base.waiting import wait_until
-from ...kube.api import ClusterError
+from ...kube.client import Json
+from ...kube.errors import ApiError, ApiRefused
 from ...kube.reading import dig, holds, items, listed
-from ...kube.rest import ApiRefused, Json, find
 from ...nodes import kubevirt_handlers
 from ...nodes.kubevirt_names import (
     DEFINITION_PATH,
@@ -31,9 +31,9 @@ _CHECK = "Check kubevirt_spec."
 
 
 def converge(work: Work, settings: Settings) -> None:
-    namespace, found = find(work.api, NAMESPACE_PATH), find(work.api, RESOURCE_PATH)
+    namespace, found = work.api.get(NAMESPACE_PATH), work.api.get(RESOURCE_PATH)
     record = release.recorded(namespace)
-    if not record and find(work.api, DEFINITION_PATH):
+    if not record and work.api.get(DEFINITION_PATH):
         work.warnings.append(f"{FOREIGN} It is left alone: list your cards in its permittedHostDevices yourself.")
         return
     if any(dig(each, "metadata", "deletionTimestamp") for each in (namespace, found)):
@@ -95,7 +95,7 @@ def _install(work: Work, fetched: Release, settings: Settings, before: Record) -
     def note(record: Record) -> Record:
         metadata = fetched.namespace["metadata"]
         annotations = {**metadata.get("annotations", {}), release.RECORD: record.to_text()}
-        work.objects.apply({**fetched.namespace, "metadata": {**metadata, "annotations": annotations}})
+        work.api.apply({**fetched.namespace, "metadata": {**metadata, "annotations": annotations}})
         return record
 
     new = list(map(release.reference, fetched.objects))
@@ -104,7 +104,7 @@ def _install(work: Work, fetched: Release, settings: Settings, before: Record) -
     # On record before it is stored, so that a removal finds all that a killed run left.
     note(replace(before, sha256="", objects=[*obsolete, *new]))
     for each in fetched.objects:
-        work.objects.apply(each)
+        work.api.apply(each)
     for stale in obsolete:
         work.delete(stale)
     return note(Record(settings.version, settings.sha256, settings.registry, fetched.image, before.made_namespace, new))
@@ -115,14 +115,14 @@ def _guard_consoles(work: Work) -> list[str]:
     if covers(work.get(release.reference(policy)), policy):
         return []
     if not work.check_mode:
-        work.objects.apply(policy)
+        work.api.apply(policy)
     return ["admit only virt-api to the handlers' consoles"]
 
 
 def _try(work: Work, wanted: Json) -> None:
     """Have the API server judge kubevirt_spec before anything changes, where it already knows the kind."""
     try:
-        work.api.request("PATCH", f"{RESOURCE_PATH}?dryRun=All&fieldValidation=Strict", {"spec": wanted["spec"]})
+        work.api.patch(f"{RESOURCE_PATH}?dryRun=All&fieldValidation=Strict", {"spec": wanted["spec"]})
     except ApiRefused as error:
         if error.code not in _INVALID:
             raise
@@ -131,13 +131,13 @@ def _try(work: Work, wanted: Json) -> None:
 
 def _store(work: Work, wanted: Json, seconds: int) -> None:
     def served() -> bool:
-        return holds(find(work.api, DEFINITION_PATH), "Established") and bool(find(work.api, RESOURCES_PATH))
+        return holds(work.api.get(DEFINITION_PATH), "Established") and bool(work.api.get(RESOURCES_PATH))
 
     if not wait_until(served, seconds):
         raise FleetError("Kubernetes does not serve the kind KubeVirt. See `journalctl -u k3s`, then run again.")
     try:
-        work.objects.apply(wanted)
-    except ClusterError as error:
+        work.api.apply(wanted)
+    except ApiError as error:
         raise FleetError(f"The KubeVirt resource was not stored. {error}. {_CHECK}") from None
 
 

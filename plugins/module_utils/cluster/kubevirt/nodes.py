@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...base.errors import Problem, Refused
+from ...kube.client import KubeClient
 from ...kube.reading import dig, items, listed
-from ...kube.rest import Api
 from ...nodes import holds
 from ...nodes.drain import UNFINISHED
 from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL, NODES_PATH
@@ -12,7 +12,7 @@ from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL, NODES_PATH
 OWNER, OPERATOR = "owner", "operator"
 
 
-def choose(api: Api, name: str, enabled: bool, by: str, check_mode: bool = False) -> tuple[list[str], list[str]]:
+def choose(api: KubeClient, name: str, enabled: bool, by: str, check_mode: bool = False) -> tuple[list[str], list[str]]:
     """Changes and warnings. Neither the owner nor the operator can undo the other's no."""
     standing = dig(holds.get_node(api, name), "metadata", "labels", LEFT_OUT_LABEL)
     if enabled and standing not in (None, by):
@@ -23,9 +23,7 @@ def choose(api: Api, name: str, enabled: bool, by: str, check_mode: bool = False
     if not enabled:
         _refuse_to_orphan(api, name)
     if not check_mode:
-        api.request(
-            "PATCH", f"{NODES_PATH}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}}
-        )
+        api.patch(f"{NODES_PATH}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}})
     return [summary(enabled)], []
 
 
@@ -33,7 +31,7 @@ def summary(enabled: bool) -> str:
     return "let KubeVirt run on this node" if enabled else "keep KubeVirt off this node"
 
 
-def _refuse_to_orphan(api: Api, name: str) -> None:
+def _refuse_to_orphan(api: KubeClient, name: str) -> None:
     query = f"fieldSelector=spec.nodeName={name},{UNFINISHED}&labelSelector={COMPONENT_LABEL}=virt-launcher"
     found = (pod["metadata"] for pod in items(api, f"/api/v1/pods?{query}"))
     if names := [

@@ -6,11 +6,13 @@ So short of that yes, the components are judged one by one.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...base.values import printable
+from ...kube.client import Json, KubeClient
+from ...kube.errors import NotFound
 from ...kube.reading import condition, dig, holds, items, listed
-from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json, find
 from ...nodes.kubevirt_names import (
     API,
     APPS_PATH,
@@ -55,8 +57,8 @@ class Readiness:
         return notes if notes and not self.missing else [*notes, f"KubeVirt says: {self.says or 'nothing yet'}."]
 
 
-def look(api: Api, record: Record) -> Readiness:
-    resource, operator = find(api, RESOURCE_PATH), find(api, f"{APPS_PATH}/deployments/{OPERATOR}")
+def look(api: KubeClient, record: Record) -> Readiness:
+    resource, operator = api.get(RESOURCE_PATH), api.get(f"{APPS_PATH}/deployments/{OPERATOR}")
     registry = record.image.rpartition("/")[0]
     operator_runs = _caught_up(operator) and bool(dig(operator, "status", "availableReplicas"))
     if operator_runs and _says_deployed(resource, record.release, registry):
@@ -72,13 +74,13 @@ def look(api: Api, record: Record) -> Readiness:
     pods = [pod for pod in pods if _node(pod) not in down]
     missing = [] if operator_runs else [f"{OPERATOR} {_why_not(_of(OPERATOR, pods))}"]
     for name in CONTROL:
-        deployment, own = find(api, f"{APPS_PATH}/deployments/{name}"), list(filter(current, _of(name, pods)))
+        deployment, own = api.get(f"{APPS_PATH}/deployments/{name}"), list(filter(current, _of(name, pods)))
         seen = dig(deployment, "metadata", "annotations", _GENERATION) == str(dig(resource, "metadata", "generation"))
         if not (current(deployment) and seen):
             missing.append(f"the operator has not rolled out {name}")
         elif not any(holds(pod, "Ready") for pod in own):
             missing.append(f"{name} {_why_not(own)}")
-    handlers = find(api, f"{APPS_PATH}/daemonsets/{HANDLER}")
+    handlers = api.get(f"{APPS_PATH}/daemonsets/{HANDLER}")
     if not (current(handlers) and _caught_up(handlers)):
         missing.append(f"the operator has not rolled out {HANDLER}")
     lagging = {
@@ -90,7 +92,7 @@ def look(api: Api, record: Record) -> Readiness:
     return Readiness(False, missing, lagging, down, printable(str(says or "")).rstrip("."))
 
 
-def stranded(api: Api, component: str | None = HANDLER) -> dict[str, str]:
+def stranded(api: KubeClient, component: str | None = HANDLER) -> dict[str, str]:
     """Pods on nodes that are down, with their nodes. None takes the pods of every component.
 
     No kubelet confirms their end, and KubeVirt finishes no rollout while they are listed. The taint keeps the DaemonSet
@@ -106,14 +108,11 @@ def stranded(api: Api, component: str | None = HANDLER) -> dict[str, str]:
     return {pod["metadata"]["name"]: _node(pod) for pod in chosen if _node(pod) in down}
 
 
-def drop(api: Api, pods: dict[str, str]) -> None:
+def drop(api: KubeClient, pods: dict[str, str]) -> None:
     """A handler's end does not touch the VMs on its node."""
     for name in pods:
-        try:
+        with suppress(NotFound):
             api.request("DELETE", f"{PODS_PATH}/{name}", {"gracePeriodSeconds": 0})
-        except ApiRefused as error:
-            if error.code != NOT_FOUND:
-                raise
 
 
 def _says_deployed(resource: Json | None, version: str, registry: str) -> bool:

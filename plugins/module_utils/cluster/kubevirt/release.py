@@ -11,8 +11,8 @@ import yaml
 from ...base import safe_yaml
 from ...base.errors import FleetError
 from ...host.engine import download
+from ...kube.client import Json
 from ...kube.reading import dig
-from ...kube.rest import Json
 from ...nodes.kubevirt_names import NAMESPACE, OPERATOR
 from .settings import Settings
 

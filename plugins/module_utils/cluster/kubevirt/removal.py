@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...base.errors import FleetError, Problem, Refused
 from ...base.waiting import wait_until
+from ...kube.client import Json, KubeClient
 from ...kube.reading import dig, items, listed
-from ...kube.rest import Api, Json, find
 from ...nodes import kubevirt_handlers
 from ...nodes.kubevirt_names import (
     APPS_PATH,
@@ -35,14 +35,14 @@ LEFTOVERS = (
 
 def remove(work: Work, seconds: int) -> None:
     api = work.api
-    record = release.recorded(find(api, NAMESPACE_PATH))
+    record = release.recorded(api.get(NAMESPACE_PATH))
     if not record:
-        if find(api, DEFINITION_PATH):
+        if api.get(DEFINITION_PATH):
             raise Refused([Problem("kubevirt_foreign", FOREIGN, "Remove it the way that it was installed.")])
         return
     _refuse_workloads(api)
-    if found := find(api, RESOURCE_PATH):
-        if found["metadata"].get("finalizers") and not find(api, f"{APPS_PATH}/deployments/{OPERATOR}"):
+    if found := api.get(RESOURCE_PATH):
+        if found["metadata"].get("finalizers") and not api.get(f"{APPS_PATH}/deployments/{OPERATOR}"):
             fix = f"Bring it back by applying {record.release}'s {release.ASSET}, then run again."
             raise Refused(
                 [Problem("kubevirt_no_operator", f"Only {OPERATOR} can remove KubeVirt, and it is gone.", fix)]
@@ -62,14 +62,14 @@ def remove(work: Work, seconds: int) -> None:
     for node in items(api, NODES_PATH):
         _unmark(api, node)
     if keep:
-        api.request("PATCH", NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: None}}})
+        api.patch(NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: None}}})
     else:
-        if not dig(find(api, NAMESPACE_PATH), "metadata", "deletionTimestamp"):
+        if not dig(api.get(NAMESPACE_PATH), "metadata", "deletionTimestamp"):
             work.delete(("v1", "Namespace", "", NAMESPACE))
         _await_end(api, NAMESPACE_PATH, f"The namespace {NAMESPACE}", seconds)
 
 
-def _refuse_workloads(api: Api) -> None:
+def _refuse_workloads(api: KubeClient) -> None:
     """KubeVirt's own guard holds only in the phase Deployed, which a node that is off can keep it from reaching."""
     found = (each["metadata"] for kind in WORKLOADS for each in items(api, f"/apis/kubevirt.io/v1/{kind}"))
     if names := sorted({f"{each['namespace']}/{each['name']}" for each in found}):
@@ -77,20 +77,20 @@ def _refuse_workloads(api: Api) -> None:
         raise Refused([Problem("kubevirt_has_vms", message, "Save what you need of them, and delete them first.")])
 
 
-def _await_end(api: Api, path: str, what: str, seconds: int) -> None:
+def _await_end(api: KubeClient, path: str, what: str, seconds: int) -> None:
     def gone() -> bool:
         readiness.drop(api, readiness.stranded(api, None))
-        return not find(api, path)
+        return not api.get(path)
 
     if not wait_until(gone, seconds, POLL_SECONDS):
-        conditions = dig(find(api, path), "status", "conditions") or []
+        conditions = dig(api.get(path), "status", "conditions") or []
         says = "".join(
             f" {text.rstrip('.')}." for text in dict.fromkeys(each.get("message") for each in conditions) if text
         )
         raise FleetError(f"{what} is still there after {seconds} s.{says} A rerun continues from here.")
 
 
-def _unmark(api: Api, node: Json) -> None:
+def _unmark(api: KubeClient, node: Json) -> None:
     """A handler leaves its labels, among them the one that says that VMs may be scheduled there."""
 
     def is_left(key: str) -> bool:
@@ -101,4 +101,4 @@ def _unmark(api: Api, node: Json) -> None:
     parts = ("labels", "annotations")
     patch = {part: dict.fromkeys(filter(is_left, node["metadata"].get(part) or {})) for part in parts}
     if any(patch.values()):
-        api.request("PATCH", f"{NODES_PATH}/{node['metadata']['name']}", {"metadata": patch})
+        api.patch(f"{NODES_PATH}/{node['metadata']['name']}", {"metadata": patch})

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from ...base.values import BadSetting
-from ...kube.rest import Json
+from ...kube.client import Json
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL, MANAGED_BY, NAME, NAMESPACE, US, VM_CARDS_LABEL
 from ...nodes.names import GROUP, LENT_LABEL, SERVER_LABEL
 from ...nodes.resources import WHOLE

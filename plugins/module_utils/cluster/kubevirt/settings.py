@@ -9,7 +9,7 @@ from typing import Any
 
 from ...base.errors import Refused
 from ...base.values import BadSetting, Checker, as_bool, as_choice, as_count, as_sha256, as_text, as_url
-from ...kube.rest import Json
+from ...kube.client import Json
 
 # Of kubevirt-operator.yaml. KubeVirt publishes no sums beside a release, so any other version needs kubevirt_sha256.
 DIGESTS = {"v1.9.0": "f11307caafc3c23ffedf9887d8beb5a4419e2694da242fa68f63d1ec820de2e0"}

@@ -1,12 +1,12 @@
-"""One run of the kubevirt module: its clients, and what it has to report."""
+"""One run of the kubevirt module: its client, and what it has to report."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...kube import api as typed
-from ...kube.rest import Api, Json
+from ...kube.client import Json, KubeClient
+from ...kube.paths import collection
 
 POLL_SECONDS = 1
 FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."
@@ -14,10 +14,7 @@ FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."
 
 @dataclass
 class Work:
-    """`objects` serves for server-side apply, and for objects that are known by kind and name alone."""
-
-    api: Api
-    objects: typed.Api
+    api: KubeClient
     check_mode: bool = False
     changes: list[str] = field(default_factory=list)
     diffs: list[dict[str, str]] = field(default_factory=list)
@@ -31,11 +28,7 @@ class Work:
         return not self.check_mode
 
     def get(self, reference: Sequence[str]) -> Json | None:
-        return self.objects.get(_place(reference), reference[3])
+        return self.api.get(collection(*reference[:3]), reference[3])
 
     def delete(self, reference: Sequence[str]) -> None:
-        self.objects.delete(_place(reference), reference[3])
-
-
-def _place(reference: Sequence[str]) -> typed.Place:
-    return typed.Place(reference[0], reference[1], reference[2] or None)
+        self.api.delete(collection(*reference[:3]), reference[3])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ...kube.api import Api, ClusterError, Place
+from ...kube.client import KubeClient
+from ...kube.errors import NotFound
+from ...kube.paths import collection
 from ...nodes import lent_accounts
 from ..policy import Object
 from . import nodes, pods
@@ -18,13 +20,12 @@ NOT_SERVED = (
 )
 
 
-def served_version(api: Api) -> str | None:
+def served_version(api: KubeClient) -> str | None:
     for version in VERSIONS:
         try:
-            api.list(Place(f"{GROUP}/{version}", "MutatingAdmissionPolicy"))
-        except ClusterError as error:
-            if error.status != 404:
-                raise
+            api.list(collection(f"{GROUP}/{version}", "MutatingAdmissionPolicy"))
+        except NotFound:
+            pass
         else:
             return version
     return None

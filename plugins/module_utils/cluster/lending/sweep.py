@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, find, pages
+from ...kube.client import Json, KubeClient
+from ...kube.errors import Conflict, NotFound
 from ...nodes import lent_accounts
 from ...nodes.names import ADMITS_LABEL, LENT_KEY, NAMESPACE, ROSTER
 from ...nodes.resources import is_gpu
@@ -30,15 +31,15 @@ class Change(NamedTuple):
 class Sweep:
     """`changes` says what is to be done, and `left` what is tenants' work and is left to end by itself."""
 
-    def __init__(self, api: Api, listed: list[str] | None = None) -> None:
+    def __init__(self, api: KubeClient, listed: list[str] | None = None) -> None:
         """Without `listed`, it goes by the policy that is stored."""
         self._api = api
         self.changes: list[Change] = []
         self.left: list[str] = []
         self._ending: list[Json] = []
-        roster = find(api, f"/api/v1/namespaces/{NAMESPACE}/configmaps/{ROSTER}") or {}
+        roster = api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{ROSTER}") or {}
         lent = roster.get("data", {}).get(LENT_KEY, "").split()
-        if lent and listed is None and (policy := find(api, _POLICY)):
+        if lent and listed is None and (policy := api.get(_POLICY)):
             listed = policy["metadata"]["annotations"][pods.LISTED].split()
         if lent and listed:
             self._look(lent, listed)
@@ -66,7 +67,7 @@ class Sweep:
     def _label(self, name: str) -> None:
         """Admission fills an empty write in. A node that is switched off would not write."""
         path = f"/api/v1/nodes/{name}/status"
-        self.changes.append(Change(f"Label {name} as lent", lambda: self._api.request("PATCH", path, {})))
+        self.changes.append(Change(f"Label {name} as lent", lambda: self._api.patch(path, {})))
 
     def _place(self, daemons: Json) -> None:
         """Admission is asked what it would make of the DaemonSet as its author wrote it."""
@@ -95,7 +96,7 @@ class Sweep:
 
         def gone() -> bool:
             for pod in list(self._ending):
-                now = (find(self._api, _path(pod)) or {}).get("metadata", {})
+                now = (self._api.get(_path(pod)) or {}).get("metadata", {})
                 if now.get("uid") != pod["metadata"]["uid"]:
                     self._ending.remove(pod)
                 elif datetime.fromisoformat(now.get("deletionTimestamp", "0001-01-01T00:00Z")) <= datetime.now(UTC):
@@ -111,11 +112,11 @@ class Sweep:
         self._api.request("DELETE", _path(pod), options)
 
     def _all(self, path: str, **query: str) -> Iterator[Json]:
-        for page in pages(self._api, path, 500, **query):
+        for page in self._api.pages(path, 500, **query):
             yield from page["items"]
 
 
-def in_force(api: Api, listed: list[str]) -> bool:
+def in_force(api: KubeClient, listed: list[str]) -> bool:
     """Whether admission goes by this list yet. It is a dry run, which stores nothing."""
     labels = {"probe": "true"}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
@@ -158,9 +159,8 @@ def _unless_gone(request: Callable[[], object]) -> object:
     """An object that was written or deleted meanwhile has been through admission, or needs nothing."""
     try:
         return request()
-    except ApiRefused as error:
-        if error.code not in (NOT_FOUND, CONFLICT):
-            raise
+    except (NotFound, Conflict):
+        pass
     return None
 
 

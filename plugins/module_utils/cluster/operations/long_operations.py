@@ -12,7 +12,8 @@ from typing import Any, TypedDict
 
 from ...base.errors import FleetError
 from ...base.values import printable
-from ...kube.rest import CONFLICT, Api, ApiRefused, ApiUnreachable, Json, find
+from ...kube.client import Json, KubeClient
+from ...kube.errors import ApiRefused, ApiUnreachable, Conflict
 from ...nodes.drain import LONGEST_OUTAGE
 from ...nodes.hub_client import HubUnreachable
 from ...nodes.names import GROUP, NAMESPACE, VERSION
@@ -52,7 +53,7 @@ class Busy(FleetError):
     pass
 
 
-def check(api: Api, kind: str, subject: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+def check(api: KubeClient, kind: str, subject: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse what `submit` would refuse, and store nothing. Returns the parameters in their clean form."""
     rules = kind_of(kind)
     subject = rules.subject(subject)
@@ -61,7 +62,7 @@ def check(api: Api, kind: str, subject: str, parameters: Mapping[str, Any]) -> d
     return clean
 
 
-def submit(api: Api, kind: str, subject: str, parameters: Mapping[str, Any], by: str) -> Operation:
+def submit(api: KubeClient, kind: str, subject: str, parameters: Mapping[str, Any], by: str) -> Operation:
     """Of two requests for one subject that come at once, both pick the same name, so only one is stored."""
     rules = kind_of(kind)
     subject = rules.subject(subject)
@@ -70,26 +71,24 @@ def submit(api: Api, kind: str, subject: str, parameters: Mapping[str, Any], by:
     wanted = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "Operation", "metadata": metadata, "spec": spec}
     try:
         return view(api.request("POST", PATH, wanted))
-    except ApiRefused as error:
-        if error.code == CONFLICT:
-            raise Busy(f"Another operation on {subject} has just begun. Wait for its end.") from None
-        raise
+    except Conflict:
+        raise Busy(f"Another operation on {subject} has just begun. Wait for its end.") from None
 
 
-def get(api: Api, id_: str) -> Operation | None:
-    found = find(api, f"{PATH}/{id_}") if _ID.fullmatch(id_) else None
+def get(api: KubeClient, id_: str) -> Operation | None:
+    found = api.get(PATH, id_) if _ID.fullmatch(id_) else None
     return view(found) if found else None
 
 
-def listing(api: Api, node: str | None = None, pool: str | None = None) -> list[Operation]:
+def listing(api: KubeClient, node: str | None = None, pool: str | None = None) -> list[Operation]:
     """Newest first."""
     wanted = [(scope, name) for scope, name in ((NODE, node), (POOL, pool)) if name]
     return [view(found) for found in reversed(stored(api)) if not wanted or subject_of(found) in wanted]
 
 
-def stored(api: Api) -> list[Json]:
+def stored(api: KubeClient) -> list[Json]:
     """The objects, oldest first."""
-    found = find(api, PATH)
+    found = api.get(PATH)
     if found is None:
         raise FleetError("This cluster has no worker. Run the site playbook on its servers.")
     return sorted(found["items"], key=lambda each: (each["metadata"]["creationTimestamp"], _number(each)))
@@ -221,7 +220,7 @@ def _patiently(read: Callable[[], Operation | None]) -> Operation | None:
         time.sleep(1)
 
 
-def _next_id(api: Api, scope: str, subject: str) -> str:
+def _next_id(api: KubeClient, scope: str, subject: str) -> str:
     existing, prefix = stored(api), f"{scope}.{subject}."
     live = [each for each in existing if not is_finished(each) and not why_abandoned(each)]
     if other := next((view(each) for each in live if subject_of(each) == (scope, subject)), None):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...base.node_names import derive
 from ...base.values import BadSetting, as_bool, as_text
-from ...kube.rest import Api
+from ...kube.client import KubeClient
 from ..pools import pool, pool_settings
 from ..sharing import nodes
 from . import reprovision
@@ -20,7 +20,7 @@ Parameters = dict[str, Any]
 class Kind(NamedTuple):
     scope: str
     defaults: Parameters
-    check: Callable[[Api, str, Parameters], Parameters]
+    check: Callable[[KubeClient, str, Parameters], Parameters]
 
     def subject(self, given: object) -> str:
         name = as_text(given, f"The {self.scope}'s name").lower()
@@ -28,14 +28,14 @@ class Kind(NamedTuple):
             raise BadSetting(f"The {self.scope}'s name", f"{name[:80]!r} is not valid", "Check its spelling.")
         return name
 
-    def checked(self, api: Api, subject: str, given: Mapping[str, Any]) -> Parameters:
+    def checked(self, api: KubeClient, subject: str, given: Mapping[str, Any]) -> Parameters:
         for name in given.keys() - self.defaults.keys():
             raise BadSetting(repr(name[:80]), "is no parameter of this operation", f"Use {', '.join(self.defaults)}.")
         chosen = {name: value for name, value in given.items() if value is not None}
         return self.check(api, subject, {**self.defaults, **chosen})
 
 
-def _configure(api: Api, name: str, given: Parameters) -> Parameters:
+def _configure(api: KubeClient, name: str, given: Parameters) -> Parameters:
     names = {key: as_text(value, key) for key, value in given.items() if value is not None}
     if not names:
         raise BadSetting("The request", "changes nothing", "Give mig, time_slicing or both.")
@@ -43,11 +43,11 @@ def _configure(api: Api, name: str, given: Parameters) -> Parameters:
     return names
 
 
-def _set_pool(api: Api, name: str, given: Parameters) -> Parameters:
+def _set_pool(api: KubeClient, name: str, given: Parameters) -> Parameters:
     return {"quota": pool.checked(name, given["quota"])[1], **pool_settings.given(name, given["open"], given["limits"])}
 
 
-def _delete_pool(api: Api, name: str, given: Parameters) -> Parameters:
+def _delete_pool(api: KubeClient, name: str, given: Parameters) -> Parameters:
     pool.checked_name(name)
     return {"allow_busy": as_bool(given["allow_busy"], "allow_busy")}
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.values import as_bool, as_count
-from ...kube.rest import Api, find
+from ...kube.client import KubeClient
+from ...kube.paths import NODES
 from ...nodes import holds
 from ...nodes.status import REGISTRATIONS
 
@@ -33,12 +34,12 @@ def obstacle(registration: Mapping[str, Any] | None, node: Mapping[str, Any] | N
     return ""
 
 
-def check(api: Api, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def check(api: KubeClient, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     parameters = {
         "timeout": as_count(given["timeout"], "The drain's timeout", 1, LONGEST_DRAIN),
         **{switch: as_bool(given[switch], switch) for switch in ("allow_reboot", "stop_vms")},
     }
-    registration, node = find(api, f"{REGISTRATIONS}/{name}"), find(api, f"/api/v1/nodes/{name}")
+    registration, node = api.get(REGISTRATIONS, name), api.get(NODES, name)
     if registration is None and node is None:
         raise holds.NoSuchNode(name)
     if reason := obstacle(registration, node):

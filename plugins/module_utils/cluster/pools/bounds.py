@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from ...kube.api import NODES, Place
+from ...kube.paths import NODES, collection
 from ..policy import Object
 from ..store import Denied, Store
 from . import network, pool_settings, share
@@ -21,7 +21,7 @@ class Bounds:
     ) -> None:
         self._store, self._nodes, self._variables = store, nodes, variables
         self._pools: dict[str, tuple[Mapping[str, int], pool_settings.Settings]] = {}
-        self._quotas = {_key(each): each for each in store.api.list(Place("v1", "ResourceQuota"))}
+        self._quotas = {_key(each): each for each in store.api.list(collection("v1", "ResourceQuota"))}
         self.warnings: list[str] = []
         self.namespaces = {each["metadata"]["name"]: each for each in store.api.list(NAMESPACES)}
         for name, namespace in self.namespaces.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...base.pci_address import canonical
 from ...base.values import BadSetting, as_text, printable
-from ...kube.api import NODES
+from ...kube.paths import NODES
 from ...nodes import card_states
 from ...nodes.card_states import CardState
 from ..policy import Object

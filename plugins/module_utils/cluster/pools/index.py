@@ -13,14 +13,15 @@ from contextlib import contextmanager, suppress
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ...kube.api import ClusterError, Place
+from ...kube.errors import ApiError, NotFound
+from ...kube.paths import collection
 from ...nodes.names import GROUP, VERSION
 from ..store import CONFIG_MAPS, Denied, Store, retrying
 from .outcome import not_set_up
 from .reservation import KIND, Reservation, oldest_first
 
 NAME = "gpufleet-reservations"
-PLACE = Place(f"{GROUP}/{VERSION}", KIND)
+PLACE = collection(f"{GROUP}/{VERSION}", KIND)
 # Admission refuses a reservation of this name, and tells which revision it has seen.
 PROBE = "gpufleet-admission-probe"
 # The other keys are a reservation's name, for its namespaces, and UUID.NODE, for that card's reservation.
@@ -34,9 +35,8 @@ def read(store: Store) -> list[Reservation]:
     """Oldest first."""
     try:
         return oldest_first(store.api.list(PLACE))
-    except ClusterError as error:
-        if error.status != 404:
-            raise
+    except NotFound:
+        pass
     raise not_set_up("reservations")
 
 
@@ -52,10 +52,10 @@ def publish(store: Store) -> None:
     def seen() -> bool:
         try:
             store.api.create(Reservation(PROBE).to_object(), dry_run=True)
-        except ClusterError as error:
+        except ApiError as error:
             if found := re.search(r"index revision (\d+)", str(error)):
                 return int(found[1]) >= revision
-            if error.status in (0, 401):
+            if error.code in (0, 401):
                 raise
         return False
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...kube.api import Api, Place
+from ...kube.client import KubeClient
+from ...kube.paths import collection
 from ...nodes.addresses import PRIVATE, Network, published
 from ...nodes.names import GROUP, LENT_LABEL
 from ..policy import Object
@@ -15,8 +16,8 @@ from .pool import LABEL
 from .pool_settings import is_range
 
 NAME = "gpufleet-pool"
-POLICIES = Place("networking.k8s.io/v1", "NetworkPolicy")
-API_ENDPOINTS, API_SERVICE = Place("discovery.k8s.io/v1", "EndpointSlice", "default"), "kubernetes"
+POLICIES = collection("networking.k8s.io/v1", "NetworkPolicy")
+API_ENDPOINTS, API_SERVICE = collection("discovery.k8s.io/v1", "EndpointSlice", "default"), "kubernetes"
 # The names of the policies that the pool had before this one.
 EARLIER = f"{GROUP}/earlier-policies"
 _INTERNET = ("0.0.0.0/0", "2000::/3")
@@ -35,7 +36,7 @@ class Surroundings(NamedTuple):
     api: list[Object]
 
 
-def survey(api: Api, nodes: Sequence[Object], variables: Mapping[str, str]) -> Surroundings:
+def survey(api: KubeClient, nodes: Sequence[Object], variables: Mapping[str, str]) -> Surroundings:
     """`variables` are the hub's. A Node's word only ever closes an address: the servers' come from the API itself."""
     found = api.get(API_ENDPOINTS, API_SERVICE) or {}
     servers = _networks(address for each in found.get("endpoints") or [] for address in each["addresses"])

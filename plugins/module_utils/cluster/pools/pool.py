@@ -8,7 +8,7 @@ from typing import Any
 
 from ...base.quantities import count
 from ...base.values import BadSetting, as_count, as_text
-from ...kube.api import Place
+from ...kube.paths import collection
 from ...nodes.names import GROUP
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
 from ..policy import Object
@@ -17,7 +17,7 @@ from .reservation import checked_namespace
 
 LABEL = f"{GROUP}/pool"
 FORMAT_ANNOTATION, FORMAT = f"{GROUP}/pool-version", "1"
-NAMESPACES = Place("v1", "Namespace")
+NAMESPACES = collection("v1", "Namespace")
 QUOTA = "gpufleet-pool"
 # A quota counts each resource alone, and a claimant's has another name. So both kinds of pod also ask for this one.
 ACCOUNTING = f"quota.{GROUP}/gpu"

@@ -10,7 +10,8 @@ from typing import Any
 from ...base.errors import FleetError
 from ...base.quantities import count
 from ...base.waiting import wait_until
-from ...kube.api import NODES, ClusterError, Place
+from ...kube.errors import NotFound
+from ...kube.paths import NODES, collection, collection_of
 from ..policy import Object, covers
 from ..records import ADMIN
 from ..store import Caller, Denied, Store, retrying
@@ -48,7 +49,7 @@ def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
     caller.require(ADMIN)
     quotas = {
         each["metadata"]["namespace"]: each
-        for each in store.api.list(Place("v1", "ResourceQuota"))
+        for each in store.api.list(collection("v1", "ResourceQuota"))
         if each["metadata"]["name"] == QUOTA
     }
     rows = []
@@ -234,8 +235,8 @@ def _settings_or_none(namespace: Object) -> Settings:
     return Settings([], {})
 
 
-def _quotas(pool: str) -> Place:
-    return Place("v1", "ResourceQuota", pool)
+def _quotas(pool: str) -> str:
+    return collection("v1", "ResourceQuota", pool)
 
 
 def _has(part: Mapping[str, Any], counts: Mapping[str, int]) -> bool:
@@ -255,7 +256,7 @@ def _write_quota(store: Store, pool: str, counts: Mapping[str, int]) -> None:
 def _grant(store: Store, namespace: Object, dry_run: bool) -> bool:
     """Whether anything was lacking."""
     pool, wanted = namespace["metadata"]["name"], tenants.objects(namespace)
-    found = [store.api.get(Place.of(each), each["metadata"]["name"]) for each in wanted]
+    found = [store.api.get(collection_of(each), each["metadata"]["name"]) for each in wanted]
     if all(map(covers, found, wanted)):
         return False
     if not dry_run:
@@ -300,17 +301,15 @@ def _warnings(counts: Mapping[str, int], before: Object | None, nodes: list[Obje
 def _contents(store: Store, pool: str) -> str:
     """The work that deleting it would end, and the data that would go, in words."""
     kinds = {
-        "pod": Place("v1", "Pod", pool),
-        "VM": Place("kubevirt.io/v1", "VirtualMachine", pool),
-        "volume": Place("v1", "PersistentVolumeClaim", pool),
+        "pod": collection("v1", "Pod", pool),
+        "VM": collection("kubevirt.io/v1", "VirtualMachine", pool),
+        "volume": collection("v1", "PersistentVolumeClaim", pool),
     }
     parts = []
     for word, place in kinds.items():
         try:
             found = store.api.list(place)
-        except ClusterError as error:
-            if error.status != 404:
-                raise
+        except NotFound:
             continue
         names = [
             e["metadata"]["name"] for e in found if e.get("status", {}).get("phase") not in ("Succeeded", "Failed")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...base.values import BadSetting, as_bool
 from ...base.waiting import wait_until
-from ...kube.api import Place
+from ...kube.paths import collection
 from ..records import ADMIN
 from ..store import Caller, Denied, Store, retrying
 from . import cards, index
@@ -18,7 +18,7 @@ from .outcome import NotYet, Outcome, outcome
 from .reservation import MOST_CARDS, MOST_NAMESPACES, Card, Reservation, checked_name, checked_namespace
 
 WAIT_SECONDS = 20
-_NAMESPACES = Place("v1", "Namespace")
+_NAMESPACES = collection("v1", "Namespace")
 _IDLE = {
     cards.OFFLINE: "its node is offline",
     cards.MISSING: "its node no longer shows it",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...kube.api import NODES
+from ...kube.paths import NODES
 from ...nodes.names import CARDS_ANNOTATION, NAMESPACE, SERVER_LABEL
 from ...nodes.resources import WHOLE, is_gpu
 from ..policy import Object, add, mutating_policy

@@ -10,14 +10,14 @@ import yaml
 from ...base.errors import FleetError
 from ...base.values import BadSetting, as_url
 from ...base.waiting import wait_until
-from ...kube.api import Place
+from ...kube.paths import collection
 from ...nodes.names import NAMESPACE
 from ..policy import RBAC, Object, rule
 from ..store import Denied, Store
 from .pool import LABEL
 
 ROLE = "gpufleet-tenant"
-SECRETS = Place("v1", "Secret", NAMESPACE)
+SECRETS = collection("v1", "Secret", NAMESPACE)
 _READ = ("get", "list", "watch")
 _KEEP = (*_READ, "create", "update", "patch", "delete", "deletecollection")
 _VM, _VMI = "virtualmachines", "virtualmachineinstances"
@@ -74,7 +74,7 @@ def objects(namespace: Object) -> list[Object]:
 def revoke(store: Store, pool: str) -> None:
     """A token names its account's UID, so no later account of that name brings it back."""
     store.api.delete(SECRETS, account(pool))
-    store.api.delete(Place("v1", "ServiceAccount", NAMESPACE), account(pool))
+    store.api.delete(collection("v1", "ServiceAccount", NAMESPACE), account(pool))
 
 
 def checked_server(store: Store, server: str) -> str:
@@ -86,7 +86,7 @@ def checked_server(store: Store, server: str) -> str:
         raise BadSetting("The server", "is not an https:// address", "Give one such as https://hub.example:6443.")
     with suppress(Denied, KeyError):
         return store.settings().cluster["url"]
-    return str(store.client.config.cluster.server)
+    return str(store.api.cluster["server"])
 
 
 def kubeconfig(store: Store, pool: str, server: str) -> str:

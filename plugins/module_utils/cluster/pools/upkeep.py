@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ...kube.api import NODES, ClusterError, Conflict
+from ...kube.errors import ApiError, Conflict, NotFound
+from ...kube.paths import NODES
 from ...nodes.resources import WHOLE
 from ..policy import Object
 from ..store import Store
@@ -29,7 +30,7 @@ def follow_pools(store: Store, nodes: list[Object] | None = None) -> list[str]:
         try:
             store.api.apply(each)
             changes.append(title(each))
-        except ClusterError as error:
+        except ApiError as error:
             problems.append(f"{title(each)}: {error}")
     if problems:
         raise FleetError(" ".join(problems))
@@ -40,8 +41,8 @@ def advertise(store: Store, nodes: list[Object]) -> list[str]:
     """Admission adds the pools' resources at any write to a Node's status, but those can be minutes apart."""
     changes = []
     for name in (node["metadata"]["name"] for node in filter(_is_closed, nodes)):
-        with suppress(Conflict):
-            if not _is_closed(store.api.touch_status(NODES, name)):
+        with suppress(Conflict, NotFound):
+            if not _is_closed(store.api.patch(f"{NODES}/{name}/status", {})):
                 changes.append(f"Open {name} to pools")
     return changes
 

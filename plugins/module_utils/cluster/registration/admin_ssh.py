@@ -8,11 +8,13 @@ import os
 import re
 import shlex
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from ...base.errors import FleetError
 from ...base.node_names import derive
-from ...kube.rest import FORBIDDEN, Api, ApiRefused
+from ...kube.client import KubeClient
+from ...kube.errors import Forbidden
 from ...nodes import ssh_keys
 from ...nodes.tunnel_layout import ADMIN_KEY, KEYS_PATH, SSHD_USER
 from .directory import Directory, Entry
@@ -69,15 +71,12 @@ class AdminSsh:
         self.write(on_server)
         return node
 
-    def fetch_key(self, api: Api) -> None:
+    def fetch_key(self, api: KubeClient) -> None:
         """Keep a copy of the private key, if this credential may read it."""
         if not self.missing_key():
             return
-        try:
-            self._write(self.key, base64.b64decode(api.request("GET", KEYS_PATH)["data"]["admin_key"]).decode())
-        except ApiRefused as error:
-            if error.code != FORBIDDEN:
-                raise
+        with suppress(Forbidden):
+            self._write(self.key, base64.b64decode(api.read(KEYS_PATH)["data"]["admin_key"]).decode())
 
     def write(self, on_server: bool = False) -> None:
         endpoint, known = self._directory["endpoint"], self.folder / "known_hosts"

@@ -6,7 +6,7 @@ import secrets
 import string
 from dataclasses import replace
 
-from ...kube.api import NODES, SYSTEM_SECRETS
+from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes.names import JOIN_GROUP, JOIN_LABEL
 from ..policy import Object
 from ..records import Registration, timestamp

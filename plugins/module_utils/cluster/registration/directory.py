@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
 from ...base.errors import FleetError
-from ...kube.rest import Api, Json, find
+from ...kube.client import Json, KubeClient
 from ...nodes import hub_settings, status
 from ...nodes.names import HUB, NAMESPACE, SERVER_LABEL
 from ...nodes.tunnels import Endpoint, Reports
@@ -36,13 +36,13 @@ class Directory(TypedDict):
     """Oldest first, so the first server leads."""
 
 
-def read(api: Api) -> Directory:
-    hub = find(api, f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")
+def read(api: KubeClient) -> Directory:
+    hub = api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{HUB}")
     if hub is None:
         raise FleetError("This cluster has no hub. Run the site playbook on its servers.")
     if not (settings := hub_settings.decode(hub)):
         raise FleetError(hub_settings.NO_HUB)
-    registrations, nodes = (api.request("GET", path)["items"] for path in (status.REGISTRATIONS, "/api/v1/nodes"))
+    registrations, nodes = (api.list(path) for path in (status.REGISTRATIONS, "/api/v1/nodes"))
     return assemble(settings["addresses"], registrations, nodes, Reports.read(api))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from ...base.node_names import LONGEST, derive
-from ...kube.api import NODES, SYSTEM_SECRETS
+from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes import credentials
 from ...nodes.names import password_secret
 from ..records import OWNER, Registration, Reservation, Token, User, timestamp

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Any
 
-from ...kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json
+from ...kube.client import Json, KubeClient
+from ...kube.errors import ApiRefused, Conflict, NotFound
 from ...nodes.names import K3S_DATA
 from . import volumes
 
@@ -36,7 +36,7 @@ _EVENTS = {
 }
 
 
-def follow_volumes(api: Api, nodes: list[Json]) -> list[str]:
+def follow_volumes(api: KubeClient, nodes: list[Json]) -> list[str]:
     """Every server may run it at once, and a run that is cut short is finished by the next."""
     present = {
         name: node
@@ -47,10 +47,10 @@ def follow_volumes(api: Api, nodes: list[Json]) -> list[str]:
     for volume in bound:
         if volumes.node_of(volume) not in present and _would_pretend(volume):
             _announce_successor(api, volume)
-    waiting = api.request("GET", f"{SUCCESSORS}?labelSelector={SUCCESSOR_LABEL}%3D{FORMAT}")["items"]
+    waiting = api.list(f"{SUCCESSORS}?labelSelector={SUCCESSOR_LABEL}%3D{FORMAT}")
     changes = [_replace(api, record) for record in waiting]
     bound = _claimed(api) if waiting else bound
-    listed = api.request("GET", "/api/v1/persistentvolumeclaims")["items"] if bound else []
+    listed = api.list("/api/v1/persistentvolumeclaims") if bound else []
     claims = {claim["metadata"]["uid"]: claim for claim in listed}
     for volume in bound:
         if claim := claims.get(volume["spec"]["claimRef"]["uid"]):
@@ -58,11 +58,11 @@ def follow_volumes(api: Api, nodes: list[Json]) -> list[str]:
     return changes
 
 
-def _claimed(api: Api) -> list[Json]:
+def _claimed(api: KubeClient) -> list[Json]:
     """A successor is not yet Bound, but already names its claim."""
     return [
         volume
-        for volume in api.request("GET", VOLUMES)["items"]
+        for volume in api.list(VOLUMES)
         if volumes.node_of(volume)
         and volume["spec"].get("claimRef", {}).get("uid")
         and volume["status"].get("phase") not in ("Released", "Failed")
@@ -78,7 +78,7 @@ def _would_pretend(volume: Json) -> bool:
     return bool(maker == "rancher.io/local-path" or source["path"].startswith(f"{K3S_DATA}/storage/"))
 
 
-def _announce_successor(api: Api, volume: Json) -> None:
+def _announce_successor(api: KubeClient, volume: Json) -> None:
     """A volume's source cannot be changed, so one of the same name, for the same claim, takes its place."""
     metadata, spec = volume["metadata"], volume["spec"]
     successor = {
@@ -89,25 +89,30 @@ def _announce_successor(api: Api, volume: Json) -> None:
         "metadata": {"name": f"gpufleet-volume-{metadata['uid']}", "labels": {SUCCESSOR_LABEL: str(FORMAT)}},
         "data": {"uid": metadata["uid"], "successor": json.dumps(successor)},
     }
-    _unless(api, (CONFLICT,), "POST", SUCCESSORS, record)
+    with suppress(Conflict):
+        api.request("POST", SUCCESSORS, record)
 
 
-def _replace(api: Api, record: Json) -> str:
+def _replace(api: KubeClient, record: Json) -> str:
     uid, successor = record["data"]["uid"], json.loads(record["data"]["successor"])
-    name, moved_on = successor["metadata"]["name"], (NOT_FOUND, CONFLICT)
+    name = successor["metadata"]["name"]
     path = f"{VOLUMES}/{name}"
-    going = _unless(api, moved_on, "DELETE", path, {"preconditions": {"uid": uid}})
+    going = None
+    with suppress(NotFound, Conflict):
+        going = api.request("DELETE", path, {"preconditions": {"uid": uid}})
     if going:
         # It is still bound, so Kubernetes would wait for its claim to go.
         version = going["metadata"].get("resourceVersion")
-        _unless(api, (NOT_FOUND,), "PATCH", path, {"metadata": {"resourceVersion": version, "finalizers": None}})
-    _unless(api, (CONFLICT,), "POST", VOLUMES, successor)
-    if api.request("GET", path)["metadata"]["uid"] != uid:
-        _unless(api, (NOT_FOUND,), "DELETE", f"{SUCCESSORS}/{record['metadata']['name']}")
+        with suppress(NotFound):
+            api.patch(path, {"metadata": {"resourceVersion": version, "finalizers": None}})
+    with suppress(Conflict):
+        api.request("POST", VOLUMES, successor)
+    if api.read(path)["metadata"]["uid"] != uid:
+        api.delete(SUCCESSORS, record["metadata"]["name"])
     return f"The volume {name} is mounted only where its folder exists."
 
 
-def _mark(api: Api, volume: Json, claim: Json, node: Json | None) -> list[str]:
+def _mark(api: KubeClient, volume: Json, claim: Json, node: Json | None) -> list[str]:
     metadata, before = claim["metadata"], _read_mark(claim)
     version = before.get("version")
     if (node and MARK not in (metadata.get("annotations") or {})) or (isinstance(version, int) and version > FORMAT):
@@ -120,7 +125,8 @@ def _mark(api: Api, volume: Json, claim: Json, node: Json | None) -> list[str]:
     mark = None if state == FOUND else json.dumps({"version": FORMAT, "state": state, "node": name, "message": message})
     namespace = f"/api/v1/namespaces/{metadata['namespace']}"
     path = f"{namespace}/persistentvolumeclaims/{metadata['name']}"
-    _unless(api, (NOT_FOUND,), "PATCH", path, {"metadata": {"annotations": {MARK: mark}}})
+    with suppress(NotFound):
+        api.patch(path, {"metadata": {"annotations": {MARK: mark}}})
     now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     about = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
     event = {
@@ -149,7 +155,7 @@ def _read_mark(claim: Json) -> Json:
         return {}
 
 
-def _was_mounted(api: Api, claim: Json, node: Json) -> bool:
+def _was_mounted(api: KubeClient, claim: Json, node: Json) -> bool:
     """Whether a pod has come to run with it since this Node was made."""
     metadata = claim["metadata"]
     query = f"fieldSelector=spec.nodeName%3D{node['metadata']['name']}"
@@ -157,7 +163,7 @@ def _was_mounted(api: Api, claim: Json, node: Json) -> bool:
         pod["status"].get("phase") in ("Running", "Succeeded")
         and pod["status"].get("startTime", "") >= node["metadata"]["creationTimestamp"]
         and metadata["name"] in _claims_of(pod)
-        for pod in api.request("GET", f"/api/v1/namespaces/{metadata['namespace']}/pods?{query}")["items"]
+        for pod in api.list(f"/api/v1/namespaces/{metadata['namespace']}/pods?{query}")
     )
 
 
@@ -167,13 +173,3 @@ def _claims_of(pod: Json) -> set[str]:
     used = {mount["name"] for container in spec["containers"] for mount in container.get("volumeMounts") or []}
     mounted = (volume for volume in spec.get("volumes") or [] if volume["name"] in used)
     return {volume["persistentVolumeClaim"]["claimName"] for volume in mounted if "persistentVolumeClaim" in volume}
-
-
-def _unless(api: Api, codes: tuple[int, ...], method: str, path: str, body: object = None) -> Any:
-    """None if the answer is one of `codes`."""
-    try:
-        return api.request(method, path, body)
-    except ApiRefused as error:
-        if error.code not in codes:
-            raise
-    return None

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from ...base.node_names import derive
-from ...kube.api import NODES, SYSTEM_SECRETS, Place
+from ...kube.paths import NODES, SYSTEM_SECRETS, collection
 from ...nodes import credentials
 from ...nodes.names import SERVER_LABEL, password_secret
 from ..holds import kept_holds
@@ -84,7 +84,7 @@ def update(
 def volumes_on(store: Store, caller: Caller, name: str) -> list[volumes.Volume]:
     if not caller.is_admin:
         find(store, caller, name)
-    return volumes.on_node(store.api.list(Place("v1", "PersistentVolume")), name)
+    return volumes.on_node(store.api.list(collection("v1", "PersistentVolume")), name)
 
 
 def remove(store: Store, caller: Caller, name: str, release: bool = False, servers: bool = False) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from ...base.values import printable
-from ...kube.rest import Json
+from ...kube.client import Json
 
 HOSTNAME = "kubernetes.io/hostname"
 

@@ -9,7 +9,8 @@ from typing import Any
 from ...base.errors import FleetError
 from ...base.values import printable
 from ...base.waiting import wait_until
-from ...kube.rest import Api, ApiUnreachable
+from ...kube.client import KubeClient
+from ...kube.errors import ApiUnreachable
 from ...nodes import card_states, holds, status
 from ...nodes.names import NAMESPACE, OPERATOR_LABEL
 from ..sharing.nodes import advertised
@@ -37,7 +38,7 @@ def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> s
     return next((f"it advertises {listed.get(name, 0)} {name}, not {expected[name]}" for name in short), "")
 
 
-def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int, k3s: str = "") -> None:
+def await_cards(api: KubeClient, name: str, before: Mapping[str, int], seconds: int, k3s: str = "") -> None:
     why = ""
 
     def passes() -> bool:
@@ -53,7 +54,7 @@ def await_cards(api: Api, name: str, before: Mapping[str, int], seconds: int, k3
 
 
 def check(
-    api: Api,
+    api: KubeClient,
     read_log: Callable[[str], str],
     name: str,
     before: Mapping[str, int],

@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 
 from ...base.errors import Problem, Refused
 from ...base.values import printable
-from ...kube.rest import CONFLICT, Api, ApiRefused, Json, find
+from ...kube.client import Json, KubeClient
+from ...kube.errors import Conflict
 from ...nodes.names import NAMESPACE
 
 NAME = "gpufleet-rollout"
@@ -22,12 +23,12 @@ RENEWALS = 6  # In that time.
 _OBJECT = ("leases.coordination.k8s.io", NAME, f"--namespace={NAMESPACE}")
 
 
-def take(api: Api, holder: str, seconds: int = SECONDS) -> None:
+def take(api: KubeClient, holder: str, seconds: int = SECONDS) -> None:
     """Refuses as soon as the present holder shows a sign of life."""
     watched: Json = {}
     since = 0.0
     while True:
-        lease = find(api, f"{LEASES}/{NAME}")
+        lease = api.get(LEASES, NAME)
         if other := _holder(lease):
             assert lease
             if watched and lease["spec"] != watched:
@@ -44,16 +45,16 @@ def take(api: Api, holder: str, seconds: int = SECONDS) -> None:
             return
 
 
-def confirm(api: Api, holder: str) -> None:
+def confirm(api: KubeClient, holder: str) -> None:
     """Before a step, since a holder that was cut off from the cluster may have been taken for dead."""
-    if (found := _holder(find(api, f"{LEASES}/{NAME}"))) != holder:
+    if (found := _holder(api.get(LEASES, NAME))) != holder:
         now = f"{printable(found)} has it" if found else "it was taken over or deleted"
         message = f"This rollout has lost its lock: {now}."
         raise Refused([Problem("lock_lost", message, "Run again, once no other rollout is under way.")])
 
 
-def give_back(api: Api, holder: str) -> None:
-    while _holder(lease := find(api, f"{LEASES}/{NAME}")) == holder and not _write(api, lease, {}):
+def give_back(api: KubeClient, holder: str) -> None:
+    while _holder(lease := api.get(LEASES, NAME)) == holder and not _write(api, lease, {}):
         pass
 
 
@@ -76,16 +77,14 @@ def _patch(holder: str, change: Json) -> list[str]:
     return ["patch", *_OBJECT, "--type=json", f"--patch={json.dumps([only_ours, change])}"]
 
 
-def _write(api: Api, seen: Json | None, spec: Json) -> bool:
+def _write(api: KubeClient, seen: Json | None, spec: Json) -> bool:
     """Says whether it came first."""
     try:
         if seen:
             api.request("PUT", f"{LEASES}/{NAME}", {**seen, "spec": spec})
         else:
             api.request("POST", LEASES, {"metadata": {"name": NAME}, "spec": spec})
-    except ApiRefused as refusal:
-        if refusal.code != CONFLICT:
-            raise
+    except Conflict:
         return False
     return True
 

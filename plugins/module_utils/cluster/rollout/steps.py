@@ -8,7 +8,8 @@ from typing import Any
 
 from ...base.errors import Refused
 from ...base.values import printable
-from ...kube.rest import Api, Json, find
+from ...kube.client import Json, KubeClient
+from ...kube.paths import NODES
 from ...nodes import drain, holds, maintenance, notices
 from ...nodes.drain import Work
 from ...nodes.names import SERVER_LABEL
@@ -21,8 +22,8 @@ Data = Mapping[str, Any]
 Log = Callable[..., None]
 
 
-def look(api: Api, kubevirt: Data | None) -> Json:
-    listing = find(api, REGISTRATIONS) or {"items": []}
+def look(api: KubeClient, kubevirt: Data | None) -> Json:
+    listing = api.get(REGISTRATIONS) or {"items": []}
     registrations = {each["metadata"]["name"]: each["spec"] for each in listing["items"]}
     nodes = {}
     for name, node in _nodes(api).items():
@@ -45,7 +46,7 @@ def look(api: Api, kubevirt: Data | None) -> Json:
         return {"nodes": nodes, "kubevirt": None, "problems": [asdict(problem) for problem in refusal.problems]}
 
 
-def admit(api: Api, going: Sequence[Data], limits: Data, log: Log) -> dict[str, Json]:
+def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log) -> dict[str, Json]:
     """Hold as many of these as there is room for, and drain those that need it. Returns each host's outcome.
 
     These are the maintenance routine's first two steps, for a whole batch at once.
@@ -87,7 +88,7 @@ def admit(api: Api, going: Sequence[Data], limits: Data, log: Log) -> dict[str, 
     return outcomes
 
 
-def release(api: Api, name: str, failure: str, log: Log) -> list[str]:
+def release(api: KubeClient, name: str, failure: str, log: Log) -> list[str]:
     """Lift the hold, or with a `failure` keep it and give that as its reason."""
     if failure:
         reason = printable(" ".join(f"failed: {failure}".split()))[: holds.LONGEST_REASON]
@@ -99,7 +100,7 @@ def release(api: Api, name: str, failure: str, log: Log) -> list[str]:
     return [f"{'reword' if failure else 'lift'} the upgrade hold on {name}"] * changed
 
 
-def announce(api: Api, owed: Mapping[str, Notice | None], check_mode: bool) -> list[str]:
+def announce(api: KubeClient, owed: Mapping[str, Notice | None], check_mode: bool) -> list[str]:
     changes = []
     for name, node in _nodes(api).items():
         if name in owed and notices.read(node)[0] != (notice := owed[name]):
@@ -110,7 +111,7 @@ def announce(api: Api, owed: Mapping[str, Notice | None], check_mode: bool) -> l
     return changes
 
 
-def _drain(api: Api, names: list[str], limits: Data, log: Log) -> dict[str, str]:
+def _drain(api: KubeClient, names: list[str], limits: Data, log: Log) -> dict[str, str]:
     """Why each node that is not empty at the end is not."""
     failures: dict[str, str] = {}
 
@@ -133,19 +134,19 @@ def _drain(api: Api, names: list[str], limits: Data, log: Log) -> dict[str, str]
     return failures
 
 
-def _kubevirt(api: Api, values: Data) -> Json | None:
+def _kubevirt(api: KubeClient, values: Data) -> Json | None:
     from ...nodes.kubevirt_names import NAMESPACE_PATH, RESOURCE_PATH
     from ..kubevirt import install, settings
     from ..kubevirt import release as releases
 
-    if not (record := releases.recorded(find(api, NAMESPACE_PATH))):
+    if not (record := releases.recorded(api.get(NAMESPACE_PATH))):
         return None
-    wanted, running = settings.read(values), install.running_version(find(api, RESOURCE_PATH), record)
+    wanted, running = settings.read(values), install.running_version(api.get(RESOURCE_PATH), record)
     if wanted.state != "present" or running == wanted.version:
         return None
     install.check_step(running, wanted.version)
     return {"from": running, "to": wanted.version}
 
 
-def _nodes(api: Api) -> dict[str, Json]:
-    return {node["metadata"]["name"]: node for node in api.request("GET", "/api/v1/nodes")["items"]}
+def _nodes(api: KubeClient) -> dict[str, Json]:
+    return api.by_name(NODES)

@@ -8,14 +8,13 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from pathlib import Path
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ...kube.api import NODES, Api, ClusterError, Place
-from ...kube.client import connect
-from ...kube.rest import Rest
+from ...kube.client import KubeClient
+from ...kube.errors import ApiError, NotFound
+from ...kube.paths import NODES, collection_of
 from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
@@ -53,10 +52,6 @@ class Setup:
         with suppress(Denied):
             self.addresses = store.settings().addresses
 
-    @cached_property
-    def _rest(self) -> Rest:
-        return Rest(Path(str(self._store.client.config.fname)), 30)
-
     @property
     def pin(self) -> str:
         return self.identity.pin if self.identity else ""
@@ -71,9 +66,8 @@ class Setup:
     def lacks_admin_key(self) -> bool:
         try:
             return not any(user.role == ADMIN and user.keys for user in self._store.list(User))
-        except ClusterError as error:
-            if error.status != 404:
-                raise
+        except NotFound:
+            pass
         return True
 
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
@@ -85,12 +79,14 @@ class Setup:
         policies = [*lent_policy.objects(version, listed), *(tenancy.mutations(version) if version else [])]
         if version:
             self._listed = listed
-            found = Sweep(self._rest, listed)
+            found = Sweep(self._store.api, listed)
             self.strays = [change.text for change in found.changes]
             self.warnings += found.left
         wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
         self.outdated = [
-            each for each in wanted if not covers(self._store.api.get(Place.of(each), each["metadata"]["name"]), each)
+            each
+            for each in wanted
+            if not covers(self._store.api.get(collection_of(each), each["metadata"]["name"]), each)
         ]
         bounds = Bounds(self._store, variables=described.variables)
         self.outdated += bounds.outdated()
@@ -107,7 +103,7 @@ class Setup:
             try:
                 for kind in RECORDS:
                     self._store.list(kind)
-            except ClusterError:
+            except ApiError:
                 return False
             return bool(self._read_account_token())
 
@@ -123,14 +119,13 @@ class Setup:
         """Clear the lent machines. Before the policies are in force, what is deleted could come back."""
         if not self._listed or LENT_KEY not in (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("data", {}):
             return
-        _await(pods.NAME, lambda: in_force(self._rest, self._listed), seconds)
-        if changes := Sweep(self._rest, self._listed).run():
+        _await(pods.NAME, lambda: in_force(self._store.api, self._listed), seconds)
+        if changes := Sweep(self._store.api, self._listed).run():
             self._store.audit(self._caller, "lent.sweep", HUB, changes=changes)
 
     def kubeconfig(self) -> str:
         """For the hub's ServiceAccount, at this server's own API."""
-        own = self._store.client.config.cluster
-        cluster = {"server": own.server, "certificate-authority-data": own.certificate_auth_data}
+        cluster = {key: self._store.api.cluster.get(key) for key in ("server", "certificate-authority-data")}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -143,7 +138,7 @@ class Setup:
 
     def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None:
         """A stored policy takes effect a little later. These requests are dry runs, which store nothing."""
-        hub = Api(connect(hub_kubeconfig))
+        hub = KubeClient(hub_kubeconfig)
 
         def refuses_nodes() -> bool:
             revision = (self._store.api.get(CONFIG_MAPS, ROSTER) or {}).get("metadata", {}).get("resourceVersion")
@@ -190,9 +185,9 @@ def _stamped(wanted: Object) -> Object:
     return {**wanted, "metadata": {**wanted["metadata"], "annotations": annotations}}
 
 
-def _refusal(api: Api, kind: str, metadata: Object) -> str:
+def _refusal(api: KubeClient, kind: str, metadata: Object) -> str:
     try:
         api.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": pods.PROBE, **metadata}}, dry_run=True)
-    except ClusterError as error:
+    except ApiError as error:
         return str(error)
     return ""

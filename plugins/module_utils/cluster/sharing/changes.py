@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...kube.rest import CONFLICT, Api, ApiRefused, Json
+from ...kube.client import Json, KubeClient
+from ...kube.errors import ApiRefused, Conflict
+from ...kube.paths import NODES
 from ...nodes.holds import NoSuchNode
 from . import nodes
 from .effects import Effect
@@ -81,11 +83,11 @@ def lines(choice: Choice) -> list[str]:
     ]
 
 
-def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
+def plan(api: KubeClient, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
     """A named node that cannot have its setting stops everything. Any other only warns: it may claim any cards."""
     before = nodes.read_settings(api)
     made = Plan(wish, before, _sized(wish.onto(before)), warnings=list(wish.notes))
-    everyone = {node["metadata"]["name"]: node for node in api.request("GET", "/api/v1/nodes")["items"]}
+    everyone = api.by_name(NODES)
     refusals = []
     for name, own in asked.items():
         if not (node := everyone.get(name)):
@@ -119,7 +121,7 @@ def plan(api: Api, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
     return made
 
 
-def apply(api: Api, made: Plan, log: Callable[..., None]) -> None:
+def apply(api: KubeClient, made: Plan, log: Callable[..., None]) -> None:
     """A node gets its own choice before a new default, and loses it after, so that it never starts on a third."""
 
     def relabel(removing: bool) -> None:
@@ -135,7 +137,7 @@ def apply(api: Api, made: Plan, log: Callable[..., None]) -> None:
     relabel(removing=True)
 
 
-def change_fleet(api: Api, options: Mapping[str, Any], dry_run: bool, log: Callable[..., None]) -> Json:
+def change_fleet(api: KubeClient, options: Mapping[str, Any], dry_run: bool, log: Callable[..., None]) -> Json:
     made = plan(api, FleetWish.of(options), {})
     if not dry_run:
         apply(api, made, log)
@@ -148,7 +150,7 @@ def change_fleet(api: Api, options: Mapping[str, Any], dry_run: bool, log: Calla
     }
 
 
-def overview(api: Api, name: str | None = None) -> Json:
+def overview(api: KubeClient, name: str | None = None) -> Json:
     stored = nodes.read_settings(api)
     settings = {
         "time_slicing_configs": stored.slicing_configs,
@@ -171,7 +173,7 @@ def describe(choice: Choice) -> Json:
     }
 
 
-def _store(api: Api, wish: FleetWish) -> None:
+def _store(api: KubeClient, wish: FleetWish) -> None:
     """Compare and swap, so that another admin's change stays."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         stored = nodes.read_stored(api)
@@ -182,7 +184,7 @@ def _store(api: Api, wish: FleetWish) -> None:
             else:
                 api.request("POST", COLLECTION, wanted)
         except ApiRefused as error:
-            if error.code != CONFLICT or not attempts_left:
+            if not isinstance(error, Conflict) or not attempts_left:
                 raise
         else:
             return

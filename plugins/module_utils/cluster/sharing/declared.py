@@ -7,7 +7,8 @@ from typing import Any
 
 from ...base.errors import FleetError
 from ...base.values import BadSetting, as_count
-from ...kube.rest import Api, Json
+from ...kube.client import Json, KubeClient
+from ...kube.paths import NODES
 from ...nodes.holds import as_node_name
 from . import changes, fields, nodes
 from .names import MIG_LABEL
@@ -28,14 +29,18 @@ def node_wishes(listed: Sequence[object]) -> dict[str, NodeWish]:
 
 
 def run(
-    api: Api, options: Mapping[str, Any], check_mode: bool, log: Callable[..., None], tenancy: Callable[[bool], Json]
+    api: KubeClient,
+    options: Mapping[str, Any],
+    check_mode: bool,
+    log: Callable[..., None],
+    tenancy: Callable[[bool], Json],
 ) -> Json:
     """`tenancy` brings about the taint, the pools and the reservations, or if given True says what it would do."""
     wish, asked = FleetWish.of(options), node_wishes(options["nodes"])
     timeout = as_count(options["timeout"], "timeout", 1, LONGEST_TIMEOUT)
     outcomes: dict[str, Json] = {}
     if check_mode:
-        joined = {node["metadata"]["name"] for node in api.request("GET", "/api/v1/nodes")["items"]}
+        joined = {node["metadata"]["name"] for node in api.list(NODES)}
         outcomes = {name: not_yet(name) for name in asked.keys() - joined}
     made = changes.plan(api, wish, {name: own for name, own in asked.items() if name not in outcomes})
     # A card cannot be reserved while it is in MIG mode, which this very run may end.

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, TypedDict
 
 from ...base.errors import FleetError
 from ...base.values import printable
-from ...kube.rest import NOT_FOUND, Api, ApiRefused, Json
+from ...kube.client import Json, KubeClient
+from ...kube.errors import NotFound
+from ...kube.paths import NODES
 from ...nodes import card_states
 from ...nodes.card_states import CardState, MigProfile, Rows, Shape, SharingState
 from ...nodes.holds import get_node
@@ -72,16 +74,15 @@ class Choice(NamedTuple):
         return bool(self.labels)
 
 
-def read_stored(api: Api) -> Json | None:
+def read_stored(api: KubeClient) -> Json | None:
     try:
-        return dict(api.request("GET", PATH))
-    except ApiRefused as error:
-        if error.code != NOT_FOUND:
-            raise
+        return api.read(PATH)
+    except NotFound:
+        pass
     return None
 
 
-def read_settings(api: Api) -> Settings:
+def read_settings(api: KubeClient) -> Settings:
     return Settings.from_object(read_stored(api))
 
 
@@ -146,19 +147,21 @@ def under_way(node: Node, settings: Settings) -> Effect:
     return effects.on_work(node, withdrawn, settings.mig_evict)
 
 
-def relabel(api: Api, name: str, labels: Mapping[str, str | None]) -> None:
+def relabel(api: KubeClient, name: str, labels: Mapping[str, str | None]) -> None:
     if labels:
-        api.request("PATCH", f"/api/v1/nodes/{name}", {"metadata": {"labels": labels}})
+        api.patch(f"/api/v1/nodes/{name}", {"metadata": {"labels": labels}})
 
 
-def choose(api: Api, name: str, slicing: str | None = None, mig: str | None = None, dry_run: bool = False) -> Choice:
+def choose(
+    api: KubeClient, name: str, slicing: str | None = None, mig: str | None = None, dry_run: bool = False
+) -> Choice:
     choice = consider(get_node(api, name), read_settings(api), slicing, mig)
     if not dry_run:
         relabel(api, choice.name, choice.labels)
     return choice
 
 
-def await_choice(api: Api, name: str, seconds: float, progress: Callable[[str], None] | None = None) -> View:
+def await_choice(api: KubeClient, name: str, seconds: float, progress: Callable[[str], None] | None = None) -> View:
     """Returns once the Node advertises what its labels ask for, or at once if it has no guardian to say."""
     (found,) = settle(lambda: views(api, [name]), seconds, progress)
     if found["state"] in (PENDING, FAILED):
@@ -183,13 +186,13 @@ def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[s
         time.sleep(0.25 if len(found) <= _FEW_NODES else 2)
 
 
-def views(api: Api, names: Sequence[str] | None = None) -> list[View]:
+def views(api: KubeClient, names: Sequence[str] | None = None) -> list[View]:
     """By default, of every node that has cards or a choice."""
     stored = read_stored(api)
     if names is not None and len(names) <= _FEW_NODES:
         found = [get_node(api, name) for name in names]
     else:
-        everyone = api.request("GET", "/api/v1/nodes")["items"]
+        everyone = api.list(NODES)
         found = [n for n in everyone if (is_concerned(n) if names is None else n["metadata"]["name"] in names)]
     settings, revision = Settings.from_object(stored), stored["metadata"]["resourceVersion"] if stored else ""
     return [view(node, settings, revision) for node in found]

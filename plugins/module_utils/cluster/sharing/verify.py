@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
-from ...kube.rest import Api, Json
+from ...kube.client import Json, KubeClient
 from ...nodes import card_states
 from ...nodes.holds import get_node
 from ...nodes.resources import WHOLE
@@ -37,7 +37,9 @@ class Seen(TypedDict):
 class Trial:
     """The pods run side by side, so that they show how the slices are spread. With `held` they tolerate a cordon."""
 
-    def __init__(self, api: Api, read_log: Callable[[str], str], namespace: str, node: str, held: bool = False) -> None:
+    def __init__(
+        self, api: KubeClient, read_log: Callable[[str], str], namespace: str, node: str, held: bool = False
+    ) -> None:
         self._tolerated = [WHOLE, _CORDON] if held else [WHOLE]
         check_namespace(namespace)
         self._api, self._read_log, self._node = api, read_log, get_node(api, node)
@@ -59,7 +61,7 @@ class Trial:
     def free(self) -> Counter[str]:
         free = Counter(nodes.advertised(self._node, "allocatable"))
         live = f"spec.nodeName%3D{self._name},status.phase!%3DSucceeded,status.phase!%3DFailed"
-        for pod in self._api.request("GET", f"/api/v1/pods?fieldSelector={live}")["items"]:
+        for pod in self._api.list(f"/api/v1/pods?fieldSelector={live}"):
             free -= sum((_asked(container) for container in pod["spec"]["containers"]), Counter())
         return free
 
@@ -68,7 +70,7 @@ class Trial:
         finished: set[str] = set()
 
         def look() -> bool:
-            pods = {pod["metadata"]["name"]: pod for pod in self._api.request("GET", self._ours)["items"]}
+            pods = {pod["metadata"]["name"]: pod for pod in self._api.list(self._ours)}
             for name in seen.keys() - finished:
                 if name not in pods:
                     seen[name]["problem"] = "It was deleted or evicted."
@@ -135,7 +137,7 @@ class Trial:
     def _clean_up(self) -> None:
         with suppress(FleetError):
             self._api.request("DELETE", self._ours)
-            if wait_until(lambda: not self._api.request("GET", self._ours)["items"], SPARE_SECONDS):
+            if wait_until(lambda: not self._api.list(self._ours), SPARE_SECONDS):
                 return
         fix = f"`kubectl delete pods -A -l {LABEL}={self._id}` removes them."
         raise FleetError(f"The trial's pods could not be removed. Check your rights and the node. {fix}")

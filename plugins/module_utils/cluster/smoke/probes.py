@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ...kube.client import Json, KubeClient
 from ...kube.reading import condition, dig, holds
-from ...kube.rest import Api, Json
 from ..sharing.verify import SPARE_SECONDS, Seen, Trial, placement
 from .targets import Target
 
@@ -33,7 +33,9 @@ class Sight(NamedTuple):
 class PodProbe(Trial):
     """The pod of `sharing verify`, for a caller that watches many nodes at once."""
 
-    def __init__(self, api: Api, read_log: Callable[[str], str], settings: Settings, target: Target, name: str) -> None:
+    def __init__(
+        self, api: KubeClient, read_log: Callable[[str], str], settings: Settings, target: Target, name: str
+    ) -> None:
         super().__init__(api, read_log, settings.namespace, target.node)
         self._seen = Seen(pod=name, resource=str(target.resource), uuids=[], problem="")
         self.path = self._path

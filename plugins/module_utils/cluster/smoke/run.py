@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
+from ...kube.client import Json, KubeClient
+from ...kube.errors import ApiRefused, Forbidden, NotFound
 from ...kube.reading import condition, dig, items
-from ...kube.rest import FORBIDDEN, NOT_FOUND, Api, ApiRefused, Json, find, pages
 from ...nodes.drain import UNFINISHED
 from ...nodes.holds import NoSuchNode, as_node_name, get_node
 from ..capacity.kinds import VM
@@ -35,7 +36,7 @@ class _Running(NamedTuple):
 
 
 class Smoke:
-    def __init__(self, api: Api, read_log: Callable[[str], str], settings: Settings) -> None:
+    def __init__(self, api: KubeClient, read_log: Callable[[str], str], settings: Settings) -> None:
         check_namespace(settings.namespace)
         self._api, self._read_log, self._settings = api, read_log, settings
         self._id = secrets.token_hex(4)
@@ -50,9 +51,9 @@ class Smoke:
 
     def plan(self, names: Sequence[str] = ()) -> list[Target]:
         """For these nodes, or for all. It only reads."""
-        if find(self._api, f"/api/v1/namespaces/{self._settings.namespace}") is None:
+        if self._api.get(f"/api/v1/namespaces/{self._settings.namespace}") is None:
             raise FleetError(f"There is no namespace {self._settings.namespace}. `kubectl get namespaces` lists them.")
-        nodes = {node["metadata"]["name"]: node for page in pages(self._api, "/api/v1/nodes") for node in page["items"]}
+        nodes = {node["metadata"]["name"]: node for page in self._api.pages("/api/v1/nodes") for node in page["items"]}
         wanted = sorted(set(map(as_node_name, names)) or nodes)
         for name in wanted:
             if name not in nodes:
@@ -115,7 +116,7 @@ class Smoke:
             self._owner["uid"] = self._api.request("POST", CLASSES, made)["metadata"]["uid"]
         except ApiRefused as error:
             self._owner = {}
-            fix = " Use an admin's kubeconfig." if error.code == FORBIDDEN else ""
+            fix = " Use an admin's kubeconfig." if isinstance(error, Forbidden) else ""
             raise FleetError(f"The probes need a PriorityClass, so as to evict nobody. {error}.{fix}") from None
 
     def _start(self, target: Target, name: str, running: dict[str, _Running]) -> Target | None:
@@ -182,12 +183,9 @@ class Smoke:
         return target.ended(SKIPPED, "busy", "Its cards were shared anew meanwhile.")
 
     def _others(self, fields: str) -> list[Json]:
-        listing = pages(self._api, "/api/v1/pods", fieldSelector=fields, labelSelector=f"{LABEL}!={self._id}")
+        listing = self._api.pages("/api/v1/pods", fieldSelector=fields, labelSelector=f"{LABEL}!={self._id}")
         return [pod for page in listing for pod in page["items"]]
 
     def _delete(self, path: str) -> None:
-        try:
+        with suppress(NotFound):
             self._api.request("DELETE", path)
-        except ApiRefused as error:
-            if error.code != NOT_FOUND:
-                raise

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...base.quantities import count
+from ...kube.client import Json
 from ...kube.reading import dig, holds, listed
-from ...kube.rest import Json
 from ...nodes import card_states, passthrough_states, status
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL
 from ...nodes.resources import WHOLE, for_vms

@@ -48,11 +48,11 @@ class Access(NamedTuple):
     def store(self) -> "tuple[Store, Caller]":
         """For KUBECONFIG and SERVER: the hub's state, and the caller that the audit log names."""
         from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
-        from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import connect
+        from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
         assert self.kubeconfig
         account = os.environ.get("SUDO_USER") or getpass.getuser()
-        return Store(connect(self.kubeconfig)), Caller("admin", f"({account})", "kubeconfig")
+        return Store(KubeClient(self.kubeconfig)), Caller("admin", f"({account})", "kubeconfig")
 
 
 class Login(NamedTuple):

@@ -86,7 +86,7 @@ def read(source: str | None, cluster: str, kubeconfig: Path | None) -> "Report":
 
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, live
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
     # Decoded JSON has no cycles, and looking for some would take as long as decoding it.
     gc.disable()
@@ -100,7 +100,7 @@ def read(source: str | None, cluster: str, kubeconfig: Path | None) -> "Report":
             query = urlencode({"cluster": cluster}, errors="replace")
             return cast("Report", way.hub.request("GET", f"/capacity?{query}"))
         assert way.kubeconfig
-        return live.read(Rest(way.kubeconfig, PATIENCE), cluster)
+        return live.read(KubeClient(way.kubeconfig, PATIENCE), cluster)
     finally:
         gc.enable()
 

@@ -15,7 +15,7 @@ from ..common.output import Format, FormatOption, emit, say, table
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.clusters import Outcome
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 app = typer.Typer(help="Show further clusters' capacity beside this one's.")
 
@@ -61,16 +61,16 @@ def remove(name: Name, dry_run: DryRunOption = False, kubeconfig: KubeconfigOpti
     _tell(clusters.as_name(name), clusters.remove(_own(kubeconfig), name, dry_run=dry_run), dry_run)
 
 
-def _own(kubeconfig: Path | None) -> "Rest":
+def _own(kubeconfig: Path | None) -> "KubeClient":
     """Never through a login: an access key is not enough to make the hub dial an address."""
     import os
 
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
     if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
         raise FleetError("This needs the hub's admin kubeconfig. Pass --kubeconfig, or use sudo on a server.")
-    return Rest((kubeconfig or Path(ADMIN_KUBECONFIG)).expanduser())
+    return KubeClient((kubeconfig or Path(ADMIN_KUBECONFIG)).expanduser())
 
 
 def _tell(name: str, outcome: "Outcome", dry_run: bool) -> None:

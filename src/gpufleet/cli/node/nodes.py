@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct, Nodes, Outcome
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
@@ -80,4 +81,4 @@ def _direct(kubeconfig: Path, patience: float) -> Nodes:
     def log(action: str, subject: str, **details: Any) -> None:
         audit.record(f"({os.environ.get('SUDO_USER') or getpass.getuser()})", "kubeconfig", action, subject, **details)
 
-    return Direct(Rest(kubeconfig, patience), log=log)
+    return Direct(KubeClient(kubeconfig, patience), log=log)

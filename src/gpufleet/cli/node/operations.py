@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.long_operations import Operation
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
 
 from ..common import access
@@ -24,7 +24,7 @@ class Operations:
         self._hub = way.hub
         if not way.hub:
             assert way.kubeconfig
-            self._api = Rest(way.kubeconfig)
+            self._api = KubeClient(way.kubeconfig)
 
     def check(self, kind: str, node: str, parameters: Mapping[str, Any]) -> None:
         if self._hub:

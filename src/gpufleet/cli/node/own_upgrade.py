@@ -24,7 +24,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle impor
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Upgrade
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import survey
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, notices, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.maintenance import (
@@ -79,7 +80,7 @@ class _Machine:
         if "options" not in recorded.get("k3s", {}):
             raise FleetError("This machine has not joined a cluster. Run `sudo gpufleet node install`.")
         self.name: str = recorded["k3s"]["node_name"]
-        self.api = Rest(host.path(KUBELET_KUBECONFIG))
+        self.api = KubeClient(host.path(KUBELET_KUBECONFIG))
         self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
         self.cluster = hub.request("GET", "/hub")["cluster"]
         servers = parse_version(self.cluster["version"])

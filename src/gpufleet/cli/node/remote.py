@@ -33,7 +33,7 @@ def ssh(
     """
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
     from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
 
     name, way = as_node_name(name), access.resolve(kubeconfig)
@@ -41,7 +41,7 @@ def ssh(
         files = AdminSsh(way.hub.request("GET", "/directory"))
     else:
         assert way.kubeconfig
-        api = Rest(way.kubeconfig)
+        api = KubeClient(way.kubeconfig)
         files = AdminSsh(directory.read(api))
         files.fetch_key(api)
     if files.prepare(name, on_server=way.way is access.Way.SERVER)["tunnel"] == "down":

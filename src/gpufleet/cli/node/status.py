@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, notices
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import (
     DRAINING,

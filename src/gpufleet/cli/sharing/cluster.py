@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.node
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import listed
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import ABSENT, NodeWish
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Json, Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
 
@@ -25,7 +25,7 @@ from ..common.output import Format, emit, say, show, table
 
 class Direct:
     def __init__(self, kubeconfig: Path) -> None:
-        self._api = Rest(kubeconfig)
+        self._api = KubeClient(kubeconfig)
 
     def overview(self, node: str | None) -> Json:
         return changes.overview(self._api, node)

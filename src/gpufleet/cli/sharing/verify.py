@@ -1,13 +1,13 @@
 """`gpufleet sharing verify`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.verify import Trial
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import log_reader
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
 
 from ..common import access
@@ -15,12 +15,13 @@ from ..common.outcomes import needs_kubeconfig
 from ..common.output import Format, emit, say, table
 
 
-def reach(kubeconfig: Path | None, namespace: str) -> tuple[Rest, Callable[[str], str]]:
+def reach(kubeconfig: Path | None, namespace: str) -> tuple[KubeClient, Callable[[str], str]]:
     """The cluster, and a function that reads the log of a pod in that namespace."""
     way = access.resolve(kubeconfig)
     if way.hub or not way.kubeconfig:
         raise needs_kubeconfig()
-    return Rest(way.kubeconfig), log_reader(way.kubeconfig, namespace)
+    api = KubeClient(way.kubeconfig)
+    return api, partial(api.pod_log, namespace)
 
 
 def run(

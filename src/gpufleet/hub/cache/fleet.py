@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Source
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN, ClusterState, Report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from .changes import Changes
 from .follower import Follower
@@ -21,7 +21,7 @@ _FURTHER = Source(
 
 
 class Cache:
-    def __init__(self, rest: Rest) -> None:
+    def __init__(self, rest: KubeClient) -> None:
         self._rest, self._changes = rest, Changes()
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._started = self._further_known = False
@@ -91,7 +91,7 @@ class Cache:
         self._changes.advance()
 
     def _follow(self, name: str, entry: str) -> Mirror:
-        rest: Rest | FleetError
+        rest: KubeClient | FleetError
         try:
             rest = clusters.connect(name, entry)
         except FleetError as error:

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Source
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import GONE, ApiRefused, Rest, pages
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Gone
 
 log = logging.getLogger(__name__)
 # A server that has gone silent looks like one with no news until the watch is overdue, so watches are short.
@@ -27,7 +28,7 @@ class Keeper(Protocol):
 
 
 class Follower:
-    def __init__(self, rest: Rest, source: Source, keeper: Keeper, stopped: threading.Event) -> None:
+    def __init__(self, rest: KubeClient, source: Source, keeper: Keeper, stopped: threading.Event) -> None:
         self._rest, self._source, self._keeper, self._stopped = rest, source, keeper, stopped
         self._heard: float | None = None
 
@@ -53,7 +54,7 @@ class Follower:
                 code = error.code if isinstance(error, ApiRefused) else 0
                 doubtful = code in (403, 405)
                 # An expired watch is no fault, unless it keeps happening.
-                if code != GONE or (delay >= LAST_RETRY and time.monotonic() - listed < WATCH_SECONDS):
+                if not isinstance(error, Gone) or (delay >= LAST_RETRY and time.monotonic() - listed < WATCH_SECONDS):
                     self._keeper.fail(self._source, error, self._heard)
             except Exception:
                 log.exception("The answer of %s about %s was not understood.", self._rest.server, self._source.kind)
@@ -66,7 +67,7 @@ class Follower:
 
     def _list(self) -> tuple[dict[str, Any], str]:
         found: dict[str, Any] = {}
-        for page in pages(self._rest, self._source.path, **self._query()):
+        for page in self._rest.pages(self._source.path, **self._query()):
             found |= ledger.digests(self._source, page["items"] or ())
         return found, page["metadata"]["resourceVersion"]
 

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.values import p
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Ledger, Source
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import LIVE, LOADING, STALE, Report
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Rest
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from .follower import Follower
 
@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 class Mirror:
     """`rest` is an error for a cluster whose stored credential cannot be used."""
 
-    def __init__(self, name: str, rest: Rest | FleetError, sources: Sequence[Source], tell: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, rest: KubeClient | FleetError, sources: Sequence[Source], tell: Callable[[], None]
+    ) -> None:
         self._rest, self._sources, self._tell = rest, sources, tell
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._ledger = Ledger(name)

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
     registrations,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 

@@ -5,7 +5,7 @@ from typing import Any
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN, Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import REPORTS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
 from fastapi import APIRouter

@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations, reprovision
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import Api
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
@@ -76,7 +76,7 @@ def details(name: str, request: Request, cache: TheCache, cluster: str = MAIN) -
     )
 
 
-def _asked(api: Api, name: str, detail: Detail) -> dict[str, Any]:
+def _asked(api: KubeClient, name: str, detail: Detail) -> dict[str, Any]:
     return {
         "tunnel": Reports.read(api).state(detail["registration"]),
         "events": node_events.recent(api, name)[:_RECENT],

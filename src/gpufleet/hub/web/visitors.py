@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.api import ClusterError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
 from fastapi import Depends, Request, Response
 
@@ -93,7 +93,7 @@ def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
     except Denied:
         recent.forget(ticket)
         raise
-    except ClusterError:
+    except ApiError:
         if request.method != "GET" or not (role := recent.role(ticket)):
             raise
     request.state.caller = caller = Caller(role, ticket.user, source(request), user)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, steps
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, notices, status
 
 from gpufleet.cli.common.output import Format

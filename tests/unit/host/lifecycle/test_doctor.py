@@ -14,7 +14,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor import cluster, gpus, report, system
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.patient import Patient
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
 
 from lab.made_up import GPU, node, pod
 
@@ -23,7 +24,7 @@ CARD, SPEC = f"/sys/bus/pci/devices/{ADDRESS}", "/var/run/cdi/gpufleet.io-gpu.js
 Usage = namedtuple("Usage", "total free")
 
 
-class Cluster:
+class Cluster(KubeClient):
     def __init__(self):
         self.node, self.pods, self.ahead, self.error, self.calls = node("gpu-1", {GPU: 1}), [], 0, None, 0
 

@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
-from ....kube.rest import CONFLICT, NOT_FOUND, Api, ApiRefused, Json, Rest
+from ....kube.client import Json, KubeClient
+from ....kube.errors import Conflict, NotFound
 from ....nodes import drain, holds, passthrough_states, resources
 from ....nodes.drain import Work
 from ....nodes.kubevirt_handlers import comes_with_a_card
@@ -41,7 +42,7 @@ json.dump(yaml.safe_load(text), sys.stdout)
 
 
 class Node:
-    def __init__(self, host: Host, settings: Settings, api: Api) -> None:
+    def __init__(self, host: Host, settings: Settings, api: KubeClient) -> None:
         self.name, self.api = settings.node_name, api
         self._host, self._settings = host, settings
         self._path = f"/api/v1/nodes/{self.name}"
@@ -101,11 +102,8 @@ class Node:
 
         former = handlers()
         for uid, name in former.items():
-            try:
+            with suppress(NotFound, Conflict):
                 self.api.request("DELETE", f"{folder}/{name}", {"preconditions": {"uid": uid}})
-            except ApiRefused as error:
-                if error.code not in (NOT_FOUND, CONFLICT):
-                    raise
         if former and not wait_until(lambda: former.keys().isdisjoint(handlers()), HANDLER_SECONDS):
             pods = ", ".join(f"{NAMESPACE}/{name}" for name in former.values())
             raise FleetError(f"KubeVirt's pod {pods} did not end within {HANDLER_SECONDS} seconds.")
@@ -126,14 +124,14 @@ class Node:
     def publish(self, state: Passthrough) -> None:
         if not passthrough_states.is_newer(self.read()):
             annotations = {passthrough_states.ANNOTATION: passthrough_states.text(state)}
-            self.api.request("PATCH", self._path, {"metadata": {"annotations": annotations}})
+            self.api.patch(self._path, {"metadata": {"annotations": annotations}})
 
     def _hold(self) -> holds.Hold | None:
         return holds.of(self.read(), holds.MODE_SWITCH)
 
     def _pods(self, folder: str, labels: str) -> list[Json]:
         query = f"fieldSelector={quote(f'spec.nodeName={self.name}')}&labelSelector={quote(labels)}"
-        return [pod["metadata"] for pod in self.api.request("GET", f"{folder}?{query}")["items"]]
+        return [pod["metadata"] for pod in self.api.list(f"{folder}?{query}")]
 
     def _allocatable(self) -> dict[str, int]:
         listed = self.read().get("status", {}).get("allocatable") or {}
@@ -149,7 +147,7 @@ class Node:
                 if (limit := most(resource)) is not None and count > limit:
                     excess[resource] = str(limit)
             if excess:
-                self.api.request("PATCH", f"{self._path}/status", {"status": {"allocatable": excess}})
+                self.api.patch(f"{self._path}/status", {"status": {"allocatable": excess}})
             return not excess
 
         if not wait_until(stands, COUNT_SECONDS):
@@ -182,7 +180,7 @@ def connect(host: Host, settings: Settings) -> Node:
         if not parsed.ok:
             raise FleetError(f"The kubeconfig {settings.kubeconfig} cannot be read.")
         config = json.loads(parsed.out)
-    node = Node(host, settings, Rest(host.path(settings.kubeconfig), config=config))
+    node = Node(host, settings, KubeClient(host.path(settings.kubeconfig), config=config))
     node.read()
     return node
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 from ....base.errors import Problem
 from ....base.quantities import count
-from ....kube.rest import Json
+from ....kube.client import Json
 from ....nodes import holds as held
 from ....nodes import passthrough_states, resources
 from ....nodes import status as statuses

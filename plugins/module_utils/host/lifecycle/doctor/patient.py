@@ -6,7 +6,9 @@ import os
 from typing import Any
 
 from ....base.errors import FleetError
-from ....kube.rest import NOT_FOUND, Api, ApiRefused, Json, Rest
+from ....kube.client import Json, KubeClient
+from ....kube.errors import NotFound
+from ....kube.paths import NODES
 from ...components.guardian import install
 from ...components.guardian.status import live_status
 from ...components.vfio.layout import JOURNAL, resting
@@ -23,14 +25,14 @@ class NoAnswer(CannotCheck):
 
     def __init__(self, error: FleetError) -> None:
         self.error = error
-        self.gone = isinstance(error, ApiRefused) and error.code == NOT_FOUND
+        self.gone = isinstance(error, NotFound)
         super().__init__("no_api", "This machine's Node cannot be read.", "Mend what the check `node` found.")
 
 
 class Patient:
     """`seconds` is how long a card or a server may take to answer."""
 
-    def __init__(self, host: Host, seconds: float, api: Api | None = None, root: bool | None = None) -> None:
+    def __init__(self, host: Host, seconds: float, api: KubeClient | None = None, root: bool | None = None) -> None:
         self.host, self.seconds = host, seconds
         self._api, self._root = api, os.geteuid() == 0 if root is None else root
         self._node: Json | NoAnswer | None = None
@@ -103,8 +105,8 @@ class Patient:
         self.need_root()
         if self._node is None:
             try:
-                self._api = self._api or Rest(self.host.path(KUBELET_KUBECONFIG), self.seconds)
-                self._node = dict(self._api.request("GET", f"/api/v1/nodes/{name}"))
+                self._api = self._api or KubeClient(self.host.path(KUBELET_KUBECONFIG), self.seconds)
+                self._node = self._api.read(NODES, name)
             except FleetError as error:
                 self._node = NoAnswer(error)
         if isinstance(self._node, NoAnswer):

@@ -12,11 +12,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.prot
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import GIB, MIB, Machine
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
 from gpufleet import protection
 from lab.guest.k3s.processes import arguments
+from tests.kube_fakes import Answering
 from tests.unit.host.lifecycle.uninstall.conftest import machine
 
 __all__ = ["machine"]
@@ -132,32 +133,30 @@ def test_every_public_address_is_published_once(host):
     host.on("ip -json address", json.dumps([{"addr_info": [{"local": address} for address in own]}]))
     stored, patches = {"metadata": {"annotations": {addresses.ANNOTATION: '{"version": 1, "addresses": 7}'}}}, []
 
-    class Server:
-        def request(self, method, path, body=None):
-            if body:
-                patches.append(stored.update(body))
-            return stored
+    def respond(method, path, body=None):
+        if body:
+            patches.append(stored.update(body))
+        return stored
 
     for _ in range(2):
-        addresses.publish(Server(), "gpu-1", firewall.public_addresses(host))
+        addresses.publish(Answering(respond), "gpu-1", firewall.public_addresses(host))
     assert (addresses.published(stored), len(patches)) == (["198.51.100.7/32", "2001:db8::/64"], 1)
     stored["metadata"]["annotations"][addresses.ANNOTATION] = '{"version": 2}'
-    addresses.publish(Server(), "gpu-1", [])
+    addresses.publish(Answering(respond), "gpu-1", [])
     assert len(patches) == 1
 
 
 def test_the_gate_opens_only_on_a_servers_word_that_no_policy_is_enforced(host, monkeypatch):
     answers = [ApiUnreachable("down"), {}, {"DisableNPC": True}, ApiUnreachable("down"), {"DisableNPC": False}]
 
-    class Server:
-        def request(self, method, path):
-            if isinstance(answer := answers.pop(0), Exception):
-                raise answer
-            return answer
+    def respond(method, path):
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
 
     watch = protection.Liaison(host)
     assert (watch.call(), watch.enforced) == (False, True)
-    monkeypatch.setattr(protection, "Rest", lambda _: Server())
+    monkeypatch.setattr(protection, "KubeClient", lambda _: Answering(respond))
     seen = [(watch.call(), watch.enforced) for _ in range(5)]
     assert seen == [(False, True), (True, True), (True, False), (False, False), (True, True)]
     assert watch.changes.recv(1)

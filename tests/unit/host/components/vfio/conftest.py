@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
 
 from lab.guest.cards import kernel
@@ -184,7 +184,7 @@ class Rig:
 def make(host, monkeypatch):
     def build(*functions, joined=False):
         rig = Rig(host, list(functions), joined)
-        monkeypatch.setattr(node, "Rest", lambda *_, **__: rig.api)
+        monkeypatch.setattr(node, "KubeClient", lambda *_, **__: rig.api)
         return rig
 
     monkeypatch.setattr(os, "mknod", lambda path, *_: path.touch())

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import binding, layout, removal, report
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT, Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
 
 from lab.guest.cards.driver import card_uuid

@@ -5,10 +5,11 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.removal import containers, leave
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 
-class Cluster:
+class Cluster(KubeClient):
     def __init__(self):
         self.node = {"metadata": {"name": "ws", "resourceVersion": "1", "annotations": {}}, "spec": {}}
         metadata = {"namespace": "ml", "name": "train", "uid": "1"}

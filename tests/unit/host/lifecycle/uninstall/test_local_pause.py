@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.rest import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 from gpufleet import pausing
@@ -88,7 +88,7 @@ def test_the_pause_stands_until_the_cluster_has_the_hold(alone, monkeypatch):
             self.placed = (name, holds.as_reason(reason))
 
     cluster = Cluster()
-    monkeypatch.setattr(pausing, "Rest", lambda path: None)
+    monkeypatch.setattr(pausing, "KubeClient", lambda path: None)
     monkeypatch.setattr(pausing, "Direct", lambda api, log: cluster)
     pause()
     with pytest.raises(ApiUnreachable):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .....base.errors import FleetError, Problem, Refused
-from .....kube.rest import Api, Rest
+from .....kube.client import KubeClient
 from .....nodes import drain, holds
 from .....nodes.drain import NotEmpty, Work
 from .....nodes.lent_accounts import is_system
@@ -54,17 +54,17 @@ def check_connection(host: Host) -> None:
         pid = status.rpartition(") ")[2].split()[1]
 
 
-def connect(host: Host) -> Api:
+def connect(host: Host) -> KubeClient:
     """With kubelet's credential. kubectl reads the file, since the system's Python may have no YAML."""
     config = json.loads(kubectl(host, "config", "view", "--raw", "--output=json", kubeconfig=KUBELET_KUBECONFIG))
-    return Rest(host.path(KUBELET_KUBECONFIG), config=config)
+    return KubeClient(host.path(KUBELET_KUBECONFIG), config=config)
 
 
 @dataclass
 class _Departure(Maintenance):
     """The rest of the uninstall is the change, and the hold goes with the Node."""
 
-    api: Api
+    api: KubeClient
     name: str
     force: bool
     seconds: int
