@@ -44,8 +44,7 @@ joined:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.guardian.backend import plan_backend
+from ..module_utils.glue.host_module import install
 
 
 def main() -> None:
@@ -53,8 +52,7 @@ def main() -> None:
         argument_spec={"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}},
         supports_check_mode=True,
     )
-    # The files that it writes are those of the role k3s.
-    converge(module, lambda plan: plan_backend(plan, module.params), "k3s")
+    install(module, "gpu_backend")
 
 
 if __name__ == "__main__":

@@ -82,8 +82,7 @@ allocatable:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.guardian import install
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.guardian.settings import DURATIONS, PATHS
 
 
@@ -91,7 +90,7 @@ def main() -> None:
     optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
     arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
     module = Module(argument_spec=arguments, supports_check_mode=True)
-    converge(module, lambda plan: install.build(plan, module.params))
+    install(module, "gpu_guardian")
 
 
 if __name__ == "__main__":

@@ -88,9 +88,8 @@ problems:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.vfio.options import KEEP, SWITCHES, read_options
-from ..module_utils.host.components.vfio.switch import ROLE, plan_switch
+from ..module_utils.glue.host_module import install
+from ..module_utils.host.components.vfio.options import KEEP, SWITCHES
 
 
 def main() -> None:
@@ -103,7 +102,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_switch(plan, read_options(module.params)), ROLE)
+    install(module, "vfio_mode")
 
 
 if __name__ == "__main__":

@@ -94,8 +94,7 @@ from typing import TYPE_CHECKING
 from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import enter_runtime, open_store
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.hub.install import plan_hub
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.runtime.presets import way_out
 from ..module_utils.host.engine.system import Host
 
@@ -132,7 +131,7 @@ def main() -> None:
 
         return Setup(*open_store(), way_out(Host()))
 
-    converge(module, lambda plan: plan_hub(plan, module.params, look))
+    install(module, "hub", read_cluster=look)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,7 @@ reboot:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.boot.turn_on import plan_iommu
+from ..module_utils.glue.host_module import install
 
 
 def main() -> None:
@@ -61,7 +60,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_iommu(plan, module.params), role="iommu_check")
+    install(module, "iommu_check")
 
 
 if __name__ == "__main__":

@@ -133,8 +133,7 @@ cluster:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.k3s.install import plan_k3s
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.k3s.settings import MIRROR
 from ..module_utils.host.components.registration.membership import end_join
 from ..module_utils.host.engine.system import Host
@@ -168,9 +167,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    options = {**module.params["settings"], "secrets": module.params["secrets"]}
     try:
-        converge(module, lambda plan: plan_k3s(plan, options, module.params["cluster"], module.params["token"]))
+        install(module, "k3s")
     finally:
         if not module.check_mode:
             end_join(Host())

@@ -77,8 +77,7 @@ registration:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.registration.enrol import plan_registration
+from ..module_utils.glue.host_module import install
 
 
 def main() -> None:
@@ -93,7 +92,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_registration(plan, module.params))
+    install(module, "node_registration")
 
 
 if __name__ == "__main__":

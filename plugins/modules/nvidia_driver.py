@@ -105,8 +105,7 @@ problems:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.driver.provision import provision
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.driver.settings import AUTO, OPTIONS, Settings
 
 
@@ -116,7 +115,7 @@ def main() -> None:
         argument_spec={name: {"type": "raw", "default": defaults[name]} for name in OPTIONS},
         supports_check_mode=True,
     )
-    converge(module, lambda plan: provision(plan, module.params))
+    install(module, "nvidia_driver")
 
 
 if __name__ == "__main__":

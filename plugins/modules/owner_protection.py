@@ -68,8 +68,7 @@ kept:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.protection.install import plan_protection
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.protection.settings import CHOICES
 
 
@@ -84,7 +83,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_protection(plan, module.params, module.params["chooser"]))
+    install(module, "owner_protection")
 
 
 if __name__ == "__main__":

@@ -64,13 +64,14 @@ reboot_required:
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import converge
-from ..module_utils.host.lifecycle.restore import PARTS, plan_part
+from ..module_utils.host.components.registry import restored
+from ..module_utils.host.lifecycle.restore import plan_part
 
 
 def main() -> None:
     module = Module(
         argument_spec={
-            "part": {"type": "str", "required": True, "choices": list(PARTS)},
+            "part": {"type": "str", "required": True, "choices": ["check", *(part.name for part in restored())]},
             "node_name": {"type": "str", "required": True},
             "cluster": {"type": "dict", "required": True},
             "ready": {"type": "bool", "default": True},
@@ -82,7 +83,7 @@ def main() -> None:
         required_if=[("part", "runtime", ["bundle"])],
         supports_check_mode=True,
     )
-    converge(module, lambda plan: plan_part(plan, module.params), module.params["part"])
+    converge(module, lambda plan: plan_part(plan, module.params))
 
 
 if __name__ == "__main__":

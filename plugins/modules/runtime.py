@@ -62,8 +62,7 @@ ansible_facts:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.runtime.install import plan_installed_runtime, plan_runtime
+from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.runtime.settings import PYTHON_MIRROR
 
 
@@ -80,10 +79,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    if module.params["bundle"]:
-        converge(module, lambda plan: plan_runtime(plan, module.params, module.params["bundle"]))
-    else:
-        converge(module, lambda plan: plan_installed_runtime(plan, module.params))
+    install(module, "runtime")
 
 
 if __name__ == "__main__":

@@ -58,8 +58,7 @@ tunnel:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.tunnel import client
+from ..module_utils.glue.host_module import install
 
 
 def main() -> None:
@@ -70,7 +69,7 @@ def main() -> None:
         "timeout": {"type": "raw", "default": 60},
     }
     module = Module(argument_spec=arguments, supports_check_mode=True)
-    converge(module, lambda plan: client.build(plan, module.params))
+    install(module, "tunnel")
 
 
 if __name__ == "__main__":

@@ -42,8 +42,7 @@ changes:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge
-from ..module_utils.host.components.tunnel import endpoint
+from ..module_utils.glue.host_module import install
 from ..module_utils.nodes.tunnel_layout import DEFAULT_PORT
 
 
@@ -54,7 +53,7 @@ def main() -> None:
         "runtime_digest": {"type": "raw"},
     }
     module = Module(argument_spec=arguments, supports_check_mode=True)
-    converge(module, lambda plan: endpoint.build(plan, module.params), role="tunnel")
+    install(module, "tunnel_endpoint")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ DIGEST = """
 import sys
 from pathlib import Path
 sys.path.insert(0, sys.argv[1])
-from ansible_collections.gpufleet.core.plugins.module_utils.host.runtime import bundle
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle
 print(bundle.digest(bundle.collect(Path(bundle.__file__).parents[5])))
 """
 

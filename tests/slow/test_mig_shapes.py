@@ -18,7 +18,8 @@ OFFERED = {"nvidia.com/gpu": "1", f"{MIG}1g.5gb": "2", f"{MIG}3g.20gb": "2"}
 # The stand-in nvidia-smi makes no instances. With the guardian stopped, this is as if the owner had.
 BY_HAND = """
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
-from ansible_collections.gpufleet.core.plugins.module_utils.host import pci, system
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import system
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import pci
 from gpufleet.guardian import nvml_mig
 for gpu in pci.find_gpus(system.Host())[:2]:
     nvml_mig.set_mode(gpu.address, True)

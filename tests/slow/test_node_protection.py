@@ -13,7 +13,7 @@ from tests.lab.conftest import lab, play  # noqa: F401
 
 PATIENCE = 180
 FORGET = f"""
-from ansible_collections.gpufleet.core.plugins.module_utils.host import manifest, system
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import manifest, system
 manifest.Manifest(system.Host()).drop("settings", "reserve")
 system.Host().path("{RESERVE_CONFIG}").unlink()
 """

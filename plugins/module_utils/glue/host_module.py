@@ -9,10 +9,16 @@ from dataclasses import asdict
 from typing import Any
 
 from ..base.errors import FleetError, RebootNeeded, Refused
+from ..host.components import registry
 from ..host.engine.manifest import Manifest, host_lock
 from ..host.engine.plan import Plan
 from ..host.engine.system import Host
 from .ansible_module import Module
+
+
+def install(module: Module, name: str, **more: Any) -> None:
+    """Converge the component of that name. It gets the module's options, and `more`."""
+    converge(module, lambda plan: registry.plan_install(plan, name, {**module.params, **more}))
 
 
 def converge(module: Module, build: Callable[[Plan], None], role: str = "") -> None:

@@ -9,6 +9,8 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Problem
 from ansible_collections.gpufleet.core.plugins.module_utils.base.node_names import derive
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components import registry
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.component import DOCTOR
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, notices
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import OFFLINE, PROVISIONING
 
@@ -16,7 +18,6 @@ from .results import HostResult, HostStatus, Result, RunStatus
 
 Data = Mapping[str, Any]
 CENSUS = Path(__file__).with_name("census.yml")
-_DOCTOR = "Run `sudo gpufleet node doctor` on it."
 
 
 class DriftState(StrEnum):
@@ -150,12 +151,9 @@ def _faults(result: HostResult, name: str | None, node: Data | None) -> Iterator
         yield Problem("not_joined", message, "Run the site playbook.")
         return
     if node["status"] in (OFFLINE, PROVISIONING):
-        yield Problem("not_online", f"It answers, but its node is {node['status']}: {node['reason']}.", _DOCTOR)
-    for card in node["cards"]["each"] or ():
-        if card["state"] == "failed":
-            yield Problem("card_failed", f"GPU {card['address']} has failed: {card['reason']}.", _DOCTOR)
-    if node["tunnel"] and node["tunnel"]["state"] == "down":
-        yield Problem("tunnel_down", "The servers have no tunnel from it.", _DOCTOR)
+        yield Problem("not_online", f"It answers, but its node is {node['status']}: {node['reason']}.", DOCTOR)
+    for component in registry.COMPONENTS:
+        yield from component.faults(node)
 
 
 def _stranger(node: Data) -> Problem:

@@ -49,7 +49,7 @@ COMMANDS: Table = {
             "reclaim": "node.reclaim:reclaim",
             "token": "node.token:app",
             "gpu-mode": "node.gpu_mode:app",
-            "doctor": "node.doctor:app",
+            "doctor": "node.doctor:doctor",
             "upgrade": "node.upgrade:app",
         },
     ),

@@ -10,6 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components import registry
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.reboot import BOOT_ID
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB, NAMESPACE
@@ -64,7 +65,8 @@ class Machine:
         self._run(False, {"ready": ready, "allow_reboot": allow_reboot}, RESTORE_SECONDS)
 
     def _run(self, only_look: bool, more: Mapping[str, Any], seconds: float) -> None:
-        variables = {"only_look": only_look, "request": {**self._request, **more}}
+        parts = [component.name for component in registry.restored()]
+        variables = {"only_look": only_look, "parts": parts, "request": {**self._request, **more}}
         with self._fleet.start(PLAYBOOK, variables=variables, timeout=seconds, on_event=self._tell) as run:
             while not run.done:
                 self._claim.check()

@@ -1,10 +1,10 @@
 ---
-- name: Reboot for the NVIDIA driver
+- name: Reboot for {{ part }}
   ansible.builtin.reboot:
-    msg: Reboot for the NVIDIA driver, by gpufleet
+    msg: Reboot for {{ part }}, by gpufleet
     reboot_timeout: 900
 
-- name: Check that every card answers after the reboot
+- name: Restore again after the reboot, and check {{ part }}
   gpufleet.core.restore:
-    part: nvidia_driver
+    part: "{{ part }}"
     allow_reboot: false

@@ -20,28 +20,7 @@
       ansible.builtin.meta: end_play
       when: only_look
 
-    - name: Install gpufleet's own code
-      gpufleet.core.restore:
-        part: runtime
-        bundle: "{{ lookup('gpufleet.core.bundle') }}"
-
-    - name: Give every card a working driver
-      gpufleet.core.restore:
-        part: nvidia_driver
-      register: driver
-
-    - name: See whether the driver needs a reboot
-      ansible.builtin.include_tasks: reboot.yml
-      when: request['allow_reboot'] and driver['reboot_required'] is true
-
-    - name: Protect the owner, if the machine is lent
-      gpufleet.core.restore:
-        part: owner_protection
-
-    - name: Set up k3s
-      gpufleet.core.restore:
-        part: k3s
-
-    - name: Offer the GPUs to the cluster
-      gpufleet.core.restore:
-        part: gpu_guardian
+    - name: Go through the components
+      ansible.builtin.include_tasks: restore_part.yml
+      loop: "{{ parts }}"
+      loop_control: {loop_var: part}

@@ -19,9 +19,9 @@ KubeClient(pathlib.Path(sys.argv[1])).request("PATCH", sys.argv[2], json.load(sy
 """
 ASK = """
 import json, sys
-from ansible_collections.gpufleet.core.plugins.module_utils.host.registration import Host, read_membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
 credential, *request = json.load(sys.stdin)
-print(json.dumps(read_membership(Host()).client(credential).request(*request)))
+print(json.dumps(membership.read_membership(membership.Host()).client(credential).request(*request)))
 """
 UNTIL_TOLD = "trap exit TERM; until [ -e /tmp/done ]; do sleep 0.2; done"
 

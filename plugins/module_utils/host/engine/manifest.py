@@ -47,7 +47,7 @@ _ENTRIES = {
 class Manifest:
     def __init__(self, host: Host, role: str = "") -> None:
         self._host = host
-        self._role = role
+        self.role = role
         self._data = _load(host)
         self._must_save = True
 
@@ -79,9 +79,9 @@ class Manifest:
     def update(self, section: str, entries: dict[str, Any]) -> None:
         merged = {**self._data[section], **entries}
         if merged != self._data[section]:
-            if section in CHANGES and self._role:
+            if section in CHANGES and self.role:
                 new = (key for key in entries if key not in self._data[section])
-                self._data["roles"].update({f"{section} {key}": self._role for key in new})
+                self._data["roles"].update({f"{section} {key}": self.role for key in new})
             self._data[section] = merged
             self._save()
 

@@ -7,9 +7,9 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -20,7 +20,7 @@ from .accounts import group_id, identity, user_id
 from .manifest import STATE_DIR, Manifest
 from .packages import PackageManager, package_manager
 from .system import Host
-from .systemd import journal, unit_state
+from .systemd import UNIT_DIR, journal, unit_state
 
 BACKUPS = f"{STATE_DIR}/backups"
 
@@ -30,6 +30,7 @@ class Step:
     summary: str
     apply: Callable[[], object]
     diff: dict[str, str] | None = None
+    part: str = ""
 
 
 def backup_of(path: str) -> str:
@@ -77,6 +78,13 @@ class Plan:
 
         self._triggered.update(triggers)
         self.steps.append(Step(summary, apply, diff))
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        """Have the manifest file the steps of this block under `name`, so that one plan can hold many components."""
+        first = len(self.steps)
+        yield
+        self.steps[first:] = [replace(step, part=name) for step in self.steps[first:]]
 
     def verify(self, check: Callable[[], object]) -> None:
         """Run `check` after the steps of a real run, even if there are none. It may raise, or add to `result`."""
@@ -196,6 +204,19 @@ class Plan:
         self.add(f"add the user {name}", apply)
         return True
 
+    def unit(self, name: str, text: str, inputs: str = "", *, now: bool = True) -> bool:
+        """A unit of gpufleet's own: its file, and its `service`."""
+        self.file(f"{UNIT_DIR}/{name}", text, triggers=[name])
+        return self.service(name, inputs, now=now)
+
+    def timer(self, name: str, service: str, timer: str) -> bool:
+        self.file(f"{UNIT_DIR}/{name}.service", service, triggers=[f"{name}.timer"])
+        return self.unit(f"{name}.timer", timer)
+
+    def restart(self, unit: str) -> None:
+        """Have the unit's `service` restart it, though nothing differs."""
+        self.add(f"have {unit} start afresh", lambda: None, [unit])
+
     def link(self, path: str, target: str, triggers: Sequence[str] = ()) -> bool:
         link = self.host.path(path)
         if link.is_symlink() and str(link.readlink()) == target:
@@ -275,6 +296,7 @@ class Plan:
         for step in self.steps:
             announce(step)
             self.started.append(step)
+            self.manifest.role = step.part or self.manifest.role
             step.apply()
         for check in self._checks:
             check()

@@ -1,23 +1,27 @@
 """`gpufleet node doctor`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.diagnosis import (
+    CannotCheck,
+    Facts,
+    within,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles, capture
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor import examine
 
+from ... import __version__
 from ..common.options import time_option
 from ..common.output import Format, FormatOption, emit, printable, say, show, table
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-
-app = typer.Typer(rich_markup_mode=None)
 
 WORDS = {"failed": "FAILED", "unknown": "NOT CHECKED", "not_needed": "not needed"}
 
 
-@app.command()
 def doctor(
     bundle: Annotated[
         Path | None,
@@ -33,17 +37,12 @@ def doctor(
 
     It changes nothing. It exits 1 if a check failed or could not run, and several need root.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.patient import Patient
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.report import examine
-
     if timeout < 1:
         raise typer.BadParameter("Allow at least a second.", param_hint="--timeout")
     if bundle:
         bundles.check_destination(bundle := bundle.expanduser())
     host = Host()
-    report = examine(Patient(host, timeout))
+    report = examine(Facts(host, timeout))
     emit(report, output, lambda: _show(report["checks"]))
     if bundle:
         _write_bundle(host, report, bundle, timeout)
@@ -53,16 +52,7 @@ def doctor(
         raise FleetError(f"Of {len(statuses)} checks, {failed} failed and {unknown} could not run.")
 
 
-def _write_bundle(host: "Host", report: dict[str, Any], path: Path, seconds: int) -> None:
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles, capture
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor.findings import (
-        CannotCheck,
-        within,
-    )
-
-    from ... import __version__
-
+def _write_bundle(host: Host, report: dict[str, Any], path: Path, seconds: int) -> None:
     try:
         taken, live = within(
             seconds, lambda: (capture.take(host, {"gpufleet": __version__, "doctor": report}), inspect(host))

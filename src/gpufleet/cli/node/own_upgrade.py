@@ -12,7 +12,7 @@ from functools import partial
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Problem, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import parse_version, target_version
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, plan, progress
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components import registry
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import hub_client
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
@@ -171,8 +171,8 @@ class _OwnUpgrade(Maintenance):
         host, name = self.upgrade.host, self._machine.name
         request = {"node_name": name, "cluster": {**self._machine.cluster, "nodes": [name]}, "ready": True}
         try:
-            for part in ("k3s", install.ROLE):
-                plan_part = partial(restore.plan_part, options={**request, "part": part})
+            for part in (component.name for component in registry.upgraded()):
+                plan_part = partial(restore.plan_part, request={**request, "part": part})
                 local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
             self.verify()
         except FleetError as error:

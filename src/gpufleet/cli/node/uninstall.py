@@ -3,9 +3,9 @@
 from typing import Annotated
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.removal import UninstallOptions
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import (
-    Options,
     has_traces,
     plan_uninstall,
 )
@@ -45,7 +45,7 @@ def uninstall(
 
     It needs root. It pauses the node and waits for running work; if some is left, it removes nothing.
     """
-    options = Options(
+    options = UninstallOptions(
         force=force,
         purge_driver=purge_driver,
         keep_cli=not remove_cli,

@@ -55,7 +55,7 @@ def hub(host, key, monkeypatch):
 
 def run(host, check_mode=False, **options):
     plan = host.plan(check_mode)
-    client.build(plan, OPTIONS | options)
+    client.plan_tunnel(plan, OPTIONS | options)
     if not check_mode:
         plan.apply()
     return plan

@@ -5,6 +5,7 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver import provision
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import backend
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install as guardian
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG
@@ -82,7 +83,7 @@ def test_a_role_that_never_ran_is_passed_over(host):
 def test_only_three_variables_outrank_the_record_and_a_lent_machine_is_never_rebooted(host, monkeypatch, lent):
     install(host)
     given = {}
-    monkeypatch.setattr(restore, "provision", lambda plan, options: given.update(options))
+    monkeypatch.setattr(provision, "provision", lambda plan, options: given.update(options))
     host.plan().manifest.set("settings", "nvidia_driver", {"branch": 550, "cuda_mirror": "https://ours.example"})
     if lent:
         host.plan().manifest.set("settings", "owner_protection", {})
@@ -132,12 +133,12 @@ def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host):
     assert any('"nvidia.com/gpu.count": null' in line and '"gpufleet.io/cards": null' in line for line in host.commands)
     assert f"write {SHIM}" not in steps(host) and steps(host, "gpu_guardian") == []
     with pytest.raises(Refused, match="GPU Operator"):
-        guardian.build(host.plan(), {"timeout": 1})
+        guardian.plan_guardian(host.plan(), {"timeout": 1})
 
     host.put(k3s_layout.CONTAINERD_CONFIG)
     assert switch(host, "guardian") and not switch(host, "guardian")
     assert host.exists(SHIM) and host.commands.count("systemctl restart k3s-agent.service") == 2
-    guardian.build(host.plan(), {"timeout": 1})
+    guardian.plan_guardian(host.plan(), {"timeout": 1})
 
 
 def test_a_busy_or_lent_machine_keeps_its_backend(host):

@@ -15,6 +15,8 @@ DISTRIBUTION = "distribution"
 NVIDIA = "nvidia"
 AUTO = "auto"
 RELEASE = r"[1-9][0-9]{2,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?"
+# As the fleet's inventory plugin has it: the hub can write a registration, so none says where software comes from.
+DRIVER_CHOICES = ("branch", "flavor", "source")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ def read_settings(options: Mapping[str, object]) -> tuple[Settings, list[Problem
             problems.append(Problem("bad_setting", message, "Set only one of them, or make them agree."))
         values["branch"] = branch
     return Settings(**values), problems
+
+
+def with_variables(record: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The recorded settings, with the choices that a registration's variables make."""
+    chosen = {name: variables.get(f"nvidia_driver_{name}") for name in DRIVER_CHOICES}
+    return {**record, **{name: value for name, value in chosen.items() if value is not None}}
 
 
 def _one_of(*choices: str) -> Callable[[object, str], str | None]:

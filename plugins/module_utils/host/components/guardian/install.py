@@ -15,24 +15,24 @@ from ....base.errors import FleetError, Problem, Refused
 from ....base.values import as_count, as_text
 from ....base.waiting import wait_until
 from ...engine.k3s_layout import OPERATOR_ROLE
+from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import HEADER, UNIT_DIR, journal, quote
+from ...engine.systemd import HEADER, journal, quote
 from ..vfio.layout import resting
 from .settings import CDI_FILE, CONFIG, POLICY, RUN_DIR, STATE_DIR, Settings, from_values
 from .status import read_status
 
 UNIT = "gpufleet-guardian.service"
-PYTHON = "/opt/gpufleet/venv/bin/python"
-RELEASE = "/opt/gpufleet/release"
 NVIDIA_PLUGIN_SOCKET = "nvidia-gpu.sock"
 ROLE = "gpu_guardian"
 PREFIX = f"{ROLE}_"
+RESTORE_SECONDS = 120
 WORKING = ("free", "lent", "busy", "kept", "reshaping")
 
 
-def build(plan: Plan, options: Mapping[str, object], barred: bool = False) -> None:
+def plan_guardian(plan: Plan, options: Mapping[str, object], barred: bool = False) -> None:
     """`barred` says that no card is expected to be offered."""
     host = plan.host
     values = dict(options)
@@ -50,10 +50,9 @@ def build(plan: Plan, options: Mapping[str, object], barred: bool = False) -> No
 
     plan.state(STATE_DIR, RUN_DIR, POLICY, f"{settings.cdi_dir}/{CDI_FILE}")
     plan.stored(CONFIG, settings.text(), triggers=[UNIT])
-    plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings), triggers=[UNIT])
     # A switch to vfio has stopped it, and starts it again when a card returns.
     runs = not resting(host)
-    plan.service(UNIT, inputs=digest, now=runs)
+    plan.unit(UNIT, unit(settings), digest, now=runs)
     _remove_former_spec(plan, settings)
     # Last, so that a run which is killed still knows the former folder.
     plan.settings(ROLE, json.loads(settings.text()))
@@ -61,6 +60,17 @@ def build(plan: Plan, options: Mapping[str, object], barred: bool = False) -> No
         plan.verify(lambda: observe(plan, timeout, barred))
     else:
         plan.result.update(cards=[], allocatable={})
+
+
+def plan_recorded(plan: Plan, record: Mapping[str, object], timeout: int, barred: bool = False) -> None:
+    settings = {name: value for name, value in record.items() if name != "version"}
+    plan_guardian(plan, {**settings, "timeout": timeout}, barred)
+
+
+def plan_restore(plan: Plan, record: Mapping[str, object]) -> None:
+    if not resting(plan.host):
+        plan.restart(UNIT)
+    plan_recorded(plan, record, RESTORE_SECONDS)
 
 
 def unit(settings: Settings) -> str:

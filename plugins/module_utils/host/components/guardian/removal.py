@@ -16,10 +16,6 @@ RESTORE_SECONDS = 900
 _BY_HAND = "`nvidia-smi -L` shows each card's instances, and `nvidia-smi -i UUID -mig 0` turns MIG off."
 
 
-def is_recorded(host: Host) -> bool:
-    return any(map(host.exists, RECORD))
-
-
 def plan_return(plan: Plan) -> None:
     """For when the guardian and the pods have ended. The record goes only once the cards were seen in those shapes."""
     host = plan.host
@@ -57,7 +53,7 @@ def plan_return(plan: Plan) -> None:
         keep(former, f"{PYTHON} is gone.")
     elif former:
         plan.add("give the cards the MIG mode and instances that they had before", put_back)
-    elif is_recorded(host):
+    elif any(map(host.exists, RECORD)):
         plan.add(f"remove {SHARING}", put_back)
 
 

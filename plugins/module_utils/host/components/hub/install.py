@@ -14,12 +14,11 @@ from ....nodes.hub_client import HubClient
 from ....nodes.hub_settings import Settings
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
-from ...engine.systemd import HEADER, UNIT_DIR, journal
+from ...engine.systemd import HEADER, journal
 from ..k3s.address import parse_address
 from ..k3s.cluster import RESTORED
 from .layout import CONFINEMENT, KUBECONFIG, UNIT, USER
 from .settings import NETWORK, ROLE, is_private, read_settings, weak_points
-from .worker import plan_worker
 
 _OBJECTS = "bring the hub's objects in the cluster up to date"
 
@@ -81,11 +80,9 @@ def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) 
     plan.settings(ROLE, {"port": settings.port})
     plan.user(USER, comment="gpufleet hub")
     _plan_kubeconfig(plan, setup)
-    plan.file(f"{UNIT_DIR}/{UNIT}", unit(settings.port), triggers=[UNIT])
     code = options["runtime_digest"] or plan.host.read(RELEASE) or ""
     inputs = hashlib.sha256(f"{code} {setup.fingerprint}".encode()).hexdigest() if setup else None
-    plan.service(UNIT, inputs or plan.manifest.section("inputs").get(UNIT, ""))
-    plan_worker(plan, k3s.get("node_name", ""), code)
+    plan.unit(UNIT, unit(settings.port), inputs or plan.manifest.section("inputs").get(UNIT, ""))
 
     hub = {"addresses": setup.addresses, "pin": setup.pin} if setup else {"addresses": settings.addresses, "pin": ""}
     plan.result.update(hub=hub, needs_admin_key=settings.first and (setup.lacks_admin_key if setup else not recorded))

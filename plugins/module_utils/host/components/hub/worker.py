@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
-from ...engine.layout import PYTHON
+from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
-from ...engine.systemd import HEADER, UNIT_DIR
+from ...engine.systemd import HEADER
 from .layout import CONFINEMENT
 
 UNIT = "gpufleet-worker.service"
 
 
-def plan_worker(plan: Plan, server: str, code: str) -> None:
+def plan_worker(plan: Plan, options: Mapping[str, Any]) -> None:
     """Its start ends only once it has read the operations."""
-    plan.file(f"{UNIT_DIR}/{UNIT}", unit(server), triggers=[UNIT])
-    plan.service(UNIT, code)
+    server = plan.manifest.section("settings").get("k3s", {}).get("node_name", "")
+    plan.unit(UNIT, unit(server), options["runtime_digest"] or plan.host.read(RELEASE) or "")
 
 
 def unit(server: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
@@ -38,6 +39,8 @@ from .supplies import plan_supplies
 
 # How long a k3s that was already running may take to show as Ready.
 GLANCE_SECONDS = 60
+RESTORE_SECONDS = 300
+RECORD_AGAIN = "Run the site playbook on it once, or have its owner run `sudo gpufleet node install` again."
 
 
 def plan_k3s(
@@ -108,12 +111,33 @@ def plan_k3s(
     data.plan_guard(plan, settings.role, lifted=bare)
     if settings.first:
         _plan_addons(plan, settings, running, new=afresh or not recorded)
-    _plan_renewal(plan)
+    plan.timer(files.RENEWAL, files.RENEWAL_SERVICE, files.RENEWAL_TIMER)
     plan.settings("k3s", {**_record(settings, version, url), "options": _replayable(settings, url)})
     plan.verify(lambda: await_ready(host, settings, min(settings.timeout, GLANCE_SECONDS)))
     if settings.first:
         plan.result["cluster"] = _forecast(plan, url, version)
         plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
+
+
+def plan_restore(plan: Plan, record: Mapping[str, Any], server: Mapping[str, Any], ready: bool) -> None:
+    options = {**record["options"], "secrets": {"config": secret_config(plan)}, "timeout": RESTORE_SECONDS}
+    # systemd calls a hung k3s active. A server is spared, since its restart costs everyone the API.
+    if record["role"] == "agent" or not ready:
+        plan.restart(UNITS[record["role"]])
+    plan_k3s(plan, options, {} if options["first"] else server, None)
+
+
+def secret_config(plan: Plan) -> dict[str, Any]:
+    """The manifest holds no secret, so their only copy is the file that k3s reads."""
+    if SECRET_CONFIG not in plan.manifest.section("paths"):
+        return {}
+    lines = [line.partition(": ") for line in (plan.host.read(SECRET_CONFIG) or "").splitlines() if line[:1] != "#"]
+    try:
+        if lines:
+            return {key: json.loads(value) for key, _, value in lines}
+    except ValueError:
+        pass
+    raise FleetError(f"{SECRET_CONFIG} is missing or damaged, and its secrets are on no record. {RECORD_AGAIN}")
 
 
 def _write_token(plan: Plan, settings: Settings, token: str) -> None:
@@ -214,13 +238,6 @@ def _plan_addons(plan: Plan, settings: Settings, running: bool, new: bool) -> No
     if loose:
         summary = f"keep {', '.join(loose)} on the servers"
         plan.add(summary, lambda: cluster.pin_to_servers(plan.host, loose, settings.timeout))
-
-
-def _plan_renewal(plan: Plan) -> None:
-    timer = f"{files.RENEWAL}.timer"
-    plan.file(f"{UNIT_DIR}/{files.RENEWAL}.service", files.RENEWAL_SERVICE, triggers=[timer])
-    plan.file(f"{UNIT_DIR}/{timer}", files.RENEWAL_TIMER, triggers=[timer])
-    plan.service(timer)
 
 
 def _record(settings: Settings, version: Version, url: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ....nodes.addresses import PRIVATE, Network
 from ...engine import stored
 from ...engine.k3s_layout import POD_INTERFACES
 from ...engine.system import Host
+from ..k3s.footprint import tables
 from . import gate
 
 TABLE = ("inet", "gpufleet")
@@ -103,6 +104,11 @@ def _owners_chains(config: Mapping[str, Any], near: Sequence[str]) -> dict[str, 
 def listing(host: Host) -> str | None:
     result = host.run("nft", "list", "table", *TABLE)
     return result.out if result.ok else None
+
+
+def remove(host: Host) -> None:
+    if " ".join(TABLE) in (tables(host) or []):
+        host.must("nft", "delete", "table", *TABLE)
 
 
 class Keeper:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ...engine.manifest import UPGRADING
 from ...engine.plan import Plan
-from .install import plan_with_restart
 from .reserve import plan_reserve
 from .service import UNIT, plan_service
 from .settings import ROLE
@@ -20,10 +19,7 @@ def plan_node(plan: Plan, role: str, node_name: str) -> None:
     plan_service(plan, not_lent=node_name)
 
 
-def plan_after_upgrade(plan: Plan) -> None:
-    """The firewall runs the installed code. A lent machine gets all that is new, since no `site` may ever reach it."""
-    recorded = plan.manifest.section("settings")
-    if ROLE in recorded:
-        plan_with_restart(plan, {})
-    elif "k3s" in recorded and UNIT in plan.manifest.section("services"):
-        plan_service(plan, not_lent=recorded["k3s"]["node_name"])
+def plan_after_upgrade(plan: Plan, node_name: str) -> None:
+    """Have the firewall run the installed code."""
+    if ROLE not in plan.manifest.section("settings") and UNIT in plan.manifest.section("services"):
+        plan_service(plan, not_lent=node_name)

@@ -8,7 +8,7 @@ from ...engine.k3s_layout import UNITS
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import HEADER, UNIT_DIR
+from ...engine.systemd import HEADER
 from . import firewall
 
 UNIT = "gpufleet-protection.service"
@@ -20,8 +20,7 @@ def plan_service(plan: Plan, *, not_lent: str = "", runtime_digest: str = "") ->
     host = plan.host
     if not host.which("nft"):
         plan.packages(["nftables"])
-    plan.file(f"{UNIT_DIR}/{UNIT}", _unit(f" {NOT_LENT} {not_lent}" if not_lent else ""), triggers=[UNIT])
-    plan.service(UNIT, inputs=runtime_digest or (host.read(RELEASE) or "").strip())
+    plan.unit(UNIT, _unit(f" {NOT_LENT} {not_lent}" if not_lent else ""), runtime_digest or host.read(RELEASE) or "")
     plan.verify(lambda: _observe(host))
 
 

@@ -26,17 +26,10 @@ _LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'
 _IMPORTS = "import cryptography.x509, grpc, lightkube, pydantic, pynvml, rich.table, typer, yaml, gpufleet.cli"
 
 
-def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str) -> None:
-    files = bundle.unpack(packed)
-    _plan(plan, options, files, installed=bundle.read_tree(plan.host.path(CODE)) == files)
-
-
-def plan_installed_runtime(plan: Plan, options: Mapping[str, Any]) -> None:
-    """For a host that is known to have the controller's code."""
-    _plan(plan, options, bundle.read_tree(plan.host.path(CODE)), installed=True)
-
-
-def _plan(plan: Plan, options: Mapping[str, Any], files: Mapping[str, bytes], installed: bool) -> None:
+def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str | None) -> None:
+    """Without `packed`, the host is known to have the controller's code."""
+    installed = bundle.read_tree(plan.host.path(CODE))
+    files = bundle.unpack(packed) if packed else installed
     settings, problems = read_settings(options)
     if problems:
         raise Refused(problems)
@@ -44,7 +37,7 @@ def _plan(plan: Plan, options: Mapping[str, Any], files: Mapping[str, bytes], in
     before = len(plan.steps)
     python, minor = plan_interpreter(plan, settings)
     recipe = plan_environment(plan, settings, python, minor, files[bundle.REQUIREMENTS])
-    if not installed:
+    if files != installed:
         plan.add(f"install gpufleet {VERSION} in {CODE}", lambda: _install_code(plan, files))
     digest = hashlib.sha256(f"{recipe} {bundle.digest(files)}".encode()).hexdigest()
     if plan.steps[before:]:

@@ -21,7 +21,6 @@ from ...engine.proxy import URL_SETTING
 from ...engine.system import Host
 from . import bundle, presets
 from .install import plan_runtime
-from .settings import PYTHON_MIRROR
 
 # Where the hub serves it. Invitations that were sent long ago hold this path.
 PATH = "/installer"
@@ -61,7 +60,7 @@ def plan_installation(plan: Plan, archive_path: str) -> None:
     if PROXY_VARIABLE in os.environ:
         options["proxy"] = os.environ[PROXY_VARIABLE]
         variables.pop(URL_SETTING, None)
-    plan_runtime(plan, {"python_mirror": PYTHON_MIRROR, **options}, bundle.pack(files))
+    plan_runtime(plan, options, bundle.pack(files))
     presets.plan_presets(plan, variables)
 
 

@@ -26,7 +26,7 @@ def read_settings(options: Mapping[str, Any]) -> tuple[Settings, list[Problem]]:
     check = Checker()
     settings = Settings(
         python=check.take("", _path, options.get("python"), "runtime_python"),
-        python_mirror=check.take("", as_url, options["python_mirror"], "runtime_python_mirror"),
+        python_mirror=check.take("", as_url, options.get("python_mirror", PYTHON_MIRROR), "runtime_python_mirror"),
         python_sha256=check.take("", as_sha256, options.get("python_sha256"), "runtime_python_sha256"),
         index_url=check.take("", _place, options.get("index_url"), "runtime_index_url"),
         wheelhouse=check.take("", _place, options.get("wheelhouse"), "runtime_wheelhouse"),

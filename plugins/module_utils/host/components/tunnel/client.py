@@ -45,7 +45,7 @@ class Settings(NamedTuple):
 _NOT_YET = Settings(["HUB"], tunnel_layout.DEFAULT_PORT, 0, "(from the hub)", "(from the hub)")
 
 
-def build(plan: Plan, options: Mapping[str, object]) -> None:
+def plan_tunnel(plan: Plan, options: Mapping[str, object]) -> None:
     lent = as_bool(options["lent"], "gpufleet_lent")
     trust = as_bool(options["trust_new_keys"], "tunnel_trust_new_keys")
     timeout = as_count(options["timeout"], "tunnel_timeout", 1, 3600)
@@ -62,7 +62,7 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     if registration is not None:
         _plan_report(plan, registration, asked)
     _plan_service(plan, settings.servers, asked)
-    _plan_follower(plan)
+    plan.timer(tunnel_layout.FOLLOWER, texts.FOLLOWER_SERVICE, texts.FOLLOWER_TIMER)
     plan.result["remote_admin"] = asked
     plan.verify(lambda: _observe(plan, timeout))
 
@@ -240,13 +240,6 @@ def _plan_service(plan: Plan, servers: list[str], remote_admin: bool) -> None:
         stopped = [unit for unit, state in zip(parts, states) if state in ("inactive", "failed")]
         if stopped:
             plan.add(f"start {', '.join(stopped)}", start(stopped))
-
-
-def _plan_follower(plan: Plan) -> None:
-    timer = f"{tunnel_layout.FOLLOWER}.timer"
-    plan.file(f"{UNIT_DIR}/{tunnel_layout.FOLLOWER}.service", texts.FOLLOWER_SERVICE, triggers=[timer])
-    plan.file(f"{UNIT_DIR}/{timer}", texts.FOLLOWER_TIMER, triggers=[timer])
-    plan.service(timer)
 
 
 def _observe(plan: Plan, timeout: int) -> None:

@@ -21,7 +21,7 @@ from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import UNIT_DIR, journal
+from ...engine.systemd import journal
 from ..k3s.kubectl import ApiError, get, kubectl
 from . import openssh, selinux, texts
 from .settings import read_port
@@ -30,7 +30,7 @@ _FILES = {"host_key": tunnel_layout.ENDPOINT_HOST_KEY, "admin_key": tunnel_layou
 _PATIENCE = 90
 
 
-def build(plan: Plan, options: Mapping[str, object]) -> None:
+def plan_endpoint(plan: Plan, options: Mapping[str, object]) -> None:
     host = plan.host
     port, name = read_port(options["port"]), node_name(host, options["node_name"])
     digest = as_text(options["runtime_digest"], "runtime_digest") or host.read(RELEASE) or ""
@@ -47,10 +47,8 @@ def build(plan: Plan, options: Mapping[str, object]) -> None:
     _plan_keys(plan, shared)
     selinux.label(plan, port)
     plan.file(tunnel_layout.ENDPOINT_CONFIG, texts.endpoint_config(port), triggers=[SSHD_UNIT])
-    plan.file(f"{UNIT_DIR}/{SSHD_UNIT}", texts.SSHD_UNIT, triggers=[SSHD_UNIT])
-    plan.file(f"{UNIT_DIR}/{KEEPER_UNIT}", texts.keeper_unit(port, name), triggers=[KEEPER_UNIT])
-    plan.service(KEEPER_UNIT, inputs=digest)
-    plan.service(SSHD_UNIT)
+    plan.unit(KEEPER_UNIT, texts.keeper_unit(port, name), digest)
+    plan.unit(SSHD_UNIT, texts.SSHD_UNIT)
     if plan.steps:
         plan.verify(lambda: _observe(host, name, port))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....nodes.tunnel_layout import ENDPOINT_DIR, PORTS, SSHD_UNIT
 from ...engine.plan import Plan
-from ...engine.systemd import HEADER, UNIT_DIR
+from ...engine.systemd import HEADER
 
 UNIT = "gpufleet-sshd-ports.service"
 MODULE = "gpufleet_sshd"
@@ -33,5 +33,4 @@ def label(plan: Plan, port: int) -> None:
     context = "(system_u object_r ssh_port_t ((s0) (s0)))"
     ports = (port, f"({PORTS[0]} {PORTS[-1]})")
     plan.file(POLICY, "".join(f"(portcon tcp {each} {context})\n" for each in ports), triggers=[UNIT])
-    plan.file(f"{UNIT_DIR}/{UNIT}", _UNIT_TEXT, triggers=[UNIT])
-    plan.service(UNIT)
+    plan.unit(UNIT, _UNIT_TEXT)

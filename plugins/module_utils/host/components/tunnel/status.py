@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import TypedDict
 
+from ....base.errors import Problem, Refused
 from ....nodes.tunnel_layout import LOGIN_UNIT, client_unit
 from ...engine.manifest import Manifest
 from ...engine.system import Host
@@ -37,6 +39,21 @@ def read(host: Host) -> Tunnel | None:
     reasons += [f"{LOGIN_UNIT} is stopped"] if login_missing else []
     state = UP if UP in servers.values() and not login_missing else DOWN
     return Tunnel(state=state, reason="; ".join(reasons), servers=servers, remote_admin=remote_admin)
+
+
+def refuse_own_login(host: Host, leaving: Container[str]) -> None:
+    """A login through the tunnel ends with it, and would leave the machine half done and out of reach."""
+    if LOGIN_UNIT not in leaving:
+        return
+    pid = "self"
+    while pid != "0" and (status := host.read(f"/proc/{pid}/stat")):
+        # Its sshd listens on a Unix socket, which has no address. PAM may have moved the session out of its unit.
+        unaddressed = b"SSH_CONNECTION=UNKNOWN " in (host.read_bytes(f"/proc/{pid}/environ") or b"")
+        if unaddressed or "gpufleet-login@" in (host.read(f"/proc/{pid}/cgroup") or ""):
+            message = "This login came through the tunnel, which the uninstall would cut."
+            fix = "Run it on the machine, or detached: `systemd-run gpufleet node uninstall --yes`."
+            raise Refused([Problem("through_tunnel", message, fix)])
+        pid = status.rpartition(") ")[2].split()[1]
 
 
 def _why(host: Host, unit: str, activity: str | None) -> str:

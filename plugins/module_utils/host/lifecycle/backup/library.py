@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ....base.errors import FleetError
 from ...components.runtime.environment import PIP_OPTIONS, pip_environment
-from ...components.runtime.settings import PYTHON_MIRROR, read_settings
+from ...components.runtime.settings import read_settings
 from ...engine import proxy
 from ...engine.layout import HOME, PYTHON
 from ...engine.plan import Plan
@@ -26,9 +26,7 @@ def at_hand(plan: Plan, requirement: str) -> Iterator[None]:
         yield
         return
     host, way = plan.host, proxy.load(plan.host.root)
-    settings, _ = read_settings(
-        {"python_mirror": PYTHON_MIRROR, **plan.manifest.section("settings").get("runtime", {})}
-    )
+    settings, _ = read_settings(plan.manifest.section("settings").get("runtime", {}))
     # Not in /tmp, from which many machines load no code.
     with tempfile.TemporaryDirectory(dir=host.path(HOME), prefix=f".{NAME}-") as folder:
         (listing := Path(folder, "requirements.txt")).write_text(requirement)

@@ -7,23 +7,22 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from ....base.errors import FleetError
 from ....base.k3s_version import parse_version
 from ....nodes.maintenance import Declined
 from ....nodes.releases import DRIVER, K3S
+from ...components import registry
 from ...components.driver import change, install, toolkit
 from ...components.driver.change import Driver
 from ...components.driver.provision import provision
 from ...components.driver.reboot import BOOT_ID
 from ...components.driver.survey import ROLE as DRIVER_ROLE
 from ...components.driver.survey import Survey
-from ...components.guardian import install as guardian
 from ...components.guardian import mig_shapes
-from ...components.k3s.install import plan_k3s
-from ...components.protection.node import plan_after_upgrade
-from ...components.protection.settings import ROLE as PROTECTION
+from ...components.k3s.install import plan_k3s, secret_config
 from ...components.runtime import bundle
 from ...components.runtime.install import plan_runtime
 from ...components.vfio import services
@@ -33,7 +32,6 @@ from ...engine.packages import package_manager
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...hardware.pci import find_gpus
-from ..restore import secret_config
 from . import cards, old_toolkit, record, survey
 from .record import KEPT, KEPT_CODE, KEPT_K3S
 
@@ -50,6 +48,7 @@ class Upgrade:
         self.host, self._timeout, self._announce = host, timeout, announce
         self.changes: list[str] = []
         self.warnings: list[str] = []
+        registry.import_all()
 
     @property
     def started(self) -> dict[str, Any]:
@@ -217,11 +216,9 @@ class Upgrade:
     def _settle(self) -> None:
         """Have the services run the installed code, and see every card that worked before work again."""
         recorded = Manifest(self.host).section("settings")
-        self._run(PROTECTION if PROTECTION in recorded else "k3s", plan_after_upgrade)
-        barred = guardian.ROLE in recorded and toolkit.escape(self.host) is not None
-        if guardian.ROLE in recorded:
-            settings = {name: value for name, value in recorded[guardian.ROLE].items() if name != "version"}
-            self._run(guardian.ROLE, lambda plan: guardian.build(plan, {**settings, "timeout": self._timeout}, barred))
+        for component in registry.upgraded():
+            self._run(component.part, partial(registry.plan_upgrade, component=component, timeout=self._timeout))
+        barred = registry.Guardian.name in recorded and toolkit.escape(self.host) is not None
         self._start_services()
         if not barred:
             self.warnings += cards.await_back(self.host, self.started["cards"], self._timeout, self._announce)

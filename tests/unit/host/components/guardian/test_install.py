@@ -50,7 +50,7 @@ def run(host, monkeypatch):
         monkeypatch.setattr(install.os, "kill", kill)
         host.put(STATUS, json.dumps(status(cards, pid=pid)))
         plan = host.plan()
-        install.build(plan, {"timeout": 5, **options})
+        install.plan_guardian(plan, {"timeout": 5, **options})
         plan.apply()
         return plan
 
@@ -123,11 +123,11 @@ def test_each_obstacle_has_its_reason(found, reason):
 
 def test_a3_check_mode_plans_on_a_bare_host(host):
     plan = host.plan(check_mode=True)
-    install.build(plan, {"timeout": 5, "node_name": "gpu-1"})
+    install.plan_guardian(plan, {"timeout": 5, "node_name": "gpu-1"})
     assert "start gpufleet-guardian.service" in changes(plan)
     assert not list(host.root.iterdir())
     with pytest.raises(FleetError, match="runtime role"):
-        install.build(host.plan(), {"timeout": 5, "node_name": "gpu-1"})
+        install.plan_guardian(host.plan(), {"timeout": 5, "node_name": "gpu-1"})
 
 
 def test_it_refuses_a_node_that_nvidias_plugin_serves(host, run, monkeypatch):

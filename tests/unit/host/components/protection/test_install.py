@@ -1,7 +1,9 @@
 import json
+from functools import partial
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components import registry
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     install,
@@ -75,12 +77,13 @@ def test_a_lent_machine_keeps_pids_for_its_owner_and_no_reserve_beyond_their_sha
 
 
 def test_an_upgrade_alone_brings_a_lent_machine_its_limits(machine, protect):
+    upgrade = partial(registry.plan_upgrade, component=registry.Protection(), timeout=1)
     protect()
     machine.host.put(install.K3S_CONFIG, "as an earlier release wrote it", 0o600)
     machine.active.add(install.K3S)
-    assert machine.change("owner_protection", node.plan_after_upgrade).steps[-1].summary == f"restart {install.K3S}"
+    assert machine.change("owner_protection", upgrade).steps[-1].summary == f"restart {install.K3S}"
     assert "pod-max-pids" in machine.host.read(install.K3S_CONFIG)
-    assert machine.change("owner_protection", node.plan_after_upgrade).steps == []
+    assert machine.change("owner_protection", upgrade).steps == []
 
 
 def test_an_owners_opening_passes_a_pools_policy_only_for_the_owners_networks():

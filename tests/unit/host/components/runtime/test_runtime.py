@@ -6,7 +6,6 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, interpreter
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.install import (
-    plan_installed_runtime,
     plan_runtime,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
@@ -52,7 +51,7 @@ def test_a_second_run_changes_nothing_and_damage_is_repaired(host):
 def test_the_installed_code_gives_the_plan_that_its_bundle_would(host):
     def installed():
         plan = host.plan()
-        plan_installed_runtime(plan, {"python_mirror": "https://mirror.example.org"})
+        plan_runtime(plan, {"python_mirror": "https://mirror.example.org"}, None)
         return [step.summary for step in plan.steps], plan.result
 
     planned(host).apply()

@@ -1,10 +1,11 @@
 """A synthetic machine: a folder, with systemd and the mount table played by dictionaries."""
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.removal import UninstallOptions
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import Options, plan_uninstall
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import plan_uninstall
 
 
 class Machine:
@@ -30,11 +31,11 @@ class Machine:
         return plan
 
     def uninstall(self, **options):
-        return self.change("uninstall", lambda plan: plan_uninstall(plan, Options(**options)))
+        return self.change("uninstall", lambda plan: plan_uninstall(plan, UninstallOptions(**options)))
 
     def preview(self, **options):
         plan = self.host.plan(check_mode=True)
-        plan_uninstall(plan, Options(**options))
+        plan_uninstall(plan, UninstallOptions(**options))
         return plan
 
     def state(self):

@@ -41,19 +41,6 @@ def check_server(host: Host, name: str, consent: bool, force: bool, leaving: Col
         raise Refused([Problem("not_last_member", message, fix)])
 
 
-def check_connection(host: Host) -> None:
-    """A login through the tunnel ends with it, and would leave the machine half done and out of reach."""
-    pid = "self"
-    while pid != "0" and (status := host.read(f"/proc/{pid}/stat")):
-        # Its sshd listens on a Unix socket, which has no address. PAM may have moved the session out of its unit.
-        unaddressed = b"SSH_CONNECTION=UNKNOWN " in (host.read_bytes(f"/proc/{pid}/environ") or b"")
-        if unaddressed or "gpufleet-login@" in (host.read(f"/proc/{pid}/cgroup") or ""):
-            message = "This login came through the tunnel, which the uninstall would cut."
-            fix = "Run it on the machine, or detached: `systemd-run gpufleet node uninstall --yes`."
-            raise Refused([Problem("through_tunnel", message, fix)])
-        pid = status.rpartition(") ")[2].split()[1]
-
-
 def connect(host: Host) -> KubeClient:
     """With kubelet's credential. kubectl reads the file, since the system's Python may have no YAML."""
     config = json.loads(kubectl(host, "config", "view", "--raw", "--output=json", kubeconfig=KUBELET_KUBECONFIG))

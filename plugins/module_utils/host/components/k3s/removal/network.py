@@ -10,7 +10,6 @@ from typing import Any
 
 from ....engine.k3s_layout import DATA, FLANNEL_DIR
 from ....engine.system import Host
-from ...protection.firewall import TABLE
 from .. import footprint
 
 # k3s brings its own iptables and ipset, for machines that have none.
@@ -51,11 +50,6 @@ def remove(host: Host, before: Mapping[str, Any]) -> None:
         made = earlier is not None and table not in earlier
         if table in _OWN_TABLES or (made and table in _IPTABLES_TABLES and _does_nothing(host, "table", table)):
             host.must("nft", "delete", "table", *table.split())
-
-
-def remove_protection(host: Host) -> None:
-    if " ".join(TABLE) in (footprint.tables(host) or []):
-        host.must("nft", "delete", "table", *TABLE)
 
 
 def removal_script(saved: str) -> str:

@@ -1,23 +1,77 @@
-"""The machine under examination, and the facts that several checks need."""
+"""What the doctor's checks share: how one ends, and the facts that several need. None changes the machine."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from ....base.errors import FleetError
-from ....kube.client import Json, KubeClient
-from ....kube.errors import NotFound
-from ....kube.paths import NODES
-from ...components.guardian import install
-from ...components.guardian.status import live_status
-from ...components.vfio.layout import JOURNAL, resting
-from ...engine.k3s_layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
-from ...engine.manifest import MANIFEST, Manifest
-from ...engine.system import Host
-from ...engine.systemd import UnitState, unit_state
-from ...hardware.pci import Gpu, find_gpus
-from .findings import REPAIR, CannotCheck, NotNeeded
+from ...base.errors import FleetError, Problem
+from ...kube.client import Json, KubeClient
+from ...kube.errors import NotFound
+from ...kube.paths import NODES
+from ..engine.k3s_layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
+from ..engine.manifest import MANIFEST, Manifest
+from ..engine.system import Host
+from ..engine.systemd import UnitState, unit_state
+from ..hardware.pci import Gpu, find_gpus
+from .guardian import install
+from .guardian.status import live_status
+from .vfio.layout import JOURNAL, resting
+
+OK, WARNING, FAILED, UNKNOWN, NOT_NEEDED = "ok", "warning", "failed", "unknown", "not_needed"
+REPAIR = "Run the site playbook, or on a lent machine `sudo gpufleet node install`."
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: str
+    summary: str
+    problems: tuple[Problem, ...] = ()
+
+
+class CannotCheck(FleetError):
+    """What a check needs is not to be had, so it has found nothing out."""
+
+    def __init__(self, code: str, message: str, fix: str) -> None:
+        self.problem = Problem(code, message, fix)
+        super().__init__(str(self.problem))
+
+
+class NotNeeded(Exception):
+    """The machine has no such part, and is not meant to."""
+
+
+def judge(fine: str, failures: Sequence[Problem] = (), warnings: Sequence[Problem] = ()) -> Finding:
+    problems = (*failures, *warnings)
+    return Finding(
+        FAILED if failures else WARNING if warnings else OK, problems[0].message if problems else fine, problems
+    )
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """A sick driver, a dead mount or a name lookup can block a call for good. Its thread is then left behind."""
+    ended: queue.SimpleQueue[tuple[T] | Exception] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            ended.put((work(),))
+        except Exception as error:
+            ended.put(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        outcome = ended.get(timeout=seconds)
+    except queue.Empty:
+        fix = "Allow more with --timeout, and look for a hung driver or mount with `dmesg`."
+        raise CannotCheck("timeout", f"It did not end within {seconds:g} seconds.", fix) from None
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome[0]
 
 
 class NoAnswer(CannotCheck):
@@ -29,7 +83,7 @@ class NoAnswer(CannotCheck):
         super().__init__("no_api", "This machine's Node cannot be read.", "Mend what the check `node` found.")
 
 
-class Patient:
+class Facts:
     """`seconds` is how long a card or a server may take to answer."""
 
     def __init__(self, host: Host, seconds: float, api: KubeClient | None = None, root: bool | None = None) -> None:
@@ -69,6 +123,17 @@ class Patient:
                 "no_systemd", "systemd does not run here.", "Run this on the machine, not in a container."
             )
         return unit_state(self.host, name)
+
+    def stopped(self, unit: str) -> list[Problem]:
+        state = self.unit(unit)
+        if not state.exists:
+            return [Problem("unit_missing", f"{unit} is not installed.", REPAIR)]
+        if not state.active:
+            fix = f"Run `sudo systemctl enable --now {unit}`. If it does not stay up, read `journalctl -u {unit}`."
+            return [Problem("unit_stopped", f"{unit} is {state.activity}.", fix)]
+        if not state.enabled:
+            return [Problem("unit_disabled", f"{unit} will not start at boot.", f"Run `sudo systemctl enable {unit}`.")]
+        return []
 
     def need_gpu_node(self) -> None:
         if self.is_server() and self.settings().keys().isdisjoint(("nvidia_driver", install.ROLE, OPERATOR_ROLE)):
@@ -117,3 +182,6 @@ class Patient:
         self.node()
         assert self._api
         return self._api.request(method, path, body)
+
+
+Check = Callable[[Facts], Finding]
