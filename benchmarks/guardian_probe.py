@@ -20,8 +20,8 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 
-from gpufleet.guardian.node import ALERT_SECONDS
-from gpufleet.guardian.processes import Proc, cpu_time
+from gpufleet.guardian.cluster.node import ALERT_SECONDS
+from gpufleet.guardian.detect.processes import Proc, cpu_time
 
 GPU, BARE = "nvidia.com/gpu", "example.com/bench"
 UNIT = "gpufleet-guardian"

@@ -15,10 +15,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
-from gpufleet.guardian import usage
-from gpufleet.guardian.holders import Holders
-from gpufleet.guardian.nvml import START_SECONDS, Nvml
-from gpufleet.guardian.processes import Proc, Roll
+from gpufleet.guardian.detect import usage
+from gpufleet.guardian.detect.holders import Holders
+from gpufleet.guardian.detect.processes import PidResolver, Proc
+from gpufleet.guardian.hardware.nvml import START_SECONDS, Nvml
 
 ADDRESSES = [gpu.address for gpu in find_gpus(Host()) if gpu.mode == "nvidia"]
 pytestmark = pytest.mark.skipif(
@@ -101,10 +101,10 @@ def test_a_cuda_process_is_seen_to_hold_its_card_until_it_ends(read, holders, pr
 def test_nvml_narrows_a_cuda_process_to_the_card_that_it_uses(read, holders, program):
     assert wait_until(lambda: program.pid in holders(), 30)
     time.sleep(usage.NARROWING_SECONDS)
-    roll, readings, found = Roll(UnlabelledProc()), read(), []
+    resolver, readings, found = PidResolver(UnlabelledProc()), read(), []
     listed = {pid for reading in readings.values() for pid in reading.pids}
     for address, reading in readings.items():
-        listing = usage.Listing(reading.asked, roll.call(address, reading.pids))
+        listing = usage.Listing(reading.asked, resolver.resolve(address, reading.pids))
         uses = usage.uses(reading.facts.minor, listing, holders().values(), listed, usage.Ignored())
         found += [(address, use.certain) for use in uses if use.process.pid == program.pid]
     assert found == [(program.address, True)]

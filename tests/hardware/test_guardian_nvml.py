@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
-from gpufleet.guardian.nvml import START_SECONDS, Nvml
+from gpufleet.guardian.hardware.nvml import START_SECONDS, Nvml
 
 # A container's sysfs shows all of the machine's cards, also those that it may not open.
 ADDRESSES = [gpu.address for gpu in find_gpus(Host()) if gpu.mode == "nvidia"]

@@ -27,32 +27,32 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 
-from . import metrics, records, reports
-from .allocatable import Allocatable
-from .bus import Bus
-from .cdi import SpecFile
-from .cdi_spec import Entry
-from .demands import Demands, Follower
-from .desk import Desk, Key
-from .evictions import Evictions
-from .guests import Guests
-from .holders import Holders
-from .jobs import Jobs
-from .ledger import Ledger
-from .metrics import Metric
-from .node import NodeKeeper, Wish
-from .nvml import Facts, Nvml
-from .offers import Clock, State
-from .outlets import Outlets
-from .policy import Policy
-from .processes import Proc, Roll
-from .reshaper import Reshaper
-from .reshapes import Outcome
+from .cluster.allocatable import Allocatable
+from .cluster.cpu_pods import CpuPods
+from .cluster.desired import Desired, DesiredWatcher
+from .cluster.evictions import Evictions
+from .cluster.node import DesiredNode, NodeController
+from .decide import records
+from .decide.decider import Decider
+from .decide.states import Clock, State
+from .detect.holders import Holders
+from .detect.processes import PidResolver, Proc
+from .detect.usage import Holder
+from .hardware.bus import Bus
+from .hardware.cdi import SpecFile
+from .hardware.cdi_spec import Entry
+from .hardware.nvml import Facts, Nvml
+from .kubelet.allocator import Allocator, Key
+from .kubelet.job_monitor import JobMonitor
+from .kubelet.manager import PluginManager
+from .mig.reshaper import Outcome, Reshaper
+from .owner.policy import Policy
+from .owner.watcher import OwnerWatcher
+from .report import metrics, status
+from .report.metrics import Metric
+from .report.view import View
 from .service import WATCHDOG_SECONDS, Notifier
 from .store import Store
-from .usage import Holder
-from .views import View
-from .wishes import Wishes
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Guardian:
         self._settings = settings
         self._host = host
         self._notifier = notifier
-        self._bell, self._urgent = threading.Event(), threading.Event()
+        self._wakeup, self._urgent = threading.Event(), threading.Event()
         self._stopping = False
         kubeconfig, proc = host.path(settings.kubeconfig), Proc(str(host.path("/proc")))
         self._status = Store(host.path(STATUS), STATUS_FORMAT)
@@ -80,37 +80,41 @@ class Guardian:
         lasting = self._lasting.load(records.sharing) or {}
         self._shapes = Store(host.path(mig_shapes.SHAPES), mig_shapes.FORMAT, lasting=True)
         of_this_boot, shapes = self._memory.load(records.of_this_boot) or {}, self._shapes.load(mig_shapes.cards_in)
-        self._ledger = Ledger(settings, of_this_boot, lasting.get("cuts", {}), shapes)
-        self._follower = Follower(
-            settings.node_name, kubeconfig, Demands.from_record(lasting.get("asked")), self._hurry
+        self._decider = Decider(settings, of_this_boot, lasting.get("cuts", {}), shapes)
+        self._cluster = DesiredWatcher(
+            settings.node_name, kubeconfig, Desired.from_record(lasting.get("asked")), self._hurry
         )
-        self._guests = Guests(settings.node_name, kubeconfig, of_this_boot.get("guests", ()), self._hurry)
-        self._cards = self._ledger.cards
-        self._nvml = Nvml(settings.nvml_timeout_seconds, self._bell.set)
+        self._cpu_pods = CpuPods(settings.node_name, kubeconfig, of_this_boot.get("guests", ()), self._hurry)
+        self._cards = self._decider.cards
+        self._nvml = Nvml(settings.nvml_timeout_seconds, self._wakeup.set)
         self._bus = Bus(host)
-        self._roll = Roll(proc)
-        self._spec = SpecFile(host, settings.cdi_dir, self._bell.set)
-        self._wishes = Wishes(host, self._hurry)
+        self._resolver = PidResolver(proc)
+        self._spec = SpecFile(host, settings.cdi_dir, self._wakeup.set)
+        self._owner = OwnerWatcher(host, self._hurry)
         self._holders = Holders(host.path("/dev"), proc, self._hurry)
         self._allocatable = Allocatable(settings.node_name, kubeconfig)
-        self._node = NodeKeeper(settings.node_name, kubeconfig, self._bell.set)
+        self._node = NodeController(settings.node_name, kubeconfig, self._wakeup.set)
         self._evictions = Evictions(settings.node_name, kubeconfig, self._node.announce, self._allocatable.wait)
-        self._desk: Desk = Desk(self._hurry, lambda: self._jobs.expect())
-        self._jobs: Jobs = Jobs(host.path(settings.plugin_dir), proc, self._desk, self._evictions, self._hurry)
-        self._outlets = Outlets(host.path(settings.plugin_dir), self._desk, self._allocatable, self._registered)
-        self._plugins = self._outlets.plugins
+        self._allocator: Allocator = Allocator(self._hurry, lambda: self._jobs.expect())
+        self._jobs: JobMonitor = JobMonitor(
+            host.path(settings.plugin_dir), proc, self._allocator, self._evictions, self._hurry
+        )
+        self._manager = PluginManager(
+            host.path(settings.plugin_dir), self._allocator, self._allocatable, self._registered
+        )
+        self._plugins = self._manager.plugins
         self._reshaper = Reshaper(self._nvml, self._holders.programs, self._hurry)
         self._metrics = metrics.Server(settings.metrics_address, self._measure)
         self._workers = (
-            self._wishes,
-            self._follower,
+            self._owner,
+            self._cluster,
             self._holders,
             self._allocatable,
             self._evictions,
             self._jobs,
             self._metrics,
         )
-        self._changes = reports.Changes(self._cards.all(), self._node.announce)
+        self._changes = status.EventRecorder(self._cards.all(), self._node.announce)
         self._machine = host.read("/sys/class/dmi/id/product_name") or ""
         self._view: View | None = None
         self._recorded: object = None
@@ -143,12 +147,12 @@ class Guardian:
         """Read the Node now, and not at the next interval."""
         self._allocatable.look()
         self._node.look()
-        self._follower.look()
+        self._cluster.look()
         self._hurry()
 
     def _hurry(self) -> None:
         self._urgent.set()
-        self._bell.set()
+        self._wakeup.set()
 
     def _loop(self) -> None:
         for card in self._cards.all():
@@ -156,19 +160,19 @@ class Guardian:
                 log.warning("GPU %s failed before this start: %s", card.name, card.health.fault)
         started = time.monotonic()
         while not self._stopping:
-            self._bell.clear()
+            self._wakeup.clear()
             self._urgent.clear()
             now = time.monotonic()
             self._hear_nvml(now)
-            serial, promises = self._desk.promises()
+            serial, promises = self._allocator.promises()
             view = self._decide(promises, now)
             settled = bool(self._next_check) and all(verdict.state is not State.STARTING for verdict in view.verdicts)
             if not self._serving:
                 # Kubelet rejects a pod whose MIG instance is not back yet.
-                restored = settled and not self._ledger.reshapes.is_near(view.verdicts)
+                restored = settled and not self._decider.reshapes.is_near(view.verdicts)
                 self._serving = restored or now > started + LONGEST_START_SECONDS
             if self._serving:
-                self._outlets.offer(view.devices, serial, now)
+                self._manager.offer(view.devices, serial, now)
             self._reshape(view, now)
             self._follow_up(view, settled)
             if self._serving:
@@ -177,9 +181,9 @@ class Guardian:
             self._sleep(now)
 
     def _sleep(self, decided: float) -> None:
-        quiet_ends = self._ledger.next_change(self._wishes.terms, decided)
+        quiet_ends = self._decider.next_change(self._owner.terms, decided)
         until = min(self._next_check, quiet_ends or self._next_check, decided + WATCHDOG_SECONDS)
-        if not self._bell.wait(until - time.monotonic()):
+        if not self._wakeup.wait(until - time.monotonic()):
             if time.monotonic() < self._next_check:
                 return
             self._check(time.monotonic())  # The next pass then serves both the timer and NVML's answers.
@@ -188,10 +192,10 @@ class Guardian:
     def _hear_nvml(self, now: float) -> None:
         tried = self._nvml.tried
         if (outcomes := self._reshaper.collect()) is not None:
-            self._ledger.reshapes.end(outcomes, now)
+            self._decider.reshapes.end(outcomes, now)
         for reading in self._nvml.collect(now):
-            processes = None if reading.pids is None else self._roll.call(reading.address, reading.pids)
-            self._ledger.see_reading(reading, processes, now)
+            processes = None if reading.pids is None else self._resolver.resolve(reading.address, reading.pids)
+            self._decider.see_reading(reading, processes, now)
         if self._nvml.tried and not tried:  # Starting NVML may have loaded the driver.
             self._scan_bus(now)
             self._next_check = now
@@ -202,7 +206,7 @@ class Guardian:
         self._next_check = now + self._settings.check_seconds
         if now >= self._next_scan or any(card.health.fault for card in self._cards.all()):
             self._scan_bus(now)
-            self._bell.set()
+            self._wakeup.set()
         cards = self._cards.all()
         bound = [card.address for card in cards if card.on_nvidia]
         if self._nvml.tried and not set(bound) <= set(self._bound):
@@ -225,12 +229,12 @@ class Guardian:
 
     def _decide(self, promises: frozenset[Key], now: float) -> View:
         self._paused = local_pause.stands(self._host)
-        cards, terms = self._cards.all(), replace(self._wishes.terms, paused=self._paused)
+        cards, terms = self._cards.all(), replace(self._owner.terms, paused=self._paused)
         # Wait for every card's first answer or deadline: it decides whether nvidia-ctk can be used.
         heard = self._next_check and all(card.confirmed or card.health.fault for card in cards if card.on_nvidia)
         known = [(card.address, card.facts) for card in cards if card.facts and card.confirmed]
         # nvidia-ctk would see a card halfway, and hold it against a change of mode.
-        if (heard or self._spec.coverage.minors) and not self._ledger.reshapes.tasks:
+        if (heard or self._spec.coverage.minors) and not self._decider.reshapes.tasks:
             entries = [entry for address, facts in known for entry in _entries(address, facts)]
             driver = self._nvml.driver.version if self._nvml.driver else ""
             self._spec.update(driver, entries, all(card.answering for card in cards if card.on_nvidia), now)
@@ -243,77 +247,93 @@ class Guardian:
         if held != self._held:
             self._held, self._next_check = held, min(self._next_check, now + RECHECK_SECONDS)
         clock = Clock(now, datetime.now().astimezone())
-        demands, ledger = self._follower.demands, self._ledger
-        verdicts = ledger.decide(
-            held, surveyed, self._jobs.tenancy, self._spec.coverage, terms, clock, demands, promises, self._guests.jobs
+        desired, decider = self._cluster.desired, self._decider
+        verdicts = decider.decide(
+            held,
+            surveyed,
+            self._jobs.pod_resources,
+            self._spec.coverage,
+            terms,
+            clock,
+            desired,
+            promises,
+            self._cpu_pods.jobs,
         )
         looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
-        progress = ledger.reshapes.progress(verdicts, ledger.cut)
-        evicted = self._evictions.for_layout((demands.mig_label, demands.revision))
+        progress = decider.reshapes.progress(verdicts, decider.plan)
+        evicted = self._evictions.for_layout((desired.mig_label, desired.revision))
         view = View(
-            verdicts, looks, demands, ledger.cut, progress, self._nvml.driver, self._machine, ledger.cpu_work, evicted
+            verdicts,
+            looks,
+            desired,
+            decider.plan,
+            progress,
+            self._nvml.driver,
+            self._machine,
+            decider.cpu_work,
+            evicted,
         )
         self._view = self._view if self._view is not None and view == self._view else view
         return self._view
 
     def _reshape(self, view: View, now: float) -> None:
-        reshapes = self._ledger.reshapes
-        new = self._ledger.begin_reshapes(view.verdicts, now)
+        reshapes = self._decider.reshapes
+        new = self._decider.begin_reshapes(view.verdicts, now)
         # Before any card is touched, so that a boot or an uninstall finds what it was and what it is to be.
-        if new or self._recorded is not self._ledger.cut:
-            self._recorded = self._ledger.cut
-            self._lasting.save({"asked": view.demands.record(), "cuts": self._ledger.cutter.record()})
+        if new or self._recorded is not self._decider.plan:
+            self._recorded = self._decider.plan
+            self._lasting.save({"asked": view.desired.record(), "cuts": self._decider.planner.record()})
             if not self._lasting.problem:
-                self._on_disk = self._ledger.cutter.reshaped
+                self._on_disk = self._decider.planner.reshaped
         # A card whose former shape is not on the disk could never be given it back.
-        if unsaved := [task for task in new if task.facts.uuid in self._ledger.cutter.reshaped - self._on_disk]:
+        if unsaved := [task for task in new if task.facts.uuid in self._decider.planner.reshaped - self._on_disk]:
             waits = Outcome(f"keeps its shape until that can be saved. {self._lasting.problem}", again=True)
             reshapes.end({task.address: waits for task in unsaved}, now)
             new = ()
-        self._reshaper.tend(new, reshapes.allowed(view.verdicts, view.cut), now)
+        self._reshaper.tend(new, reshapes.allowed(view.verdicts, view.plan), now)
         if not reshapes.tasks and reshapes.is_near(view.verdicts):
             self._next_check = min(self._next_check, now + RECHECK_SECONDS)
 
     def _registered(self) -> None:
         self._jobs.expect()
-        self._bell.set()
+        self._wakeup.set()
 
     def _follow_up(self, view: View, settled: bool) -> None:
         """All that can wait until the scheduler has been told."""
-        self._jobs.order(self._ledger.orders(view.verdicts, view.spent, view.demands.sharing.mig_evict))
+        self._jobs.want(self._decider.terminations(view.verdicts, view.spent, view.desired.sharing.mig_evict))
         self._changes.note(view.verdicts)
-        self._memory.save(self._ledger.record())
-        self._shapes.save({"cards": self._ledger.shapes.record()})
+        self._memory.save(self._decider.record())
+        self._shapes.save({"cards": self._decider.shapes.record()})
         # Labels made from some of the cards would be rewritten a moment later.
         if settled:
             self._changes.note_sharing(view.sharing)
-            wish = Wish(
+            desired = DesiredNode(
                 view.labels,
                 {resource: plugin.healthy for resource, plugin in self._plugins.items()},
                 all(plugin.registered for plugin in self._plugins.values()),
-                reports.node_labels(view.verdicts, view.progress, view.cpu_work),
+                status.node_labels(view.verdicts, view.progress, view.cpu_work),
                 view.annotations,
             )
-            self._node.want(wish)
-        if self._node.sighting.lent:
-            self._guests.follow()
+            self._node.want(desired)
+        if self._node.observed.lent:
+            self._cpu_pods.follow()
         self._write_status(view)
 
     def _write_status(self, view: View) -> None:
-        terms, tenancy = self._wishes.terms, self._jobs.tenancy
+        terms, pod_resources = self._owner.terms, self._jobs.pod_resources
         resources = {
             resource: {"registered": plugin.registered, "problem": plugin.problem, "healthy": plugin.healthy}
             for resource, plugin in self._plugins.items()
         }
         names = {name for card in self._cards.all() for name in (card.address, card.facts and card.facts.uuid)}
         absent = [name for name in (terms.policy or Policy()).keep if name not in names] if self._serving else []
-        problems = [*self._wishes.problems.values()]
+        problems = [*self._owner.problems.values()]
         problems += filter(None, [self._metrics.problem, self._lasting.problem, self._shapes.problem])
         problems += [f"The policy keeps {name}, and this machine has no such card now." for name in absent]
         problems += [problem["message"] for problem in view.sharing["problems"]] if self._serving else []
         problems += [f"{SHARING} is a later release's, so sharing does not outlast a restart."] * self._lasting.is_newer
-        guests = [str(job) for job in self._guests.jobs]
-        self._users.save({"cards": reports.users(view.verdicts)})
+        cpu_pods = [str(job) for job in self._cpu_pods.jobs]
+        self._users.save({"cards": status.users(view.verdicts)})
         self._status.save(
             {
                 "pid": os.getpid(),
@@ -321,14 +341,14 @@ class Guardian:
                 "detection": self._holders.source,
                 "cards": view.local,
                 "sharing": view.sharing,
-                "stopped_pods": sorted(map(str, tenancy.stopped)) if tenancy else [],
+                "stopped_pods": sorted(map(str, pod_resources.stopped)) if pod_resources else [],
                 "policy": terms.policy and terms.policy.written(),
-                "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal, "pods": guests},
+                "cpu_work": {"allowed": not view.cpu_work.refusal, "reason": view.cpu_work.refusal, "pods": cpu_pods},
                 "paused": self._paused,
                 "reclaims": terms.reclaims,
                 "problems": problems,
                 "resources": resources,
-                "node": {"name": self._settings.node_name, **vars(self._node.sighting)},
+                "node": {"name": self._settings.node_name, **vars(self._node.observed)},
             }
         )
 
@@ -350,8 +370,8 @@ class Guardian:
         )
         yield Metric("detection", "How opens are seen.", [({"source": self._holders.source}, 1)])
         for name, text, value in (
-            ("policy_ok", "Whether the owner's files are in force as written.", not self._wishes.problems),
-            ("api_reachable", "Whether the Node could last be read.", not self._node.sighting.problem),
+            ("policy_ok", "Whether the owner's files are in force as written.", not self._owner.problems),
+            ("api_reachable", "Whether the Node could last be read.", not self._node.observed.problem),
             ("allocatable_patches_total", "Writes of the Node's allocatable count.", self._allocatable.patches),
             ("allocatable_failures_total", "Failed reads and writes of that count.", self._allocatable.failures),
             ("refused_allocations_total", "Cards refused to kubelet.", sum(plugin.refused for _, plugin in plugins)),
@@ -364,8 +384,8 @@ class Guardian:
         """The CDI spec stays: a container that restarts meanwhile needs it."""
         self._status.remove()
         self._users.remove()
-        self._outlets.stop()
-        for worker in (*self._workers, self._node, self._guests):
+        self._manager.stop()
+        for worker in (*self._workers, self._node, self._cpu_pods):
             worker.stop()
         self._nvml.release()
 

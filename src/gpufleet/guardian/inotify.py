@@ -17,8 +17,8 @@ class FolderWatch:
     def __init__(self, *folders: Path) -> None:
         self._folders = folders
         self._events: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._sources = [source for source in (self._events, self._bell) if source >= 0]
+        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._sources = [source for source in (self._events, self._wakeup) if source >= 0]
         self._watches: list[int] = []
 
     def wait(self, seconds: float) -> None:
@@ -35,7 +35,7 @@ class FolderWatch:
                 os.read(source, 65536)
 
     def interrupt(self) -> None:
-        os.eventfd_write(self._bell, 1)
+        os.eventfd_write(self._wakeup, 1)
 
     def close(self) -> None:
         for source in self._sources:

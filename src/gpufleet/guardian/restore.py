@@ -14,10 +14,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
-from . import nvml_mig, records
-from .cuts import found_layouts
-from .reshaper import describe, reshape
-from .reshapes import Task
+from .decide import records
+from .decide.sharing_plan import found_layouts
+from .mig import nvml_mig
+from .mig.reshaper import Task, describe, reshape
 
 
 def restore(host: Host) -> list[str]:

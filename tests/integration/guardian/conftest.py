@@ -10,8 +10,12 @@ import threading
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
 
-from gpufleet.guardian import holders, jobs, ledger, policy_file, reshapes, usage, watches, wishes
+from gpufleet.guardian.cluster import watches
 from gpufleet.guardian.daemon import Guardian
+from gpufleet.guardian.decide import decider, reshape_queue
+from gpufleet.guardian.detect import holders, usage
+from gpufleet.guardian.kubelet import job_monitor
+from gpufleet.guardian.owner import policy_file, watcher
 from gpufleet.guardian.service import Notifier
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver
@@ -93,13 +97,13 @@ def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monke
         monkeypatch.setenv(name, value)
     real_path = host.path
     monkeypatch.setattr(host, "path", lambda path: kubelet.folder if path == "/plugins" else real_path(path))
-    for module, name in ((wishes, "STEADY_SECONDS"), (jobs, "LENT_SECONDS"), (jobs, "ALERT_SECONDS")):
+    for module, name in ((watcher, "STEADY_SECONDS"), (job_monitor, "LENT_SECONDS"), (job_monitor, "ALERT_SECONDS")):
         monkeypatch.setattr(module, name, 0.02)
-    monkeypatch.setattr(wishes, "check", lambda content: policy_file.parse(content, settings.POLICY))
+    monkeypatch.setattr(watcher, "check", lambda content: policy_file.parse(content, settings.POLICY))
     for module, name in (
-        (ledger, "CLAIMANTS_FIRST_SECONDS"),
-        (reshapes, "LAST_RETRY_SECONDS"),
-        (jobs, "LINGER_SECONDS"),
+        (decider, "CLAIMANTS_FIRST_SECONDS"),
+        (reshape_queue, "LAST_RETRY_SECONDS"),
+        (job_monitor, "LINGER_SECONDS"),
     ):
         monkeypatch.setattr(module, name, 0.02)
     for name in ("UNREACHABLE_SECONDS", "ABSENT_SECONDS"):

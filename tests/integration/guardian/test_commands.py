@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
 from gpufleet.cli.node import local_guardian, status
-from gpufleet.guardian import reclaims
+from gpufleet.guardian.owner import reclaims
 from tests.unit.cli.conftest import gpufleet  # noqa: F401
 
 FIRST, SECOND = "0000:07:00.0", "0000:47:00.0"

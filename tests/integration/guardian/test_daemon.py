@@ -125,7 +125,7 @@ def test_no_card_is_offered_without_a_spec(machine, kubelet, until):
 
 
 def test_a_killed_nvml_child_is_replaced(machine, kubelet, until, monkeypatch):
-    monkeypatch.setattr("gpufleet.guardian.nvml.FIRST_RETRY_SECONDS", 0)
+    monkeypatch.setattr("gpufleet.guardian.hardware.nvml.FIRST_RETRY_SECONDS", 0)
     machine.start()
     until(lambda: kubelet.healthy)
     os.kill(machine.guardian._nvml._child.process.pid, signal.SIGKILL)

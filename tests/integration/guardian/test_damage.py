@@ -21,16 +21,18 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import COPY
 
-from gpufleet.guardian import cdi_spec, records, wishes
-from gpufleet.guardian.demands import Demands
-from gpufleet.guardian.ledger import Ledger
+from gpufleet.guardian.cluster.desired import Desired
+from gpufleet.guardian.decide import records
+from gpufleet.guardian.decide.decider import Decider
+from gpufleet.guardian.hardware import cdi_spec
+from gpufleet.guardian.owner import watcher
 from gpufleet.guardian.store import Store
 from tests.integration.guardian.test_owner import FIRST, SECOND, reclaim
 from tests.promises import STORED
 from tests.unit.guardian.model import HALVES, A, Model
 
 OF_THIS_BOOT = f"{RUN_DIR}/cards.json"
-TWICE = [RECLAIMS, wishes.LAST_GOOD, SHARING, mig_shapes.SHAPES, cdi_spec.SHARED_PART]
+TWICE = [RECLAIMS, watcher.LAST_GOOD, SHARING, mig_shapes.SHAPES, cdi_spec.SHARED_PART]
 ODD_VALUES = [None, True, 0, -1, 1e300, float("nan"), "", "x", [], ["x"], [[]], {}, {"x": None}]
 
 
@@ -90,7 +92,7 @@ def files(machine, kubelet, until):
 
 def known(host):
     """All that a guardian would start from."""
-    owner = wishes.Wishes(host, list)
+    owner = watcher.OwnerWatcher(host, list)
     owner._follow_reclaims()
     owner._follow_policy()
     owner._watch.close()
@@ -114,7 +116,7 @@ def test_no_damage_to_one_file_changes_what_the_guardian_starts_from(machine, fi
 def test_damage_to_a_file_and_its_copy_lends_no_card_that_the_owner_had_taken(machine, files):
     host, dice = machine.host, random.Random(2)
     sound = known(host)[0]
-    for path, part in ((RECLAIMS, "reclaims"), (wishes.LAST_GOOD, "policy")):
+    for path, part in ((RECLAIMS, "reclaims"), (watcher.LAST_GOOD, "policy")):
         for damage in filter(lambda content: content is not None, damages(files[path], dice)):
             put(host, path, damage)
             put(host, path + COPY, dice.choice([damage, None]))
@@ -148,9 +150,9 @@ def test_a_record_without_a_checksum_is_either_refused_or_one_that_the_guardian_
     model, dice, taken = Model({A: HALVES}), random.Random(4), 0
     model.ask(mig_label="all-3g.20gb")
     sound = {
-        records.sharing: {"asked": model.demands.record(), "cuts": model.ledger.cutter.record()},
-        records.of_this_boot: model.ledger.record(),
-        mig_shapes.cards_in: {"cards": model.ledger.shapes.record()},
+        records.sharing: {"asked": model.desired.record(), "cuts": model.decider.planner.record()},
+        records.of_this_boot: model.decider.record(),
+        mig_shapes.cards_in: {"cards": model.decider.shapes.record()},
     }
     host.put("/record")
     for build, document in sound.items():
@@ -158,8 +160,8 @@ def test_a_record_without_a_checksum_is_either_refused_or_one_that_the_guardian_
             put(host, "/record", damage)
             if (found := Store(host.path("/record"), 1).load(build)) is not None:
                 sharing, boot, shapes = (found if build is each else {} for each in sound)
-                model.ledger = Ledger(Settings("gpu-1"), boot, sharing.get("cuts", {}), shapes)
-                model.demands = Demands.from_record(sharing.get("asked"))
+                model.decider = Decider(Settings("gpu-1"), boot, sharing.get("cuts", {}), shapes)
+                model.desired = Desired.from_record(sharing.get("asked"))
                 model.run(2)
                 assert model.view.sharing and model.view.labels, damage
                 taken += 1

@@ -15,7 +15,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CPU_WORK_LABEL
 
-from gpufleet.guardian import jobs, reclaims
+from gpufleet.guardian.kubelet import job_monitor
+from gpufleet.guardian.owner import reclaims
 
 FIRST, SECOND, THIRD, FOURTH = EVERY = "0000:07:00.0", "0000:47:00.0", "0000:81:00.0", "0000:c1:00.0"
 UID = "11111111-2222-3333-4444-555555555555"
@@ -125,7 +126,7 @@ def test_evict_ends_the_job_within_the_grace_time_whatever_its_budget(lent, kube
 
 
 def test_reclaim_ends_that_cards_job_alone_without_the_api_server(lent, api, until, monkeypatch):
-    monkeypatch.setattr(jobs, "API_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(job_monitor, "API_PATIENCE_SECONDS", 0)
     api.up = False
     job = lent.program(name="stubborn", cgroup=IN_POD)
     others = [lent.program(cgroup=IN_POD.replace("1111", "9999")), lent.program(uses=[FIRST])]

@@ -16,7 +16,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.sett
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR, SHARING
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 
-from gpufleet.guardian import evictions, nvml_mig, restore
+from gpufleet.guardian import restore
+from gpufleet.guardian.cluster import evictions
+from gpufleet.guardian.mig import nvml_mig
 from tests.unit.guardian.standins import CONFIG_MAPS, GPU, RESERVATIONS
 
 FIRST, SECOND, THIRD, FOURTH = "0000:07:00.0", "0000:47:00.0", "0000:81:00.0", "0000:c1:00.0"
@@ -109,7 +111,7 @@ def test_a_claimant_waits_for_its_borrower_who_is_evicted_once_the_count_is_down
         with pytest.raises(grpc.RpcError, match="a claimant has it"):
             kubelet.pre_start(uuid)
         kubelet.forget("job")  # As after a forced deletion: its process is still there.
-        until(lambda: any(holding.lingers for holding in running.guardian._jobs.tenancy.holdings))
+        until(lambda: any(allocation.lingers for allocation in running.guardian._jobs.pod_resources.allocations))
         assert waits()
         borrower.kill()
         borrower.wait()

@@ -25,7 +25,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle impor
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ADMITS_LABEL, LENT_LABEL
 
 from gpufleet.cli.node import local_guardian, status
-from gpufleet.guardian import jobs, nvml_mig, store, wishes
+from gpufleet.guardian import store
+from gpufleet.guardian.kubelet import job_monitor
+from gpufleet.guardian.mig import nvml_mig
+from gpufleet.guardian.owner import watcher
 from tests.integration.guardian.test_commands import gpufleet, node  # noqa: F401
 from tests.integration.guardian.test_owner import FIRST, IN_POD, POD, SECOND, UID
 
@@ -54,7 +57,7 @@ def disk(machine, monkeypatch):
     folder.mkdir(parents=True, exist_ok=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", folder], capture_output=True).returncode:
         pytest.skip("mounting a small file system needs root")
-    monkeypatch.setattr(wishes, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(watcher, "IDLE_SECONDS", 0.05)
     monkeypatch.setattr(store, "RETRY_SECONDS", 0.05)
     yield Disk(folder)
     machine.stop()
@@ -147,7 +150,7 @@ def test_a_pause_that_the_cluster_has_not_heard_of_withdraws_the_cards_and_ends_
     kubelet.admit("job", UID, machine.uuids[FIRST])
     local_pause.place(machine.host, "")
     until(lambda: machine.status()["paused"] and machine.card(FIRST)["pods"] and len(kubelet.healthy) == 1)
-    assert machine.states() == ["kept"] * 4 and not machine.guardian._ledger.deadlines
+    assert machine.states() == ["kept"] * 4 and not machine.guardian._decider.deadlines
     local_pause.lift(machine.host)
     until(lambda: kubelet.healthy == machine.all_but())
 
@@ -174,7 +177,7 @@ def test_work_without_a_card_ends_with_the_last_card(guest, node, machine, api, 
 
 
 def test_work_without_a_card_ends_without_the_hub_too(guest, node, machine, api, until, monkeypatch):
-    monkeypatch.setattr(jobs, "API_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(job_monitor, "API_PATIENCE_SECONDS", 0)
     until(lambda: machine.status()["cpu_work"]["pods"])
     job = machine.program(name="stubborn", cgroup=IN_POD)
     api.stop()

@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import K
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import chart
 
 from gpufleet.cli.common import variables
-from gpufleet.guardian import policy_file
+from gpufleet.guardian.owner import policy_file
 from tests.paths import ROOT
 
 

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 
-from gpufleet.guardian import link, node
+from gpufleet.guardian.cluster import link, node
 from lab.guest.cards.state import capability
 from tests.unit.guardian.standins import ApiServer, Kubelet
 

@@ -6,11 +6,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offe
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
-from gpufleet.guardian import devices, labels, offers
-from gpufleet.guardian.cards import Card, Cards
-from gpufleet.guardian.cdi import Coverage
-from gpufleet.guardian.cuts import Cut
-from gpufleet.guardian.nvml import Driver, Facts, Reading
+from gpufleet.guardian.decide import states
+from gpufleet.guardian.decide.sharing_plan import SharingPlan
+from gpufleet.guardian.hardware.cards import Card, Cards
+from gpufleet.guardian.hardware.cdi import Coverage
+from gpufleet.guardian.hardware.nvml import Driver, Facts, Reading
+from gpufleet.guardian.report import devices, labels
 
 A, B = "0000:07:00.0", "0000:47:00.0"
 A100 = Facts("GPU-a", "NVIDIA A100-SXM4-40GB", 0, 40960, 8, 0, True, False)
@@ -30,8 +31,8 @@ def cards():
 
 
 def judge(cards, spec):
-    situation = offers.Situation(cards.all()[0], offers=(Offer(0, "GPU-a", "nvidia.com/gpu"),))
-    return offers.decide([situation], spec, offers.Terms(), offers.Clock(0, datetime.now(UTC)))[0]
+    situation = states.Situation(cards.all()[0], offers=(Offer(0, "GPU-a", "nvidia.com/gpu"),))
+    return states.decide([situation], spec, states.Terms(), states.Clock(0, datetime.now(UTC)))[0]
 
 
 def fault_after(cards, now, **reading):
@@ -97,7 +98,7 @@ def test_a_card_that_left_the_bus_stays_listed_as_failed(cards):
 
 def described(*facts, driver="550.163.01"):
     found = labels.describe(
-        [Card(A, one, gpu=gpu(A)) for one in facts], Driver(driver, 12040), "ProLiant DL380 (x)", Cut()
+        [Card(A, one, gpu=gpu(A)) for one in facts], Driver(driver, 12040), "ProLiant DL380 (x)", SharingPlan()
     )
     return {key.removeprefix("nvidia.com/"): value for key, value in found.items()}
 
@@ -124,6 +125,6 @@ def test_labels_of_a_mixed_node_describe_the_product_with_most_whole_cards():
 
 
 def test_a_node_whose_cards_are_all_on_vfio_only_says_that_it_has_some():
-    assert labels.describe([Card(A, A100, gpu=gpu(A, "vfio-pci"))], None, "", Cut()) == {
+    assert labels.describe([Card(A, A100, gpu=gpu(A, "vfio-pci"))], None, "", SharingPlan()) == {
         "nvidia.com/gpu.present": "true"
     }

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpufleet.guardian import cdi_spec
-from gpufleet.guardian.cdi import SpecFile
-from gpufleet.guardian.cdi_spec import Entry
+from gpufleet.guardian.hardware import cdi_spec
+from gpufleet.guardian.hardware.cdi import SpecFile
+from gpufleet.guardian.hardware.cdi_spec import Entry
 
 DRIVER = "550.163.01"
 A, B = Entry("GPU-a", "0000:07:00.0", 0), Entry("GPU-b", "0000:47:00.0", 1)

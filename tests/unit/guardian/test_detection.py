@@ -6,10 +6,11 @@ import struct
 
 import pytest
 
-from gpufleet.guardian import census, holders, nvml_child, opens, usage
-from gpufleet.guardian.holders import Holders
-from gpufleet.guardian.processes import Proc, Process, Roll, pod_of
-from gpufleet.guardian.usage import Holder, Ignored, Listing, Use
+from gpufleet.guardian.detect import holders, opens, scanner, usage
+from gpufleet.guardian.detect.holders import Holders
+from gpufleet.guardian.detect.processes import PidResolver, Proc, Process, pod_of
+from gpufleet.guardian.detect.usage import Holder, Ignored, Listing, Use
+from gpufleet.guardian.hardware import nvml_child
 
 UID = "11111111-2222-3333-4444-555555555555"
 SLICE = f"pod{UID.replace('-', '_')}.slice"
@@ -75,12 +76,12 @@ def test_only_an_answer_of_nvmls_lets_go_of_a_held_card(listing, listed, expecte
 
 
 def test_a_listed_process_keeps_its_identity_while_it_exits_and_an_unseen_one_is_the_owners(host, programs):
-    roll, pod = Roll(Proc(str(host.path("/proc")))), programs.start(cgroup=f"0::/kubepods/pod{UID}/0a1b")
-    assert [(p.name, p.pod) for p in roll.call("card", [pod.pid, 1])] == [("train", UID)]
+    resolver, pod = PidResolver(Proc(str(host.path("/proc")))), programs.start(cgroup=f"0::/kubepods/pod{UID}/0a1b")
+    assert [(p.name, p.pod) for p in resolver.resolve("card", [pod.pid, 1])] == [("train", UID)]
     pod.kill()
     os.waitid(os.P_PID, pod.pid, os.WEXITED | os.WNOWAIT)
     host.put(f"/proc/{pod.pid}/cgroup", "4:memory:/")
-    assert [(p.name, p.pod) for p in roll.call("card", [pod.pid, 1])] == [("train", UID), ("?", "")]
+    assert [(p.name, p.pod) for p in resolver.resolve("card", [pod.pid, 1])] == [("train", UID), ("?", "")]
 
 
 def test_a_mapping_counts_after_its_descriptor_is_closed(host, programs):
@@ -158,14 +159,14 @@ class Crowd:
 
 def test_a_round_examines_newcomers_at_once_and_a_sleeper_soon_after_it_has_run(monkeypatch):
     crowd, examined = Crowd(2000), []
-    monkeypatch.setattr(census, "cpu_time", crowd.clocks.get)
-    counting = census.Census(crowd, examined.append)
+    monkeypatch.setattr(scanner, "cpu_time", crowd.clocks.get)
+    counting = scanner.Scanner(crowd, examined.append)
     counting.everyone(afresh=True)
     assert len(examined) == 2000
     examined.clear()
     crowd.clocks |= {2005: 1, 7: 2}
     counting.round(first=())
     assert examined == [2005]
-    for _ in range(2000 // census.SLEEPERS):
+    for _ in range(2000 // scanner.SLEEPERS):
         counting.round(first=())
     assert (examined, crowd.listings) == ([2005, 7], 1)

@@ -1,4 +1,4 @@
-"""Slices, reservations and layouts, one case each, against the ledger alone."""
+"""Slices, reservations and layouts, one case each, against the decider alone."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,17 +8,19 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing impo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
-from gpufleet.guardian.cdi import Coverage
-from gpufleet.guardian.cpu_work import CpuWork
-from gpufleet.guardian.demands import Demands, Reserved
-from gpufleet.guardian.desk import Desk, Refusal
-from gpufleet.guardian.ledger import Ledger
-from gpufleet.guardian.nvml import Facts, Instance, Reading
-from gpufleet.guardian.offers import Clock, Terms
-from gpufleet.guardian.policy import Policy
-from gpufleet.guardian.processes import Process
-from gpufleet.guardian.tenancy import Holding, Job, Tenancy
-from gpufleet.guardian.views import View
+from gpufleet.guardian.cluster.desired import Desired, Reserved
+from gpufleet.guardian.cluster.evictions import Job
+from gpufleet.guardian.decide.cpu_work import CpuWork
+from gpufleet.guardian.decide.decider import Decider
+from gpufleet.guardian.decide.states import Clock
+from gpufleet.guardian.detect.processes import Process
+from gpufleet.guardian.hardware.cdi import Coverage
+from gpufleet.guardian.hardware.nvml import Facts, Instance, Reading
+from gpufleet.guardian.kubelet.allocator import AllocationRefused, Allocator
+from gpufleet.guardian.kubelet.pod_resources import Allocation, PodResources
+from gpufleet.guardian.owner.policy import Policy
+from gpufleet.guardian.owner.watcher import Terms
+from gpufleet.guardian.report.view import View
 
 GPU, HALF, CLAIM = "nvidia.com/gpu", "nvidia.com/mig-3g.20gb", "reserved.gpufleet.io/one"
 ADDRESS = {"GPU-a": "0000:01:00.0", "GPU-b": "0000:02:00.0"}
@@ -31,13 +33,13 @@ class Node:
     """Two A100s."""
 
     def __init__(self):
-        self.ledger, self.desk = Ledger(Settings("gpu-1"), {}, {}), Desk(self.decide, lambda: None)
-        self.demands, self.policy, self.now = Demands(), Policy(quiet=0), 0
+        self.decider, self.allocator = Decider(Settings("gpu-1"), {}, {}), Allocator(self.decide, lambda: None)
+        self.desired, self.policy, self.now = Desired(), Policy(quiet=0), 0
         self.held, self.instances, self.used, self.drivers, self.tasks = [], {}, set(), {}, []
         self.decide()
 
-    def ask(self, **demands):
-        self.demands = replace(self.demands, **demands)
+    def ask(self, **desired):
+        self.desired = replace(self.desired, **desired)
         self.decide()
 
     def slice(self, *resources, **options):
@@ -46,7 +48,7 @@ class Node:
 
     def hold(self, *devices, resource=GPU):
         self.held += [
-            Holding(resource, device, Job("team", resource + device, resource + device)) for device in devices
+            Allocation(resource, device, Job("team", resource + device, resource + device)) for device in devices
         ]
         self.decide()
 
@@ -57,21 +59,21 @@ class Node:
         ]
         for _ in range(3):
             self.now += 10
-            self.ledger.cards.see_bus(gpus, self.now, True)
+            self.decider.cards.see_bus(gpus, self.now, True)
             minors = {}
             for minor, (uuid, address) in enumerate(ADDRESS.items()):
                 mig, made = uuid in self.instances, self.instances.get(uuid, ())
                 facts = Facts(uuid, "A100", minor, 1, 8, 0, True, mig, mig, (), made)
                 processes = (Process(1, "train"),) * (uuid in self.used)
-                self.ledger.see_reading(Reading(address, facts, asked=self.now), processes, self.now)
+                self.decider.see_reading(Reading(address, facts, asked=self.now), processes, self.now)
                 minors |= dict.fromkeys([uuid, *(one.uuid for one in made)], minor)
-            serial, promises = self.desk.promises()
-            known = ([], frozenset({0, 1}), Tenancy(tuple(self.held)), Coverage(minors), Terms(self.policy))
-            verdicts = self.ledger.decide(*known, Clock(self.now, datetime.now(UTC)), self.demands, promises)
-            progress = self.ledger.reshapes.progress(verdicts, self.ledger.cut)
-            self.view = View(verdicts, None, self.demands, self.ledger.cut, progress, None, "", CpuWork())
-            self.desk.publish(self.view.devices, serial)
-            self.tasks += [task.facts.uuid for task in self.ledger.begin_reshapes(verdicts, self.now)]
+            serial, promises = self.allocator.promises()
+            known = ([], frozenset({0, 1}), PodResources(tuple(self.held)), Coverage(minors), Terms(self.policy))
+            verdicts = self.decider.decide(*known, Clock(self.now, datetime.now(UTC)), self.desired, promises)
+            progress = self.decider.reshapes.progress(verdicts, self.decider.plan)
+            self.view = View(verdicts, None, self.desired, self.decider.plan, progress, None, "", CpuWork())
+            self.allocator.publish(self.view.devices, serial)
+            self.tasks += [task.facts.uuid for task in self.decider.begin_reshapes(verdicts, self.now)]
 
     def counts(self):
         counts = {name: sum(device.healthy for device in listed) for name, listed in self.view.devices.items()}
@@ -81,8 +83,8 @@ class Node:
         return [device.id for device in self.view.devices.get(resource, []) if device.vacant and device.healthy]
 
     def ended(self):
-        orders = self.ledger.orders(self.view.verdicts, self.view.spent, evict_for_mig=False)
-        return sorted(job.name.removeprefix(GPU) for job, order in orders.items() if order.reason)
+        terminations = self.decider.terminations(self.view.verdicts, self.view.spent, evict_for_mig=False)
+        return sorted(job.name.removeprefix(GPU) for job, order in terminations.items() if order.reason)
 
     def problems(self):
         return " ".join(problem["message"] for problem in self.view.sharing["problems"])
@@ -115,10 +117,10 @@ def test_a_pod_counts_against_its_card_under_a_new_name_too(node):
 def test_slices_go_to_the_least_loaded_card_and_to_a_reserved_one_last(node):
     node.ask(slicing_label="time-slice-3")
     node.hold(A)
-    assert node.desk.prefer(GPU, node.free(), [], 1) == [B]
-    assert node.desk.prefer(GPU, node.free(), [B], 2) == [B, f"{A}::1"]
+    assert node.allocator.prefer(GPU, node.free(), [], 1) == [B]
+    assert node.allocator.prefer(GPU, node.free(), [B], 2) == [B, f"{A}::1"]
     node.ask(reserved={B: ONE})
-    assert node.desk.prefer(GPU, node.free(), [], 1) == [f"{A}::1"]
+    assert node.allocator.prefer(GPU, node.free(), [], 1) == [f"{A}::1"]
 
 
 def test_each_card_and_instance_has_its_own_count_and_two_slices_can_be_refused(node):
@@ -127,17 +129,17 @@ def test_each_card_and_instance_has_its_own_count_and_two_slices_can_be_refused(
         {"name": GPU, "replicas": 5, "devices": [0]}, {"name": HALF, "replicas": 2}, failRequestsGreaterThanOne=True
     )
     assert node.counts() == {GPU: 5, HALF: 4}
-    with pytest.raises(Refusal, match="may ask for one slice of a shared card"):
-        node.desk.allocate(HALF, ["MIG-x", "MIG-y"])
-    assert node.desk.allocate(HALF, ["MIG-y::1"]) == ["gpufleet.io/gpu=MIG-y"]
+    with pytest.raises(AllocationRefused, match="may ask for one slice of a shared card"):
+        node.allocator.allocate(HALF, ["MIG-x", "MIG-y"])
+    assert node.allocator.allocate(HALF, ["MIG-y::1"]) == ["gpufleet.io/gpu=MIG-y"]
 
 
 def test_a_slice_that_was_renumbered_a_moment_ago_is_given_only_if_there_is_room(node):
     node.ask(slicing_label="time-slice-2")
     node.hold(A)
-    assert node.desk.allocate(GPU, [f"{A}::7"]) == [f"gpufleet.io/gpu={A}"]
-    with pytest.raises(Refusal, match="no such device"):
-        node.desk.allocate(GPU, [f"{A}::1"])
+    assert node.allocator.allocate(GPU, [f"{A}::7"]) == [f"gpufleet.io/gpu={A}"]
+    with pytest.raises(AllocationRefused, match="no such device"):
+        node.allocator.allocate(GPU, [f"{A}::1"])
 
 
 def test_mps_is_reported_and_the_last_good_count_stays(node):
@@ -169,11 +171,11 @@ def test_a_claimant_of_a_sliced_card_gets_all_of_it(node):
 
 def test_a_claimant_waits_for_a_borrower_that_kubelet_does_not_list_yet(node):
     node.ask(reserved={A: ONE})
-    node.desk.allocate(GPU, [A])
-    node.desk.allocate(CLAIM, [A])
+    node.allocator.allocate(GPU, [A])
+    node.allocator.allocate(CLAIM, [A])
     assert node.view.devices[CLAIM][0].wait
-    with pytest.raises(Refusal, match="a claimant has it"):
-        node.desk.start(GPU, [A])
+    with pytest.raises(AllocationRefused, match="a claimant has it"):
+        node.allocator.start(GPU, [A])
 
 
 def test_an_exclusive_card_is_not_lent_and_its_last_borrower_finishes(node):
@@ -188,7 +190,7 @@ def test_an_exclusive_card_is_not_lent_and_its_last_borrower_finishes(node):
 def test_a_claimant_takes_an_idle_card_first_and_keeps_it_from_the_next_reservation(node):
     node.ask(reserved={A: ONE, B: ONE})
     node.hold(A)
-    assert node.desk.prefer(CLAIM, [A, B], [], 1) == [B]
+    assert node.allocator.prefer(CLAIM, [A, B], [], 1) == [B]
     node.hold(B, resource=CLAIM)
     node.ask(reserved={B: Reserved("Two", "reserved.gpufleet.io/two")})
     assert (node.counts(), node.ended()) == ({GPU: 1}, [])

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR
 
-from gpufleet.guardian import cdi_spec
-from gpufleet.guardian.cdi_spec import Entry
+from gpufleet.guardian.hardware import cdi_spec
+from gpufleet.guardian.hardware.cdi_spec import Entry
 
 INSTANCE = Entry("MIG-a", "0000:07:00.0", 0, (11, 0))
 CARD, WHOLE, COMPUTE, OTHER = "/dev/nvidia0", *(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in (102, 103, 112))

@@ -2,7 +2,7 @@ import socket
 import urllib.request
 from contextlib import ExitStack
 
-from gpufleet.guardian import metrics
+from gpufleet.guardian.report import metrics
 
 
 def test_clients_that_never_finish_keep_nobody_waiting_and_the_oldest_is_dropped(monkeypatch):

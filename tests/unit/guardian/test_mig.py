@@ -13,9 +13,9 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import products
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
 
-from gpufleet.guardian import nvml_mig, nvml_mig_child
-from gpufleet.guardian.nvml import Nvml
-from gpufleet.guardian.nvml_mig import MigError
+from gpufleet.guardian.hardware.nvml import Nvml
+from gpufleet.guardian.mig import nvml_mig, nvml_mig_child
+from gpufleet.guardian.mig.nvml_mig import MigError
 from lab.guest.cards.driver import Driver
 from lab.guest.cards.shape import Shape
 from lab.guest.cards.state import DriverState

@@ -4,27 +4,27 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
-from gpufleet.guardian.link import connect
-from gpufleet.guardian.node import NodeKeeper, Wish
+from gpufleet.guardian.cluster.link import connect
+from gpufleet.guardian.cluster.node import DesiredNode, NodeController
 
 GPU = "nvidia.com/gpu"
 LABELS = {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.count": "4"}
 
 
 @pytest.fixture
-def keeper(api):
-    keeper = NodeKeeper("gpu-1", Path("unused"), lambda: None)
-    yield keeper
-    keeper.stop()
+def controller(api):
+    controller = NodeController("gpu-1", Path("unused"), lambda: None)
+    yield controller
+    controller.stop()
 
 
 @pytest.fixture
-def visit(keeper, until):
+def visit(controller, until):
     def run(labels=LABELS):
-        keeper.want(Wish(labels, {GPU: 4}, True))
+        controller.want(DesiredNode(labels, {GPU: 4}, True))
         since = time.monotonic()
-        keeper.look()
-        until(lambda: keeper.sighting.checked >= since)
+        controller.look()
+        until(lambda: controller.observed.checked >= since)
 
     return run
 
@@ -42,14 +42,14 @@ def test_labels_are_restored_and_only_our_stale_ones_removed(api, visit):
     assert api.labels == theirs | {"nvidia.com/gpu.present": "true"}
 
 
-def test_after_an_outage_it_reads_the_credential_again_and_posts_what_it_owes(api, keeper, visit, until):
+def test_after_an_outage_it_reads_the_credential_again_and_posts_what_it_owes(api, controller, visit, until):
     visit()
     api.up = False
-    keeper.announce("Warning", "GpuFailed", "lost")
-    until(lambda: keeper.sighting.problem)
+    controller.announce("Warning", "GpuFailed", "lost")
+    until(lambda: controller.observed.problem)
     api.up = True
     visit()
-    assert (api.reasons(), keeper.sighting.problem) == (["GpuFailed"], "")
+    assert (api.reasons(), controller.observed.problem) == (["GpuFailed"], "")
     assert api.connections > 1
 
 
@@ -90,9 +90,9 @@ def test_an_unusable_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     assert "SECRET" not in str(caught.value)
 
 
-def test_an_owner_who_comes_and_goes_does_not_flood_the_cluster_with_events(api, keeper, visit):
+def test_an_owner_who_comes_and_goes_does_not_flood_the_cluster_with_events(api, controller, visit):
     for _ in range(90):
-        keeper.announce("Normal", "GpuBusy", "busy", routine=True)
-    keeper.announce("Warning", "GpuFailed", "lost")
+        controller.announce("Normal", "GpuBusy", "busy", routine=True)
+    controller.announce("Warning", "GpuFailed", "lost")
     visit()
     assert api.reasons() == ["GpuBusy"] * 25 + ["GpuFailed"]

@@ -1,8 +1,8 @@
 import grpc
 import pytest
 
-from gpufleet.guardian.desk import Desk, Device
-from gpufleet.guardian.plugin import Plugin
+from gpufleet.guardian.kubelet.allocator import Allocator, Device
+from gpufleet.guardian.kubelet.plugin import Plugin
 
 
 @pytest.fixture
@@ -13,11 +13,11 @@ def plugin(kubelet):
     ]
 
     def decide():
-        desk.publish({"nvidia.com/gpu": devices}, desk.promises()[0])
+        allocator.publish({"nvidia.com/gpu": devices}, allocator.promises()[0])
 
-    desk = Desk(decide, lambda: None)
+    allocator = Allocator(decide, lambda: None)
     decide()
-    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None, desk)
+    plugin = Plugin("nvidia.com/gpu", kubelet.folder, lambda: None, allocator)
     plugin.offer(devices)
     yield plugin
     plugin.stop()

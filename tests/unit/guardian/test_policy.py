@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
-from gpufleet.guardian import policy_file, wishes
-from gpufleet.guardian.hours import Window
-from gpufleet.guardian.policy import Policy
+from gpufleet.guardian.owner import policy_file, watcher
+from gpufleet.guardian.owner.hours import Window
+from gpufleet.guardian.owner.policy import Policy
 
 EXAMPLE = (Path(__file__).parents[3] / "examples/policy.yaml").read_text()
 NIGHTS, WEEKEND = Window(frozenset(range(5)), 22 * 60, 450), Window(frozenset({5, 6}), 0, 24 * 60)
@@ -38,9 +38,9 @@ def test_a1_the_example_reads_the_same_however_it_is_saved(content):
 
 
 def test_the_guardian_gets_the_policy_or_the_reason_from_its_checker():
-    assert wishes.check(EXAMPLE.encode()) == EXPECTED
+    assert watcher.check(EXAMPLE.encode()) == EXPECTED
     with pytest.raises(FleetError, match="scope: 'gpu' is not one of: card, node"):
-        wishes.check(b"version: 1\nscope: gpu")
+        watcher.check(b"version: 1\nscope: gpu")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.sett
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import FleetWish, NodeWish
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CARDS_ANNOTATION
 
-from gpufleet.guardian.demands import Reserved
+from gpufleet.guardian.cluster.desired import Reserved
 from gpufleet.hub.web import node_config
 from tests.unit.guardian.model import ADDRESS, AMPERE, HALVES, HOPPER, ODD, A, Model
 
@@ -83,8 +83,8 @@ def compare(model, dice, seen):
     model.ask(reserved={})
     model.keep()
     assert model.layouts == {gpu.uuid: gpu.layout for gpu in preview.gpus}
-    assert totals(offer for offers in model.ledger.cut.offers.values() for offer in offers) == preview.resources
-    seen.update(undone=bool(preview.reshaped) and model.ledger.cut.mig is None)
+    assert totals(offer for offers in model.decider.plan.offers.values() for offer in offers) == preview.resources
+    seen.update(undone=bool(preview.reshaped) and model.decider.plan.mig is None)
 
 
 def test_each_preview_equals_what_the_guardian_then_does():
@@ -115,7 +115,7 @@ def balanced():
 
 def on_the_page(model):
     detail = {"node": model.node(), "row": {"resources": {"nvidia.com/mig-1g.5gb": {"total": 6}}}, "pods": []}
-    return node_config._effect(detail, node_config._gpus(detail), model.demands.sharing, "", "")
+    return node_config._effect(detail, node_config._gpus(detail), model.desired.sharing, "", "")
 
 
 def test_undoing_a_layout_shows_the_former_shape_and_names_the_pod_wherever_it_is_asked(balanced):
@@ -129,7 +129,7 @@ def test_undoing_a_layout_shows_the_former_shape_and_names_the_pod_wherever_it_i
 
     options = {"nodes": [{"name": "gpu-1", "mig": ""}], "timeout": 1, "reservations": []}
     assert declared.run(balanced, options, True, print, lambda _: {})["warnings"] == answer["notes"]
-    assert balanced.demands.mig_label == "all-balanced"
+    assert balanced.desired.mig_label == "all-balanced"
 
 
 def test_a_guardian_that_publishes_no_former_shape_gets_no_promise(balanced):

@@ -11,8 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import sealed
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import cards
 
-from gpufleet.guardian.offers import Terms
-from gpufleet.guardian.shapes import Shapes
+from gpufleet.guardian.mig.history import LayoutHistory
+from gpufleet.guardian.owner.watcher import Terms
 from tests.unit.guardian.model import ADDRESS, AMPERE, HALVES, HOPPER, ODD, A, B, C, Model
 
 BY_HAND = {A: ODD, B: HALVES, C: None}
@@ -26,7 +26,7 @@ def test_instances_made_by_hand_are_made_again_in_their_places(generation):
     assert model.touched == []
     model.reload_driver()
     assert (model.layouts, model.touched, model.view.progress.state) == (BY_HAND, [A, B], None)
-    assert model.ledger.cutter.reshaped == set()
+    assert model.decider.planner.reshaped == set()
 
 
 @each_generation
@@ -44,7 +44,7 @@ def test_a_card_that_the_layout_passes_over_keeps_its_instances_and_the_others_t
 @pytest.mark.parametrize("label", ["all-balanced", "all-disabled", "all-enabled"])
 def test_a_layout_that_arrives_with_a_reboot_does_not_take_the_blank_card_for_its_former_shape(generation, label):
     model = Model(BY_HAND, generation)
-    model.demands = type(model.demands)(mig_label=label)
+    model.desired = type(model.desired)(mig_label=label)
     model.reload_driver()
     model.ask(mig_label=None)
     assert model.layouts == BY_HAND
@@ -79,14 +79,14 @@ def test_a_card_in_use_waits_and_says_so():
 
 
 @each_generation
-@pytest.mark.parametrize("wish", [None, (), ODD[:1], HALVES])
-def test_what_the_owner_changes_by_hand_stays_changed(generation, wish):
+@pytest.mark.parametrize("desired", [None, (), ODD[:1], HALVES])
+def test_what_the_owner_changes_by_hand_stays_changed(generation, desired):
     model = Model(BY_HAND, generation)
-    model.layouts[A] = wish
+    model.layouts[A] = desired
     model.run()
     assert A not in model.touched
     model.reload_driver()
-    assert model.layouts[A] == wish
+    assert model.layouts[A] == desired
 
 
 @pytest.mark.parametrize(("generation", "reboot"), [(AMPERE, 0), (AMPERE, 1), (HOPPER, 0)])
@@ -118,7 +118,7 @@ def test_an_upgrade_announces_the_instances_and_records_those_that_the_guardian_
     assert "(1 x 1g.5gb, 1 x 2g.10gb, 2 x 3g.20gb) end with the old driver" in mig_shapes.warning(host)
     host.path(STATE_DIR).mkdir(parents=True)
     mig_shapes.note(host)
-    model.ledger.shapes = Shapes(sealed.read(host.path(mig_shapes.SHAPES), 1, mig_shapes.cards_in))
+    model.decider.shapes = LayoutHistory(sealed.read(host.path(mig_shapes.SHAPES), 1, mig_shapes.cards_in))
     model.reload_driver()
     assert model.layouts == BY_HAND
     report(host, Model())

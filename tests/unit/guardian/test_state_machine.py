@@ -1,4 +1,4 @@
-"""A seeded mix of everything that can happen to a node, against the real ledger and the real decision.
+"""A seeded mix of everything that can happen to a node, against the real decider and the real decision.
 
 The world here knows the truth, and shares no code with them. A failure names its seed, which repeats it.
 """
@@ -13,19 +13,21 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing impo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu
 
-from gpufleet.guardian import devices
-from gpufleet.guardian.cdi import Coverage
-from gpufleet.guardian.demands import Demands, Reserved
-from gpufleet.guardian.desk import Desk
-from gpufleet.guardian.hours import Window
-from gpufleet.guardian.ledger import Ledger
-from gpufleet.guardian.nvml import Facts, Instance, Reading
-from gpufleet.guardian.offers import Clock, Terms
-from gpufleet.guardian.policy import Policy
-from gpufleet.guardian.processes import Process
-from gpufleet.guardian.reshapes import Outcome
-from gpufleet.guardian.tenancy import Holding, Job, Tenancy
-from gpufleet.guardian.usage import Holder
+from gpufleet.guardian.cluster.desired import Desired, Reserved
+from gpufleet.guardian.cluster.evictions import Job
+from gpufleet.guardian.decide.decider import Decider
+from gpufleet.guardian.decide.states import Clock
+from gpufleet.guardian.detect.processes import Process
+from gpufleet.guardian.detect.usage import Holder
+from gpufleet.guardian.hardware.cdi import Coverage
+from gpufleet.guardian.hardware.nvml import Facts, Instance, Reading
+from gpufleet.guardian.kubelet.allocator import Allocator
+from gpufleet.guardian.kubelet.pod_resources import Allocation, PodResources
+from gpufleet.guardian.mig.reshaper import Outcome
+from gpufleet.guardian.owner.hours import Window
+from gpufleet.guardian.owner.policy import Policy
+from gpufleet.guardian.owner.watcher import Terms
+from gpufleet.guardian.report import devices
 
 CARDS = range(3)
 ADDRESS = [f"0000:{card + 1:02x}:00.0" for card in CARDS]
@@ -62,7 +64,7 @@ class World:
     def __init__(self, seed):
         self.random, self.seen = random.Random(seed), Counter()
         self.now, self.serial = 0.0, 0
-        self.policy, self.reclaims, self.demands = Policy(), {}, Demands(SHARING)
+        self.policy, self.reclaims, self.desired = Policy(), {}, Desired(SHARING)
         self.holders, self.contexts = {}, {}
         # Pods by resource and device. Those that kubelet does not list yet, or no longer, and those that run.
         self.jobs, self.promised, self.lingering, self.running = {}, set(), {}, set()
@@ -71,7 +73,7 @@ class World:
         # What has been reported to the guardian, which no restart may excuse it from knowing.
         self.failed_until, self.listed, self.last_use, self.told = {}, {}, {}, {}
         self.deadlines = {}
-        self.ledger, self.desk = Ledger(SETTINGS, {}, {}), Desk(None, None)
+        self.decider, self.allocator = Decider(SETTINGS, {}, {}), Allocator(None, None)
         self.restart()
 
     def some(self, items):
@@ -106,20 +108,20 @@ class World:
         if len(healthy) <= len(held):
             return
         free = sorted(healthy.keys() - held)
-        (name,) = self.desk.prefer(resource, free, [], 1) or free[:1]
+        (name,) = self.allocator.prefer(resource, free, [], 1) or free[:1]
         assert not any(healthy[other].refusal for other in free), "a pod that the scheduler placed could be rejected"
         card, key = card_of(name), (resource, name)
-        reserved = self.demands.reserved.get(UUID[card])
+        reserved = self.desired.reserved.get(UUID[card])
         assert not self.must_be_withheld(card) and not self.claimants(card)
-        assert card not in [ADDRESS.index(task.address) for task in self.ledger.reshapes.tasks]
+        assert card not in [ADDRESS.index(task.address) for task in self.decider.reshapes.tasks]
         assert unit_of(name) in self.units(card)
         if resource.startswith(CLAIM):
             assert (reserved.resource, name) == (resource, UUID[card])
         else:
             sharers = [other for _, other in self.jobs if unit_of(other) == unit_of(name)]
-            assert len(sharers) < SLICES[self.ledger.cut.slicing.name or None][name.startswith("MIG")]
+            assert len(sharers) < SLICES[self.decider.plan.slicing.name or None][name.startswith("MIG")]
             assert not reserved or not reserved.exclusive
-            assert not reserved or all(UUID[card_of(other)] in self.demands.reserved for other in free)
+            assert not reserved or all(UUID[card_of(other)] in self.desired.reserved for other in free)
             self.seen.update(["shared"] * bool(sharers) + ["borrowed"] * bool(reserved))
         self.serial += 1
         self.jobs[key] = Job("team", f"pod-{self.serial}", f"uid-{self.serial}")
@@ -159,19 +161,19 @@ class World:
             self.contexts = {process: used for process, used in self.contexts.items() if process.pod != job.uid}
 
     def evictions_work(self):
-        self.pod_ends([job for job in self.jobs.values() if job in self.orders and self.orders[job].reason])
+        self.pod_ends([job for job in self.jobs.values() if job in self.terminations and self.terminations[job].reason])
 
     def admin_slices(self):
-        self.demands = replace(self.demands, slicing_label=self.random.choice([*SLICES, "typo"]))
+        self.desired = replace(self.desired, slicing_label=self.random.choice([*SLICES, "typo"]))
 
     def admin_reshapes(self):
         sharing = replace(SHARING, mig_evict=self.random.random() < 0.5)
-        self.demands = replace(self.demands, mig_label=self.random.choice([*HALVED, "all-9g.1gb"]), sharing=sharing)
+        self.desired = replace(self.desired, mig_label=self.random.choice([*HALVED, "all-9g.1gb"]), sharing=sharing)
 
     def admin_reserves(self):
         kinds = [Reserved(name, CLAIM + name, exclusive=name == "c") for name in "abbc"]
         reserved = {UUID[card]: self.random.choice(kinds) for card in self.some(CARDS)}
-        self.demands = replace(self.demands, reserved=reserved)
+        self.desired = replace(self.desired, reserved=reserved)
 
     def units(self, card):
         return [UUID[card]] if self.instances[card] is None else [one.uuid for one in self.instances[card]]
@@ -190,9 +192,9 @@ class World:
                 ]
                 self.instances[card] = None if task.layout is None else tuple(made)
                 self.seen["reshaped"] += 1
-        for task in self.ledger.reshapes.tasks:
+        for task in self.decider.reshapes.tasks:
             self.blind[ADDRESS.index(task.address)] = self.now
-        self.ledger.reshapes.end(outcomes, self.now)
+        self.decider.reshapes.end(outcomes, self.now)
 
     def assert_may_be_reshaped(self, card):
         assert not self.on_card(card) and all(card_of(device) != card for _, device in self.lingering.values())
@@ -226,11 +228,11 @@ class World:
 
     def restart(self):
         """As kill -9: only the saved record is left."""
-        records = [self.ledger.record(), self.ledger.cutter.record(), self.demands.record()]
-        record, lasting, demands = json.loads(json.dumps(records))
-        self.ledger, self.demands = Ledger(SETTINGS, record, lasting), Demands.from_record(demands)
+        records = [self.decider.record(), self.decider.planner.record(), self.desired.record()]
+        record, lasting, desired = json.loads(json.dumps(records))
+        self.decider, self.desired = Decider(SETTINGS, record, lasting), Desired.from_record(desired)
         self.promised, self.blind = set(), {}
-        self.ledger.cards.see_bus(
+        self.decider.cards.see_bus(
             [Gpu(a, "10de", "20b0", "030000", "nvidia", None, None, False) for a in ADDRESS], self.now, True
         )
         self.scanned, self.heard, self.listed = False, set(), {}
@@ -242,19 +244,19 @@ class World:
 
     def nvml_answers(self, xid_on=None):
         for card in set(CARDS) - self.hung:
-            in_work = any(task.address == ADDRESS[card] for task in self.ledger.reshapes.tasks)
+            in_work = any(task.address == ADDRESS[card] for task in self.decider.reshapes.tasks)
             if in_work or self.blind.get(card) == self.now:
-                self.ledger.see_reading(Reading(ADDRESS[card], error="it is being reset"), None, self.now)
+                self.decider.see_reading(Reading(ADDRESS[card], error="it is being reset"), None, self.now)
                 continue
             processes = tuple(process for process, used in self.contexts.items() if card in used)
             if card in self.lost:
-                self.ledger.see_reading(Reading(ADDRESS[card], error="lost"), None, self.now)
+                self.decider.see_reading(Reading(ADDRESS[card], error="lost"), None, self.now)
             else:
                 mig = self.instances[card] is not None
                 facts = Facts(UUID[card], "synthetic", card, 1, 8, 0, True, mig, mig, (), self.instances[card] or ())
                 self.told[card] = self.units(card)
                 reading = Reading(ADDRESS[card], facts, xids=(48,) * (card == xid_on), asked=self.now)
-                self.ledger.see_reading(reading, processes, self.now)
+                self.decider.see_reading(reading, processes, self.now)
                 self.listed[card] = (self.now, processes)
                 self.heard.add(card)
             if card in self.lost or card == xid_on:
@@ -301,27 +303,27 @@ class World:
 
     def decide(self):
         holders = list(self.holders.values()) if self.scanned else []
-        held = [Holding(*key, job) for key, job in self.jobs.items() if key not in self.promised]
-        held += [Holding(*key, job, lingers=True) for job, key in self.lingering.items()]
+        held = [Allocation(*key, job) for key, job in self.jobs.items() if key not in self.promised]
+        held += [Allocation(*key, job, lingers=True) for job, key in self.lingering.items()]
         terms, clock = Terms(self.policy, self.reclaims), Clock(self.now, START + timedelta(seconds=self.now))
         spec = Coverage({unit: card for card, units in self.told.items() for unit in units})
-        surveyed, ledger = frozenset(CARDS if self.scanned else ()), self.ledger
-        verdicts = ledger.decide(
-            holders, surveyed, Tenancy(tuple(held)), spec, terms, clock, self.demands, self.promised
+        surveyed, decider = frozenset(CARDS if self.scanned else ()), self.decider
+        verdicts = decider.decide(
+            holders, surveyed, PodResources(tuple(held)), spec, terms, clock, self.desired, self.promised
         )
         self.devices = devices.lists(verdicts)
-        self.desk.publish(self.devices, 0)
-        self.orders = ledger.orders(verdicts, (), self.demands.sharing.mig_evict)
-        self.progress = ledger.reshapes.progress(verdicts, ledger.cut)
+        self.allocator.publish(self.devices, 0)
+        self.terminations = decider.terminations(verdicts, (), self.desired.sharing.mig_evict)
+        self.progress = decider.reshapes.progress(verdicts, decider.plan)
         self.seen.update(verdict.state.value for verdict in verdicts)
         self.last_use |= {card: self.now for card in CARDS if self.is_busy(card)}
-        for task in ledger.begin_reshapes(verdicts, self.now):
+        for task in decider.begin_reshapes(verdicts, self.now):
             card = ADDRESS.index(task.address)
             self.assert_may_be_reshaped(card)
-            assert UUID[card] not in self.demands.reserved or self.instances[card] is not None
-        self.allowed = ledger.reshapes.allowed(verdicts, ledger.cut)
+            assert UUID[card] not in self.desired.reserved or self.instances[card] is not None
+        self.allowed = decider.reshapes.allowed(verdicts, decider.plan)
         self.check_devices()
-        self.check_orders({Holding(*one.key, one.job): card_of(one.device) for one in held})
+        self.check_orders({Allocation(*one.key, one.job): card_of(one.device) for one in held})
 
     def check_devices(self):
         for resource, listed in self.devices.items():
@@ -341,21 +343,26 @@ class World:
 
     def check_orders(self, listed):
         """Only the owner, a claimant and a layout that may evict ever end a pod. A change of slices never does."""
-        for holding, card in listed.items():
+        for allocation, card in listed.items():
             if card not in self.heard:
                 continue
             wanted = self.is_kept(card) or any(map(self.is_used, self.scope(card)))
             doomed = self.is_reclaimed(card) or (wanted and self.policy.on_conflict == "evict")
-            claimed = any(one.job in self.claimants(card) for one in listed) and not holding.is_claim
-            assert (holding.job in self.ledger.deadlines) == bool(doomed or claimed)
-            if not doomed and not claimed and holding.job in self.orders and self.orders[holding.job].reason:
-                assert self.demands.sharing.mig_evict and UUID[card] in self.ledger.cut.changes
+            claimed = any(one.job in self.claimants(card) for one in listed) and not allocation.is_claim
+            assert (allocation.job in self.decider.deadlines) == bool(doomed or claimed)
+            if (
+                not doomed
+                and not claimed
+                and allocation.job in self.terminations
+                and self.terminations[allocation.job].reason
+            ):
+                assert self.desired.sharing.mig_evict and UUID[card] in self.decider.plan.changes
             self.seen["displaced"] += claimed
-        for job, deadline in self.ledger.deadlines.items():
+        for job, deadline in self.decider.deadlines.items():
             assert deadline <= min(self.now + max(self.policy.grace, 20), self.deadlines.get(job, deadline))
-            assert self.orders[job].deadline == deadline
+            assert self.terminations[job].deadline == deadline
             self.seen["ending"] += 1
-        self.deadlines = dict(self.ledger.deadlines)
+        self.deadlines = dict(self.decider.deadlines)
 
     def step(self):
         rare = [self.cards_fail, self.xid, self.owner_reclaims, self.restart, self.policy_changes, self.pod_ends]
@@ -377,7 +384,7 @@ class World:
         self.policy, self.reclaims, self.last_use = Policy(), {}, {}
         self.contexts = {process: set() for process in self.contexts}
         slicing, mig = self.random.choice(list(SLICES)), self.random.choice([*HALVED, None, None])
-        self.demands = Demands(SHARING, str(self.now), "", slicing, mig)
+        self.desired = Desired(SHARING, str(self.now), "", slicing, mig)
         for _ in range(6):
             self.nvml_answers()
             self.decide()

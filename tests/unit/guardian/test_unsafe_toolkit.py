@@ -1,7 +1,7 @@
 import pytest
 
-from gpufleet.guardian.cdi import SpecFile
-from gpufleet.guardian.cdi_spec import Entry
+from gpufleet.guardian.hardware.cdi import SpecFile
+from gpufleet.guardian.hardware.cdi_spec import Entry
 
 CARD, SPEC = Entry("GPU-a", "0000:07:00.0", 0), "/cdi/gpufleet.io-gpu.json"
 

@@ -60,8 +60,11 @@ from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
 from gpufleet.cli.common import access
-from gpufleet.guardian import cdi_spec, cuts, labels, policy_file, reclaims, wishes
+from gpufleet.guardian.cluster.node import label_patch
 from gpufleet.guardian.daemon import Guardian
+from gpufleet.guardian.decide import sharing_plan
+from gpufleet.guardian.hardware import cdi_spec
+from gpufleet.guardian.owner import policy_file, reclaims, watcher
 from gpufleet.guardian.service import Notifier
 from tests.kube_fakes import Answering
 from tests.promises import STORED, stored_objects
@@ -149,7 +152,7 @@ def test_a_nodes_settings(host):
 def test_the_owners_wishes(host):
     policy = policy_file.parse(host.read_bytes(guardian_settings.POLICY), "")
     assert policy.written().items() >= POLICY.items() and policy.hours
-    assert wishes.Wishes(host, list)._remembered() == policy
+    assert watcher.OwnerWatcher(host, list)._remembered() == policy
     assert reclaims.read(host) == {FOURTH: None, "0000:e1:00.0": 1790000000}
 
 
@@ -157,11 +160,11 @@ def test_the_owners_wishes(host):
 def test_the_guardian_starts_where_it_stopped(host):
     settings = guardian_settings.from_text(host.read(guardian_settings.CONFIG), "")
     assert (settings.node_name, settings.ignored_xids) == ("gpu-1", (94,))
-    ledger = Guardian(replace(settings, metrics_address=""), host, Notifier())._ledger
-    assert ledger.cards.all()[0].facts.uuid == IN_MIG
-    assert ledger.record()["in_use"] == [THIRD]
-    kept = ledger.cutter.record()
-    assert cuts.found_layouts(kept) == {IN_MIG: None}
+    decider = Guardian(replace(settings, metrics_address=""), host, Notifier())._decider
+    assert decider.cards.all()[0].facts.uuid == IN_MIG
+    assert decider.record()["in_use"] == [THIRD]
+    kept = decider.planner.record()
+    assert sharing_plan.found_layouts(kept) == {IN_MIG: None}
     assert (kept["mig"]["mig_label"], kept["mig"]["reserved"][RESERVED]["name"]) == ("first", "CertainOne")
     assert kept["time-slicing"]["sharing"]["default_slicing"] == "time-slice-2"
 
@@ -273,7 +276,7 @@ def test_a_nodes_annotations(objects):
     assert (first["address"], len(first["instances"]), second["reservation"]) == (FIRST, 7, "CertainOne")
     assert card_states.sharing(node)["mig_state"] == "success"
     assert [card["address"] for card in passthrough_states.in_vfio(node)] == [IN_VFIO]
-    removal = labels.patch({}, node["metadata"]["labels"], node["metadata"]["annotations"])["metadata"]["labels"]
+    removal = label_patch({}, node["metadata"]["labels"], node["metadata"]["annotations"])["metadata"]["labels"]
     assert "nvidia.com/gpu.product" in removal and "nvidia.com/mig.config" not in removal
 
 

@@ -14,8 +14,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
-from ...guardian import policy_file
-from ...guardian.policy import Policy
+from ...guardian.owner import policy_file
+from ...guardian.owner.policy import Policy
 from ..common.options import (
     DryRunOption,
 )

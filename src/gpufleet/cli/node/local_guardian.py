@@ -17,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
-from ...guardian import reclaims
+from ...guardian.owner import reclaims
 
 Card = Mapping[str, Any]
 CHECK = "See `systemctl status gpufleet-guardian`."

@@ -13,8 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ...durations import UNITS, seconds, span
-from ...guardian import reclaims
-from ...guardian.policy import Policy, card_name
+from ...guardian.owner import reclaims
+from ...guardian.owner.policy import Policy, card_name
 from ..common.options import (
     DryRunOption,
 )

@@ -1,0 +1,1 @@
+"""All that goes to or comes from the API server."""

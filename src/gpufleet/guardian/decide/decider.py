@@ -1,0 +1,217 @@
+"""All that the guardian knows, and what of it outlasts a restart. It does no input or output, and reads no clock."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+
+from ..cluster.desired import Desired
+from ..cluster.evictions import Job, Termination
+from ..detect import usage
+from ..detect.processes import Process
+from ..detect.usage import Holder, Listing
+from ..hardware.cards import Cards
+from ..hardware.cdi import Coverage
+from ..hardware.nvml import Reading
+from ..kubelet.allocator import Key, unit_of
+from ..kubelet.pod_resources import Allocation, PodResources
+from ..mig.history import LayoutHistory
+from ..mig.reshaper import Task
+from ..owner.policy import Policy
+from ..owner.watcher import Terms
+from . import cpu_work, states
+from .cpu_work import CpuWork
+from .reshape_queue import ReshapeQueue
+from .sharing_plan import SharingPlan, SharingPlanner
+from .states import Clock, Situation, State, Verdict
+
+# How long kubelet is given to report a job's end, after one of its containers has exited.
+FINISHING_SECONDS = 10
+# Short enough that kubelet's call for the claimant's start, which may take 30 seconds, sees the borrower go.
+BORROWER_GRACE_SECONDS = 20
+# If a waiting claimant and a waiting borrower were sent for one card at once, kubelet could reject the borrower.
+CLAIMANTS_FIRST_SECONDS = 2
+
+
+class Decider:
+    def __init__(
+        self,
+        settings: Settings,
+        record: Mapping[str, Any],
+        lasting: Mapping[str, Any],
+        shapes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`record` is of this boot, and `lasting` is the planner's."""
+        self.shapes = LayoutHistory(shapes or {})
+        self.planner, self.plan, self.reshapes = SharingPlanner(lasting, self.shapes), SharingPlan(), ReshapeQueue()
+        self.cpu_work = CpuWork()
+        self._cpu_pods: Sequence[Job] = ()
+        self._claimable_since: dict[str, float | None] = {}
+        self.cards = Cards(settings, record.get("cards", []))
+        self.deadlines: dict[Job, float] = {}
+        """The jobs that must end, and by when."""
+        self._listings: dict[str, Listing] = {}
+        self._in_use: set[str] = set()
+        self._unused_since: dict[str, float] = {}
+        self._former_deadlines: dict[str, float] = {}
+        with suppress(KeyError, TypeError, ValueError):
+            self._in_use, self._unused_since = set(record["in_use"]), dict(record["unused_since"])
+            self._former_deadlines = dict(record["deadlines"])
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "cards": [card.record() for card in self.cards.all()],
+            "guests": [astuple(job) for job in self._cpu_pods],
+            "in_use": sorted(self._in_use),
+            "unused_since": dict(self._unused_since),
+            "deadlines": self._former_deadlines | {job.uid: when for job, when in self.deadlines.items()},
+        }
+
+    @property
+    def leaving(self) -> Sequence[Job]:
+        """The pods without a card that must end."""
+        return self._cpu_pods if self.cpu_work.end_jobs else ()
+
+    def see_reading(self, reading: Reading, processes: tuple[Process, ...] | None, now: float) -> None:
+        """A reading that failed leaves the last list standing: no answer never means idle."""
+        if self.reshapes.is_stale(reading.address, reading.asked if reading.facts else now) and not reading.xids:
+            return
+        self.cards.see_reading(reading, now)
+        if reading.facts:
+            self._listings[reading.address] = Listing(reading.asked, processes)
+
+    def decide(
+        self,
+        holders: Sequence[Holder],
+        surveyed: frozenset[int],
+        pod_resources: PodResources | None,
+        spec: Coverage,
+        terms: Terms,
+        clock: Clock,
+        desired: Desired,
+        promises: Collection[Key],
+        cpu_pods: Sequence[Job] = (),
+    ) -> list[Verdict]:
+        """`pod_resources` is None until kubelet has first been asked. `cpu_pods` ask for no card."""
+        now, policy, cards = clock.monotonic, terms.policy or Policy(), self.cards.all()
+        # A card that is off the driver has no processes. A lost one may, but nobody will hear of their end.
+        self._listings = {
+            c.address: self._listings[c.address] for c in cards if c.confirmed and c.address in self._listings
+        }
+        listed = {process.pid for listing in self._listings.values() for process in listing.processes or ()}
+        self.reshapes.follow(desired)
+        working = {card.address for card in cards if self._is_in_work(card.address)}
+        self.plan = self.planner.plan(cards, desired, bool(working))
+        held = pod_resources.allocations if pod_resources else ()
+        unlisted = set(promises) - {allocation.key for allocation in held if not allocation.lingers}
+        held += tuple(Allocation(*key) for key in sorted(unlisted))
+        exits = pod_resources.exits if pod_resources else {}
+        finishing = frozenset(job for job, exited in exits.items() if now - exited < FINISHING_SECONDS)
+        situations = []
+        for card in cards:
+            facts, address = card.facts, card.address
+            uses: tuple[usage.Use, ...] = ()
+            if facts and card.confirmed:
+                listing = self._listings.get(address)
+                uses = usage.uses(facts.minor, listing, holders, listed, policy.ignored)
+            looked = bool(facts and card.confirmed and facts.minor in surveyed and pod_resources)
+            if uses:
+                self._in_use.add(address)
+            elif looked and address in self._in_use:
+                self._in_use.remove(address)
+                self._unused_since[address] = now
+            uuid, units = facts.uuid if facts else "", card.units if held else ()
+            allocations = tuple(allocation for allocation in held if unit_of(allocation.device) in units)
+            since = self._claimable_since.get(address)
+            reserved = desired.reserved.get(uuid)
+            situation = Situation(
+                card,
+                looked,
+                uses,
+                self._unused_since.get(address),
+                allocations,
+                finishing,
+                self.plan.offers.get(uuid, ()),
+                reserved,
+                claimants_first=bool(reserved) and (since is None or now < since + CLAIMANTS_FIRST_SECONDS),
+                changing=uuid in self.plan.changes and not self.reshapes.given_up(address),
+                working=address in working,
+                lost=self.plan.to_remake(uuid),
+            )
+            situations.append(situation)
+        verdicts = states.decide(situations, spec, terms, clock)
+        self.cpu_work = cpu_work.decide(verdicts, terms, clock)
+        self._cpu_pods = cpu_pods
+        self._note_claimable(verdicts, now)
+        self._set_deadlines(verdicts, now, policy.grace)
+        return verdicts
+
+    def terminations(
+        self, verdicts: Sequence[Verdict], spent: Collection[Key], evict_for_mig: bool
+    ) -> dict[Job, Termination]:
+        """`spent` holds the devices that will not be given out again."""
+        terminations = {
+            job: Termination("the machine's owner wants it back", self.deadlines[job]) for job in self.leaving
+        }
+        for verdict in verdicts:
+            situation, gpu = verdict.situation, f"GPU {verdict.card.name}"
+            displaced = situation.displaced if situation.claimants else ()
+            for allocation in situation.allocations:
+                if (job := allocation.job) is None:
+                    continue
+                if verdict.end_jobs:
+                    terminations[job] = Termination("the machine's owner wants its GPU back", self.deadlines[job])
+                elif allocation in displaced:
+                    name = next(one.resource for one in situation.allocations if one.is_claim).partition("/")[2]
+                    reason = f"it has borrowed {gpu}, which a pod of the reservation {name} has claimed"
+                    terminations[job] = Termination(reason, self.deadlines[job])
+                elif evict_for_mig and verdict.state is State.RESHAPING and job not in self.deadlines:
+                    terminations[job] = Termination(f"{gpu} is to get another MIG layout")
+                elif allocation.key in spent or verdict.state in states.WITHHELD:
+                    terminations.setdefault(job, Termination())
+        return terminations
+
+    def begin_reshapes(self, verdicts: Sequence[Verdict], now: float) -> tuple[Task, ...]:
+        """Call it once kubelet's requests are answered from these verdicts."""
+        asked = {address: listing.asked for address, listing in self._listings.items()}
+        tasks = self.reshapes.begin(verdicts, self.plan, asked, now)
+        for task in tasks:
+            self.planner.remember(task.facts, task.layout)
+        return tasks
+
+    def next_change(self, terms: Terms, now: float) -> float | None:
+        """When a quiet time ends, or the claimants' head start."""
+        quiet = (terms.policy or Policy()).quiet
+        ends = [since + quiet for since in self._unused_since.values()]
+        ends += [since + CLAIMANTS_FIRST_SECONDS for since in self._claimable_since.values() if since is not None]
+        return min((end for end in ends if end > now), default=None)
+
+    def _is_in_work(self, address: str) -> bool:
+        listing = self._listings.get(address)
+        return listing is not None and self.reshapes.is_stale(address, listing.asked)
+
+    def _note_claimable(self, verdicts: Sequence[Verdict], now: float) -> None:
+        for verdict in verdicts:
+            address = verdict.card.address
+            if verdict.reason or verdict.situation.claimed:
+                self._claimable_since[address] = None
+            elif self._claimable_since.get(address) is None:
+                self._claimable_since[address] = now
+
+    def _set_deadlines(self, verdicts: Sequence[Verdict], now: float, grace: float) -> None:
+        """A deadline is never put off, not by a restart either."""
+        known = self._former_deadlines | {job.uid: when for job, when in self.deadlines.items()}
+        doomed = [(job, now + grace) for job in self.leaving]
+        for verdict in verdicts:
+            situation = verdict.situation
+            if verdict.end_jobs:
+                doomed += [(job, now + grace) for job in situation.jobs]
+            if situation.claimed and situation.claimants:
+                doomed += [(one.job, now + BORROWER_GRACE_SECONDS) for one in situation.displaced if one.job]
+        self.deadlines = {}
+        for job, latest in doomed:
+            self.deadlines[job] = min(known.get(job.uid, latest), self.deadlines.get(job, latest), latest)
+        if verdicts and all(verdict.state is not State.STARTING for verdict in verdicts):
+            self._former_deadlines = {}

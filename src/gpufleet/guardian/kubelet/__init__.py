@@ -1,0 +1,1 @@
+"""The device plugins, and the pods that kubelet has given devices to."""

@@ -1,0 +1,229 @@
+"""Serves one resource name to kubelet, and keeps it registered."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import grpc
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
+
+from ..inotify import FolderWatch
+from . import protocol
+from .allocator import AllocationRefused, Allocator, Device
+
+log = logging.getLogger(__name__)
+
+CALL_SECONDS = 10
+FIRST_RETRY_SECONDS = 0.01
+IDLE_SECONDS = 5
+# Each claimant that waits for its card takes one.
+WORKERS = 32
+# A shared pool would remember that the last kubelet was down, and wait before it tried the new one.
+CHANNEL_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+OPTIONS = protocol.Options(pre_start_required=True, preferred_allocation=True)
+
+
+class Plugin:
+    """It counts as registered only while kubelet is reading the device list."""
+
+    def __init__(self, resource: str, folder: Path, changed: Callable[[], None], allocator: Allocator) -> None:
+        self.resource = resource
+        self.refused = 0
+        self._allocator = allocator
+        self.problem = "the guardian is still checking its cards"
+        # A resource's name can be too long for a socket's path.
+        name = "gpu" if resource == WHOLE else hashlib.sha256(resource.encode()).hexdigest()[:16]
+        self._socket = folder / f"gpufleet-{name}.sock"
+        self._kubelet = folder / protocol.KUBELET_SOCKET
+        self._changed = changed
+        self._devices: tuple[Device, ...] = ()
+        self._readers: set[object] = set()
+        self._state = threading.Condition()
+        self._server: grpc.Server | None = None
+        self._listening: tuple[int, int] | None = None
+        self._workers = ThreadPoolExecutor(WORKERS, "grpc")
+        self._watch = FolderWatch(folder)
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name=resource, daemon=True)
+
+    @property
+    def registered(self) -> bool:
+        return bool(self._readers)
+
+    @property
+    def healthy(self) -> int:
+        return sum(device.healthy for device in self._devices)
+
+    @property
+    def listed(self) -> int:
+        return len(self._devices)
+
+    def offer(self, devices: Sequence[Device]) -> None:
+        """The first offer starts the plugin, so that kubelet never sees a list made before the cards were known."""
+        with self._state:
+            if self._devices != tuple(devices):
+                self._devices = tuple(devices)
+                self._state.notify_all()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._watch.interrupt()
+        if self._thread.ident is not None:
+            self._thread.join()
+        self._workers.shutdown()
+        self._watch.close()
+
+    def _run(self) -> None:
+        kubelet = None
+        pause, next_try = FIRST_RETRY_SECONDS, 0.0
+        while not self._stopping:
+            found = _identity(self._kubelet)
+            if found != kubelet or (self._server and _identity(self._socket) != self._listening):
+                self._close()
+                kubelet, pause, next_try = found, FIRST_RETRY_SECONDS, 0.0
+            if not self.registered and time.monotonic() >= next_try:
+                self._report(self._register() if kubelet else f"{self._kubelet} does not exist")
+                pause = min(pause * 2, IDLE_SECONDS)
+                next_try = time.monotonic() + pause
+            self._watch.wait(IDLE_SECONDS if self.registered else max(next_try - time.monotonic(), 0))
+        self._close()
+
+    def _register(self) -> str:
+        """Returns what went wrong, or nothing."""
+        request = protocol.Registration(
+            version=protocol.VERSION, endpoint=self._socket.name, resource=self.resource, options=OPTIONS
+        )
+        # Kubelet refuses a socket that it is still connected to.
+        if not self.problem:
+            self._close()
+        try:
+            self._listen()
+            with grpc.insecure_channel(f"unix:{self._kubelet}", CHANNEL_OPTIONS) as channel:
+                channel.unary_unary(protocol.REGISTER)(request.SerializeToString(), timeout=CALL_SECONDS)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                return f"nothing answers at {self._kubelet}"
+            self._close()
+            return f"it answered: {error.details()}"
+        except (OSError, RuntimeError) as error:
+            return f"{self._socket} cannot be served: {error}"
+        with self._state:
+            if self._state.wait_for(lambda: self.registered, CALL_SECONDS):
+                return ""
+        self._close()
+        return "it accepted the plugin, but did not ask for its devices"
+
+    def _report(self, problem: str) -> None:
+        if not problem:
+            log.info("registered %s with kubelet", self.resource)
+        elif problem != self.problem:
+            log.info("waiting for kubelet: %s", problem)
+        self.problem = problem
+        self._changed()
+
+    def _listen(self) -> None:
+        if self._server:
+            return
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(self._options),
+            "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
+            "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
+            "GetPreferredAllocation": grpc.unary_unary_rpc_method_handler(self._prefer),
+            "PreStartContainer": grpc.unary_unary_rpc_method_handler(self._pre_start),
+        }
+        server = grpc.server(self._workers, [grpc.method_handlers_generic_handler(protocol.PLUGIN_SERVICE, methods)])
+        self._socket.unlink(missing_ok=True)
+        server.add_insecure_port(f"unix:{self._socket}")
+        server.start()
+        self._server, self._listening = server, _identity(self._socket)
+
+    def _close(self) -> None:
+        if self._server:
+            self._server.stop(grace=None).wait()
+            self._server = None
+        with self._state:
+            self._readers.clear()
+            self._state.notify_all()
+
+    def _options(self, _request: bytes, _context: grpc.ServicerContext) -> bytes:
+        return bytes(OPTIONS.SerializeToString())
+
+    def _list_and_watch(self, _request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+        reader = object()
+
+        def ended() -> None:
+            with self._state:
+                self._readers.discard(reader)
+                self._state.notify_all()
+                if not self._stopping:
+                    self._watch.interrupt()
+            self._changed()
+
+        with self._state:
+            if not context.add_callback(ended):
+                return
+            self._readers.add(reader)
+            self._state.notify_all()
+        sent = None
+        while True:
+            with self._state:
+                while reader in self._readers and (listing := _listing(self._devices)) == sent:
+                    self._state.wait()
+                if reader not in self._readers:
+                    return
+            sent = listing
+            yield listing
+
+    def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        response = protocol.AllocateResponse()
+        for container in protocol.AllocateRequest.FromString(request).containers:
+            answer = response.containers.add()
+            try:
+                for name in self._allocator.allocate(self.resource, list(container.ids)):
+                    answer.cdi_devices.add(name=name)
+            except AllocationRefused as refusal:
+                self.refused += 1
+                log.warning("refused to allocate %r", str(refusal))
+                context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
+        return bytes(response.SerializeToString())
+
+    def _prefer(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
+        response = protocol.PreferenceResponse()
+        for one in protocol.PreferenceRequest.FromString(request).containers:
+            response.containers.add(
+                ids=self._allocator.prefer(self.resource, one.available, list(one.required), one.size)
+            )
+        return bytes(response.SerializeToString())
+
+    def _pre_start(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        """Kubelet restarts a container with the card that it had, and does not call Allocate for that."""
+        try:
+            self._allocator.start(self.resource, list(protocol.PreStartRequest.FromString(request).ids))
+        except AllocationRefused as refusal:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
+        return b""
+
+
+def _listing(devices: Sequence[Device]) -> bytes:
+    message: Any = protocol.DeviceList()
+    for device in devices:
+        entry = message.devices.add(id=device.id, health=protocol.HEALTHY if device.healthy else protocol.UNHEALTHY)
+        if device.numa_node is not None:
+            entry.topology.nodes.add(id=device.numa_node)
+    return bytes(message.SerializeToString())
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """A new socket often gets the inode number of the one it replaces."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns

@@ -1,0 +1,1 @@
+"""Changes a card's MIG mode and instances."""

@@ -1,0 +1,1 @@
+"""What the owner has asked for: the policy, and the cards taken back."""

@@ -1,0 +1,88 @@
+"""The owner's policy, and how its values are written. `policy_file` reads and writes the file."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import canonical
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
+
+from ...durations import seconds, span
+from ..detect.usage import Ignored
+from .hours import Window
+
+_UUID = re.compile(r"(?:gpu-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+AT_THIS_HOUR = "its owner does not lend it at this hour"
+_WRITTEN = {"keep": [str], "grace": str, "quiet": str, "hours": (str, [str]), "ignore": [str]}
+
+
+@dataclass(frozen=True)
+class Policy:
+    scope: Literal["card", "node"] = "card"
+    keep: tuple[str, ...] = ()
+    on_conflict: Literal["wait", "evict"] = "wait"
+    grace: int = 30
+    quiet: int = 5
+    hours: tuple[Window, ...] | None = None
+    """None means always."""
+    ignore: tuple[str, ...] = ()
+    cpu_work: bool = False
+
+    @cached_property
+    def ignored(self) -> Ignored:
+        return Ignored(self.ignore)
+
+    def lends_at(self, local: datetime) -> bool:
+        return self.hours is None or any(window.covers(local) for window in self.hours)
+
+    def withholds(self, names: Collection[str | None], local: datetime) -> str:
+        """Why the card with this address and UUID is not lent. Empty if it is."""
+        if any(name in self.keep for name in names):
+            return "its owner does not lend it"
+        return "" if self.lends_at(local) else AT_THIS_HOUR
+
+    def ends_jobs(self, names: Collection[str | None], local: datetime, used: Collection[str | None]) -> bool:
+        """`used` names the cards on which NVML lists a program of the owner's."""
+        in_use = bool(used) if self.scope == "node" else any(name in used for name in names)
+        return self.on_conflict == "evict" and (in_use or bool(self.withholds(names, local)))
+
+    def ends_cpu_work(self, local: datetime, used: Collection[str | None]) -> bool:
+        return self.ends_jobs((), local, used) or (self.on_conflict == "evict" and not self.cpu_work)
+
+    def written(self) -> dict[str, Any]:
+        """As the file holds it."""
+        return {
+            "scope": self.scope,
+            "keep": list(self.keep),
+            "on_conflict": self.on_conflict,
+            "grace": span(self.grace),
+            "quiet": span(self.quiet),
+            "hours": "always" if self.hours is None else [*map(str, self.hours)] or "never",
+            "ignore": list(self.ignore),
+            "cpu_work": self.cpu_work,
+        }
+
+    @classmethod
+    def from_written(cls, values: Mapping[str, Any]) -> Self:
+        """For what `written` gave. What people write goes through `policy_file`."""
+        hours = shaped(values, _WRITTEN)["hours"]
+        if values["scope"] not in ("card", "node") or values["on_conflict"] not in ("wait", "evict"):
+            raise ValueError("a setting has an unknown value")
+        windows = None if hours == "always" else () if hours == "never" else tuple(map(Window.parse, hours))
+        grace, quiet = seconds(values["grace"]), seconds(values["quiet"])
+        keep, ignore = tuple(values["keep"]), tuple(values["ignore"])
+        cpu_work = values.get("cpu_work") is True
+        return cls(values["scope"], keep, values["on_conflict"], grace, quiet, windows, ignore, cpu_work)
+
+
+def card_name(text: str) -> str:
+    """A UUID or a PCI address, in its one spelling. Raises ValueError with a whole sentence."""
+    if match := _UUID.fullmatch(text.strip().lower()):
+        return f"GPU-{match[1]}"
+    if address := canonical(text):
+        return address
+    why = "An index can pass to another card. " if re.fullmatch(r"(/dev/nvidia)?\d+", text.strip()) else ""
+    raise ValueError(f"{text!r} is neither a card's UUID nor its PCI address. {why}`gpufleet node status` shows both.")

@@ -1,0 +1,1 @@
+"""The decisions as kubelet, the Node, the status files and Prometheus get them."""

@@ -1,0 +1,114 @@
+"""The verdicts as kubelet's device lists: slices, MIG instances, and the second name of a reserved card.
+
+The scheduler takes what pods hold from the healthy count. So a device that a pod holds stays healthy, also when it
+must not be given out again, and what is left of the count is exactly what can be given.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count, islice
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
+
+from ..decide.states import LISTED, Verdict
+from ..hardware.cdi import device_name
+from ..kubelet.allocator import SLICE, Device, unit_of
+from ..kubelet.pod_resources import Allocation
+
+CLAIMED = "it is reserved, and a claimant has it"
+NOT_OFFERED = "it is no longer offered in that form"
+
+
+def lists(verdicts: Sequence[Verdict], one_slice_each: bool = False) -> dict[str, list[Device]]:
+    """By resource name. A withheld card stays listed, so that the Node's capacity shows it."""
+    found: dict[str, list[Device]] = defaultdict(list, {WHOLE: []})
+    excess: dict[str, set[str]] = defaultdict(set)
+    for verdict in verdicts:
+        if verdict.state not in LISTED:
+            continue
+        situation = verdict.situation
+        offered = {offer.uuid: offer for offer in situation.offers}
+        borrowed: dict[str, list[Allocation]] = {unit: [] for unit in offered}
+        for allocation in situation.allocations:
+            if not allocation.lingers and not allocation.is_claim:
+                borrowed.setdefault(unit_of(allocation.device), []).append(allocation)
+        for unit, held in borrowed.items():
+            offer = offered.get(unit)
+            for resource, device in _ordinary(verdict, offer, held):
+                found[resource].append(replace(device, alone=one_slice_each and bool(offer and offer.replicas > 1)))
+            fitting = [one for one in held if offer and one.resource == offer.resource][
+                : offer.replicas if offer else 0
+            ]
+            for allocation in set(held).difference(fitting):
+                excess[allocation.resource].add(allocation.device)
+        for resource, device in _reserved(verdict):
+            found[resource].append(device)
+            excess[resource].update([device.id] * device.surplus)
+    return {resource: _trim(devices, excess[resource]) for resource, devices in found.items()}
+
+
+def _ordinary(verdict: Verdict, offer: Offer | None, held: Sequence[Allocation]) -> Iterator[tuple[str, Device]]:
+    """A pod counts as one slice, under whichever name and count it got the card."""
+    situation = verdict.situation
+    refusal = verdict.reason or _not_to_borrow(verdict)
+    rank = int(situation.reserved is not None)
+    for allocation in held:
+        surplus = offer is None or allocation.resource != offer.resource or len(held) > offer.replicas
+        device = replace(_held(verdict, allocation, refusal, surplus), rank=rank)
+        if allocation in situation.displaced:
+            # Before it is evicted, or the scheduler would send its successor for the same device.
+            device = replace(device, healthy=False, may_start=False)
+        yield allocation.resource, device
+    if offer:
+        taken = {allocation.device for allocation in held if allocation.resource == offer.resource}
+        names = (f"{offer.uuid}{SLICE}{number}" if number else offer.uuid for number in count())
+        for name in islice((name for name in names if name not in taken), max(offer.replicas - len(held), 0)):
+            device = _vacant(verdict, name, refusal)
+            yield offer.resource, replace(device, rank=rank, may_start=device.may_start and not situation.claimed)
+
+
+def _not_to_borrow(verdict: Verdict) -> str:
+    situation = verdict.situation
+    if situation.claimed:
+        return CLAIMED
+    if situation.reserved and situation.reserved.exclusive:
+        return "it is reserved, and not to be borrowed"
+    return "it is reserved, and its claimants are asked first" if situation.claimants_first else ""
+
+
+def _reserved(verdict: Verdict) -> Iterator[tuple[str, Device]]:
+    """One device for the whole card, however it is sliced. A claimant keeps it when the reservation moves on."""
+    situation, facts = verdict.situation, verdict.card.facts
+    resource = situation.reserved.resource if situation.reserved and facts and not facts.mig_enabled else None
+    claims = [allocation for allocation in situation.allocations if allocation.is_claim and not allocation.lingers]
+    others = [*situation.displaced, *(allocation for allocation in situation.allocations if allocation.lingers)]
+    for allocation in claims:
+        device = _held(verdict, allocation, verdict.reason, surplus=allocation.resource != resource)
+        yield allocation.resource, replace(device, wait="another pod has yet to leave the card" if others else "")
+    if facts and resource and all(allocation.resource != resource for allocation in claims):
+        device = _vacant(verdict, facts.uuid, verdict.reason or (CLAIMED if claims else ""))
+        yield resource, replace(device, rank=len(situation.allocations))
+
+
+def _vacant(verdict: Verdict, name: str, refusal: str) -> Device:
+    cdi_name = device_name(unit_of(name))
+    # A pod that kubelet brings back after a reboot must not start on a card that is being reshaped.
+    may_start = not verdict.end_jobs and not verdict.situation.working
+    return Device(name, cdi_name, verdict.card.numa_node, refusal, not refusal, may_start, vacant=True)
+
+
+def _held(verdict: Verdict, allocation: Allocation, refusal: str, surplus: bool) -> Device:
+    device = _vacant(verdict, allocation.device, refusal or (NOT_OFFERED if surplus else ""))
+    healthy = not device.refusal or allocation.job not in verdict.situation.finishing
+    return replace(device, healthy=healthy, surplus=surplus, vacant=False)
+
+
+def _trim(devices: list[Device], excess: set[str]) -> list[Device]:
+    """With nothing left to give, the count can fall to what is asked for at once, at no cost to the scheduler."""
+    if excess and not any(device.vacant and device.healthy for device in devices):
+        devices = [replace(device, healthy=False) if device.id in excess else device for device in devices]
+    # The order would otherwise follow which are held, and kubelet would be sent the same list again.
+    units = {unit: place for place, unit in enumerate(dict.fromkeys(unit_of(device.id) for device in devices))}
+    return sorted(devices, key=lambda device: (units[unit_of(device.id)], len(device.id), device.id))
