@@ -10,19 +10,21 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.control_plane import START_SECONDS, ControlPlane
 from lab.system import LabError, wait_until
 
-OPERATOR = Caller("admin", "(lab)")
+OPERATOR = Principal("admin", "(lab)")
 
 
 class Answer(NamedTuple):
@@ -72,8 +74,7 @@ class PlaneHub:
 
     def add_user(self, name: str, role: str) -> str:
         """Returns their access key."""
-        users.add(self.store, OPERATOR, name, role)
-        return users.add_key(self.store, OPERATOR, name).text
+        return users.add(Context(self.store.api, OPERATOR), name, role)["key"]
 
     def register(self, *names: str, owner: str = "admin") -> None:
         """Returns once admission lets Nodes of these names be created."""

@@ -40,22 +40,17 @@ changes:
 
 from typing import TYPE_CHECKING, Any
 
-from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.service.core import Context
 
 
-def accept(store: "Store", caller: "Caller", options: dict[str, Any]) -> dict[str, Any]:
-    from ..module_utils.cluster.identity import users
-    from ..module_utils.cluster.records import ADMIN, User
+def accept(ctx: "Context", options: dict[str, Any]) -> dict[str, Any]:
+    from ..module_utils.service import users
 
-    user = store.get(User, options["name"]) or users.add(store, caller, options["name"], ADMIN)
-    if user.role != ADMIN:
-        raise FleetError(f"The user {user.name} is no admin. Set hub_admin to another name.")
-    users.accept_key(store, caller, user.name, options["id"], options["digest"])
+    users.accept_admin_key(ctx, options["name"], options["id"], options["digest"])
     return {"changed": True}
 
 
@@ -64,7 +59,7 @@ def main() -> None:
     required = {"type": "str", "required": True}
     spec = {"name": required, "id": required, "digest": required, **KUBECONFIG_OPTION}
     module = Module(argument_spec=spec)
-    with_store(module, lambda store, caller: accept(store, caller, module.params))
+    with_context(module, lambda ctx: accept(ctx, module.params))
 
 
 if __name__ == "__main__":

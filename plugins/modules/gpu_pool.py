@@ -75,10 +75,11 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.cluster.identity.principal import Principal
+    from ..module_utils.cluster.store import Store
 
 
-def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
+def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.pools import pools, tenants
 
     given, dry_run = module.params, module.check_mode

@@ -92,10 +92,11 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.cluster.identity.principal import Principal
+    from ..module_utils.cluster.store import Store
 
 
-def converge(module: Module, store: "Store", caller: "Caller") -> dict[str, Any]:
+def converge(module: Module, store: "Store", caller: "Principal") -> dict[str, Any]:
     from ..module_utils.cluster.pools import declared as tenancy
     from ..module_utils.cluster.sharing import declared
     from ..module_utils.kube.client import KubeClient

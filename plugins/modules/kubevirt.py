@@ -72,7 +72,8 @@ from ..module_utils.glue.host_module import report
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.cluster.identity.principal import Principal
+    from ..module_utils.cluster.store import Store
 
 
 def main() -> None:
@@ -96,7 +97,7 @@ def main() -> None:
         changes = settings.first_changes(chosen) if chosen.state == "present" else []
         return {"changed": bool(changes), "changes": changes, "deployed": False}
 
-    def act(store: "Store", caller: "Caller") -> dict[str, Any]:
+    def act(store: "Store", caller: "Principal") -> dict[str, Any]:
         from ..module_utils.cluster.kubevirt.run import run
         from ..module_utils.cluster.kubevirt.work import Work
         from ..module_utils.kube.client import KubeClient

@@ -90,10 +90,10 @@ errors:
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.service.core import Context
 
 HOST = {
     "name": {"type": "str", "required": True},
@@ -103,23 +103,19 @@ HOST = {
 }
 
 
-def run(store: "Store", caller: "Caller", options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    from ..module_utils.cluster.registration import tokens
+def run(ctx: "Context", options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    from ..module_utils.service import tokens
 
     if options["state"] == "absent":
-        standing = any(t.name == options["id"].strip().lower() and not t.revoked for t in tokens.listing(store, caller))
+        standing = tokens.stands(ctx, options["id"])
         if standing and not check_mode:
-            tokens.revoke(store, caller, options["id"])
+            tokens.revoke(ctx, options["id"])
         return {"changed": standing}
     if options["hosts"] is not None:
-        made, errors = ({}, {}) if check_mode else tokens.create_for_hosts(store, caller, options["hosts"])
+        made, errors = ({}, {}) if check_mode else tokens.create_for_hosts(ctx, options["hosts"])
         return {"changed": bool(options["hosts"] if check_mode else made), "tokens": made, "errors": errors}
-    asked = (options["owner"] or tokens.first_admin(store), options["ttl"], options["description"])
-    if check_mode:
-        tokens.draft(store, caller, *asked)
-        return {"changed": True}
-    token, secret = tokens.create(store, caller, *asked)
-    return {"changed": True, **token.public(), "token": secret.text}
+    token = tokens.create(ctx, options["owner"] or "", options["ttl"], options["description"], dry_run=check_mode)
+    return {"changed": True, **({} if check_mode else token)}
 
 
 def main() -> None:
@@ -137,7 +133,7 @@ def main() -> None:
         mutually_exclusive=[("hosts", "owner"), ("hosts", "id")],
         supports_check_mode=True,
     )
-    with_store(module, lambda store, caller: run(store, caller, module.params, module.check_mode))
+    with_context(module, lambda ctx: run(ctx, module.params, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -28,25 +28,21 @@ tokens:
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.service.core import Context
 
 
-def read(store: "Store", caller: "Caller", owner: str) -> dict[str, Any]:
-    from ..module_utils.cluster.records import User
-    from ..module_utils.cluster.registration import tokens
+def read(ctx: "Context", owner: str) -> dict[str, Any]:
+    from ..module_utils.service import tokens
 
-    user = store.get(User, owner)
-    # A name that nobody has now still finds the tokens of those who had it.
-    named = [token for token in tokens.listing(store, caller) if owner in ("", token.owner)]
-    return {"tokens": [token.public() for token in named if not user or token.belongs_to(user)]}
+    return {"tokens": tokens.listing(ctx, owner)}
 
 
 def main() -> None:
     module = Module(argument_spec={"owner": {"type": "str"}, **KUBECONFIG_OPTION}, supports_check_mode=True)
-    with_store(module, lambda store, caller: read(store, caller, (module.params["owner"] or "").strip().lower()))
+    with_context(module, lambda ctx: read(ctx, (module.params["owner"] or "").strip().lower()))
 
 
 if __name__ == "__main__":

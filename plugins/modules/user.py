@@ -50,16 +50,16 @@ key:
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.store import Caller, Store
+    from ..module_utils.service.core import Context
 
 
-def run(store: "Store", caller: "Caller", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.identity.users import plan_user
+def run(ctx: "Context", module: Module) -> dict[str, Any]:
+    from ..module_utils.service import users
 
-    steps = plan_user(store, caller, *(module.params[name] for name in ("name", "role", "state", "new_key")))
+    steps = users.plan(ctx, *(module.params[name] for name in ("name", "role", "state", "new_key")))
     result: dict[str, Any] = {"changed": bool(steps), "changes": list(steps)}
     if module._diff and steps:
         result["diff"] = {"prepared": "".join(f"* {summary}\n" for summary in steps)}
@@ -80,7 +80,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    with_store(module, lambda store, caller: run(store, caller, module))
+    with_context(module, lambda ctx: run(ctx, module))
 
 
 if __name__ == "__main__":

@@ -7,18 +7,19 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER, NAMESPACE
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from gpufleet.cli.sharing import commands
-from gpufleet.hub import callers
 from gpufleet.hub.app import create_app
+from gpufleet.hub.auth import bearer
 from tests.kube_fakes import Answering
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -197,9 +198,9 @@ def test_the_hub_changes_the_settings_with_its_own_rights_for_admins_only(api, h
     app = create_app(Store(KubeClient(hub_kubeconfig)), KubeClient(hub_kubeconfig, 120))
     client, path = TestClient(app), "/api/v1/sharing"
     assert client.get(path).status_code == 401
-    app.dependency_overrides[callers._caller] = lambda: Caller("owner", "ann")
+    app.dependency_overrides[bearer._caller] = lambda: Principal("owner", "ann")
     assert [client.get(path).status_code, client.patch(path, json={"mig_evict": True}).status_code] == [403, 403]
-    app.dependency_overrides[callers._caller] = lambda: Caller("admin", "root")
+    app.dependency_overrides[bearer._caller] = lambda: Principal("admin", "root")
     assert client.patch(path, json={"default_time_slicing": 0}).status_code == 422
     assert client.patch(path, json={"default_time_slicing": 2}).json()["affected"] == ["a100", "t4"]
     assert client.get(path).json()["settings"]["default_time_slicing"] == "time-slice-2"

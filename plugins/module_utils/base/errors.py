@@ -10,6 +10,14 @@ class FleetError(Exception):
     """A failure whose message names the object, what was found and the way forward."""
 
 
+class Denied(FleetError):
+    """A request that will not be met. `status` is for HTTP, and `code` is stable, for programs."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        self.status, self.code = status, code
+        super().__init__(message)
+
+
 @dataclass(frozen=True)
 class Problem:
     """One finding. `code` is stable, for programs; `message` and `fix` are whole sentences."""

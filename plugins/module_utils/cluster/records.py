@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self
 
 from ..nodes.names import GROUP, NAMESPACE, VERSION
+from .identity.principal import OWNER
 from .policy import Object
 
-ADMIN, OWNER, NODE = "admin", "owner", "node"
 _TYPES = {"str": "string", "int": "integer", "bool": "boolean"}
 
 
@@ -77,7 +77,7 @@ class Record:
     def _types(cls) -> dict[str, str]:
         return {each.name: str(each.type) for each in fields(cls) if each.name not in ("name", "stored")}
 
-    def _show(self, *names: str) -> dict[str, Any]:
+    def pick(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
 
@@ -100,11 +100,6 @@ class User(Record):
     @property
     def identity(self) -> str:
         return self.id or self.created
-
-    def public(self) -> dict[str, Any]:
-        keys = sorted((key["created"], id_) for id_, key in self.keys.items())
-        listed = [{"id": id_, "created": created} for created, id_ in keys]
-        return {**self._show("name", "role", "created", "created_by"), "keys": listed}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,10 +150,6 @@ class Token(Owned):
     def state(self) -> str:
         return "used" if self.node else "revoked" if self.revoked else "expired" if self.expired else "active"
 
-    def public(self) -> dict[str, Any]:
-        shown = self._show("owner", "state", "node", "description", "created", "created_by", "expires")
-        return {"id": self.name, **shown}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Registration(Owned):
@@ -178,12 +169,6 @@ class Registration(Owned):
     join_started: str = ""
     join_expires: str = ""
     removing: bool = False
-
-    def public(self) -> dict[str, Any]:
-        return self._show(
-            *("name", "owner", "lent", "created", "variables", "removing"),
-            *("tunnel_port", "tunnel_key", "host_key", "remote_admin"),
-        )
 
     def _was_made_for(self, user: User) -> bool:
         """That release could hand a node to a later user, and removed no user who had one."""

@@ -6,57 +6,22 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from ..base import audit
-from ..base.errors import FleetError
+from ..base.errors import Denied
 from ..kube.client import KubeClient
 from ..kube.errors import Conflict
 from ..kube.paths import collection
 from ..nodes import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
+from .identity.principal import ADMIN, Principal
 from .policy import Object
-from .records import ADMIN, Owned, Record, User
+from .records import Owned, Record, User
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 CONFIG_MAPS = collection("v1", "ConfigMap", NAMESPACE)
 _ATTEMPTS = 40
-
-
-class Denied(FleetError):
-    """A request that will not be met. `status` is for HTTP, and `code` is stable, for programs."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        self.status, self.code = status, code
-        super().__init__(message)
-
-
-class Caller(NamedTuple):
-    """`role` is admin, owner or node. `source` is where the request came from. Only a `user` owns anything."""
-
-    role: str
-    name: str
-    source: str = ""
-    user: User | None = None
-
-    @classmethod
-    def of(cls, user: User, source: str = "") -> Caller:
-        return cls(user.role, user.name, source, user)
-
-    def owns(self, record: Owned) -> bool:
-        return record.belongs_to(self.user)
-
-    @property
-    def is_admin(self) -> bool:
-        return self.role == ADMIN
-
-    def __str__(self) -> str:
-        return f"{self.role}:{self.name}"
-
-    def require(self, *roles: str) -> None:
-        if self.role not in roles:
-            raise Denied(403, "forbidden", f"Only an {' or an '.join(roles)} may do that. Log in as one.")
 
 
 @dataclass(frozen=True)
@@ -104,6 +69,12 @@ class Store:
         user = self.get(User, record.owner)
         return user if record.belongs_to(user) else None
 
+    def first_admin(self) -> str:
+        admins = sorted((user.created, user.name) for user in self.list(User) if user.role == ADMIN)
+        if not admins:
+            raise Denied(409, "no_admin", "The hub has no admin yet. Run the site playbook on the first server.")
+        return admins[0][1]
+
     def save(self, record: R) -> R:
         """Create a new record, or replace one that was read. Raises Conflict if someone else came first."""
         write = self.api.replace if record.stored else self.api.create
@@ -112,8 +83,8 @@ class Store:
     def delete(self, record: Record) -> bool:
         return self.api.delete(_collection(type(record)), record.name)
 
-    def audit(self, caller: Caller, action: str, subject: str, **details: Any) -> None:
-        audit.record(str(caller), caller.source, action, subject, **details)
+    def audit(self, caller: Principal, action: str, subject: str, **details: Any) -> None:
+        caller.audit(action, subject, **details)
 
 
 def retrying(attempt: Callable[[], T]) -> T:

@@ -20,8 +20,10 @@ from .ansible_module import Module
 from .host_module import report
 
 if TYPE_CHECKING:
-    from ..cluster.store import Caller, Store
+    from ..cluster.identity.principal import Principal
+    from ..cluster.store import Store
     from ..kube.client import KubeClient
+    from ..service.core import Context
 
 KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
 
@@ -36,18 +38,19 @@ def enter_runtime(module: Module) -> bool:
     return usable
 
 
-def open_store(kubeconfig: str | None = None) -> tuple[Store, Caller]:
+def open_store(kubeconfig: str | None = None) -> tuple[Store, Principal]:
     """The store, and the caller that the audit log names. Whoever holds the kubeconfig is an admin."""
-    from ..cluster.store import Caller, Store
+    from ..cluster.identity.principal import Principal
+    from ..cluster.store import Store
     from ..kube.client import KubeClient
 
     if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
         raise FleetError(f"{ADMIN_KUBECONFIG} cannot be read. Run this on a server as root, or give `kubeconfig`.")
     login = os.environ.get("SUDO_USER") or getpass.getuser()
-    return Store(KubeClient(Path(kubeconfig or ADMIN_KUBECONFIG))), Caller("admin", f"({login})", "ansible")
+    return Store(KubeClient(Path(kubeconfig or ADMIN_KUBECONFIG))), Principal("admin", f"({login})", "ansible")
 
 
-def with_store(module: Module, act: Callable[[Store, Caller], dict[str, Any]]) -> None:
+def with_store(module: Module, act: Callable[[Store, Principal], dict[str, Any]]) -> None:
     """Return what `act` does. It must import from `cluster/` only once it is called."""
     usable = enter_runtime(module)
 
@@ -64,6 +67,17 @@ def with_rest(module: Module, act: Callable[[KubeClient, Callable[..., None]], d
     """Like `with_store`, for holds and status. `act` is given a client and a function that logs a change."""
 
     with_store(module, lambda store, caller: act(store.api, partial(store.audit, caller)))
+
+
+def with_context(module: Module, act: Callable[[Context], dict[str, Any]]) -> None:
+    """Return what `act` does. It must import from `service/` only once it is called."""
+
+    def run(store: Store, caller: Principal) -> dict[str, Any]:
+        from ..service.core import Context
+
+        return act(Context(store.api, caller))
+
+    with_store(module, run)
 
 
 def _has_runtime() -> bool:

@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import Any
 
 from ..base import der
-from ..base.errors import FleetError
+from ..base.errors import Denied, FleetError
 from .credentials import pin_of
 
 API = "/api/v1"
@@ -25,12 +25,6 @@ _UNAVAILABLE = 503
 
 class HubUnreachable(FleetError):
     """No address gave an answer that can be trusted."""
-
-
-class HubRefused(FleetError):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        self.status, self.code, self.message = status, code, message
-        super().__init__(message)
 
 
 class _Impostor(Exception):
@@ -82,10 +76,10 @@ class HubClient:
             else:
                 try:
                     answer = _decode(address, status, content)
-                except HubRefused as refusal:
+                except Denied as refusal:
                     if status != _UNAVAILABLE:
                         raise
-                    failures.append(f"{address}: {refusal.message.rstrip('.')}")
+                    failures.append(f"{address}: {str(refusal).rstrip('.')}")
                 else:
                     self.addresses.sort(key=address.__ne__)
                     if self.remember:
@@ -145,7 +139,7 @@ def _decode(address: str, status: int, content: bytes) -> Any:
         answer = json.loads(content) if content else None
         if 200 <= status < 300:
             return answer
-        raise HubRefused(status, str(answer["code"]), str(answer["message"]))  # type: ignore[index]
+        raise Denied(status, str(answer["code"]), str(answer["message"]))  # type: ignore[index]
     except (ValueError, KeyError, TypeError):
         message = f"{address} answered {status}, but not as a gpufleet hub does. Ask the hub's operator."
-        raise HubRefused(status, "bad_answer", message) from None
+        raise Denied(status, "bad_answer", message) from None

@@ -16,8 +16,8 @@ from starlette.exceptions import HTTPException
 from gpufleet import __version__
 
 from . import routes, web
+from .auth.bearer import TheStore
 from .cache import Cache
-from .callers import TheStore
 from .limits import WINDOW_SECONDS, BodyLimit, Guesses
 from .refusals import as_refusal
 from .routes.shapes import Failure
@@ -66,6 +66,8 @@ async def _account(request: Request, call_next: Callable[[Request], Awaitable[Re
         # A path that was not found may hold anything, such as a whole token in place of its id.
         path = request.url.path if response.status_code < 400 else getattr(request.scope.get("route"), "path", "")
         request.app.state.store.audit(caller, "request", f"{request.method} {path}", status=response.status_code)
+    if (request.url.path, response.status_code) == (f"{API}/registrations", 201):
+        request.app.state.joins_begun.set()
     return response
 
 

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers

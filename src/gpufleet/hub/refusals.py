@@ -3,10 +3,9 @@
 import logging
 from http import HTTPStatus
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import NotYourHold
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
 
 from .claim import Claim
 from .cluster import Cluster
@@ -41,8 +40,8 @@ def delete_pool(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, 
     return _told(claim, outcome, f"The pool {name} is deleted.")
 
 
-def _caller(claim: Claim) -> Caller:
-    return Caller(ADMIN, claim.spec.get("by", "").removeprefix(f"{ADMIN}:"), f"operation {claim.id}")
+def _caller(claim: Claim) -> Principal:
+    return Principal(ADMIN, claim.spec.get("by", "").removeprefix(f"{ADMIN}:"), f"operation {claim.id}")
 
 
 def _told(claim: Claim, outcome: Outcome, result: str) -> str:

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, pools, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.objects import mutations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store, retrying
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings, Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, collection_of
@@ -24,7 +25,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import H
 from lab.control_plane import ControlPlane
 
 GPU, LABEL, PATIENCE = "nvidia.com/gpu", "gpufleet.io/reservation", 120
-ADMIN = Caller("admin", "root")
+ADMIN = Principal("admin", "root")
 FIRST_RELEASE = Path(__file__).parents[2] / "promises/stored/0.1.0/cluster.yaml"
 _numbers = itertools.count()
 # On each test's nodes and pods, so that no pod of an earlier test takes a card, and none goes to a deleted node.

@@ -13,12 +13,13 @@ from types import SimpleNamespace
 import pytest
 import uvicorn
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls, users
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, pool_settings, pools, taint
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet import cli
 from gpufleet.cli.common import access
@@ -44,8 +45,9 @@ def hub(shared_world):
     eventually(lambda: server.started)
     address, logins = f"127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", {}
     for role in ("admin", "owner"):
-        users.add(shared_world.store, ADMIN, role, role)
-        logins[role] = access.Login(role, [address], identity.pin, users.add_key(shared_world.store, ADMIN, role).text)
+        logins[role] = access.Login(
+            role, [address], identity.pin, users.add(Context(shared_world.store.api, ADMIN), role, role)["key"]
+        )
     yield logins
     server.should_exit = server.force_exit = True
 
@@ -152,7 +154,7 @@ def test_an_owner_may_use_none_of_the_routes(hub):
     owner = hub["owner"].client()
     for area in ("reservations", "pools"):
         for method, path in (("GET", f"/{area}"), ("PUT", f"/{area}/a"), ("DELETE", f"/{area}/a")):
-            with pytest.raises(HubRefused, match="Only an admin"):
+            with pytest.raises(Denied, match="Only an admin"):
                 owner.request(method, path, {} if method == "PUT" else None)
 
 

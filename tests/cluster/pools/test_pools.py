@@ -3,9 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools, tenants, upkeep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING, FORMAT_ANNOTATION
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied, retrying
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
 

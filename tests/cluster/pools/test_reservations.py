@@ -3,11 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, index, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import Card, Reservation
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping, registrations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS, Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
+from ansible_collections.gpufleet.core.plugins.module_utils.service import removal
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from .conftest import ADMIN, PATIENCE, eventually, pod
 
@@ -143,7 +145,7 @@ def test_a_removed_nodes_cards_are_forgotten(world):
     a, b = world.node(), world.node()
     world.reserve("Both", [f"{a}:0", f"{b}:0"], ["default"])
     world.reserve("Alone", [f"{a}:1"], ["default"])
-    registrations.remove(world.hub, ADMIN, a)
+    removal.remove_node(Context(world.hub.api, ADMIN), a)
     assert world.reserved() == {"Both": {world.uuids(b)[0]}, "Alone": set()}
 
 

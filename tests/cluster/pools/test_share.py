@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, pools, upkeep
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
 

@@ -11,19 +11,22 @@ from dataclasses import asdict
 
 import httpx2
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, timestamp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named, profiles_of
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store, retrying
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.system import wait_until
 
-ROOT = Caller("admin", "root")
+ROOT = Principal("admin", "root")
 A100, RTX = "NVIDIA A100-SXM4-40GB", "NVIDIA GeForce RTX 4090"
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": "v1.36.5+k3s1", "ca_hash": "a" * 64}
 
@@ -129,7 +132,7 @@ class Hub:
         self.kubeconfig.write_text(setup.kubeconfig())
         self.trust = ssl.create_default_context(cadata=setup.identity.ca_certificate)
         for name, role in (("root", "admin"), ("ann", "owner"), ("bob", "owner")):
-            users.add(store, ROOT, name, role)
+            users.add(Context(store.api, ROOT), name, role)
 
     def reserve_port(self):
         """It stays bound without listening, so that nothing else takes it."""
@@ -164,7 +167,7 @@ class Hub:
             yield url
 
     def key(self, user):
-        return users.add_key(self.store, ROOT, user)
+        return parse_key(users.add_key(Context(self.store.api, ROOT), user)["key"])
 
     def client(self, url=None):
         made = httpx2.Client(

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Token
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
@@ -178,9 +179,7 @@ def test_an_owner_pauses_resumes_and_makes_a_token_on_a_phone(browser, hub, flee
         page.get_by_role("link", name="Done").tap()
         page.get_by_role("button", name="Revoke token").tap()
         expect(page.locator("#tokens .badge")).to_have_text("revoked")
-        assert [token.state for token in tokens.listing(hub.store, Caller.of(hub.store.get(User, "ann")))] == [
-            "revoked"
-        ]
+        assert [token.state for token in hub.store.list(Token) if token.owner == "ann"] == ["revoked"]
         assert "gft1_" not in page.content()
 
 
@@ -240,7 +239,7 @@ def test_markup_in_a_name_or_reason_stays_text(page, hub, fleet):
     event = {"involvedObject": {"kind": "Node", "name": "a-marked"}, "message": f"said {MARKUP}", "reason": MARKUP}
     fleet.rest.request("POST", "/api/v1/namespaces/default/events", {"metadata": {"name": "marked"}, **event})
     holds.place(fleet.rest, "a-marked", "owner", "ann", MARKUP)
-    tokens.create(hub.store, Caller("admin", "root"), description=MARKUP)
+    tokens.create(Context(hub.store.api, Principal("admin", "root")), description=MARKUP)
     for path in ("/capacity", "/nodes/a-marked", "/my-nodes", "/reservations/new", f"/capacity?cluster={MARKUP}"):
         page.goto(path)
         expect(page.locator("main")).to_contain_text(MARKUP[:30])

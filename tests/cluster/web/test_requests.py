@@ -8,11 +8,12 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.routing import iter_route_contexts
 
 from gpufleet.hub.app import create_app
@@ -157,7 +158,7 @@ def test_a_session_holds_on_another_server_and_ends_on_all(hub):
         assert answers() == [200, 200]
         leaving.post("/sign-out")
         assert answers() == [303, 200]
-        users.revoke_key(hub.store, Caller("admin", "root"), "bob", revoked.key.id)
+        users.revoke_key(Context(hub.store.api, Principal("admin", "root")), "bob", revoked.key.id)
         assert answers() == [303, 303]
 
 

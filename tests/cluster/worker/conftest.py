@@ -3,10 +3,11 @@
 import itertools
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store, retrying
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
@@ -19,7 +20,7 @@ CLUSTER = {"url": "https://127.0.0.1:1", "version": "v1.36.5+k3s1", "ca_hash": "
 class Fleet:
     def __init__(self, plane):
         self.plane, self.store, self.api = plane, Store(KubeClient(plane.kubeconfig)), KubeClient(plane.kubeconfig, 120)
-        self.admin, self._numbers = Caller("admin", "root"), itertools.count(1)
+        self.admin, self._numbers = Principal("admin", "root"), itertools.count(1)
         setup = Setup(self.store, self.admin)
         setup.want(Settings(True, 1, ["127.0.0.1:1"], "", "", False, 15, {}, 120), CLUSTER, {})
         setup.apply(120)

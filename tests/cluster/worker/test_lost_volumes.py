@@ -3,14 +3,17 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes, registrations
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import (
     MARK,
     SUCCESSORS,
     VOLUMES,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.service import removal
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.system import wait_until
@@ -62,10 +65,10 @@ def test_a_claim_is_marked_from_its_nodes_leaving_until_a_pod_has_found_its_data
     node = fleet.add_node()
     volume = add_volume(fleet, node)
     assert follow(fleet) == []
-    [listed] = registrations.volumes_on(fleet.store, Caller("node", node), node)
+    [listed] = removal.list_volumes(Context(fleet.store.api, Principal("node", node)), node)
     assert (listed["namespace"], listed["claim"], listed["size"]) == ("default", node, "1Gi")
     with pytest.raises(Denied):
-        registrations.volumes_on(fleet.store, Caller("node", "another"), node)
+        removal.list_volumes(Context(fleet.store.api, Principal("node", "another")), node)
 
     fleet.api.request("DELETE", f"/api/v1/nodes/{node}")
     assert listed["path"] in follow(fleet)[0]

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
@@ -17,6 +16,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
@@ -356,8 +357,7 @@ def test_the_routes(bench, fleet):
     app = create_app(Store(KubeClient(fleet.hub_kubeconfig)), KubeClient(fleet.hub_kubeconfig))
 
     def client(name, role):
-        users.add(fleet.store, fleet.admin, name, role)
-        key = users.add_key(fleet.store, fleet.admin, name).text
+        key = users.add(Context(fleet.store.api, fleet.admin), name, role)["key"]
         return TestClient(app, base_url="http://127.0.0.1/api/v1", headers={"Authorization": f"Bearer {key}"})
 
     admin, owner = client("root", "admin"), client("ann", "owner")

@@ -10,12 +10,9 @@ from contextlib import closing, suppress
 
 import pytest
 import yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import (
-    HubClient,
-    HubRefused,
-    HubUnreachable,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -45,7 +42,7 @@ class Hub:
 
 
 def refusal(call, *arguments):
-    with pytest.raises(HubRefused) as refused:
+    with pytest.raises(Denied) as refused:
         call(*arguments)
     return refused.value.code
 
@@ -120,7 +117,7 @@ def test_of_fifty_machines_with_one_token_exactly_one_wins(cluster, hub, names):
         start.wait()
         try:
             return hub.redeem(token["token"], *machine)["name"]
-        except HubRefused as refused:
+        except Denied as refused:
             return refused.code
 
     with ThreadPoolExecutor(len(machines)) as pool:

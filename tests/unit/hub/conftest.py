@@ -2,21 +2,26 @@
 
 import copy
 import itertools
+import secrets
 import ssl
 import threading
 from types import SimpleNamespace
 
 import pytest
 import uvicorn
+from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls, users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, HubSettings, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings, Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens, users
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet.hub.__main__ import load_certificate
 from gpufleet.hub.app import create_app
@@ -71,26 +76,25 @@ class MemoryStore(Store):
     def __init__(self):
         self.api, self.log = MemoryApi(), []
 
-    def audit(self, caller, action, subject, **details):
-        self.log.append((str(caller), action, subject))
-
     def add_node(self, name, **metadata):
         self.api.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, **metadata}, "spec": {}})
 
 
 @pytest.fixture
-def admin():
-    return Caller("admin", "root")
+def admin(store):
+    """With the hub's rights."""
+    return Context(store.api, Principal("admin", "root"), direct=False)
 
 
 @pytest.fixture
-def store(admin):
+def store(monkeypatch):
     made, identity = MemoryStore(), tls.own()
+    monkeypatch.setattr(audit, "record", lambda by, _, *entry, **__: made.log.append((by, *entry)))
     settings = HubSettings(["127.0.0.1:1"], identity.pin, CLUSTER, {}, 15)
     for each in (*objects(), identity.to_object(), settings.to_object()):
         made.api.apply(each)
     for name, role in (("root", "admin"), ("ann", "owner"), ("bob", "owner")):
-        users.add(made, admin, name, role)
+        made.save(User(name=name, id=secrets.token_hex(16), role=role))
     return made
 
 
@@ -121,8 +125,8 @@ def hub(store, admin):
         paths=paths,
         context=context,
         client=lambda credential="": HubClient([address], pin, credential),
-        token=lambda owner="ann": tokens.create(store, admin, owner)[1].text,
-        key=lambda name: users.add_key(store, admin, name).text,
+        token=lambda owner="ann": tokens.create(admin, owner)["token"],
+        key=lambda name: users.add_key(admin, name)["key"],
     )
     server.should_exit = server.force_exit = True
 

@@ -4,12 +4,14 @@ import json
 import signal
 import sys
 import zipfile
+from dataclasses import replace
 from io import BytesIO
 from types import SimpleNamespace
 
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet import cli
 from gpufleet.cli.common import access
@@ -20,7 +22,7 @@ from gpufleet.hub.routes import installer
 def gpufleet(request, hub, store, admin, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(access.Access, "store", lambda _: (store, admin))
+    monkeypatch.setattr(Context, "open", lambda *_, **__: replace(admin, direct=True))
     access.save_login(access.Login("root", [hub.address], hub.pin, hub.key("root")))
     way = ["--kubeconfig", "unread"] if request.param == "kubeconfig" else []
 

@@ -1,15 +1,16 @@
 """What an owner or an operator types about lent machines."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import enrolment, tokens
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, Refused
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Token
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import enrolment
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
+from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 
 
-def test_an_owner_cannot_put_a_domain_in_cluster_dns_as_their_nodes_name(store, key):
-    own, operators = (tokens.create(store, Caller("admin", "root"), "ann", grant=g)[0] for g in ({}, {"lent": True}))
+def test_an_owner_cannot_put_a_domain_in_cluster_dns_as_their_nodes_name(store, admin, key):
+    own, operators = (store.get(Token, tokens.create(admin, "ann", grant=g)["id"]) for g in ({}, {"lent": True}))
     with pytest.raises(Denied, match="Call it bank,"):
         enrolment.redeem(store, own, "bank.example", key)
     assert enrolment.redeem(store, own, "bank", key)[0].lent

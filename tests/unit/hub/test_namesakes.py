@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import users
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, Reservation, User
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import (
+    Registration,
+    Reservation,
+    Token,
+    User,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.service import removal, tokens, users
 
 FIRST_RELEASE = Path(__file__).parents[2] / "promises/stored/0.1.0/cluster.yaml"
 
@@ -20,7 +24,7 @@ def register(hub, token, name, key=None):
 
 
 def refusal(action, *arguments):
-    with pytest.raises(HubRefused) as caught:
+    with pytest.raises(Denied) as caught:
         action(*arguments)
     return caught.value.code
 
@@ -41,10 +45,10 @@ def first_release(store):
 
 def test_a_new_user_gets_neither_the_tokens_nor_the_kept_names_of_the_last(hub, store, admin):
     register(hub, hub.token(), "ws")
-    (old,) = tokens.listing(store, admin)
-    registrations.remove(store, admin, "ws")
-    users.remove(store, admin, "ann")
-    users.add(store, admin, "ann")
+    (old,) = store.list(Token)
+    removal.remove_node(admin, "ws")
+    users.remove(admin, "ann")
+    users.add(admin, "ann")
     assert seen(hub) == [0, 0]
     assert refusal(hub.client(hub.key("ann")).request, "DELETE", f"/tokens/{old.name}") == "not_found"
     assert refusal(register, hub, hub.token(), "ws") == "name_reserved"
@@ -54,22 +58,22 @@ def test_a_user_deleted_behind_the_hubs_back_leaves_no_node_or_token_to_the_next
     register(hub, hub.token(), "ws", key)
     unused = hub.token()
     store.delete(User(name="ann"))
-    users.add(store, admin, "ann")
+    users.add(admin, "ann")
     assert seen(hub) == [0, 0]
     assert refusal(hub.client(hub.key("ann")).request, "DELETE", "/nodes/ws") == "not_found"
     assert refusal(register, hub, unused, "other") == "token_revoked"
     assert refusal(register, hub, hub.token(), "ws") == "name_taken"
     assert refusal(register, hub, hub.token(), "ws", key) == "other_owner"
-    tokens.create_for_hosts(store, admin, [{"name": "ws"}])
-    assert [token.owner for token in tokens.listing(store, admin) if token.grant] == ["root"]
-    users.remove(store, admin, "ann")
+    tokens.create_for_hosts(admin, [{"name": "ws"}])
+    assert [token.owner for token in store.list(Token) if token.grant] == ["root"]
+    users.remove(admin, "ann")
 
 
 def test_what_the_first_release_stored_is_still_its_users(hub, store, admin, first_release):
     assert seen(hub) == [1, 1]
     assert refusal(register, hub, hub.token("bob"), "gpu-2") == "name_reserved"
     register(hub, hub.token(), "gpu-2")
-    registrations.remove(store, admin, "gpu-1")
+    removal.remove_node(admin, "gpu-1")
     register(hub, hub.token(), "gpu-1")
     assert seen(hub) == [3, 2]
 
@@ -81,13 +85,14 @@ def test_a_node_that_the_first_release_handed_to_a_later_user_is_theirs(hub, sto
 
 def test_what_the_first_release_stored_goes_to_no_namesake(hub, store, admin, first_release):
     store.delete(User(name="ann"))
-    store.save(replace(users.add(store, admin, "ann"), created="2026-12-26T00:00:00Z"))
+    users.add(admin, "ann")
+    store.save(replace(store.get(User, "ann"), created="2026-12-26T00:00:00Z"))
     assert seen(hub) == [0, 0]
     assert refusal(register, hub, hub.token(), "gpu-2") == "name_reserved"
 
 
 def test_a_namesake_from_before_the_upgrade_loses_what_they_had_inherited(hub, store, admin, first_release):
-    registrations.remove(store, admin, "gpu-1")
+    removal.remove_node(admin, "gpu-1")
     store.save(replace(store.get(User, "ann"), created="2026-12-26T00:00:00Z"))
     assert seen(hub) == [0, 0]
     assert refusal(register, hub, hub.token(), "gpu-2") == "name_reserved"

@@ -3,20 +3,15 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import enrol, membership
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import JOIN_TOKEN
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import (
-    HubClient,
-    HubRefused,
-    HubUnreachable,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
 
 from gpufleet.hub import limits
 from gpufleet.hub.__main__ import load_certificate
@@ -71,14 +66,14 @@ def test_every_route_is_in_the_openapi_document_and_needs_a_credential(hub):
     assert {"/healthz", "/api/v1/tokens", "/api/v1/registrations"} <= set(paths)
     for path, methods in paths.items():
         for method in methods if path.startswith("/api/") else ():
-            with pytest.raises(HubRefused, match="needs an access key"):
+            with pytest.raises(Denied, match="needs an access key"):
                 hub.client().request(method.upper(), re.sub(r"\{\w+\}", "x", path))
 
 
 def test_a_secret_in_the_wrong_place_is_neither_repeated_nor_logged(hub, store):
     ask, secret = hub.client(hub.key("ann")).request, hub.token()
     for request in (("DELETE", f"/tokens/{secret}"), ("POST", "/tokens", {"ttl": [secret]})):
-        with pytest.raises(HubRefused) as refused:
+        with pytest.raises(Denied) as refused:
             ask(*request)
         assert secret[5:40] not in f"{refused.value} {store.log}"
     assert store.log[-1][:2] == ("owner:ann", "request")

@@ -2,28 +2,30 @@ import json
 from datetime import timedelta
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions, users
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import LINK, SESSION
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
 
 
 @pytest.fixture
 def issue(store, admin):
-    key = users.add_key(store, admin, "ann")
-    return lambda kind=SESSION: sessions.issue(store, admin, kind, "ann", key.id)
+    key = parse_key(users.add_key(admin, "ann")["key"])
+    return lambda kind=SESSION: sessions.issue(store, admin.principal, kind, "ann", key.id)
 
 
 def test_only_a_hash_is_stored_and_no_listing_shows_it(store, admin, issue):
     ticket = issue()
     assert sessions.authenticate(store, sessions.parse(ticket.text, SESSION)).name == "ann"
     assert ticket.secret not in f"{store.api.objects} {store.log} {ticket!r}"
-    assert "sha256" not in json.dumps(users.find(store, admin, "ann").public())
+    assert "sha256" not in json.dumps(users.listing(admin))
 
 
 def test_a_session_ends_with_its_own_key_alone(store, admin, issue):
     ticket = issue()
-    other = sessions.issue(store, admin, SESSION, "ann", users.add_key(store, admin, "ann").id)
-    users.revoke_key(store, admin, "ann", ticket.key_id)
+    other = sessions.issue(store, admin.principal, SESSION, "ann", parse_key(users.add_key(admin, "ann")["key"]).id)
+    users.revoke_key(admin, "ann", ticket.key_id)
     assert sessions.authenticate(store, other)
     with pytest.raises(Denied, match="has ended"):
         sessions.authenticate(store, ticket)
@@ -56,4 +58,4 @@ def test_one_too_many_ends_the_oldest(store, admin, issue, monkeypatch):
 
 def test_a_user_without_a_key_gets_no_link(store, admin):
     with pytest.raises(Denied, match="user invite bob"):
-        sessions.link_for(store, admin, users.find(store, admin, "bob"))
+        users.create_link(admin, "bob")

@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import age, records
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions, users
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators, sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import (
@@ -26,12 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import
     pools,
     taint,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import (
-    directory,
-    lost_volumes,
-    registrations,
-    tokens,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory, lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
@@ -213,10 +208,10 @@ def test_what_only_other_programs_read_is_still_written_with_every_field(monkeyp
 @opens("gft1_", "gfk1_", "gfm1_", "gfs1_", "gfl1_")
 @opens("User", "RegistrationToken", "NodeRegistration", version="gpufleet.io/v1")
 def test_each_credential_opens_its_record(store, secret):
-    assert users.authenticate(store, credentials.parse_key(secret["gfk1_"])).role == "owner"
+    assert authenticators.by_access_key(store, credentials.parse_key(secret["gfk1_"])).role == "owner"
     token = credentials.parse_token(secret["gft1_"])
-    assert (token.addresses, tokens.authenticate(store, token).node) == ((HUB,), "gpu-1")
-    node = registrations.authenticate(store, f"{secret['gfm1_']}@gpu-1")
+    assert (token.addresses, authenticators.by_token(store, token).token.node) == ((HUB,), "gpu-1")
+    node = store.get(records.Registration, authenticators.by_machine_key(store, f"{secret['gfm1_']}@gpu-1").name)
     assert (node.owner, node.lent, node.remote_admin, node.tunnel_port) == ("ann", True, True, 22000)
     for kind in ("gfs1", "gfl1"):
         assert sessions.authenticate(store, sessions.parse(secret[f"{kind}_"], kind)).name == "ann"

@@ -5,25 +5,28 @@ from __future__ import annotations
 from ...kube.client import KubeClient
 from ...nodes import holds
 from ...nodes.holds import NoSuchNode
+from ..identity.principal import Principal
 from ..policy import Object
 from ..records import KeptHolds, Registration, Reservation
-from ..store import Caller, Store
+from ..store import Store
 
 OF_THE_NODE = (holds.OWNER, holds.MODE_SWITCH)
 
 
-def keep(store: Store, caller: Caller, name: str, node: Object | None) -> None:
-    """Call it before the Node goes. A removal by an admin ends all holds."""
-    earlier = store.get(KeptHolds, name)
-    if caller.is_admin:
-        if earlier:
-            store.delete(earlier)
-    elif node and (held := {hold["holder"]: hold for hold in holds.read(node) if hold["holder"] not in OF_THE_NODE}):
+def keep(store: Store, name: str, node: Object | None) -> None:
+    """Call it before the Node goes."""
+    if node and (held := {hold["holder"]: hold for hold in holds.read(node) if hold["holder"] not in OF_THE_NODE}):
+        earlier = store.get(KeptHolds, name)
         stored, waiting = (earlier.stored, earlier.holds) if earlier else ({}, {})
         store.save(KeptHolds(name=name, stored=stored, holds=waiting | held, node_uid=node["metadata"]["uid"]))
 
 
-def restore(store: Store, api: KubeClient, caller: Caller) -> bool:
+def forget(store: Store, name: str) -> None:
+    if earlier := store.get(KeptHolds, name):
+        store.delete(earlier)
+
+
+def restore(store: Store, api: KubeClient, caller: Principal) -> bool:
     """Put kept holds on the Nodes that have come back. Says whether one is about to."""
     expected = False
     for kept in store.list(KeptHolds):

@@ -12,11 +12,13 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ...base.errors import Denied
 from ...nodes import credentials
 from ..records import User, timestamp
-from ..store import Caller, Denied, Store, retrying
+from ..store import Store, retrying
+from .principal import Principal
 
 # Each is the prefix of such a text, and the field of a key that holds their hashes and ends.
 SESSION, LINK = "gfs1", "gfl1"
@@ -54,7 +56,7 @@ def parse(text: str, kind: str) -> Ticket:
     return Ticket(kind, match[1], match[2], match[3])
 
 
-def issue(store: Store, caller: Caller, kind: str, user: str, key_id: str) -> Ticket:
+def issue(store: Store, caller: Principal, kind: str, user: str, key_id: str) -> Ticket:
     """For a caller who has shown that key, or holds the cluster's admin credential."""
     ticket = Ticket(kind, user, key_id, secrets.token_hex(20))
 
@@ -67,32 +69,20 @@ def issue(store: Store, caller: Caller, kind: str, user: str, key_id: str) -> Ti
     return ticket
 
 
-def authenticate(store: Store, ticket: Ticket) -> User:
+def authenticate(store: Store, ticket: Ticket, source: str = "") -> Principal:
     user = _holder(store, ticket)
     _check(ticket, _current(user, ticket))
-    return user
+    return Principal.of(user, source, ticket.key_id)
 
 
-def spend(store: Store, ticket: Ticket) -> User:
+def spend(store: Store, ticket: Ticket, source: str = "") -> Principal:
     """End a session, or use a link up. Of several who try at once, one succeeds."""
 
     def without(ends: _Ends) -> _Ends:
         _check(ticket, ends)
         return {digest: end for digest, end in ends.items() if digest != credentials.digest(ticket.secret)}
 
-    return _edit(store, ticket, without)
-
-
-def link_for(store: Store, caller: Caller, user: User) -> Ticket:
-    """For one who has the admin kubeconfig and no key at hand. It hangs on the user's newest key."""
-    if not user.keys:
-        fix = f"Run `gpufleet user invite {user.name}` first."
-        raise Denied(409, "no_key", f"{user.name} has no access key, and a session needs one. {fix}")
-    return issue(store, caller, LINK, user.name, max(user.keys, key=lambda key_id: user.keys[key_id]["created"]))
-
-
-def describe_link(ticket: Ticket) -> dict[str, Any]:
-    return {"user": ticket.user, "path": f"/sign-in?link={ticket.text}", "seconds": int(LIVES[LINK].total_seconds())}
+    return Principal.of(_edit(store, ticket, without), source, ticket.key_id)
 
 
 def _edit(store: Store, ticket: Ticket, change: Callable[[_Ends], _Ends]) -> User:

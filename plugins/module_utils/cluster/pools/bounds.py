@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from ...base.errors import Denied
 from ...kube.paths import NODES, collection
 from ..policy import Object
-from ..store import Denied, Store
+from ..store import Store
 from . import network, pool_settings, share
 from .pool import NAMESPACES, QUOTA, describe, is_going, is_pool, require_format
 

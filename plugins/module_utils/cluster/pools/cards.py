@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ...base.errors import Denied
 from ...base.pci_address import canonical
 from ...base.values import BadSetting, as_text, printable
 from ...kube.paths import NODES
 from ...nodes import card_states
 from ...nodes.card_states import CardState
 from ..policy import Object
-from ..store import Denied, Store
+from ..store import Store
 from .outcome import NotYet
 from .reservation import NODE_NAME, UUID, Card
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...base.values import BadSetting, as_bool, as_choice
-from ..store import Caller, Store
+from ..identity.principal import Principal
+from ..store import Store
 from . import pool, pool_settings, reservations
 from . import pools as pool_changes
 from . import taint as taint_changes
@@ -25,7 +26,7 @@ class _Part(NamedTuple):
 
 def converge(
     store: Store,
-    caller: Caller,
+    caller: Principal,
     *,
     taint: object = None,
     pools: Sequence[object] = (),
@@ -48,7 +49,7 @@ def wish(entry: object) -> Wish:
 
 
 def _parts(
-    store: Store, caller: Caller, taint: object, pools: Sequence[object], listed: Sequence[object]
+    store: Store, caller: Principal, taint: object, pools: Sequence[object], listed: Sequence[object]
 ) -> list[_Part]:
     parts = [_pool(store, caller, entry) for entry in pools]
     for part in parts:
@@ -61,7 +62,7 @@ def _parts(
     return parts
 
 
-def _pool(store: Store, caller: Caller, entry: object) -> _Part:
+def _pool(store: Store, caller: Principal, entry: object) -> _Part:
     given = _fields(entry, "pool", ("quota", "open", "limits", "allow_busy"))
     name = pool.checked_name(given.get("name"))
     if _is_absent(given):

@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ...base.errors import FleetError
+from ...base.errors import Denied, FleetError
 from ...base.waiting import wait_until
 from ...kube.errors import ApiError, NotFound
 from ...kube.paths import collection
 from ...nodes.names import GROUP, VERSION
-from ..store import CONFIG_MAPS, Denied, Store, retrying
+from ..store import CONFIG_MAPS, Store, retrying
 from .outcome import not_set_up
 from .reservation import KIND, Reservation, oldest_first
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
-from ..store import Denied
+from ...base.errors import Denied
 
 
 class Outcome(TypedDict):

@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...base.errors import Denied
 from ...base.quantities import count
 from ...base.values import BadSetting, as_count, as_text
 from ...kube.paths import collection
 from ...nodes.names import GROUP
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
 from ..policy import Object
-from ..store import Denied
 from .reservation import checked_namespace
 
 LABEL = f"{GROUP}/pool"

@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ...base.errors import Denied
 from ...base.values import BadSetting, as_text
 from ...nodes.names import GROUP
 from ..policy import Object
-from ..store import Denied
 from . import share
 from .reservation import checked_namespace
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ...base.errors import FleetError
+from ...base.errors import Denied, FleetError
 from ...base.quantities import count
 from ...base.waiting import wait_until
 from ...kube.errors import NotFound
 from ...kube.paths import NODES, collection, collection_of
+from ..identity.principal import ADMIN, Principal
 from ..policy import Object, covers
-from ..records import ADMIN
-from ..store import Caller, Denied, Store, retrying
+from ..store import Store, retrying
 from . import index, pool_settings, share, share_policy, tenants, upkeep
 from .bounds import Bounds, title
 from .outcome import Outcome, outcome
@@ -45,7 +45,7 @@ class Busy(Denied):
     """Deleting the pool would end work or lose data, and nobody has consented."""
 
 
-def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
+def listing(store: Store, caller: Principal) -> list[dict[str, Any]]:
     caller.require(ADMIN)
     quotas = {
         each["metadata"]["namespace"]: each
@@ -64,7 +64,7 @@ def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
 
 def put(
     store: Store,
-    caller: Caller,
+    caller: Principal,
     name: object,
     quota: object,
     *,
@@ -129,7 +129,7 @@ def put(
 
 def delete(
     store: Store,
-    caller: Caller,
+    caller: Principal,
     name: object,
     *,
     allow_busy: bool = False,
@@ -167,7 +167,7 @@ def delete(
     return outcome([*changes, *(f"Close {pool} to {guest}" for guest in guests)], before, None, warnings)
 
 
-def kubeconfig(store: Store, caller: Caller, name: object, *, server: str = "", rotate: bool = False) -> str:
+def kubeconfig(store: Store, caller: Principal, name: object, *, server: str = "", rotate: bool = False) -> str:
     """A secret. With `rotate`, every earlier one stops working."""
     caller.require(ADMIN)
     pool, address = checked_name(name), tenants.checked_server(store, server)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ...base.errors import Denied
 from ...kube.paths import collection
 from ..lending.lent_policy import GROUP, served_version
-from ..store import Denied, Store
+from ..store import Store
 from .outcome import not_set_up
 
 

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ...base.errors import Denied
 from ...base.values import BadSetting, as_bool
 from ...base.waiting import wait_until
 from ...kube.paths import collection
-from ..records import ADMIN
-from ..store import Caller, Denied, Store, retrying
+from ..identity.principal import ADMIN, Principal
+from ..store import Store, retrying
 from . import cards, index
 from .cards import Survey
 from .outcome import NotYet, Outcome, outcome
@@ -53,7 +54,7 @@ class _Step(NamedTuple):
     after: Reservation | None
 
 
-def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
+def listing(store: Store, caller: Principal) -> list[dict[str, Any]]:
     caller.require(ADMIN)
     survey = Survey(store)
     return [
@@ -64,7 +65,7 @@ def listing(store: Store, caller: Caller) -> list[dict[str, Any]]:
 
 def put(
     store: Store,
-    caller: Caller,
+    caller: Principal,
     name: object,
     gpus: object = None,
     namespaces: object = None,
@@ -76,13 +77,15 @@ def put(
     return apply(store, caller, [Wish.of(name, gpus, namespaces, exclusive)], dry_run=dry_run, wait=wait)[0]
 
 
-def delete(store: Store, caller: Caller, name: object, *, dry_run: bool = False, wait: float = WAIT_SECONDS) -> Outcome:
+def delete(
+    store: Store, caller: Principal, name: object, *, dry_run: bool = False, wait: float = WAIT_SECONDS
+) -> Outcome:
     return apply(store, caller, [Wish(checked_name(name), absent=True)], dry_run=dry_run, wait=wait)[0]
 
 
 def apply(
     store: Store,
-    caller: Caller,
+    caller: Principal,
     wishes: Sequence[Wish],
     *,
     dry_run: bool = False,
@@ -107,7 +110,7 @@ def apply(
     return [_outcome(store, survey, step) for step in steps]
 
 
-def forget_node(store: Store, caller: Caller, node: str) -> bool:
+def forget_node(store: Store, caller: Principal, node: str) -> bool:
     """Take a removed node's cards out. A reservation stays even if it is left with none."""
 
     def attempt() -> bool:
@@ -184,7 +187,7 @@ def _wanted(survey: Survey, wish: Wish, before: Reservation | None, remember: bo
     return replace(base, exclusive=wanted.exclusive) if same else wanted
 
 
-def _write(store: Store, caller: Caller, steps: list[_Step]) -> None:
+def _write(store: Store, caller: Principal, steps: list[_Step]) -> None:
     """A card that goes from one reservation to another leaves the first before it joins the second."""
     steps = [step for step in steps if step.before != step.after]
     takers = {card.key: step.after.name for step in steps if step.after for card in step.after.cards}

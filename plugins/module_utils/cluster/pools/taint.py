@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ...base.errors import Denied
 from ...kube.paths import NODES
 from ...nodes.names import CARDS_ANNOTATION, NAMESPACE, SERVER_LABEL
 from ...nodes.resources import WHOLE, is_gpu
+from ..identity.principal import ADMIN, Principal
 from ..policy import Object, add, mutating_policy
-from ..records import ADMIN
-from ..store import CONFIG_MAPS, Caller, Denied, Store, retrying
+from ..store import CONFIG_MAPS, Store, retrying
 from . import expressions
 from .outcome import Outcome, outcome
 from .readiness import require_mutation
@@ -48,7 +49,7 @@ def describe(store: Store) -> dict[str, Any]:
     return {"enabled": is_on(store), "nodes": tainted}
 
 
-def switch(store: Store, caller: Caller, enabled: bool, *, dry_run: bool = False) -> Outcome:
+def switch(store: Store, caller: Principal, enabled: bool, *, dry_run: bool = False) -> Outcome:
     caller.require(ADMIN)
     before = is_on(store)
     if enabled:

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import yaml
 
-from ...base.errors import FleetError
+from ...base.errors import Denied, FleetError
 from ...base.values import BadSetting, as_url
 from ...base.waiting import wait_until
 from ...kube.paths import collection
 from ...nodes.names import NAMESPACE
 from ..policy import RBAC, Object, rule
-from ..store import Denied, Store
+from ..store import Store
 from .pool import LABEL
 
 ROLE = "gpufleet-tenant"

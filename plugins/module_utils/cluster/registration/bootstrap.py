@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes.names import JOIN_GROUP, JOIN_LABEL
+from ..identity.principal import Principal
 from ..policy import Object
 from ..records import Registration, timestamp
-from ..store import Caller, Store, retrying
+from ..store import Store, retrying
 
 
 def new_id() -> str:
@@ -50,7 +51,7 @@ def discard(store: Store, registration: Registration) -> None:
         store.api.delete(SYSTEM_SECRETS, f"bootstrap-token-{registration.join_token}")
 
 
-def end(store: Store, caller: Caller, registration: Registration) -> None:
+def end(store: Store, caller: Principal, registration: Registration) -> None:
     """Delete the registration's token, and forget it unless a newer one has taken its place."""
 
     def forget() -> None:

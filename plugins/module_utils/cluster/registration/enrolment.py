@@ -6,13 +6,16 @@ import hmac
 from dataclasses import replace
 from datetime import timedelta
 
+from ...base.errors import Denied
 from ...base.node_names import LONGEST, derive
 from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes import credentials
 from ...nodes.names import password_secret
-from ..records import OWNER, Registration, Reservation, Token, User, timestamp
-from ..store import Caller, Denied, Store, retrying
-from . import bootstrap, roster, tokens
+from ..identity.authenticators import NEW_TOKEN
+from ..identity.principal import OWNER, Principal
+from ..records import Registration, Reservation, Token, User, timestamp
+from ..store import Store, retrying
+from . import bootstrap, roster
 
 _RENAME = "give this machine another name with gpufleet_node_name"
 
@@ -54,7 +57,7 @@ def redeem(
         return store.save(wanted)
 
     registration = retrying(attempt)
-    store.audit(Caller(OWNER, token.owner, source), "node.register", name, token=token.name, join=join)
+    store.audit(Principal(OWNER, token.owner, source), "node.register", name, token=token.name, join=join)
     port = roster.synchronise(store).get(name, 0)
     if store.get(Reservation, name):
         store.delete(Reservation(name=name))
@@ -78,9 +81,22 @@ def _check_token(store: Store, token: Token, name: str, key_hash: str) -> User:
         fix = f"Use at most {LONGEST} small letters, digits, hyphens and dots."
         raise Denied(422, "bad_name", f"{name[:80]!r} cannot be a node's name. {fix}")
     owner = store.owner_of(token)
-    tokens.check_usable(token if owner else replace(token, revoked=True), name, key_hash)
+    _check_usable(token if owner else replace(token, revoked=True), name, key_hash)
     assert owner
     return owner
+
+
+def _check_usable(token: Token, name: str, machine_key_hash: str) -> None:
+    """Only the machine that used a token may use it again, and only for the same name."""
+    if token.node and (token.closed or not hmac.compare_digest(token.machine_key_hash, machine_key_hash)):
+        raise Denied(410, "token_used", f"This registration token was already used, by {token.node}. {NEW_TOKEN}")
+    if token.revoked:
+        raise Denied(410, "token_revoked", f"This registration token was revoked. {NEW_TOKEN}")
+    if token.expired:
+        raise Denied(410, "token_expired", f"This registration token expired at {token.expires}. {NEW_TOKEN}")
+    bound = token.node or token.grant.get("node", name)
+    if bound != name:
+        raise Denied(409, "token_other_name", f"This registration token is for {bound}, not for {name}. {NEW_TOKEN}")
 
 
 def _claimable(store: Store, token: Token, owner: User, name: str, key_hash: str) -> Registration | None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
+from ..identity.principal import ADMIN, Principal
 from ..pools import index
-from ..records import ADMIN, Registration, Reservation, Token, timestamp
-from ..store import Caller, Store, retrying
+from ..records import Registration, Reservation, Token, timestamp
+from ..store import Store, retrying
 from . import bootstrap, roster
 
-HUB_ITSELF = Caller(ADMIN, "(hub)")
+HUB_ITSELF = Principal(ADMIN, "(hub)")
 # How long after its end a token still shows in the list.
 TOKEN_HISTORY = timedelta(days=30)
 

@@ -5,10 +5,11 @@ Admission reads it, since a policy cannot look a registration up. Being one obje
 
 from __future__ import annotations
 
+from ...base.errors import Denied
 from ...nodes.names import LENT_KEY, ROSTER
 from ...nodes.tunnel_layout import PORTS
 from ..records import Registration
-from ..store import CONFIG_MAPS, Denied, Store, retrying
+from ..store import CONFIG_MAPS, Store, retrying
 
 
 def synchronise(store: Store) -> dict[str, int]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ...base.errors import FleetError
+from ...base.errors import Denied, FleetError
 from ...base.waiting import wait_until
 from ...kube.client import KubeClient
 from ...kube.errors import ApiError, NotFound
@@ -19,15 +19,16 @@ from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
 from ..identity import tls
+from ..identity.principal import ADMIN, Principal
 from ..lending import lent_policy, pods
 from ..lending.sweep import Sweep, in_force
 from ..policy import Object, covers
 from ..pools import objects as tenancy
 from ..pools import upkeep as pool_upkeep
 from ..pools.bounds import Bounds
-from ..records import ADMIN, RECORDS, User
+from ..records import RECORDS, User
 from ..registration import roster
-from ..store import CONFIG_MAPS, Caller, Denied, HubSettings, Store
+from ..store import CONFIG_MAPS, HubSettings, Store
 from . import admission
 from .objects import objects
 
@@ -39,7 +40,7 @@ _WARNING_TIME = timedelta(days=14)
 class Setup:
     """Starts as what the cluster holds. After `want`, it is what the cluster should hold."""
 
-    def __init__(self, store: Store, caller: Caller, shared: dict[str, str] | None = None) -> None:
+    def __init__(self, store: Store, caller: Principal, shared: dict[str, str] | None = None) -> None:
         """`shared` adds to the variables that the hub passes on."""
         self._store, self._caller, self._shared = store, caller, shared or {}
         self.identity = tls.read(store)

@@ -3,8 +3,10 @@
 import getpass
 import json
 import os
+import re
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -12,9 +14,11 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+    from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
 LOGIN_FORMAT = 1
 
@@ -45,14 +49,15 @@ class Access(NamedTuple):
     hub: "HubClient | None" = None
     user: str = ""
 
-    def store(self) -> "tuple[Store, Caller]":
+    def store(self) -> "tuple[Store, Principal]":
         """For KUBECONFIG and SERVER: the hub's state, and the caller that the audit log names."""
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
         from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
         assert self.kubeconfig
         account = os.environ.get("SUDO_USER") or getpass.getuser()
-        return Store(KubeClient(self.kubeconfig)), Caller("admin", f"({account})", "kubeconfig")
+        return Store(KubeClient(self.kubeconfig)), Principal("admin", f"({account})", "kubeconfig")
 
 
 class Login(NamedTuple):
@@ -76,6 +81,22 @@ class Login(NamedTuple):
         return f"<login of {self.user}>"
 
 
+def connect(kubeconfig: Path | None, timeout: float = 30, as_node: bool = False) -> "Session":
+    """What a command calls use cases with. Only with `as_node` does root on a node act as that machine."""
+    from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+
+    from gpufleet.client import Client
+
+    found = resolve(kubeconfig, timeout=timeout)
+    if found.way is Way.NODE and not as_node:
+        raise FleetError("This needs your own login, and root has none. Run it without sudo.")
+    direct = partial(Context.open, found.kubeconfig, timeout=timeout) if found.kubeconfig else None
+    if found.hub:
+        return Client(found.hub, direct)
+    assert direct
+    return direct()
+
+
 def resolve(kubeconfig: Path | None = None, host: "Host | None" = None, timeout: float = 30) -> Access:
     """`--kubeconfig`, else the user's login, else for root this machine's own identity. Raises NoAccess."""
     if kubeconfig:
@@ -85,6 +106,14 @@ def resolve(kubeconfig: Path | None = None, host: "Host | None" = None, timeout:
         hub.remember = login.remember
         return Access(Way.LOGIN, hub=hub, user=login.user)
     return _of_machine(host, timeout)
+
+
+def checked_id(typed: str, metavar: str, listing: str) -> str:
+    """A whole token or key, given by mistake, is neither repeated nor sent in a path."""
+    found = typed.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{10}", found):
+        raise typer.BadParameter(f"Give the 10 characters that `{listing}` shows.", param_hint=metavar)
+    return found
 
 
 def this_node(host: "Host | None" = None) -> str | None:

@@ -11,7 +11,8 @@ from . import access
 from .output import Format, emit, say
 
 if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 # The hub answers a change once the nodes have followed.
@@ -25,7 +26,7 @@ def admin_access(kubeconfig: Path | None) -> access.Access:
     return found
 
 
-def wide_access(kubeconfig: Path | None) -> "tuple[Store, Caller]":
+def wide_access(kubeconfig: Path | None) -> "tuple[Store, Principal]":
     found = admin_access(kubeconfig)
     if found.hub:
         raise needs_kubeconfig()

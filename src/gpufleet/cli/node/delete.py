@@ -3,9 +3,12 @@
 from typing import Annotated
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations, removal
 
-from ..common.access import KubeconfigOption
+from ..common import prompts
+from ..common.access import KubeconfigOption, connect
 from ..common.output import say
 
 
@@ -20,20 +23,21 @@ def delete(
 
     It changes nothing on the machine. On one that still runs, use `sudo gpufleet node uninstall` instead.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import volumes
-
-    from ..common import prompts
-    from ..people import registry
-
     name = name.strip().lower()
     prompts.need_terminal_or_consent(dry_run or yes)
-    hub = registry.connect(kubeconfig)
-    held = hub.volumes_on(name)
+    session = connect(kubeconfig)
+    try:
+        held = removal.list_volumes(session, name)
+    except Denied as refusal:
+        # The deletion itself says what is wrong with the name.
+        if refusal.code != "not_found":
+            raise
+        held = []
     if held:
         say("The data of these claims stays on its disk, out of reach until it joins again under this name:")
         say("".join(f"- {volumes.describe(volume)}\n" for volume in held) + "Each claim is marked, to tell its tenant.")
     if dry_run or not yes:
-        owner = hub.owner_of(name)
+        owner = next((each["owner"] for each in registrations.listing(session) if each["name"] == name), "")
         say(f"{name} is {owner}'s." if owner else f"{name} has no registration that you may see.")
         say("The cluster will drop its Node, password, registration and tunnel key. Work that runs there is lost.")
         if release:
@@ -42,6 +46,6 @@ def delete(
             say("Nothing was changed.")
             return
         prompts.confirm()
-    if not hub.delete_node(name, release):
+    if not removal.remove_node(session, name, release)["changed"]:
         raise FleetError(f"The cluster has nothing of a node {name} to delete. See `gpufleet node list`.")
     say(f"{name} is deleted, and its name is {'free' if release else 'kept for its owner'}.")

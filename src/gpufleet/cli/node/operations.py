@@ -8,11 +8,10 @@ from typing import Any, cast
 from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.long_operations import Operation
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubRefused
 
 from ..common import access
 from ..common.output import say
@@ -50,7 +49,7 @@ class Operations:
             return ops.get(self._api, id_)
         try:
             return cast(Operation, self._hub.request("GET", f"/operations/{quote(id_, safe='')}")) if id_ else None
-        except HubRefused as refusal:
+        except Denied as refusal:
             if refusal.code != "not_found":
                 raise
         return None

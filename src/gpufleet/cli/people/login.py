@@ -8,8 +8,12 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
 
-from ..common import access
+from gpufleet.client import Client
+
+from ..common import access, prompts
 from ..common.output import say
 
 KEY_VARIABLE = "GPUFLEET_ACCESS_KEY"
@@ -28,10 +32,6 @@ def login(
     The key comes from --key-file, else from GPUFLEET_ACCESS_KEY, else from a hidden prompt. It is sent only to a
     server that has the fingerprint in the key, or a trusted certificate for a name in the key.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-
-    from ..common import prompts
-
     wanted = None if hub is None else _host_and_port(hub)
     key = prompts.secret("access key", credentials.parse_key, key_file, "--key-file", KEY_VARIABLE)
     addresses = [_address(*wanted, key.addresses)] if wanted else list(key.addresses)
@@ -40,7 +40,7 @@ def login(
     client.pin_only = bool(wanted) and addresses[0].rpartition(":")[0] not in _ports(key.addresses)
     named: list[str] = []
     client.remember = named.extend
-    me = client.request("GET", "/me")
+    me = users.whoami(Client(client))
     # The others are for the day on which this one does not answer.
     known = list(dict.fromkeys([*client.addresses, *named, *key.addresses]))
     path = access.save_login(access.Login(me["name"], known, key.pin, key.text))

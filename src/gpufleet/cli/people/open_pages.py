@@ -1,11 +1,14 @@
 """`gpufleet open`."""
 
+import html
 import os
 import sys
-from typing import Annotated, Any
+import webbrowser
+from typing import Annotated
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.service import users
 
 from ..common import access
 from ..common.output import Format, FormatOption, emit, say, show
@@ -26,29 +29,15 @@ def open_pages(
 
     Prints a link that works once, within five minutes, on any device.
     """
-    address, link = _make_link(access.resolve(kubeconfig), user)
-    url = f"https://{address}{link['path']}"
+    session = access.connect(kubeconfig)
+    if user is not None and user.strip().lower() == users.whoami(session)["name"]:
+        user = None
+    link = users.create_link(session, user)
+    url = f"https://{session.hub_address()}{link['path']}"
     say(f"This link signs in as {link['user']}. It works once, within {link['seconds'] // 60} minutes.")
     emit({"url": url, "user": link["user"], "seconds": link["seconds"]}, output, lambda: show(url))
     if browser and output is Format.TABLE and _has_desktop():
         _start_browser(url)
-
-
-def _make_link(found: access.Access, user: str | None) -> tuple[str, Any]:
-    if found.way is access.Way.NODE:
-        raise FleetError("This needs your own login, and root has none. Run it without sudo.")
-    if found.hub:
-        if user is not None and user.strip().lower() != found.user:
-            raise FleetError(f"Your login can sign in only as {found.user}. For another user, pass --kubeconfig.")
-        link = found.hub.request("POST", "/sign-in-links")
-        return found.hub.addresses[0], link
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions, users
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import tokens
-
-    store, caller = found.store()
-    address = store.settings().addresses[0]
-    chosen = users.find(store, caller, tokens.first_admin(store) if user is None else user)
-    return address, sessions.describe_link(sessions.link_for(store, caller, chosen))
 
 
 def _has_desktop() -> bool:
@@ -57,11 +46,6 @@ def _has_desktop() -> bool:
 
 
 def _start_browser(url: str) -> None:
-    import html
-    import webbrowser
-
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-
     page = access.login_path().with_name("sign-in.html")
     if os.environ.get("SUDO_USER") and os.geteuid() == 0:
         say("No browser is started under sudo. Open the link yourself.")

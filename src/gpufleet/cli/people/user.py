@@ -1,11 +1,13 @@
 """`gpufleet user`."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.service import invitation, users
 
-from ..common.access import KubeconfigOption
+from ..common.access import KubeconfigOption, checked_id, connect
 from ..common.output import Format, FormatOption, emit, say, show, table
 
 app = typer.Typer(help="Invite people to the hub, or remove them.", no_args_is_help=True, rich_markup_mode=None)
@@ -26,9 +28,7 @@ def add(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Add a user, and print their invitation."""
-    from . import registry
-
-    _invite(registry.connect(kubeconfig).add_user(name, role.value), output)
+    _invite(users.add(connect(kubeconfig), name, role.value), output)
 
 
 @app.command()
@@ -37,19 +37,15 @@ def invite(name: Name, kubeconfig: KubeconfigOption = None, output: FormatOption
 
     Their earlier keys stay valid until you revoke them.
     """
-    from . import registry
-
-    _invite(registry.connect(kubeconfig).add_key(name), output)
+    _invite(users.add_key(connect(kubeconfig), name), output)
 
 
 @app.command("list")
 def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
     """List the users, with the ids of their access keys."""
-    from . import registry
-
-    users = registry.connect(kubeconfig).users()
-    rows = [[u["name"], u["role"], u["created"], ",".join(key["id"] for key in u["keys"]) or "-"] for u in users]
-    emit({"users": users}, output, lambda: table(("NAME", "ROLE", "CREATED", "KEYS"), rows))
+    found = users.listing(connect(kubeconfig))
+    rows = [[u["name"], u["role"], u["created"], ",".join(key["id"] for key in u["keys"]) or "-"] for u in found]
+    emit({"users": found}, output, lambda: table(("NAME", "ROLE", "CREATED", "KEYS"), rows))
 
 
 @app.command()
@@ -59,10 +55,8 @@ def revoke(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Revoke one of a user's access keys. Their nodes stay."""
-    from . import registry
-
-    key_id = registry.checked_id(key_id, "KEY_ID", "gpufleet user list")
-    registry.connect(kubeconfig).revoke_key(name, key_id)
+    key_id = checked_id(key_id, "KEY_ID", "gpufleet user list")
+    users.revoke_key(connect(kubeconfig), name, key_id)
     say(f"The key {key_id} is revoked.")
 
 
@@ -72,17 +66,11 @@ def remove(name: Name, kubeconfig: KubeconfigOption = None) -> None:
 
     A user who still owns nodes is not removed.
     """
-    from . import registry
-
-    registry.connect(kubeconfig).remove_user(name)
+    users.remove(connect(kubeconfig), name)
     say(f"{name} is removed.")
 
 
-def _invite(user: dict[str, Any], output: Format) -> None:
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
-
-    from . import invitation
-
+def _invite(user: users.UserWithKey, output: Format) -> None:
     key = parse_key(user["key"])
     commands = {"install_command": invitation.install_command(key), "login_command": invitation.login_command(key)}
     say(f"Send this to {user['name']} privately. It holds their access key, which is never shown again.\n")

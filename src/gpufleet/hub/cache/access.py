@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from fastapi import Depends, Request
 
 from .fleet import Cache

@@ -4,11 +4,10 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, ledger, report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Source
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN, ClusterState, Report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 from .changes import Changes

@@ -5,27 +5,19 @@ from fastapi import APIRouter
 from . import (
     capacity,
     installer,
-    links,
     nodes,
     operations,
     pools,
-    registrations,
     reservations,
     sharing,
-    tokens,
-    tunnels,
-    users,
+    use_cases,
 )
 
 # Served below /api/v1.
 API: list[APIRouter] = [
-    users.router,
-    links.router,
-    tokens.router,
-    registrations.router,
+    use_cases.router(),
     nodes.router,
     operations.router,
-    tunnels.router,
     capacity.router,
     sharing.router,
     reservations.router,

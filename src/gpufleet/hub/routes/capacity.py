@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import metrics, tables
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import Report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from ..auth.bearer import admin
 from ..cache.access import TheCache
-from ..callers import admin
 
 router = APIRouter(tags=["capacity"], dependencies=[Depends(admin)])
 # Only a hub that has just started has to wait.

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runt
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
 from fastapi import APIRouter, Response
 
-from ..callers import TheStore
+from ..auth.bearer import TheStore
 
 router = APIRouter(tags=["installer"])
 

@@ -4,13 +4,13 @@ from functools import partial
 from typing import Annotated, Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import NODE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import NODE, Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations
 from fastapi import APIRouter, Depends, Request
 
-from ..callers import TheCaller, TheNode, TheStore
+from ..auth.bearer import TheCaller, TheNode, TheStore, context
 from .shapes import Asked
 
 router = APIRouter(tags=["nodes"])
@@ -31,7 +31,7 @@ class Evict(Asked):
     stop_vms: bool = False
 
 
-def acting_for(request: Request, store: Store, caller: Caller) -> Direct:
+def acting_for(request: Request, store: Store, caller: Principal) -> Direct:
     holder = holds.ADMIN if caller.is_admin else holds.OWNER
     by = "" if caller.role == NODE else caller.name
     return Direct(request.app.state.rest, (holder, by), log=partial(store.audit, caller))
@@ -45,9 +45,9 @@ TheNodes = Annotated[Direct, Depends(_nodes)]
 
 
 @router.get("/nodes", response_model=list[Answer])
-def list_nodes(nodes: TheNodes, store: TheStore, caller: TheCaller) -> Any:
+def list_nodes(nodes: TheNodes, request: Request, caller: TheCaller) -> Any:
     """The status of each node that the caller may see."""
-    visible = {registration.name for registration in registrations.listing(store, caller)}
+    visible = {each["name"] for each in registrations.listing(context(request, caller))}
     return [node for node in nodes.all() if caller.is_admin or node["name"] in visible]
 
 

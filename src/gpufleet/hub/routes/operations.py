@@ -2,16 +2,17 @@
 
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
     CONFIGURE,
     REPROVISION,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
 from fastapi import APIRouter, Request
 
-from ..callers import TheAdmin
+from ..auth.bearer import TheAdmin
 from .shapes import Asked
 
 router = APIRouter(tags=["operations"])
@@ -57,7 +58,7 @@ def configure(name: str, request: Request, caller: TheAdmin, body: Configure, dr
     return _submit(request, caller, CONFIGURE, name, body, dry_run)
 
 
-def _submit(request: Request, caller: Caller, kind: str, name: str, body: Asked, dry_run: bool) -> Any:
+def _submit(request: Request, caller: Principal, kind: str, name: str, body: Asked, dry_run: bool) -> Any:
     api = request.app.state.rest
     try:
         if dry_run:

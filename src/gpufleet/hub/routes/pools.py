@@ -2,17 +2,18 @@
 
 from typing import Any
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
     POOL_DELETE,
     POOL_SET,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from ..callers import TheAdmin, TheStore
+from ..auth.bearer import TheAdmin, TheStore
 from .shapes import Asked
 
 router = APIRouter(tags=["pools"])
@@ -53,7 +54,7 @@ def delete_pool(name: str, request: Request, caller: TheAdmin, allow_busy: bool 
     return _submit(request, caller, POOL_DELETE, name, {"allow_busy": allow_busy})
 
 
-def _submit(request: Request, caller: Caller, kind: str, name: str, parameters: dict[str, Any]) -> ops.Operation:
+def _submit(request: Request, caller: Principal, kind: str, name: str, parameters: dict[str, Any]) -> ops.Operation:
     pools.find(request.app.state.store, name)
     try:
         return ops.submit(request.app.state.rest, kind, name, parameters, str(caller))

@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from ..callers import TheAdmin, TheStore
+from ..auth.bearer import TheAdmin, TheStore
 from .shapes import Asked
 
 router = APIRouter(tags=["reservations"])

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import NodeWish
 from fastapi import APIRouter, Request
 
-from ..callers import TheAdmin, TheNode, TheStore
+from ..auth.bearer import TheAdmin, TheNode, TheStore
 from .shapes import Asked
 
 router = APIRouter(tags=["sharing"])

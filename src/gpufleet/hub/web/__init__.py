@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Depends
 
+from ..auth.browser import RecentSessions, admin
 from . import (
     assets,
     capacity,
@@ -17,7 +18,6 @@ from . import (
     tokens,
 )
 from .failures import failure, wants_page
-from .visitors import RecentSessions, admin
 
 _for_admins = APIRouter(dependencies=[Depends(admin)])
 for _area in (capacity, node, node_config, node_actions, operations, reservations, pools):

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from ..auth.browser import TheVisitor
 from ..cache.access import TheCache
-from .visitors import TheVisitor
 
 router = APIRouter()
 

@@ -3,14 +3,13 @@
 from http import HTTPStatus
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import API
 from fastapi import Request, Response
 
+from ..auth.browser import COOKIE, set_cookie
 from ..refusals import as_refusal
 from .rendering import go, here, page, with_query
-from .visitors import COOKIE, set_cookie
 
 _TITLES = {
     403: "Not allowed",

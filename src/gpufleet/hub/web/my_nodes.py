@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.service import invitation, registrations, tokens
 from fastapi import APIRouter, Request, Response
 
-from ...cli.people import invitation
-from ..callers import TheStore
+from ..auth import PageContext
+from ..auth.browser import TheFields
 from ..routes.nodes import acting_for
 from .paging import Pager
 from .rendering import go, local, page, with_query
-from .visitors import TheFields, TheVisitor
 
 router = APIRouter()
 # Each node on a page costs four requests to the API server.
@@ -21,12 +21,12 @@ _ENDED_TOKENS = 10
 
 
 @router.get("/my-nodes")
-def my_nodes(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    names = [each.name for each in registrations.listing(store, visitor) if visitor.owns(each)]
+def my_nodes(request: Request, ctx: PageContext) -> Response:
+    names = [each.name for each in ctx.store.list(Registration) if ctx.principal.owns(each)]
     pager = Pager.of(request.query_params.get("page"), _PAGE, len(names))
-    nodes = acting_for(request, store, visitor)
-    own = [token for token in reversed(tokens.listing(store, visitor)) if visitor.owns(token)]
-    ended = [token for token in own if token.state != "active"]
+    nodes = acting_for(request, ctx.store, ctx.principal)
+    own = tokens.listing(ctx, ctx.principal.name)[::-1]
+    ended = [token for token in own if token["state"] != "active"]
     return page(
         request,
         "my_nodes",
@@ -34,25 +34,29 @@ def my_nodes(request: Request, store: TheStore, visitor: TheVisitor) -> Response
         pager=pager,
         opened=request.query_params.get("open"),
         link=partial(with_query, "/my-nodes"),
-        holder=holds.ADMIN if visitor.is_admin else holds.OWNER,
-        tokens=[token for token in own if token.state == "active"] + ended[:_ENDED_TOKENS],
+        holder=holds.ADMIN if ctx.may("nodes.override") else holds.OWNER,
+        tokens=[token for token in own if token["state"] == "active"] + ended[:_ENDED_TOKENS],
         older_tokens=len(ended[_ENDED_TOKENS:]),
-        install_command=_install_command(store),
+        install_command=_install_command(ctx.store),
     )
 
 
 @router.post("/nodes/{name}/pause")
-def pause(name: str, request: Request, store: TheStore, visitor: TheVisitor, fields: TheFields) -> Response:
-    name = registrations.find(store, visitor, name).name
-    work = acting_for(request, store, visitor).pause(name, fields.one("reason"), dry_run=False)["node"]["work"]
+def pause(name: str, request: Request, ctx: PageContext, fields: TheFields) -> Response:
+    name = registrations.find(ctx, name).name
+    work = acting_for(request, ctx.store, ctx.principal).pause(name, fields.one("reason"), dry_run=False)["node"][
+        "work"
+    ]
     left = f" It takes no new work, and {status.count_work(work)} may finish." if work else ""
     return go(request, local(fields.one("back"), "/my-nodes"), f"{name} is paused.{left}")
 
 
 @router.post("/nodes/{name}/resume")
-def resume(name: str, request: Request, store: TheStore, visitor: TheVisitor, fields: TheFields) -> Response:
-    name = registrations.find(store, visitor, name).name
-    node = acting_for(request, store, visitor).resume(name, fields.one("holder") or None, dry_run=False)["node"]
+def resume(name: str, request: Request, ctx: PageContext, fields: TheFields) -> Response:
+    name = registrations.find(ctx, name).name
+    node = acting_for(request, ctx.store, ctx.principal).resume(name, fields.one("holder") or None, dry_run=False)[
+        "node"
+    ]
     return go(request, local(fields.one("back"), "/my-nodes"), f"The pause is lifted. {status.summary(node)}.")
 
 

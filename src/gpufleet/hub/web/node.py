@@ -3,12 +3,12 @@
 from typing import Any
 from urllib.parse import quote
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster import node_events
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations, reprovision
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL

@@ -4,17 +4,18 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import registrations, volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
+from ansible_collections.gpufleet.core.plugins.module_utils.service import removal
 from fastapi import APIRouter, Request, Response
 
+from ..auth import PageContext
+from ..auth.browser import TheFields
 from ..cache import Cache
 from ..cache.access import TheCache
-from ..callers import TheStore
 from . import node, operations
 from .failures import refused
 from .rendering import go, local, page
-from .visitors import TheFields, TheVisitor
 
 router = APIRouter()
 
@@ -39,12 +40,10 @@ def delete_form(name: str, request: Request, cache: TheCache, back: str = "") ->
 
 
 @router.post("/nodes/{name}/delete")
-def delete(
-    name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor, fields: TheFields
-) -> Response:
+def delete(name: str, request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
     try:
         fields.confirm(name)
-        changed = registrations.remove(store, visitor, name)
+        changed = removal.remove_node(ctx, name)["changed"]
     except FleetError as error:
         return _form(request, cache, "delete", name, fields.one("back"), **refused(error))
     back = fields.one("back")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, offers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu
@@ -12,17 +12,16 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.name
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import gpu_named
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import VM_PREFIX
 from fastapi import APIRouter, Request, Response
 
+from ..auth.browser import TheFields
 from ..cache import Cache
 from ..cache.access import TheCache
 from . import node, operations
 from .failures import refused
 from .rendering import local, page
-from .visitors import TheFields
 
 router = APIRouter()
 _LABELS = {"mig": MIG_LABEL, "time_slicing": SLICING_LABEL}

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Denied
 from fastapi import APIRouter, Request, Response
 
 from .rendering import go, page

@@ -3,21 +3,22 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 from fastapi import APIRouter, Request, Response
 
+from ..auth.bearer import TheStore
+from ..auth.browser import Fields, TheFields, TheVisitor
 from ..cache import Cache
 from ..cache.access import TheCache
-from ..callers import TheStore
 from . import operations
 from .failures import refused
 from .rendering import page
-from .visitors import Fields, TheFields, TheVisitor
 
 router = APIRouter()
 _QUOTA = "quota "
@@ -106,7 +107,7 @@ def _form(request: Request, cache: Cache, draft: Draft, new: bool, **failure: An
     return page(request, "pool_form", new=new, offered=offered, **shown._asdict(), **failure)
 
 
-def _find(store: Store, visitor: Caller, name: str) -> Mapping[str, Any]:
+def _find(store: Store, visitor: Principal, name: str) -> Mapping[str, Any]:
     for pool in pools.listing(store, visitor):
         if pool["name"] == name:
             return pool

@@ -12,8 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from ..auth.browser import form_token, set_cookie
 from . import assets, pictures, wording
-from .visitors import form_token, set_cookie
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -5,22 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 from fastapi import APIRouter, Request, Response
 
+from ..auth.bearer import TheStore
+from ..auth.browser import Fields, TheFields, TheVisitor
 from ..cache import Cache
 from ..cache.access import TheCache
-from ..callers import TheStore
 from . import pictures
 from .failures import refused
 from .rendering import go, page
-from .visitors import Fields, TheFields, TheVisitor
 
 router = APIRouter()
 _MOST_OFFERED = 200
@@ -135,11 +136,11 @@ def _reservable(cache: Cache, taken: set[str]) -> dict[str, Choice]:
     return found
 
 
-def _lookup(store: Store, visitor: Caller, name: str) -> Mapping[str, Any] | None:
+def _lookup(store: Store, visitor: Principal, name: str) -> Mapping[str, Any] | None:
     return next((each for each in reservations.listing(store, visitor) if each["name"].lower() == name.lower()), None)
 
 
-def _find(store: Store, visitor: Caller, name: str) -> Mapping[str, Any]:
+def _find(store: Store, visitor: Principal, name: str) -> Mapping[str, Any]:
     if not (found := _lookup(store, visitor, name)):
         raise Denied(404, "not_found", f"There is no reservation {name[:80]}. It may have been deleted.")
     return found

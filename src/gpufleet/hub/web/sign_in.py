@@ -1,21 +1,22 @@
 """Signing in, by access key or by one-time link, and out."""
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied, Store
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..callers import TheStore, by_key, limited, source
+from ..auth import PageContext
+from ..auth.bearer import by_key, context, limited
+from ..auth.browser import COOKIE, TheFields, set_cookie
 from .failures import refused
 from .rendering import go, local, page
-from .visitors import COOKIE, TheFields, TheVisitor, set_cookie
 
 router = APIRouter()
 
 
 @router.get("/")
-async def home(request: Request, visitor: TheVisitor) -> Response:
-    return go(request, _home(visitor))
+async def home(request: Request, ctx: PageContext) -> Response:
+    return go(request, _home(ctx))
 
 
 @router.get("/sign-in")
@@ -30,35 +31,31 @@ async def form(request: Request, link: str = "", next: str = "") -> Response:
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, store: TheStore, fields: TheFields) -> Response:
+def sign_in(request: Request, fields: TheFields) -> Response:
     try:
         if link := fields.one("link"):
-            caller, key_id = _by_link(request, store, link)
+            shown = sessions.parse(link, sessions.LINK)
+            caller = limited(request, f"link {shown.key_id}", link, sessions.spend, shown)
         else:
-            caller, key_id = by_key(request, store, fields.one("key")), request.state.key_id
-        ticket = sessions.issue(store, caller, sessions.SESSION, caller.name, key_id)
+            caller = by_key(request, fields.one("key"))
+        ctx = context(request, caller)
+        ticket = sessions.issue(ctx.store, caller, sessions.SESSION, caller.name, caller.key_id)
     except FleetError as error:
         return page(request, "sign_in", link=None, next=local(fields.one("next"), ""), **refused(error))
-    response = go(request, local(fields.one("next"), _home(caller)))
+    response = go(request, local(fields.one("next"), _home(ctx)))
     set_cookie(response, COOKIE, ticket.text, int(sessions.LIVES[sessions.SESSION].total_seconds()))
     return response
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    sessions.spend(store, request.state.ticket)
+def sign_out(request: Request, ctx: PageContext) -> Response:
+    sessions.spend(ctx.store, request.state.ticket)
     request.app.state.recent_sessions.forget(request.state.ticket)
-    store.audit(visitor, "session.end", visitor.name)
+    ctx.audit("session.end", ctx.principal.name)
     response = go(request, "/sign-in", "You are signed out.")
     set_cookie(response, COOKIE, "", 0)
     return response
 
 
-def _by_link(request: Request, store: Store, text: str) -> tuple[Caller, str]:
-    link = sessions.parse(text, sessions.LINK)
-    user = limited(request, f"link {link.key_id}", text, lambda: sessions.spend(store, link))
-    return Caller.of(user, source(request)), link.key_id
-
-
-def _home(caller: Caller) -> str:
-    return "/capacity" if caller.is_admin else "/my-nodes"
+def _home(ctx: Context) -> str:
+    return "/capacity" if ctx.may("capacity.read") else "/my-nodes"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ....base.errors import FleetError, Problem
-from ....nodes.hub_client import HubRefused
+from ....base.errors import Denied, FleetError, Problem
 from ..diagnosis import REPAIR, Facts, Finding, judge
 from . import membership as registration
 
@@ -16,7 +15,7 @@ def hub(facts: Facts) -> Finding:
     client = registration.hub_client(facts.host, facts.seconds)
     try:
         client.request("GET", f"/nodes/{membership.name}")
-    except HubRefused as refusal:
+    except Denied as refusal:
         fix = "If the node was deleted, install again with a new token."
         return judge("", [Problem("hub_refuses", f"The hub refuses this machine: {refusal}", fix)])
     except FleetError as error:

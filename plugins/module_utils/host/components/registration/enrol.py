@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ....base.errors import FleetError, Problem, Refused
+from ....base.errors import Denied, FleetError, Problem, Refused
 from ....base.values import BadSetting, as_bool, as_count, as_text
 from ....nodes.credentials import Credential, machine_credential, new_machine_key, parse_token
-from ....nodes.hub_client import HubClient, HubRefused, HubUnreachable
+from ....nodes.hub_client import HubClient, HubUnreachable
 from ...engine.k3s_layout import JOIN_TOKEN
 from ...engine.names import node_name
 from ...engine.plan import Plan
@@ -40,8 +40,8 @@ def preview(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
             hub = hub_client(host).request("GET", "/hub")
             own = hub_client(host).request("GET", f"/registrations/{name}")
             owner, lent = own["owner"], own["lent"]
-    except HubRefused as refusal:
-        raise Refused([Problem(refusal.code, *_sentences(refusal.message))]) from None
+    except Denied as refusal:
+        raise Refused([Problem(refusal.code, *_sentences(str(refusal)))]) from None
     if not asked - _MOST_SKEW_SECONDS < hub["time"] < time.time() + _MOST_SKEW_SECONDS:
         message = f"This machine's clock differs from the hub's by {abs(time.time() - hub['time']):.0f} seconds."
         raise Refused([Problem("clock_skew", message, "Certificates need them to agree: `timedatectl set-ntp true`.")])
@@ -159,7 +159,7 @@ def _registration(membership: Membership, key: str) -> Any:
     try:
         client = membership.client(machine_credential(key, membership.name))
         return client.request("GET", f"/registrations/{membership.name}")
-    except HubRefused as refusal:
+    except Denied as refusal:
         # Many new machines behind one address can use up its allowance of failures.
         if refusal.code not in ("node_unknown", "rate_limited"):
             raise

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ....base.errors import FleetError
-from ....nodes.hub_client import HubRefused
+from ....base.errors import Denied, FleetError
 from ...engine.plan import Plan
 from ...engine.stored import COPY
 from ...engine.system import Host
@@ -28,7 +27,7 @@ def plan_notice(plan: Plan, name: str) -> None:
         try:
             hub_client(plan.host).request("DELETE", f"/nodes/{name}")
         except FleetError as error:
-            unknown = not has_key or (isinstance(error, HubRefused) and error.status in (401, 404))
+            unknown = not has_key or (isinstance(error, Denied) and error.status in (401, 404))
             # The key of a machine that an earlier, killed run had the hub drop is no longer known.
             if not (unknown and plan.triggered(DROPPED)):
                 cause = "It does not know this machine's key, so it may have done so already." if unknown else error

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ....base.errors import FleetError
+from ....base.errors import Denied, FleetError
 from ....base.values import as_bool, as_count
 from ....base.waiting import wait_until
 from ....nodes import ssh_keys, tunnel_layout
-from ....nodes.hub_client import HubClient, HubRefused, HubUnreachable
+from ....nodes.hub_client import HubClient, HubUnreachable
 from ....nodes.tunnel_layout import CLIENT_USER, LOGIN_UNIT, UNIT
 from ...engine.manifest import Manifest
 from ...engine.plan import Plan
@@ -73,7 +73,7 @@ def set_remote_admin(plan: Plan, allowed: bool) -> None:
     def tell_hub() -> None:
         try:
             _report(plan.host, allowed)
-        except (HubRefused, HubUnreachable) as error:
+        except (Denied, HubUnreachable) as error:
             plan.warnings.append(f"The choice holds here, but the hub was not told, so repeat it later. {error}")
 
     recorded = installed(plan.manifest)
@@ -141,7 +141,7 @@ def _ask_hub(plan: Plan, recorded: Settings | None) -> tuple[Settings, dict[str,
         # A dry run has not made the registration, or the endpoint, that a real run would have by now.
         if plan.check_mode and not (recorded and isinstance(error, HubUnreachable)):
             return recorded or _NOT_YET, {}
-        if not recorded or isinstance(error, HubRefused):
+        if not recorded or isinstance(error, Denied):
             raise
         plan.warnings.append(f"The tunnel keeps its settings, and the hub was told nothing. {error}")
         return recorded, None

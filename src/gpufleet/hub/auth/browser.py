@@ -7,16 +7,17 @@ from collections import OrderedDict
 from typing import Annotated, NamedTuple
 from urllib.parse import parse_qs
 
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import ADMIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Caller, Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import Depends, Request, Response
 
-from ..callers import TheStore, limited, source
 from ..limits import remember
+from .bearer import context, limited, source
 
 # With this prefix, a browser takes the cookie only over HTTPS and only from this very host.
 COOKIE = "__Host-gpufleet"
@@ -79,34 +80,40 @@ class RecentSessions:
         return role if time.monotonic() - when < OUTAGE_SECONDS else ""
 
 
-def _visitor(request: Request, store: TheStore, fields: TheFields) -> Caller:
+def _visitor(request: Request, fields: TheFields) -> Principal:
     # Before anything is read, so that a change during this request is not missed by the page that it makes.
     request.state.version = cache.version if (cache := request.app.state.cache) else 0
     if not (text := request.cookies.get(COOKIE)):
         raise Denied(401, "no_credential", "Sign in first.")
     ticket = sessions.parse(text, sessions.SESSION)
     recent: RecentSessions = request.app.state.recent_sessions
-    user = None
     try:
-        user = limited(request, f"session {ticket.key_id}", text, lambda: sessions.authenticate(store, ticket))
-        recent.keep(ticket, role := user.role)
+        caller = limited(request, f"session {ticket.key_id}", text, sessions.authenticate, ticket)
+        recent.keep(ticket, caller.role)
     except Denied:
         recent.forget(ticket)
         raise
     except ApiError:
         if request.method != "GET" or not (role := recent.role(ticket)):
             raise
-    request.state.caller = caller = Caller(role, ticket.user, source(request), user)
-    request.state.ticket = ticket
+        caller = Principal(role, ticket.user, source(request))
+    request.state.caller, request.state.ticket = caller, ticket
     if request.method == "POST" and not hmac.compare_digest(fields.one("csrf").encode(), form_token(ticket).encode()):
         raise Denied(403, "stale_form", "This form is not from your present session. Load its page again.")
     return caller
 
 
-TheVisitor = Annotated[Caller, Depends(_visitor)]
+TheVisitor = Annotated[Principal, Depends(_visitor)]
 
 
-async def admin(visitor: TheVisitor) -> Caller:
+async def _as_visitor(request: Request, visitor: TheVisitor) -> Context:
+    return context(request, visitor)
+
+
+PageContext = Annotated[Context, Depends(_as_visitor)]
+
+
+async def admin(visitor: TheVisitor) -> Principal:
     visitor.require(ADMIN)
     return visitor
 

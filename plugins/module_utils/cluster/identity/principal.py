@@ -1,0 +1,55 @@
+"""Who is acting."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...base import audit
+from ...base.errors import Denied
+
+if TYPE_CHECKING:
+    from ..records import Owned, Token, User
+
+# A user is an admin or an owner. The other two are machines: a registered one, and one with a registration token.
+ADMIN, OWNER, NODE, TOKEN = "admin", "owner", "node", "token"
+
+
+class Principal(NamedTuple):
+    """`source` is where the request came from, and `key_id` the access key that a user has shown."""
+
+    role: str
+    name: str
+    source: str = ""
+    user: User | None = None
+    key_id: str = ""
+    token: Token | None = None
+
+    @classmethod
+    def of(cls, user: User, source: str = "", key_id: str = "") -> Principal:
+        return cls(user.role, user.name, source, user, key_id)
+
+    @classmethod
+    def with_kubeconfig(cls, source: str) -> Principal:
+        """Whoever holds one counts as an admin, and the API server holds them to that file's own rights."""
+        return cls(ADMIN, f"({os.environ.get('SUDO_USER') or getpass.getuser()})", source)
+
+    def owns(self, record: Owned) -> bool:
+        if self.role == NODE:
+            return (record.KIND, record.name) == ("NodeRegistration", self.name)
+        return record.belongs_to(self.user)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == ADMIN
+
+    def require(self, *roles: str) -> None:
+        if self.role not in roles:
+            raise Denied(403, "forbidden", f"Only an {' or an '.join(roles)} may do that. Log in as one.")
+
+    def audit(self, action: str, subject: str, **details: Any) -> None:
+        audit.record(str(self), self.source, action, subject, **details)
+
+    def __str__(self) -> str:
+        return f"{self.role}:{self.name}"

@@ -1,0 +1,73 @@
+"""Who may do what."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from ..base.errors import Denied
+from ..cluster.identity.principal import ADMIN, NODE, OWNER, TOKEN
+
+
+class Scope(Enum):
+    """OWN is what a user owns, or for a node its own registration. What is another's reads as missing."""
+
+    ANY = "any"
+    OWN = "own"
+
+
+ANY, OWN = Scope.ANY, Scope.OWN
+
+# A role may not do what its row leaves out.
+RIGHTS: dict[str, dict[str, Scope]] = {
+    ADMIN: {
+        "hub.read": ANY,
+        "links.create": ANY,
+        "users.manage": ANY,
+        "keys.revoke": ANY,
+        "tokens.manage": ANY,
+        "directory.read": ANY,
+        "registrations.change": ANY,
+        "registrations.set_keys": ANY,
+        "nodes.read": ANY,
+        "nodes.hold": ANY,
+        "nodes.override": ANY,
+        "nodes.delete": ANY,
+        "nodes.operate": ANY,
+        "operations.read": ANY,
+        "capacity.read": ANY,
+        "clusters.manage": ANY,
+        "sharing.read": ANY,
+        "sharing.change": ANY,
+        "pools.read": ANY,
+        "pools.change": ANY,
+        "reservations.read": ANY,
+        "reservations.change": ANY,
+        "taint.change": ANY,
+    },
+    OWNER: {
+        "hub.read": ANY,
+        "links.create": OWN,
+        "keys.revoke": OWN,
+        "tokens.manage": OWN,
+        "registrations.change": OWN,
+        "nodes.read": OWN,
+        "nodes.hold": OWN,
+        "nodes.delete": OWN,
+    },
+    NODE: {
+        "hub.read": ANY,
+        "registrations.change": OWN,
+        "registrations.set_keys": OWN,
+        "nodes.read": OWN,
+        "nodes.hold": OWN,
+        "nodes.delete": OWN,
+    },
+    TOKEN: {"registrations.create": OWN},
+}
+
+
+def forbidden(action: str, scope: Scope = OWN) -> Denied:
+    """Names the roles that may, as far as `scope`."""
+    roles = [role for role, row in RIGHTS.items() if row.get(action) in (ANY, scope)]
+    who = " or ".join(f"{'an' if role[0] in 'aeiou' else 'a'} {role}" for role in roles)
+    return Denied(403, "forbidden", f"Only {who} may do that. Log in as one.")
