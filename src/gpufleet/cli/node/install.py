@@ -207,7 +207,7 @@ def _variables(choices: Choices, name: str, token: str) -> dict[str, object]:
         **choices.variables,
         **dict.fromkeys(REBOOT_SWITCHES, False),
         **{f"{protection.ROLE}_{share}": value for share, value in choices.keep.items() if value is not None},
-        f"__{protection.ROLE}_chooser": "owner",
+        f"{protection.ROLE}_chooser": "owner",
         "gpufleet_token": token,
         "gpufleet_remote_admin": "" if choices.remote_admin is None else choices.remote_admin,
         SETTING: name,
