@@ -9,13 +9,7 @@
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
     backup_server: "{{ cluster_info_server }}"
   pre_tasks:
-    - name: Check the inventory
-      gpufleet.core.refuse:
-        problems: "{{ __inventory_problems }}"
-      run_once: true # noqa: run-once[task]
-
-    - name: Choose a server
-      ansible.builtin.import_role: {name: gpufleet.core.cluster_info, public: true, rolespec_validate: false}
-      when: k3s_servers | length > 1
+    - name: Check the inventory, and choose a server
+      ansible.builtin.import_tasks: tasks/choose_server.yml
   roles:
     - role: gpufleet.core.backup

@@ -9,8 +9,6 @@
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
   pre_tasks:
     - name: Check the inventory
-      gpufleet.core.refuse:
-        problems: "{{ __inventory_problems }}"
-      run_once: true # noqa: run-once[task]
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - role: gpufleet.core.vfio_mode

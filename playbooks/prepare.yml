@@ -12,9 +12,7 @@
     preflight_skip: [earlier_cluster, data_missing]
   pre_tasks:
     - name: Check the inventory
-      gpufleet.core.refuse:
-        problems: "{{ __inventory_problems }}"
-      run_once: true # noqa: run-once[task]
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - role: gpufleet.core.preflight
     - role: gpufleet.core.runtime

@@ -17,9 +17,7 @@
     preflight_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
   pre_tasks:
     - name: Check the inventory
-      gpufleet.core.refuse:
-        problems: "{{ __inventory_problems }}"
-      run_once: true # noqa: run-once[task]
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
 
     - name: Ask the hub
       ansible.builtin.include_role: {name: gpufleet.core.node_registration, tasks_from: preview}

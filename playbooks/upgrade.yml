@@ -9,9 +9,7 @@
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
   pre_tasks:
     - name: Check the inventory
-      gpufleet.core.refuse:
-        problems: "{{ __inventory_problems }}"
-      run_once: true # noqa: run-once[task]
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - role: gpufleet.core.upgrade
   tasks:

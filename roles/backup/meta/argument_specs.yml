@@ -6,7 +6,6 @@ argument_specs:
       - Writes one file with mode 0600, which holds the cluster's state, the server token and the hub's keys,
         encrypted in age's format. Each run makes a new backup, and says what opens it.
       - It interrupts nothing, and leaves nothing on the server.
-    author: The gpufleet authors
     options:
       backup_dest:
         type: raw

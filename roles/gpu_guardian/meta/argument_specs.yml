@@ -13,7 +13,6 @@ argument_specs:
         seconds; running pods carry on.
       - To undo it, run the C(uninstall) playbook. On a cluster that gpufleet did not make, also remove the Node's
         labels that its annotation C(gpufleet.io/guardian-labels) lists.
-    author: The gpufleet authors
     options:
       gpu_guardian_node_name:
         type: raw

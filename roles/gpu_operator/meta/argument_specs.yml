@@ -9,7 +9,6 @@ argument_specs:
       - A change of backend restarts the host's k3s. It is refused while a pod has one of its cards.
       - To undo it, set the backend to C(guardian) and run C(site). The operator goes with its last node.
       - Its result is C(gpu_operator_node), from M(gpufleet.core.gpu_backend).
-    author: The gpufleet authors
     options:
       gpu_operator_backend:
         type: raw

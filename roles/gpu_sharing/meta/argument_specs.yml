@@ -12,7 +12,6 @@ argument_specs:
       - A new slice count ends no pod. A new MIG layout waits for the work on the cards that change, or evicts it with
         C(gpu_sharing_mig_evict).
       - To undo it, set C(gpu_sharing_time_slicing=1) and C(gpu_sharing_mig=all-disabled).
-    author: The gpufleet authors
     options:
       gpu_sharing_server:
         type: str

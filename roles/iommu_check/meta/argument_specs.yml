@@ -8,7 +8,6 @@ argument_specs:
         verdict fails it.
       - Without consent it changes nothing. With it, a machine that has no IOMMU gets the kernel options for one, and a
         reboot if that is allowed too. Uninstall takes the options out, and so does the module C(kernel_args).
-    author: The gpufleet authors
     options:
       iommu_check_gpus:
         type: list

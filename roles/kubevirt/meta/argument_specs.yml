@@ -11,7 +11,6 @@ argument_specs:
         C(gpufleet_kubevirt=false).
       - C(tasks_from=settings) runs nothing, and gives C(kubevirt_options), its settings as the module takes them, and
         C(kubevirt_off), whether C(kubevirt_enabled) says no.
-    author: The gpufleet authors
     options:
       kubevirt_enabled:
         type: bool

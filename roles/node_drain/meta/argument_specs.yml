@@ -8,7 +8,6 @@ argument_specs:
         play's first host.
       - Running work is interrupted only with C(node_drain_evict).
       - To undo a pause, run it with C(node_drain_state=resumed).
-    author: The gpufleet authors
     options:
       node_drain_server: &server
         type: str

@@ -14,7 +14,6 @@ argument_specs:
         consent, or on the machine that runs Ansible, it fails and says so; a rerun after the reboot continues.
       - To undo it, run the C(uninstall) playbook with C(uninstall_purge_driver=true), and reboot.
       - C(tasks_from=settings) runs nothing, and gives C(nvidia_driver_options), its settings as the module takes them.
-    author: The gpufleet authors
     options:
       nvidia_driver_source:
         type: str

@@ -11,7 +11,6 @@ argument_specs:
       - An empty variable keeps its earlier value, and C(auto) goes back to the default. What the owner chose with
         C(gpufleet node protect) wins.
       - To undo it, run the C(uninstall) playbook.
-    author: The gpufleet authors
     options:
       owner_protection_cpus:
         type: raw

@@ -9,7 +9,6 @@ argument_specs:
       - It evicts the node's work and restarts k3s and the guardian, so each run is a change.
       - There is nothing to undo. After a failure the node may keep the hold C(reprovision-failed), which a good run
         lifts.
-    author: The gpufleet authors
     options:
       reprovision_server:
         type: str

@@ -9,7 +9,6 @@ argument_specs:
         not know are ended.
       - To undo it, restore a backup that was taken just before. Each server's earlier data also stays, in
         C(/var/lib/rancher/k3s/before-restore-*).
-    author: The gpufleet authors
     options:
       restore_src:
         type: raw

@@ -10,7 +10,6 @@ argument_specs:
       - A changed setting restarts the tunnel, which ends the logins that use it. Pods do not depend on it.
       - To withdraw consent, run C(sudo gpufleet node remote-admin off). The C(uninstall) playbook removes the rest.
       - C(tasks_from=settings) only makes its defaults visible.
-    author: The gpufleet authors
     options:
       tunnel_endpoint:
         type: bool

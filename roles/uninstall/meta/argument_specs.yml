@@ -10,7 +10,6 @@ argument_specs:
         that an admin must run.
       - To undo it, install again.
       - Its result is C(uninstall_result), from M(gpufleet.core.uninstall).
-    author: The gpufleet authors
     options:
       uninstall_force:
         type: bool

@@ -11,7 +11,6 @@ argument_specs:
         C(upgrade_allow_driver_downgrade). k3s, KubeVirt and gpufleet cannot be downgraded.
       - The playbook goes on with C(tasks_from=snapshot), C(tasks_from=batch) and C(tasks_from=finish). The results are
         C(upgrade_plan) and C(upgrade_outcomes) on C(localhost), and at the end C(upgrade_rollout), the report.
-    author: The gpufleet authors
     options:
       upgrade_servers:
         type: list

@@ -10,7 +10,6 @@ argument_specs:
       - A switch keeps new work off the node, and restarts the guardian, NVIDIA's daemons and the node's virt-handler.
         Jobs and VMs on other cards go on. It refuses a card that is in use, and never ends the owner's processes.
       - To undo it, run it with C(vfio_mode_state=nvidia), or run the C(uninstall) playbook.
-    author: The gpufleet authors
     options:
       vfio_mode_state:
         type: str
