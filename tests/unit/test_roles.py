@@ -35,7 +35,7 @@ def inputs(role):
 
 
 def described(role):
-    return set(re.findall(r"C\(([\w=]+)\)", " ".join(SPECS[role]["main"]["description"])))
+    return set(re.findall(r"C\(((?:tasks_from=)?\w+)\)", str(SPECS[role])))
 
 
 @cache

@@ -23,7 +23,7 @@ COMMANDS: Table = {
     "fleet": Group(
         "Upgrade, check and test a whole fleet.",
         {
-            "upgrade": "fleet.upgrade:app",
+            "upgrade": "fleet.upgrade:upgrade",
             "check": "fleet.check:check",
             "smoke": "fleet.smoke:smoke",
             "gather": "fleet.gather:gather",
@@ -50,7 +50,7 @@ COMMANDS: Table = {
             "token": "node.token:app",
             "gpu-mode": "node.gpu_mode:app",
             "doctor": "node.doctor:doctor",
-            "upgrade": "node.upgrade:app",
+            "upgrade": "node.upgrade:upgrade",
         },
     ),
     "sharing": "sharing.commands:app",

@@ -2,19 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import describe, lines
 
+from ...api import Event, Output, Result, TaskFinished, TaskStarted, TaskStatus
+from ..common import prompts
 from ..common.inventories import open_fleet
-from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption
+from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, YesOption
 from ..common.output import Format, FormatOption, emit, say, show, table
-
-if TYPE_CHECKING:
-    from ...api import Event, Result
-
-app = typer.Typer(rich_markup_mode=None)
 
 # The steps that take long enough to be announced.
 _SLOW = {
@@ -26,7 +24,6 @@ _SLOW = {
 _SUMMED_UP = ("gpufleet.core.node_outcome", "gpufleet.core.refuse")
 
 
-@app.command()
 def upgrade(
     inventory: InventoryOption,
     k3s: Annotated[
@@ -46,7 +43,7 @@ def upgrade(
     limit: LimitOption = None,
     extra_vars: ExtraVarsOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "--check", help="Show the plan and change nothing.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    yes: YesOption = False,
     verbose: VerboseOption = 0,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -55,21 +52,19 @@ def upgrade(
     It upgrades the driver, k3s and KubeVirt to what the inventory says, and gpufleet to this release. Running it again
     continues a rollout that stopped.
     """
-    from ...api import Output
-    from ..common import prompts
-
     prompts.need_terminal_or_consent(dry_run or yes)
     fleet = open_fleet(inventory, extra_vars)
 
-    def tell(event: "Event") -> None:
+    def tell(event: Event) -> None:
         if not verbose:
             _tell(event)
         elif isinstance(event, Output):
             say(event.text)
 
-    def run(check: bool) -> "Result":
+    def run(check: bool) -> Result:
         say("Working out the plan." if check else "Upgrading.")
-        try:
+        advice = "Nothing was changed." if check else "Nodes may stay held until the same command continues it."
+        with prompts.on_interrupt(advice):
             return fleet.upgrade(
                 k3s=k3s,
                 driver=driver,
@@ -82,23 +77,19 @@ def upgrade(
                 verbosity=max(verbose - 1, 0),
                 on_event=tell if verbose or not check else None,
             )
-        except KeyboardInterrupt:
-            outcome = "Nothing was changed." if check else "Nodes may stay held until the same command continues it."
-            raise FleetError(f"Interrupted. {outcome}") from None
 
     if dry_run or not yes:
         plan = run(check=True)
         if dry_run or not (plan.ok and plan.rollout) or not any(host.changes for host in plan.hosts.values()):
             _finish(plan, output)
             return
-        say("\nThe plan:\n" + "".join(f"- {line}\n" for line in _lines(plan.rollout)))
+        planned = lines(plan.rollout["nodes"], plan.rollout["kubevirt"])
+        say("\nThe plan:\n" + "".join(f"- {line}\n" for line in planned))
         prompts.confirm()
     _finish(run(check=False), output)
 
 
-def _tell(event: "Event") -> None:
-    from ...api import TaskFinished, TaskStarted, TaskStatus
-
+def _tell(event: Event) -> None:
     if isinstance(event, TaskStarted) and event.task in _SLOW:
         say(f"  {event.host}: {_SLOW[event.task]}")
     elif isinstance(event, TaskFinished) and event.action.startswith("gpufleet.") and event.action not in _SUMMED_UP:
@@ -106,15 +97,7 @@ def _tell(event: "Event") -> None:
             say(f"  {event.host}: {text}")
 
 
-def _lines(rollout: Mapping[str, Any]) -> list[str]:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import progress
-
-    return progress.lines(rollout["nodes"], rollout["kubevirt"])
-
-
 def _show(rollout: Mapping[str, Any]) -> None:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import describe
-
     def cells(row: Mapping[str, Any]) -> list[str]:
         needs = ", ".join(word for word in ("drain", "reboot") if row[word])
         reason = " ".join(" ".join([row["reason"], *row["notes"]]).split())
@@ -125,7 +108,7 @@ def _show(rollout: Mapping[str, Any]) -> None:
         show(describe({"KubeVirt": rollout["kubevirt"]}))
 
 
-def _finish(result: "Result", output: Format) -> None:
+def _finish(result: Result, output: Format) -> None:
     rollout = result.rollout
     emit(result.to_dict(), output, lambda: _show(rollout) if rollout else None)
     if rollout and rollout["snapshot"]:
