@@ -8,7 +8,7 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils.base.errors import FleetError
 from ..module_utils.host.engine.system import Host
-from ..module_utils.host.lifecycle.backup import library
+from ..module_utils.host.lifecycle.backup import saving
 from ..module_utils.host.lifecycle.backup.archive import Description
 from ..plugin_utils import backup_keys, backups
 from ..plugin_utils.settings import COLLECTION
@@ -39,7 +39,7 @@ class ActionModule(ActionBase):
         lock = backup_keys.choose(options["passphrase"], options["recipients"], options["key_file"], Host(), check_mode)
         staged = shell.join_path(shell.tmpdir, "backup.tar.gz")
         given = {"passphrase": lock.passphrase, "recipients": list(lock.recipients), "key_file": lock.key_file}
-        given.update(staged=staged, library=_locked(library.NAME))
+        given.update(staged=staged, library=_locked(saving.LIBRARY))
         result: dict[str, Any] = self._execute_module("gpufleet.core.cluster_backup", given, task_vars=task_vars)
         if result.get("failed"):
             return result

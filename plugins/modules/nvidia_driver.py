@@ -106,13 +106,13 @@ problems:
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
-from ..module_utils.host.components.driver.settings import AUTO, OPTIONS, Settings
+from ..module_utils.host.components.driver.settings import AUTO, Settings
 
 
 def main() -> None:
     defaults = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}
     module = Module(
-        argument_spec={name: {"type": "raw", "default": defaults[name]} for name in OPTIONS},
+        argument_spec={name: {"type": "raw", "default": value} for name, value in defaults.items()},
         supports_check_mode=True,
     )
     install(module, "nvidia_driver")

@@ -80,12 +80,9 @@ admin_command:
   returned: success
 """
 
-from typing import Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import converge, report
-from ..module_utils.host.engine.manifest import Manifest
-from ..module_utils.host.engine.plan import Plan
+from ..module_utils.glue.host_module import converge
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.lifecycle.uninstall import SWITCHES, has_traces, plan_uninstall, read_options
 
@@ -99,20 +96,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-
-    def build(plan: Plan) -> None:
-        plan_uninstall(plan, read_options(module.params))
-
-    def look(host: Host) -> dict[str, Any]:
-        plan = Plan(host, Manifest(host), check_mode=True)
-        build(plan)
-        return {"changes": [], **plan.result}
-
     # Even the lock would be a trace on a machine that never had gpufleet.
-    if has_traces(Host()):
-        converge(module, build)
-    else:
-        report(module, look)
+    converge(module, lambda plan: plan_uninstall(plan, read_options(module.params)), preview=not has_traces(Host()))
 
 
 if __name__ == "__main__":

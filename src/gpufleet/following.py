@@ -7,8 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.regi
     ask_hub,
     plan_following,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import locked_plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from . import pausing
@@ -20,8 +19,7 @@ def main() -> None:
     pausing.start(host)
     try:
         hub = ask_hub(host)
-        with host_lock(host, patience=0):
-            plan = Plan(host, Manifest(host, "tunnel"))
+        with locked_plan(host, "tunnel", timeout=0) as plan:
             plan_following(plan, hub)
             plan.apply(lambda step: print(step.summary))
     except FleetError as error:

@@ -6,18 +6,16 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import node
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import JOURNAL
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import plan_report
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import locked_plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 
 def main(host: Host) -> None:
     if settings := node.membership(host):
         found = node.connect(host, settings)
-        with host_lock(host):
+        with locked_plan(host) as plan:
             # The hold of an interrupted switch must stand until that is finished.
             if not host.exists(JOURNAL):
-                plan = Plan(host, Manifest(host))
                 plan_report(plan, found)
                 plan.apply(lambda step: print(step.summary))
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.firewall import Keeper
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.firewall import TableLoader
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.service import NOT_LENT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
@@ -25,7 +25,7 @@ GROUPS = {socket.NETLINK_ROUTE: 0x10 | 0x40 | 0x100 | 0x400, NETLINK_NETFILTER: 
 QUIET_SECONDS, RETRY_SECONDS = 60, 5
 
 
-class Liaison:
+class ClusterLink:
     """Learns whether the cluster enforces NetworkPolicy, without which nothing would pass the gate.
 
     Given the name of a node that is not lent, it also tells the cluster that node's public addresses.
@@ -34,7 +34,7 @@ class Liaison:
     def __init__(self, host: Host, not_lent: str = "") -> None:
         self._host, self._not_lent = host, not_lent
         self.enforced = True  # until a server says otherwise
-        self.changes, self._bell = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self.changes, self._notify = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
 
     def call(self) -> bool:
         """Says whether a server answered."""
@@ -44,7 +44,7 @@ class Liaison:
             enforced = api.read("/v1-k3s/config").get("DisableNPC") is not True
             if enforced != self.enforced:
                 self.enforced = enforced
-                self._bell.send(b"!")
+                self._notify.send(b"!")
             if self._not_lent:
                 addresses.publish(api, self._not_lent, firewall.public_addresses(self._host))
         except FleetError:
@@ -64,11 +64,11 @@ def listen(protocol: int, groups: int) -> socket.socket:
 
 def main() -> NoReturn:
     host, not_lent = Host(), sys.argv[2] if sys.argv[1:2] == [NOT_LENT] else ""
-    notifier, keeper, liaison = Notifier(), Keeper(host, lent=not not_lent), Liaison(host, not_lent)
-    channels = [liaison.changes, *(listen(*entry) for entry in GROUPS.items())]
-    threading.Thread(target=liaison.follow, daemon=True).start()
+    notifier, loader, link = Notifier(), TableLoader(host, lent=not not_lent), ClusterLink(host, not_lent)
+    channels = [link.changes, *(listen(*entry) for entry in GROUPS.items())]
+    threading.Thread(target=link.follow, daemon=True).start()
     while True:
-        if keeper.refresh(liaison.enforced):
+        if loader.refresh(link.enforced):
             print("Loaded the firewall table.", flush=True)
         notifier.alive()
         for channel in select.select(channels, [], [], QUIET_SECONDS)[0]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, fields
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -36,6 +37,21 @@ class Checker:
         except BadSetting as error:
             self.problems.append(Problem("bad_setting", error.message, error.fix))
             return neutral
+
+
+def setting(default: Any, read: Callable[..., Any], *limits: Any, name: str = "") -> Any:
+    """A dataclass field that `read_fields` fills with `read(value, name, *limits)`."""
+    return field(default=default, metadata={"read": read, "limits": limits, "name": name})
+
+
+def read_fields(kind: type[T], options: Mapping[str, Any], role: str) -> tuple[T, list[Problem]]:
+    """A bad value is reported under its role's variable, and its default is used, so that all problems are found."""
+    check, values = Checker(), {}
+    for each in fields(kind):  # type: ignore[arg-type]
+        if (how := each.metadata) and each.name in options:
+            name = f"{role}_{how['name'] or each.name}"
+            values[each.name] = check.take(each.default, how["read"], options[each.name], name, *how["limits"])
+    return kind(**values), check.problems
 
 
 def as_bool(value: object, name: str) -> bool:

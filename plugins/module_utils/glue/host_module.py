@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
 from ..base.errors import FleetError, RebootNeeded, Refused
 from ..host.components import registry
-from ..host.engine.manifest import Manifest, host_lock
-from ..host.engine.plan import Plan
+from ..host.engine.manifest import Manifest
+from ..host.engine.plan import Plan, locked_plan
 from ..host.engine.system import Host
 from .ansible_module import Module
 
@@ -21,21 +19,19 @@ def install(module: Module, name: str, **more: Any) -> None:
     converge(module, lambda plan: registry.plan_install(plan, name, {**module.params, **more}))
 
 
-def converge(module: Module, build: Callable[[Plan], None], role: str = "") -> None:
-    """Let `build` plan, then apply unless in check mode. `changes` reads the same in both modes.
+def converge(module: Module, build: Callable[[Plan], None], role: str = "", preview: bool = False) -> None:
+    """Let `build` plan, then apply unless in check mode or with `preview`. `changes` reads the same in both modes.
 
     The manifest files each change under `role`, by default the name of the module.
     """
-    # What root installs must be readable by all and writable by root alone, whatever the login's umask.
-    os.umask(0o022)
     host = Host()
     plan: Plan | None = None
     try:
-        with nullcontext() if module.check_mode else host_lock(host):
-            manifest = Manifest(host, role or module._name.rpartition(".")[2])
-            plan = Plan(host, manifest, check_mode=module.check_mode)
-            build(plan)
-            if not module.check_mode:
+        if module.check_mode or preview:
+            build(plan := Plan(host, Manifest(host), check_mode=True))
+        else:
+            with locked_plan(host, role or module._name.rpartition(".")[2]) as plan:
+                build(plan)
                 plan.apply()
     except (FleetError, OSError) as error:
         done = [step.summary for step in plan.started] if plan else []

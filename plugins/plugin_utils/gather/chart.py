@@ -12,8 +12,7 @@ from ...module_utils.base import safe_yaml
 from ...module_utils.base.errors import FleetError
 from ...module_utils.cluster.gpu_operator.chart import NAME
 from ...module_utils.host.engine import download
-from .folder import Folder, Source
-from .report import Report
+from .folder import Folder, Report, Source
 from .request import Request
 
 # What runs on a node for containers. gpufleet brings the driver and the toolkit itself.

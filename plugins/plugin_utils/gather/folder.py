@@ -148,3 +148,12 @@ def _matches(path: Path, *digests: str) -> bool:
         return False
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm(digests[0])).hexdigest() in digests
+
+
+@dataclass
+class Report:
+    """What a run has to tell, besides the files. `notes` are whole sentences on what the folder lacks."""
+
+    variables: dict[str, Any] = field(default_factory=dict)
+    images: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)

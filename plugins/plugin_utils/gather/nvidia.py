@@ -11,8 +11,7 @@ from ...module_utils.host.components.driver.toolkit import BASE as TOOLKIT
 from ...module_utils.host.components.driver.toolkit import pin_problem
 from ...module_utils.host.engine.distribution import Distribution
 from .apt import Package, Repository, closure, newest
-from .folder import Folder, Source
-from .report import Report
+from .folder import Folder, Report, Source
 from .request import Request
 
 _PIN_FILE = re.compile(rf"{PIN}([0-9]+)_")

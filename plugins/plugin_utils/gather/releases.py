@@ -3,11 +3,10 @@
 from ...module_utils.base.errors import FleetError
 from ...module_utils.cluster.kubevirt import release
 from ...module_utils.cluster.kubevirt.settings import Settings, numbers
-from ...module_utils.host.components.k3s.supplies import images_asset
+from ...module_utils.host.components.k3s.supplies import binary_asset, images_asset
 from ...module_utils.host.components.runtime.interpreter import STANDALONE_RELEASE, standalone_asset
 from ...module_utils.host.engine.download import read_sums, shown
-from .folder import Folder, Source
-from .report import Report
+from .folder import Folder, Report, Source
 from .request import Request
 
 # The operator derives these from its own image's name, so its manifest does not list them.
@@ -20,7 +19,7 @@ def gather_k3s(folder: Folder, request: Request, report: Report) -> None:
     source, version = request.k3s, request.k3s_version
     archives = []
     for architecture in request.architectures:
-        binary = "k3s" if architecture == "amd64" else f"k3s-{architecture}"
+        binary = binary_asset(architecture)
         sums = f"{version}/sha256sum-{architecture}.txt"
         listing = source.read(sums)
         digests, archive = read_sums(listing), images_asset(architecture)

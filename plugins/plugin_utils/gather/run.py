@@ -5,8 +5,7 @@ from typing import Any
 import yaml
 
 from . import chart, nvidia, releases, wheels
-from .folder import Folder
-from .report import Report
+from .folder import Folder, Report
 from .request import Request
 
 VARIABLES, IMAGES = "variables.yml", "images.txt"

@@ -19,8 +19,7 @@ from ...module_utils.base.errors import FleetError
 from ...module_utils.host.components.runtime.environment import pip_environment
 from ...module_utils.host.engine.system import run_process
 from ..settings import COLLECTION
-from .folder import Folder
-from .report import Report
+from .folder import Folder, Report
 from .request import Request
 
 LOCK = COLLECTION / "roles/runtime/files/requirements.txt"

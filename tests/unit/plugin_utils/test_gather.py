@@ -14,8 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runt
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.proxy import Proxy
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather import apt, chart, nvidia, releases, wheels
-from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import Folder, Source
-from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.report import Report
+from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import Folder, Report, Source
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.request import read_request
 
 from tests.unit.cli.conftest import gpufleet  # noqa: F401

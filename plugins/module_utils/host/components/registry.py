@@ -134,7 +134,7 @@ class K3s(Component):
         plan_restore(plan, record, request["cluster"], request["ready"])
 
     def plan_upgrade(self, plan: Plan, record: Options, timeout: int) -> None:
-        from .protection.node import plan_after_upgrade
+        from .protection.service import plan_after_upgrade
 
         plan_after_upgrade(plan, record["node_name"])
 
@@ -154,16 +154,16 @@ class K3s(Component):
         return volumes.were_kept(host)
 
     def prepare_removal(self, plan: Plan, removal: Removal) -> None:
-        from .k3s.removal import steps
+        from .k3s.removal import leave
 
         if removal.has_k3s:
-            steps.plan_leaving(plan, removal)
+            leave.plan_leaving(plan, removal)
 
     def plan_stop(self, plan: Plan, removal: Removal) -> None:
-        from .k3s.removal import steps, volumes
+        from .k3s.removal import leave, volumes
 
         if removal.has_k3s:
-            steps.plan_remains(plan, removal.going)
+            leave.plan_remains(plan, removal.going)
         if removal.has_k3s or self.has_remains(plan.host):
             volumes.plan_fate(plan, removal.options.delete_volumes)
 
@@ -190,7 +190,7 @@ class Worker(Component):
     restored = upgraded = False  # It may be the one that runs the restore.
 
     def plan(self, plan: Plan, options: Options) -> None:
-        from .hub.worker import plan_worker
+        from .hub.install import plan_worker
 
         plan_worker(plan, options)
 

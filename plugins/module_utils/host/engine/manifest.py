@@ -167,7 +167,7 @@ def _is_full(error: OSError) -> bool:
 
 
 @contextmanager
-def host_lock(host: Host, patience: float = 1800) -> Iterator[None]:
+def host_lock(host: Host, timeout: float = 1800) -> Iterator[None]:
     """One change at a time. A module outlives a killed playbook, and the next run must wait for it."""
     path = host.path(LOCK)
     try:
@@ -184,6 +184,6 @@ def host_lock(host: Host, patience: float = 1800) -> Iterator[None]:
         return True
 
     with file:
-        if not wait_until(taken, patience):
+        if not wait_until(taken, timeout):
             raise FleetError(f"Another gpufleet run still holds {LOCK}. Let it end, then run again.")
         yield

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -12,10 +12,15 @@ from ...base.waiting import wait_until
 from .distribution import read_distribution
 from .manifest import Manifest
 from .system import Host
+from .systemd import unit_state
 
 # A DKMS build runs inside the install.
 INSTALL_SECONDS = 3600
 LOCK_SECONDS = 600
+# A driver's prebuilt modules can bring a kernel along, and that may be the running one by now.
+_KERNEL = re.compile(r"linux-image-|linux-modules-(extra-)?[0-9]|kernel(-core|-modules.*)?$")
+# gpufleet leaves these disabled, so one that is enabled is in the owner's use.
+_SERVICES = {"openssh-server": ("ssh.service", "ssh.socket", "sshd.service"), "nftables": ("nftables.service",)}
 
 
 class PackageManager:
@@ -42,6 +47,24 @@ class PackageManager:
         if self.missing(wanted):
             absent = ", ".join(self.missing(wanted))
             raise FleetError(f"The package manager reported success, but {absent} is not installed. See its log.")
+
+    def removable(self, added: Collection[str]) -> tuple[list[str], dict[str, str]]:
+        """Those that can go, and for each that stays, what needs it."""
+        needers = self._needers(added)
+        for name in set(added) & _SERVICES.keys() & needers.keys():
+            needers[name] |= {unit for unit in _SERVICES[name] if unit_state(self.host, unit).enablement == "enabled"}
+        going = {name for name in added if name in needers and not _KERNEL.match(name)}
+        kept: dict[str, str] = {}
+        while needed := {name: min(needers[name] - going) for name in going if needers[name] - going}:
+            kept.update(needed)
+            going -= set(needed)
+        return sorted(going), kept
+
+    def remove(self, names: list[str]) -> None:
+        raise NotImplementedError
+
+    def _needers(self, added: Collection[str]) -> dict[str, set[str]]:
+        raise NotImplementedError
 
     def _has(self, name: str, version: str = "") -> bool:
         found = self.installed.get(name)
@@ -90,6 +113,37 @@ class Apt(PackageManager):
         argv = (*self._INSTALL, *self.OPTIONS, *self._arguments(wanted))
         self.host.must(*argv, timeout=INSTALL_SECONDS, env=dict(self.ENV))
 
+    def remove(self, names: list[str]) -> None:
+        self.finish_interrupted()
+        purge = ("apt-get", "purge", "--yes", "--quiet", "--no-auto-remove")
+        trial = self.host.must(*purge, "--simulate", *names, timeout=300)
+        if others := sorted(set(re.findall(r"^(?:Purg|Remv|Inst) ([^\s:]+)", trial, re.MULTILINE)) - set(names)):
+            raise FleetError(
+                f"To remove {', '.join(names)}, apt would also change {', '.join(others)}, which gpufleet did not "
+                "install. Settle that with apt yourself, then run the uninstall again."
+            )
+        self.host.must(*purge, *self.OPTIONS, *names, timeout=INSTALL_SECONDS, env=dict(self.ENV))
+
+    def _needers(self, added: Collection[str]) -> dict[str, set[str]]:
+        """For each package of which anything is on disk, those that depend on it, even as one of several choices."""
+        fields = "${db:Status-Status}\t${Package}\t${Provides}\t${Depends},${Pre-Depends}\n"
+        listing = self.host.must("dpkg-query", "--show", f"--showformat={fields}")
+        rows = [line.split("\t") for line in listing.splitlines() if not line.startswith("not-installed")]
+
+        def names(text: str) -> list[str]:
+            return re.findall(r"(?:^|[,|])\s*([^\s,|:(]+)", text)
+
+        needers: dict[str, set[str]] = {row[1]: set() for row in rows}
+        providers: dict[str, set[str]] = {}
+        for _, package, provides, _ in rows:
+            for name in (package, *names(provides)):
+                providers.setdefault(name, set()).add(package)
+        for status, package, _, depends in rows:
+            for name in names(depends) if status != "config-files" else ():
+                for provider in providers.get(name, ()):
+                    needers[provider].add(package)
+        return needers
+
     def _when_unlocked(self, *argv: str) -> str:
         """Run a command that gives up at once on apt's locks, and return its complaints."""
         errors = ""
@@ -115,6 +169,16 @@ class Dnf(PackageManager):
     def _install(self, wanted: Sequence[str]) -> None:
         names = (entry.replace("=", "-") for entry in wanted)
         self.host.must("dnf", "install", "--assumeyes", "--setopt=install_weak_deps=0", *names, timeout=INSTALL_SECONDS)
+
+    def remove(self, names: list[str]) -> None:
+        self.host.must("dnf", "remove", "--assumeyes", "--noautoremove", *names, timeout=INSTALL_SECONDS)
+
+    def _needers(self, added: Collection[str]) -> dict[str, set[str]]:
+        def needers(name: str) -> set[str]:
+            complaints = self.host.run("rpm", "--erase", "--test", name).err
+            return set(re.findall(r"is needed by \(installed\) (\S+)-[^-\s]+-[^-\s]+$", complaints, re.MULTILINE))
+
+        return {name: needers(name) for name in added if name in self.installed}
 
 
 def package_manager(host: Host) -> PackageManager:

@@ -17,7 +17,7 @@ from typing import Any
 from ...base.errors import FleetError
 from . import stored
 from .accounts import group_id, identity, user_id
-from .manifest import STATE_DIR, Manifest
+from .manifest import STATE_DIR, Manifest, host_lock
 from .packages import PackageManager, package_manager
 from .system import Host
 from .systemd import UNIT_DIR, journal, unit_state
@@ -39,8 +39,7 @@ def backup_of(path: str) -> str:
 
 def fingerprint(host: Host, path: str) -> str:
     """A link's target, or a file's digest."""
-    target = host.path(path)
-    return str(target.readlink()) if target.is_symlink() else hashlib.sha256(host.read_bytes(path) or b"").hexdigest()
+    return host.link(path) or hashlib.sha256(host.read_bytes(path) or b"").hexdigest()
 
 
 class Plan:
@@ -219,7 +218,7 @@ class Plan:
 
     def link(self, path: str, target: str, triggers: Sequence[str] = ()) -> bool:
         link = self.host.path(path)
-        if link.is_symlink() and str(link.readlink()) == target:
+        if self.host.link(path) == target:
             return False
 
         def apply() -> None:
@@ -359,3 +358,12 @@ class Plan:
         if not result.ok or not unit_state(self.host, unit).active:
             log = "\n".join(journal(self.host, unit, since, lines=15)) or result.tail()
             raise FleetError(f"{unit} did not start. Its log ends:\n{log}")
+
+
+@contextmanager
+def locked_plan(host: Host, role: str = "", timeout: float = 1800) -> Iterator[Plan]:
+    """A plan to apply, under the machine's lock. The manifest files its changes under `role`."""
+    # What root installs must be readable by all and writable by root alone, whatever the login's umask.
+    os.umask(0o022)
+    with host_lock(host, timeout):
+        yield Plan(host, Manifest(host, role))

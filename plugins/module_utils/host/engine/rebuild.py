@@ -52,7 +52,7 @@ def rebuild(host: Host) -> Data:
     for path in _inside(host, ETC):
         paths[path] = _RUNTIME if re.match(rf"{ETC}/(presets|proxy)\.json", path) else _OTHER
     paths |= {path: _OTHER if path == f"{HOME}/bin" else _RUNTIME for path in _inside(host, HOME)}
-    if _links_to(host, SUDO_COMMAND, COMMAND):
+    if host.link(SUDO_COMMAND) == COMMAND:
         paths[SUDO_COMMAND] = _RUNTIME
     if CONFIG in paths or any(f"{UNIT_DIR}/{unit}" in paths for unit in UNITS.values()):
         _add_k3s(host, data, paths)
@@ -75,7 +75,7 @@ def rebuild(host: Host) -> Data:
 
 def _add_k3s(host: Host, data: Data, paths: dict[str, str]) -> None:
     paths[BINARY] = _OTHER
-    if _links_to(host, "/usr/local/bin/kubectl", "k3s"):
+    if host.link("/usr/local/bin/kubectl") == "k3s":
         paths["/usr/local/bin/kubectl"] = _OTHER
     for folder in STATE:
         made = _MADE.get(folder, ("*",))
@@ -130,10 +130,6 @@ def _matches(host: Host, pattern: str) -> list[str]:
 
 def _inside(host: Host, folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in host.names(folder)]
-
-
-def _links_to(host: Host, path: str, target: str) -> bool:
-    return host.path(path).is_symlink() and str(host.path(path).readlink()) == target
 
 
 def _parent(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ...base.errors import FleetError
 from . import proxy, stored
@@ -95,12 +96,24 @@ class Host:
         except OSError:
             return []
 
+    def read_json(self, path: str) -> dict[str, Any]:
+        """Another program's file. Empty unless it holds an object."""
+        try:
+            found = json.loads(self.read(path) or "")
+        except (ValueError, RecursionError):
+            return {}
+        return found if isinstance(found, dict) else {}
+
+    def link(self, path: str) -> str:
+        """A link's target. Empty for anything else."""
+        try:
+            return str(self.path(path).readlink())
+        except OSError:
+            return ""
+
     def link_name(self, path: str) -> str | None:
         """The last part of a link's target, which is how sysfs names a driver or a group."""
-        try:
-            return self.path(path).readlink().name
-        except OSError:
-            return None
+        return Path(self.link(path)).name or None
 
     def which(self, program: str) -> str | None:
         found = shutil.which(program, path=os.pathsep.join(str(self.path(d)) for d in SYSTEM_PATH.split(":")))

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...base.errors import FleetError
 from .system import Host
 
 UNIT_DIR = "/etc/systemd/system"
 HEADER = "# Written by gpufleet. Its next run undoes any edit.\n"
+# What none of gpufleet's confined services needs.
+HARDENING = """\
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+LockPersonality=yes
+SystemCallArchitectures=native"""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,17 @@ def unit_state(host: Host, unit: str) -> UnitState:
 def journal(host: Host, unit: str, since: float, lines: int = 200) -> list[str]:
     argv = ("--no-pager", "--quiet", "--output=cat", f"--lines={lines}", f"--since=@{since:.3f}", f"--unit={unit}")
     return host.run("journalctl", *argv).out.splitlines()
+
+
+def failure(host: Host, unit: str, since: float, message: str) -> FleetError:
+    """`message`, and the end of the unit's log."""
+    log = "\n".join(journal(host, unit, since, lines=10))
+    return FleetError(f"{message} Its log ends:\n{log}" if log else message)
+
+
+def main_pid(host: Host, unit: str) -> int | None:
+    shown = host.run("systemctl", "show", "--value", "-p", "MainPID", unit).out.strip()
+    return int(shown) if shown.isdigit() and int(shown) else None
 
 
 def quote(word: str, *, command: bool = False) -> str:

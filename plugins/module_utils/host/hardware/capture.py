@@ -49,26 +49,14 @@ def take(host: Host, notes: Mapping[str, Any]) -> Capture:
 
 
 def check_format(host: Host) -> None:
-    version = _index(host).get("version")
+    version = host.read_json(INDEX).get("version")
     if isinstance(version, int) and version > FORMAT:
         raise FleetError(f"This capture was made by a newer gpufleet (format {version}). Use that release.")
 
 
 def started_by_bios(host: Host) -> bool:
     """On the machine a missing folder shows it. In a copy, that would only mean unknown."""
-    return _index(host).get("bios") is True
-
-
-def _index(host: Host) -> dict[str, Any]:
-    return _document(host, INDEX)
-
-
-def _document(host: Host, path: str) -> dict[str, Any]:
-    try:
-        found = json.loads(host.read(path) or "")
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
+    return host.read_json(INDEX).get("bios") is True
 
 
 class _Copier:
@@ -178,6 +166,6 @@ def _manifest(copier: _Copier) -> None:
     try:
         kept = {"version": MANIFEST_FORMAT, "settings": {"k3s": {"node_name": names.joined_name(copier.host)}}}
     except FleetError:
-        version = _document(copier.host, MANIFEST).get("version")
+        version = copier.host.read_json(MANIFEST).get("version")
         kept = {"version": version if isinstance(version, int) and version > MANIFEST_FORMAT else None}
     copier.text(MANIFEST, json.dumps(kept))

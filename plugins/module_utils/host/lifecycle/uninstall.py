@@ -14,7 +14,7 @@ from ..components.guardian import settings as guardian_settings
 from ..components.k3s import ownership
 from ..components.registration.removal import registered_name
 from ..components.removal import Entries, Removal, UninstallOptions
-from ..engine import mounts, package_removal, stored, undo
+from ..engine import mounts, stored, undo
 from ..engine.k3s_layout import DATA, JOIN_TOKEN, UNITS
 from ..engine.layout import HOME
 from ..engine.manifest import CHANGES, MANIFEST, REBUILT, STATE_DIR, Manifest, is_due
@@ -125,12 +125,12 @@ def _entries(manifest: Manifest, wanted: Callable[[str], bool]) -> Entries:
 
 def _plan_packages(plan: Plan, recorded: Mapping[str, Any]) -> None:
     added = [name for name, before in recorded.items() if before is None]
-    names, needed = package_removal.split(plan.package_manager, added) if added else ([], {})
+    names, needed = plan.package_manager.removable(added) if added else ([], {})
     if needed:
         reasons = ", ".join(f"{name} (for {needer})" for name, needer in sorted(needed.items()))
         plan.warnings.append(f"These packages stay, since others need them: {reasons}.")
     if names:
-        plan.add(f"remove the packages {', '.join(names)}", lambda: package_removal.remove(plan.package_manager, names))
+        plan.add(f"remove the packages {', '.join(names)}", lambda: plan.package_manager.remove(names))
 
 
 def _plan_forgetting(plan: Plan, staying: Collection[str], kept: Entries, shared: Collection[str]) -> None:

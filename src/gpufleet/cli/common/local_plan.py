@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock, is_due
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, is_due
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan, locked_plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from . import prompts
@@ -30,9 +30,8 @@ def apply(build: Build, role: str = "", applies: Callable[[Host], bool] = is_due
     host = Host()
     if not applies(host):
         return preview(build)
-    os.umask(0o022)
-    with host_lock(host):
-        return carry_out(Plan(host, Manifest(host, role)), build)
+    with locked_plan(host, role) as plan:
+        return carry_out(plan, build)
 
 
 def carry_out(plan: Plan, build: Build) -> Plan:

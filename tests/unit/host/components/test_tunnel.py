@@ -7,8 +7,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import Membership
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel import (
     client,
+    endpoint,
     openssh,
-    selinux,
     settings,
     status,
 )
@@ -170,12 +170,12 @@ def test_installing_sshd_never_starts_the_systems_own(host, hub):
 
 def test_ports_are_labelled_only_under_selinux(host, hub):
     plan = host.plan()
-    selinux.label(plan, 2222)
+    endpoint.plan_selinux(plan, 2222)
     assert plan.steps == []
     host.put("/sys/fs/selinux/enforce", "1")
-    selinux.label(plan, 2222)
+    endpoint.plan_selinux(plan, 2222)
     plan.apply()
-    assert [line.split(" (system_u")[0] for line in host.read(selinux.POLICY).splitlines()] == [
+    assert [line.split(" (system_u")[0] for line in host.read(endpoint.POLICY).splitlines()] == [
         "(portcon tcp 2222",
         "(portcon tcp (22000 29999)",
     ]

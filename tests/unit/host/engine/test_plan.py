@@ -75,7 +75,7 @@ def test_a_later_releases_manifest_is_left_alone(host):
 
 def test_two_runs_do_not_change_a_host_at_once(host):
     host.path("/run").mkdir()
-    with host_lock(host), pytest.raises(FleetError, match="Another gpufleet run"), host_lock(host, patience=0):
+    with host_lock(host), pytest.raises(FleetError, match="Another gpufleet run"), host_lock(host, timeout=0):
         pass
 
 

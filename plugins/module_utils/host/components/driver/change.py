@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ....base.errors import FleetError, Refused
-from ...engine import package_removal
 from ...engine.k3s_layout import OPERATOR_ROLE
 from ...engine.manifest import Manifest
 from ...engine.packages import Apt
@@ -81,7 +80,7 @@ def obstacle(survey: Survey, present: Driver) -> str:
     name = _first_package(survey, present.offer)
     if present.version and name not in survey.added:
         return f"gpufleet did not install {name}"
-    kept = package_removal.split(survey.packages, _packages(survey))[1]
+    kept = survey.packages.removable(_packages(survey))[1]
     # Those that stay for the sake of another that stays explain nothing.
     needers = sorted(set(kept.values()) - set(kept)) if name in kept else []
     return f"{' and '.join(needers)}, which gpufleet did not install, would have to go with it" if needers else ""
@@ -136,7 +135,7 @@ def unload(host: Host) -> str:
 
 
 def plan_removal(plan: Plan, survey: Survey, successor: Driver) -> None:
-    host, names = plan.host, package_removal.split(survey.packages, _packages(survey))[0]
+    host, names = plan.host, survey.packages.removable(_packages(survey))[0]
     if survey.system.family == "rhel":
         if names and host.read(install.DNF_LOCKS):
             plan.add("unlock the driver's versions", lambda: host.run("dnf", "versionlock", "delete", *names))
@@ -144,7 +143,7 @@ def plan_removal(plan: Plan, survey: Survey, successor: Driver) -> None:
             reset = ("dnf", "module", "reset", "--assumeyes", "nvidia-driver")
             plan.add("reset the module stream nvidia-driver", lambda: host.must(*reset, timeout=600))
     if names:
-        plan.add(f"remove {', '.join(names)}", lambda: package_removal.remove(survey.packages, names))
+        plan.add(f"remove {', '.join(names)}", lambda: survey.packages.remove(names))
     plan.settings(ROLE, {**survey.record, **successor.options(), "installed": asdict(successor.offer)})
 
 

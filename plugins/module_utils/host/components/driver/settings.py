@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ....base.errors import Problem
-from ....base.values import BadSetting, as_bool, as_choice, as_count, as_sha256, as_text, as_url
+from ....base.values import BadSetting, as_bool, as_choice, as_count, as_sha256, as_text, as_url, read_fields, setting
 from ...hardware.generations import OPEN, PROPRIETARY
 
 DISTRIBUTION = "distribution"
@@ -17,57 +17,6 @@ AUTO = "auto"
 RELEASE = r"[1-9][0-9]{2,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?"
 # As the fleet's inventory plugin has it: the hub can write a registration, so none says where software comes from.
 DRIVER_CHOICES = ("branch", "flavor", "source")
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None stands for `auto`."""
-
-    source: str | None = None
-    branch: int | None = None
-    version: str = ""
-    flavor: str | None = None
-    kernel: str = ""
-    persistence: bool = True
-    cuda_mirror: str = "https://developer.download.nvidia.com/compute/cuda/repos"
-    cuda_key_sha256: str = ""
-    toolkit_version: str = "1.20.0"
-    toolkit_mirror: str = "https://nvidia.github.io/libnvidia-container"
-    toolkit_key_sha256: str = ""
-    timeout: int = 60
-    allow_reboot: bool = False
-    allow_toolkit_upgrade: bool = False
-    controller_boot_id: str = ""
-
-    def lasting(self) -> dict[str, Any]:
-        """What describes the machine, rather than one run."""
-        passing = ("timeout", "allow_reboot", "allow_toolkit_upgrade", "controller_boot_id")
-        return {name: value for name, value in asdict(self).items() if name not in passing}
-
-
-def read_settings(options: Mapping[str, object]) -> tuple[Settings, list[Problem]]:
-    """A bad value is reported and its default is used, so that other problems can still be found."""
-    values, problems = {}, []
-    for option, read in _READERS.items():
-        if options.get(option) is None:
-            continue
-        try:
-            values[option] = read(options[option], f"nvidia_driver_{option}")
-        except BadSetting as error:
-            problems.append(Problem("bad_setting", error.message, error.fix))
-    if version := values.get("version"):
-        branch = int(version.partition(".")[0])
-        if values.get("branch") not in (None, branch):
-            message = f"nvidia_driver_version is {version}, but nvidia_driver_branch is {values['branch']}."
-            problems.append(Problem("bad_setting", message, "Set only one of them, or make them agree."))
-        values["branch"] = branch
-    return Settings(**values), problems
-
-
-def with_variables(record: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
-    """The recorded settings, with the choices that a registration's variables make."""
-    chosen = {name: variables.get(f"nvidia_driver_{name}") for name in DRIVER_CHOICES}
-    return {**record, **{name: value for name, value in chosen.items() if value is not None}}
 
 
 def _one_of(*choices: str) -> Callable[[object, str], str | None]:
@@ -117,21 +66,43 @@ def _mirror(value: object, name: str) -> str:
     return url
 
 
-_READERS: dict[str, Callable[[object, str], Any]] = {
-    "source": _one_of(DISTRIBUTION, NVIDIA),
-    "branch": _branch,
-    "version": _release,
-    "flavor": _one_of(OPEN, PROPRIETARY),
-    "kernel": _kernel,
-    "persistence": as_bool,
-    "cuda_mirror": _mirror,
-    "cuda_key_sha256": as_sha256,
-    "toolkit_version": _version,
-    "toolkit_mirror": _mirror,
-    "toolkit_key_sha256": as_sha256,
-    "timeout": lambda value, name: as_count(value, name, 1, 3600),
-    "allow_reboot": as_bool,
-    "allow_toolkit_upgrade": as_bool,
-    "controller_boot_id": as_text,
-}
-OPTIONS = tuple(_READERS)
+@dataclass(frozen=True)
+class Settings:
+    """None stands for `auto`."""
+
+    source: str | None = setting(None, _one_of(DISTRIBUTION, NVIDIA))
+    branch: int | None = setting(None, _branch)
+    version: str = setting("", _release)
+    flavor: str | None = setting(None, _one_of(OPEN, PROPRIETARY))
+    kernel: str = setting("", _kernel)
+    persistence: bool = setting(True, as_bool)
+    cuda_mirror: str = setting("https://developer.download.nvidia.com/compute/cuda/repos", _mirror)
+    cuda_key_sha256: str = setting("", as_sha256)
+    toolkit_version: str = setting("1.20.0", _version)
+    toolkit_mirror: str = setting("https://nvidia.github.io/libnvidia-container", _mirror)
+    toolkit_key_sha256: str = setting("", as_sha256)
+    timeout: int = setting(60, as_count, 1, 3600)
+    allow_reboot: bool = setting(False, as_bool)
+    allow_toolkit_upgrade: bool = setting(False, as_bool)
+    controller_boot_id: str = setting("", as_text)
+
+    def lasting(self) -> dict[str, Any]:
+        """What describes the machine, rather than one run."""
+        passing = ("timeout", "allow_reboot", "allow_toolkit_upgrade", "controller_boot_id")
+        return {name: value for name, value in asdict(self).items() if name not in passing}
+
+
+def read_settings(options: Mapping[str, object]) -> tuple[Settings, list[Problem]]:
+    given = {name: value for name, value in options.items() if value is not None}
+    settings, problems = read_fields(Settings, given, "nvidia_driver")
+    branch = int(settings.version.partition(".")[0]) if settings.version else settings.branch
+    if settings.branch not in (None, branch):
+        message = f"nvidia_driver_version is {settings.version}, but nvidia_driver_branch is {settings.branch}."
+        problems.append(Problem("bad_setting", message, "Set only one of them, or make them agree."))
+    return replace(settings, branch=branch), problems
+
+
+def with_variables(record: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The recorded settings, with the choices that a registration's variables make."""
+    chosen = {name: variables.get(f"nvidia_driver_{name}") for name in DRIVER_CHOICES}
+    return {**record, **{name: value for name, value in chosen.items() if value is not None}}

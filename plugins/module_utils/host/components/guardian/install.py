@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ....base.errors import FleetError, Problem, Refused
+from ....base.errors import Problem, Refused
 from ....base.values import as_count, as_text
 from ....base.waiting import wait_until
 from ...engine.k3s_layout import OPERATOR_ROLE
@@ -19,7 +19,7 @@ from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import HEADER, journal, quote
+from ...engine.systemd import HARDENING, HEADER, failure, main_pid, quote
 from ..vfio.layout import resting
 from .settings import CDI_FILE, CONFIG, POLICY, RUN_DIR, STATE_DIR, Settings, from_values
 from .status import read_status
@@ -115,11 +115,7 @@ ProtectHome=read-only
 PrivateTmp=yes
 ProtectControlGroups=yes
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-LockPersonality=yes
-SystemCallArchitectures=native
+{HARDENING}
 SystemCallFilter=~@clock @cpu-emulation @debug @mount @obsolete @reboot @swap
 SystemCallErrorNumber=EPERM
 
@@ -189,7 +185,7 @@ def observe(plan: Plan, timeout: int, barred: bool = False) -> None:
         nonlocal status, asked, reason
         status = read_status(host) or {}
         # A status outlives a killed daemon, so its writer must be the service's main process.
-        if status.get("pid") != asked and status and status["pid"] == _main_pid(host):
+        if status.get("pid") != asked and status and status["pid"] == main_pid(host, UNIT):
             asked = status["pid"]
             with suppress(ProcessLookupError):
                 os.kill(asked, signal.SIGUSR1)
@@ -197,17 +193,11 @@ def observe(plan: Plan, timeout: int, barred: bool = False) -> None:
         return not reason
 
     if not wait_until(succeeded, timeout, interval=0.05):
-        log = "\n".join(journal(host, UNIT, started - 60, lines=10))
-        ending = f" Its log ends:\n{log}" if log else ""
-        raise FleetError(f"The guardian did not offer its cards within {timeout} seconds. {reason}{ending}")
+        message = f"The guardian did not offer its cards within {timeout} seconds. {reason}"
+        raise failure(host, UNIT, started - 60, message)
     plan.warnings += [_describe(card) for card in status["cards"] if card["state"] in ("failed", "mig")]
     plan.warnings += status["problems"]
     plan.result.update(cards=status["cards"], allocatable=status["node"]["allocatable"])
-
-
-def _main_pid(host: Host) -> int | None:
-    shown = host.run("systemctl", "show", "--value", "-p", "MainPID", UNIT).out.strip()
-    return int(shown) if shown.isdigit() and int(shown) else None
 
 
 def _describe(card: Mapping[str, Any]) -> str:

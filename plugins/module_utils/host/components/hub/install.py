@@ -1,4 +1,4 @@
-"""The plan that runs the hub service on a server."""
+"""The plans that run the hub service on a server, and the worker beside it."""
 
 from __future__ import annotations
 
@@ -12,15 +12,26 @@ from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....nodes.hub_client import HubClient
 from ....nodes.hub_settings import Settings
+from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan
-from ...engine.systemd import HEADER, journal
+from ...engine.systemd import HARDENING, HEADER, failure
 from ..k3s.address import parse_address
 from ..k3s.cluster import RESTORED
-from .layout import CONFINEMENT, KUBECONFIG, UNIT, USER
+from .layout import KUBECONFIG, UNIT, USER, WORKER_UNIT
 from .settings import NETWORK, ROLE, is_private, read_settings, weak_points
 
 _OBJECTS = "bring the hub's objects in the cluster up to date"
+# For the units of the hub and the worker alike.
+CONFINEMENT = f"""\
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX
+{HARDENING}"""
 
 
 class Setup(Protocol):
@@ -120,8 +131,7 @@ def _await_health(plan: Plan, settings: Settings, pin: str, since: float) -> Non
         return True
 
     if not wait_until(healthy, settings.timeout):
-        log = "\n".join(journal(plan.host, UNIT, since - 60, lines=10))
-        raise FleetError(f"The hub was not healthy within {settings.timeout} seconds. Its log ends:\n{log}")
+        raise failure(plan.host, UNIT, since - 60, f"The hub was not healthy within {settings.timeout} seconds.")
 
 
 def unit(port: int) -> str:
@@ -152,6 +162,46 @@ ProtectProc=invisible
 {CONFINEMENT}
 SystemCallFilter=@system-service
 SystemCallErrorNumber=EPERM
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def plan_worker(plan: Plan, options: Mapping[str, Any]) -> None:
+    """Its start ends only once it has read the operations."""
+    server = plan.manifest.section("settings").get("k3s", {}).get("node_name", "")
+    plan.unit(WORKER_UNIT, worker_unit(server), options["runtime_digest"] or plan.host.read(RELEASE) or "")
+
+
+def worker_unit(server: str) -> str:
+    return f"""{HEADER}[Unit]
+Description=gpufleet worker
+After=network.target k3s.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={PYTHON} -I -m gpufleet.worker --kubeconfig {ADMIN_KUBECONFIG} --name {server}
+Restart=always
+RestartSec=2
+TimeoutStartSec=120
+TimeoutStopSec=10
+# Its copy of the administrators' SSH key goes when it stops.
+RuntimeDirectory=gpufleet-worker
+RuntimeDirectoryMode=0700
+Environment=HOME=%t/gpufleet-worker XDG_CONFIG_HOME=%t/gpufleet-worker
+# It is root in order to read k3s' kubeconfig, and changes nothing on this machine.
+CapabilityBoundingSet=
+NoNewPrivileges=yes
+UMask=0077
+MemoryMax=2G
+ProtectSystem=strict
+ProtectHome=yes
+InaccessiblePaths=-/var/lib/rancher -/var/lib/kubelet
+PrivateTmp=yes
+PrivateDevices=yes
+{CONFINEMENT}
 
 [Install]
 WantedBy=multi-user.target

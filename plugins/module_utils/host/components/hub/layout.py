@@ -1,19 +1,6 @@
 """Where the hub is on a server."""
 
 UNIT = "gpufleet-hub.service"
+WORKER_UNIT = "gpufleet-worker.service"
 USER = "gpufleet-hub"
 KUBECONFIG = "/etc/gpufleet/hub.kubeconfig"
-# For the units of the hub and the worker alike.
-CONFINEMENT = """\
-ProtectClock=yes
-ProtectControlGroups=yes
-ProtectHostname=yes
-ProtectKernelLogs=yes
-ProtectKernelModules=yes
-ProtectKernelTunables=yes
-LockPersonality=yes
-RestrictAddressFamilies=AF_INET AF_INET6 AF_UNIX
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-SystemCallArchitectures=native"""

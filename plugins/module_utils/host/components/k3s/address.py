@@ -1,17 +1,24 @@
-"""The hub's address, from what people type to the URL that k3s takes."""
+"""The servers' addresses, from what people type to the URL that k3s takes."""
 
 from __future__ import annotations
 
 import ipaddress
+import json
 import re
 import socket
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ....base.values import BadSetting, as_text
+from ...engine.k3s_layout import DATA
+from ...engine.system import Host
 
 SETTING = "gpufleet_hub_address"
 DEFAULT_PORT = 6443
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_BALANCER = f"{DATA}/agent/etc/k3s-agent-load-balancer.json"
+_CONNECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -84,3 +91,40 @@ def forwarded_ip(host: str) -> str | None:
             continue
         return None
     return str(answers[0][4][0])
+
+
+def host_of(authority: str) -> str:
+    return authority.rpartition(":")[0].strip("[]")
+
+
+def _listens(address: Address) -> bool:
+    try:
+        socket.create_connection((address.host, address.port), _CONNECT_SECONDS).close()
+    except OSError:
+        return False
+    return True
+
+
+def choose_url(
+    cluster: Mapping[str, Any], recorded: str | None, joining: bool, listens: Callable[[Address], bool] = _listens
+) -> str:
+    """The one server that k3s is told about. Once it has joined, it learns of the others by itself.
+
+    A join needs a server that is up. Afterwards the choice stands, since another would restart k3s.
+    """
+    first = parse_address(cluster.get("url"))
+    if not first:
+        return str(recorded)
+    others = (Address(host_of(each), first.port) for each in (cluster.get("hub") or {}).get("addresses", ()))
+    servers = list(dict.fromkeys([first, *others]))
+    if joining and len(servers) > 1:
+        return next(filter(listens, servers), first).url
+    return next((server for server in servers if server.url == recorded), first).url
+
+
+def learnt_by_agent(host: Host) -> list[str]:
+    """The hosts of the servers that the agent has heard of."""
+    try:
+        return [host_of(each) for each in json.loads(host.read(_BALANCER) or "")["ServerAddresses"]]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return []

@@ -37,7 +37,7 @@ def expiring(host: Host) -> list[str]:
     return [path for path, end in ends.items() if end is not None and end - time.time() < RENEW_SECONDS]
 
 
-def renew(host: Host, patience: float = 300) -> str:
+def renew(host: Host, timeout: float = 300) -> str:
     """Restart a running k3s whose certificates are near their end, and say what happened. Pods keep running."""
     if not expiring(host):
         return "No certificate is near its end."
@@ -46,7 +46,7 @@ def renew(host: Host, patience: float = 300) -> str:
         return "k3s is not running. It renews its certificates when it starts."
     host.must("systemctl", "try-restart", *running, timeout=900)
     # A server counts as started before its own agent has fetched new certificates.
-    if not wait_until(lambda: not expiring(host), patience, interval=1):
+    if not wait_until(lambda: not expiring(host), timeout, interval=1):
         raise FleetError(
             f"k3s restarted but did not renew {', '.join(expiring(host))}. See journalctl -u {running[0]}."
         )

@@ -6,12 +6,11 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import quote
 
 from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import Version, choose_version, parse_version
 from ...engine.distribution import read_distribution
-from ...engine.download import fetch, published_digest, shown
+from ...engine.download import shown
 from ...engine.k3s_layout import (
     BINARY,
     CONFIG,
@@ -26,16 +25,16 @@ from ...engine.k3s_layout import (
 )
 from ...engine.plan import Plan
 from ...engine.systemd import UNIT_DIR, unit_state
-from ..protection.node import plan_node
-from . import certificates, cluster, data, files, footprint, isolation, ownership, servers, tokens
+from ..protection.service import plan_node
+from . import address as servers
+from . import certificates, cluster, data, files, footprint, isolation, ownership, tokens
 from .address import Address, forwarded_ip, own_address
 from .joining import must_join, must_start_over
 from .kubectl import ApiError
-from .launch import launch
-from .readiness import await_ready
+from .launch import await_ready, launch
 from .settings import Settings, read_settings
 from .starting_over import plan_starting_over
-from .supplies import plan_supplies
+from .supplies import binary_asset, download, plan_supplies
 
 # How long a k3s that was already running may take to show as Ready.
 GLANCE_SECONDS = 60
@@ -180,18 +179,15 @@ def _plan_binary(plan: Plan, settings: Settings, version: Version, unit: str) ->
     installed, digest = ownership.installed_binary(plan.manifest)
     found = hashlib.sha256(host.read_bytes(BINARY) or b"").hexdigest()
 
-    def download() -> None:
-        architecture = read_distribution(host).architecture
-        asset = "k3s" if architecture == "amd64" else f"k3s-{architecture}"
-        release, setting = f"{settings.mirror}/{quote(str(version))}", "gpufleet_k3s_mirror"
-        wanted = settings.sha256 or published_digest(f"{release}/sha256sum-{architecture}.txt", asset, setting)
-        plan.put(BINARY, fetch(f"{release}/{asset}", setting, wanted), 0o755)
-        plan.manifest.set("inputs", BINARY, f"{version} {wanted}")
+    def put() -> None:
+        content = download(host, settings, version, binary_asset, settings.sha256)
+        plan.put(BINARY, content, 0o755)
+        plan.manifest.set("inputs", BINARY, f"{version} {hashlib.sha256(content).hexdigest()}")
 
     if installed == version and found == digest and settings.sha256 in ("", found):
         plan.permissions(BINARY, 0o755)
     else:
-        plan.add(f"install k3s {version} as {BINARY}", download, [unit])
+        plan.add(f"install k3s {version} as {BINARY}", put, [unit])
     link = "/usr/local/bin/kubectl"
     if settings.role == "server" and not (host.which("kubectl") or host.exists(link)):
         plan.link(link, "k3s")

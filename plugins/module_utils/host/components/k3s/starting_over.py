@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from ...engine import mounts, undo
+from ...engine import undo
 from ...engine.k3s_layout import DATA, FLANNEL_DIR, JOINING, KUBELET_ROOT, RUN_DIR, UNITS
 from ...engine.plan import Plan
 from ...engine.systemd import unit_state
 from ..guardian import install
 from ..hub import layout as hub
-from ..hub import worker
 from ..tunnel.client import forget_pins
 from . import data
 from .removal import containers, network, volumes
 from .settings import Settings
 
 # They speak to the cluster with credentials that are about to be replaced.
-_CLIENTS = (install.UNIT, hub.UNIT, worker.UNIT)
+_CLIENTS = (install.UNIT, hub.UNIT, hub.WORKER_UNIT)
 # Under DATA/agent. k3s would dial the servers that its balancer remembers.
 _CREDENTIALS = ("etc/*-load-balancer.json", "*.kubeconfig", "*.key", "*.crt")
 
@@ -26,9 +25,8 @@ def plan_starting_over(plan: Plan, settings: Settings) -> None:
     def end_pods() -> None:
         host.must("systemctl", "stop", unit, timeout=180)
         containers.end(host)
-        namespaces = containers.network_namespaces(host)
-        mounts.unmount(host, [*mounts.below(host, [RUN_DIR, f"{KUBELET_ROOT}/pods"]), *namespaces])
-        undo.delete(plan, *namespaces, *containers.leftovers(host), RUN_DIR, FLANNEL_DIR)
+        containers.clear(plan, [RUN_DIR, f"{KUBELET_ROOT}/pods"])
+        undo.delete(plan, RUN_DIR, FLANNEL_DIR)
         # The pods' bridge has an address from the range that the earlier cluster gave this node.
         network.remove(host, plan.manifest.section("network"))
 

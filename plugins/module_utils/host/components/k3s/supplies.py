@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -25,6 +25,10 @@ from .settings import Settings
 IMAGES = f"{DATA}/agent/images/gpufleet-k3s-images.tar.zst"
 # k3s dials every node's kubelet and the other servers' etcd, at addresses that no machine knows in advance.
 _PRIVATE = ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
+
+
+def binary_asset(architecture: str) -> str:
+    return "k3s" if architecture == "amd64" else f"k3s-{architecture}"
 
 
 def images_asset(architecture: str) -> str:
@@ -80,6 +84,14 @@ def shareable(host: Host) -> dict[str, str]:
     return shared
 
 
+def download(host: Host, settings: Settings, version: Version, asset: Callable[[str], str], sha256: str = "") -> bytes:
+    """A file of that release, checked against `sha256`, or else against the digest that the release publishes."""
+    architecture = read_distribution(host).architecture
+    release, setting = f"{settings.mirror}/{quote(str(version))}", "gpufleet_k3s_mirror"
+    wanted = sha256 or published_digest(f"{release}/sha256sum-{architecture}.txt", asset(architecture), setting)
+    return fetch(f"{release}/{asset(architecture)}", setting, wanted)
+
+
 def _plan_proxy(plan: Plan, settings: Settings, server: Mapping[str, Any], unit: str) -> None:
     stored = proxy.load(plan.host.root)
     if not stored.url:
@@ -111,13 +123,9 @@ def _plan_images(plan: Plan, settings: Settings, version: Version, unit: str) ->
     def stamp() -> str:
         return f"{version} {host.path(IMAGES).stat().st_size}"
 
-    def download() -> None:
-        architecture = read_distribution(host).architecture
-        release, setting = f"{settings.mirror}/{quote(str(version))}", "gpufleet_k3s_mirror"
-        asset = images_asset(architecture)
-        wanted = published_digest(f"{release}/sha256sum-{architecture}.txt", asset, setting)
-        plan.put(IMAGES, fetch(f"{release}/{asset}", setting, wanted))
+    def put() -> None:
+        plan.put(IMAGES, download(host, settings, version, images_asset))
         plan.manifest.set("inputs", IMAGES, stamp())
 
     if not host.exists(IMAGES) or plan.manifest.section("inputs").get(IMAGES) != stamp():
-        plan.add(f"download the images of k3s {version} to {IMAGES}", download, [unit])
+        plan.add(f"download the images of k3s {version} to {IMAGES}", put, [unit])

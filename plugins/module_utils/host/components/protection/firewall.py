@@ -111,7 +111,7 @@ def remove(host: Host) -> None:
         host.must("nft", "delete", "table", *TABLE)
 
 
-class Keeper:
+class TableLoader:
     """Loads the table, and again whenever it or the machine's networks differ from last time."""
 
     def __init__(self, host: Host, lent: bool = True) -> None:

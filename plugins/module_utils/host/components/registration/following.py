@@ -9,7 +9,7 @@ from ....nodes.hub_client import HubClient, HubUnreachable, are_addresses
 from ...engine.k3s_layout import UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ..k3s import servers
+from ..k3s import address
 from ..k3s.address import Address
 from ..k3s.cluster import RESTORED, missed_restore
 from ..tunnel.client import follow_servers
@@ -29,7 +29,7 @@ def ask_hub(host: Host) -> Any:
     if not are_addresses(hub["addresses"]):
         raise FleetError("The hub gave no usable addresses. Ask the hub's operator.")
     # A server reaches the hub on its own loopback interface, whatever the addresses are.
-    if client.addresses[0] not in hub["addresses"] and servers.host_of(client.addresses[0]) != "127.0.0.1":
+    if client.addresses[0] not in hub["addresses"] and address.host_of(client.addresses[0]) != "127.0.0.1":
         client.addresses = list(hub["addresses"])
         client.request("GET", "/healthz")
     return hub
@@ -38,7 +38,7 @@ def ask_hub(host: Host) -> Any:
 def _turn_to_agents_servers(host: Host, client: HubClient) -> None:
     """k3s hears of a new server within seconds, so it may know of one that came just before the last known went."""
     port = int(client.addresses[0].rpartition(":")[2])
-    client.addresses += [Address(server, port).authority for server in servers.learnt_by_agent(host)]
+    client.addresses += [Address(server, port).authority for server in address.learnt_by_agent(host)]
     client.addresses, client.pin_only = list(dict.fromkeys(client.addresses)), True
 
 

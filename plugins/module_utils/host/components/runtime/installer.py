@@ -15,8 +15,7 @@ from ....base.errors import FleetError, Refused
 from ....version import VERSION
 from ...engine.distribution import read_distribution
 from ...engine.layout import COMMAND, PYTHON
-from ...engine.manifest import Manifest, host_lock
-from ...engine.plan import Plan
+from ...engine.plan import Plan, locked_plan
 from ...engine.proxy import URL_SETTING
 from ...engine.system import Host
 from . import bundle, presets
@@ -76,10 +75,8 @@ def main(archive_path: str) -> None:
 def _install(host: Host, archive_path: str) -> None:
     if os.geteuid() != 0:
         raise FleetError("Installing gpufleet needs root. Run the same command with sudo.")
-    os.umask(0o022)
     _say(f"Installing the gpufleet command, version {VERSION}. This does not lend the machine yet.")
-    with host_lock(host):
-        plan = Plan(host, Manifest(host, "runtime"))
+    with locked_plan(host, "runtime") as plan:
         plan_installation(plan, archive_path)
         plan.apply(lambda step: _say(f"  {step.summary}"))
     if COMMAND not in plan.manifest.section("paths"):

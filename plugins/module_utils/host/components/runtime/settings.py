@@ -8,30 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ....base.errors import Problem
-from ....base.values import BadSetting, Checker, as_sha256, as_text, as_url
+from ....base.values import BadSetting, as_sha256, as_text, as_url, read_fields, setting
 
 PYTHON_MIRROR = "https://github.com/astral-sh/python-build-standalone/releases/download"
-
-
-@dataclass(frozen=True)
-class Settings:
-    python: str
-    python_mirror: str
-    python_sha256: str
-    index_url: str
-    wheelhouse: str
-
-
-def read_settings(options: Mapping[str, Any]) -> tuple[Settings, list[Problem]]:
-    check = Checker()
-    settings = Settings(
-        python=check.take("", _path, options.get("python"), "runtime_python"),
-        python_mirror=check.take("", as_url, options.get("python_mirror", PYTHON_MIRROR), "runtime_python_mirror"),
-        python_sha256=check.take("", as_sha256, options.get("python_sha256"), "runtime_python_sha256"),
-        index_url=check.take("", _place, options.get("index_url"), "runtime_index_url"),
-        wheelhouse=check.take("", _place, options.get("wheelhouse"), "runtime_wheelhouse"),
-    )
-    return settings, check.problems
 
 
 def _path(value: object, name: str) -> str:
@@ -47,3 +26,16 @@ def _place(value: object, name: str) -> str:
     if text.startswith("/"):
         return Path(text).as_uri()
     return f"{as_url(text, name)}/" if text else ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    python: str = setting("", _path)
+    python_mirror: str = setting(PYTHON_MIRROR, as_url)
+    python_sha256: str = setting("", as_sha256)
+    index_url: str = setting("", _place)
+    wheelhouse: str = setting("", _place)
+
+
+def read_settings(options: Mapping[str, Any]) -> tuple[Settings, list[Problem]]:
+    return read_fields(Settings, options, "runtime")

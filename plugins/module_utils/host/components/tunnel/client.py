@@ -16,7 +16,7 @@ from ...engine.manifest import Manifest
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import UNIT_DIR, unit_state
-from ..k3s.servers import host_of
+from ..k3s.address import host_of
 from ..registration.membership import Membership, hub_client, read_membership
 from . import openssh, status, texts
 from .settings import read_consent

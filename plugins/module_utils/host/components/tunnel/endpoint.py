@@ -15,19 +15,38 @@ from ....base.errors import FleetError
 from ....base.values import as_text
 from ....base.waiting import wait_until
 from ....nodes import ssh_keys, tunnel_layout
-from ....nodes.tunnel_layout import KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, SSHD_UNIT, SSHD_USER
+from ....nodes.tunnel_layout import ENDPOINT_DIR, KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, PORTS, SSHD_UNIT, SSHD_USER
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import journal
+from ...engine.systemd import HEADER, failure, main_pid
 from ..k3s.kubectl import ApiError, get, kubectl
-from . import openssh, selinux, texts
+from . import openssh, texts
 from .settings import read_port
 
 _FILES = {"host_key": tunnel_layout.ENDPOINT_HOST_KEY, "admin_key": tunnel_layout.ADMIN_KEY}
-_PATIENCE = 90
+_START_SECONDS = 90
+_SELINUX_UNIT = "gpufleet-sshd-ports.service"
+MODULE = "gpufleet_sshd"
+POLICY = f"{ENDPOINT_DIR}/{MODULE}.cil"
+
+# A policy module of our own leaves the administrator's labels alone, and a unit takes it out again at uninstall.
+_SELINUX_TEXT = f"""{HEADER}[Unit]
+Description=SELinux labels for the ports of gpufleet's tunnel endpoint
+Before={SSHD_UNIT}
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh -c 'semodule --list-modules | grep -qw {MODULE} || semodule --install {POLICY}'
+# Rebuilding the policy is slow, so the module stays over a reboot.
+ExecStop=/bin/sh -c '[ "$$(systemctl is-system-running)" = stopping ] || semodule --remove {MODULE}'
+
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def plan_endpoint(plan: Plan, options: Mapping[str, object]) -> None:
@@ -45,7 +64,7 @@ def plan_endpoint(plan: Plan, options: Mapping[str, object]) -> None:
     plan.directory(tunnel_layout.ENDPOINT_DIR)
     plan.directory(tunnel_layout.GRANTS_DIR)
     _plan_keys(plan, shared)
-    selinux.label(plan, port)
+    plan_selinux(plan, port)
     plan.file(tunnel_layout.ENDPOINT_CONFIG, texts.endpoint_config(port), triggers=[SSHD_UNIT])
     plan.unit(KEEPER_UNIT, texts.keeper_unit(port, name), digest)
     plan.unit(SSHD_UNIT, texts.SSHD_UNIT)
@@ -122,7 +141,9 @@ def _observe(host: Host, name: str, port: int) -> None:
 
     def answers() -> bool:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
-            return connection.recv(4) == b"SSH-" and _serves(host)
+            greets = connection.recv(4) == b"SSH-"
+            # If another sshd has the port, ours has ended.
+            return greets and "[listener]" in (host.read(f"/proc/{main_pid(host, SSHD_UNIT)}/cmdline") or "")
         return False
 
     def published() -> bool:
@@ -131,15 +152,19 @@ def _observe(host: Host, name: str, port: int) -> None:
             return wanted.items() <= report.items()
         return False
 
-    for unit, condition, failure in (
+    for unit, condition, fault in (
         (SSHD_UNIT, answers, f"does not answer on port {port}"),
         (KEEPER_UNIT, published, "has not reported to the cluster"),
     ):
-        if not wait_until(condition, _PATIENCE, 0.3):
-            raise FleetError(f"{unit} {failure}. Its log ends:\n" + "\n".join(journal(host, unit, since, lines=10)))
+        if not wait_until(condition, _START_SECONDS, 0.3):
+            raise failure(host, unit, since, f"{unit} {fault}.")
 
 
-def _serves(host: Host) -> bool:
-    """If another sshd has the port, ours has ended."""
-    pid = host.run("systemctl", "show", "--value", "-p", "MainPID", SSHD_UNIT).out.strip()
-    return "[listener]" in (host.read(f"/proc/{pid}/cmdline") or "")
+def plan_selinux(plan: Plan, port: int) -> None:
+    """SELinux lets sshd listen only on ports that are labelled for it."""
+    if not plan.host.exists("/sys/fs/selinux/enforce"):
+        return
+    context = "(system_u object_r ssh_port_t ((s0) (s0)))"
+    ports = (port, f"({PORTS[0]} {PORTS[-1]})")
+    plan.file(POLICY, "".join(f"(portcon tcp {each} {context})\n" for each in ports), triggers=[_SELINUX_UNIT])
+    plan.unit(_SELINUX_UNIT, _SELINUX_TEXT)

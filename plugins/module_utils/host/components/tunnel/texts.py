@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ....nodes import tunnel_layout
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON
-from ...engine.systemd import HEADER
+from ...engine.systemd import HARDENING, HEADER
 from .openssh import SSH, SSHD
 
 # Each end gives up on a silent peer after about 15 seconds, so that the port is free when the node comes back.
@@ -25,17 +25,13 @@ PermitTunnel no
 PidFile none
 """
 
-_SANDBOX = """\
+_SANDBOX = f"""\
 NoNewPrivileges=yes
 ProtectSystem=strict
 ProtectHome=yes
 ProtectControlGroups=yes
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
-RestrictNamespaces=yes
-RestrictRealtime=yes
-RestrictSUIDSGID=yes
-LockPersonality=yes
-SystemCallArchitectures=native
+{HARDENING}
 """
 
 

@@ -44,7 +44,7 @@ def find(host: Host, functions: Iterable[str]) -> list[Holder]:
 
 def children(host: Host, address: str, subsystem: str) -> list[Path]:
     """The sysfs folders of the disks, or network interfaces, that hang off a function."""
-    return [folder for folder in _below(host, address) if _link(folder / "subsystem").endswith(f"/{subsystem}")]
+    return [folder for folder in _below(host, address) if (folder / "subsystem").resolve().name == subsystem]
 
 
 def _below(host: Host, address: str) -> Iterator[Path]:
@@ -68,20 +68,13 @@ def _nodes(host: Host, address: str) -> Iterator[str]:
 
 def _held(host: Host, pid: str, paths: Mapping[str, str], numbers: Mapping[int, str]) -> Iterator[str]:
     for descriptor in host.names(f"/proc/{pid}/fd"):
-        link = host.path(f"/proc/{pid}/fd/{descriptor}")
-        target = _link(link).removesuffix(" (deleted)")
+        link = f"/proc/{pid}/fd/{descriptor}"
+        target = host.link(link).removesuffix(" (deleted)")
         # Only what may be a device is followed: a file on a dead network mount would block for ever.
-        if "/dev/" in target and (address := numbers.get(_number(link)) or paths.get(target)):
+        if "/dev/" in target and (address := numbers.get(_number(host.path(link))) or paths.get(target)):
             yield address
     maps = host.read(f"/proc/{pid}/maps") or ""
     yield from (paths[path] for path in _MAPPED.findall(maps) if path in paths)
-
-
-def _link(path: Path) -> str:
-    try:
-        return str(path.readlink())
-    except OSError:
-        return ""
 
 
 def _number(path: Path) -> int:

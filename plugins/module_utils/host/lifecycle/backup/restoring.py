@@ -14,7 +14,6 @@ from ....base.values import BadSetting, as_bool
 from ....base.waiting import wait_until
 from ....nodes.names import NAMESPACE, ROSTER, SERVER_LABEL
 from ...components.hub import layout as hub
-from ...components.hub import worker
 from ...components.k3s import cluster, data, ownership, tokens
 from ...components.k3s.files import ranges
 from ...components.k3s.install import plan_k3s
@@ -25,7 +24,7 @@ from ...components.tunnel.endpoint import public_keys
 from ...engine.k3s_layout import BINARY, DATA, ETCD, JOINING, NODE_PASSWORD, RESTORING, SERVER_TOKEN, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
-from ...engine.systemd import journal, unit_state
+from ...engine.systemd import failure, unit_state
 from . import archive, envelope
 from .archive import Description
 
@@ -125,7 +124,7 @@ def _plan_first(
 
 def _stop(host: Host) -> None:
     """Disabled too, or a reboot would bring the old cluster back beside the new one. `site` enables them again."""
-    for unit in (worker.UNIT, hub.UNIT, _UNIT):
+    for unit in (hub.WORKER_UNIT, hub.UNIT, _UNIT):
         if unit_state(host, unit).exists:
             host.must("systemctl", "disable", "--now", unit, timeout=180)
 
@@ -178,8 +177,7 @@ def _start(host: Host, settings: Settings) -> None:
             return False
 
     if not wait_until(answers, settings.timeout, interval=1):
-        log = "\n".join(journal(host, _UNIT, since, lines=10))
-        raise FleetError(f"k3s did not start with the backup's data. {_AGAIN} Its log ends:\n{log}")
+        raise failure(host, _UNIT, since, f"k3s did not start with the backup's data. {_AGAIN}")
 
 
 def _admit(host: Host, name: str, kept: Collection[str]) -> None:

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import os
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ....base.errors import FleetError
 from ...components.k3s.cluster import describe_cluster, server_record
 from ...components.k3s.snapshot import Snapshots
 from ...components.k3s.tokens import server_token
+from ...components.runtime.environment import PIP_OPTIONS, pip_environment
+from ...components.runtime.settings import read_settings
 from ...components.tunnel.endpoint import public_keys
+from ...engine import proxy
+from ...engine.layout import HOME, PYTHON
 from ...engine.plan import Plan
-from . import archive, envelope, library
+from . import archive, envelope
+
+LIBRARY = "pyrage"
 
 
 def plan_saving(plan: Plan, options: Mapping[str, Any], encrypt: Callable[[bytes], bytes]) -> None:
@@ -43,7 +54,7 @@ def plan_saving(plan: Plan, options: Mapping[str, Any], encrypt: Callable[[bytes
         return plain.getvalue()
 
     def save() -> None:
-        with library.at_hand(plan, options["library"]):
+        with library_at_hand(plan, options["library"]):
             sealed = encrypt(pack())
         target = host.path(options["staged"])
         with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -52,3 +63,31 @@ def plan_saving(plan: Plan, options: Mapping[str, Any], encrypt: Callable[[bytes
 
     plan.result["backup"] = description._asdict()
     plan.add("save and encrypt the cluster's state, the server token and the hub's keys", save)
+
+
+@contextmanager
+def library_at_hand(plan: Plan, requirement: str) -> Iterator[None]:
+    """The encrypting library, for a server whose runtime is older than the controller, as it is before an upgrade.
+
+    It is fetched for this block alone, since only an upgrade changes the runtime. `requirement` has its hashes.
+    """
+    if importlib.util.find_spec(LIBRARY):
+        yield
+        return
+    host, way = plan.host, proxy.load(plan.host.root)
+    settings, _ = read_settings(plan.manifest.section("settings").get("runtime", {}))
+    # Not in /tmp, from which many machines load no code.
+    with tempfile.TemporaryDirectory(dir=host.path(HOME), prefix=f".{LIBRARY}-") as folder:
+        (listing := Path(folder, "requirements.txt")).write_text(requirement)
+        argv = (PYTHON, "-I", "-m", "pip", "install", *PIP_OPTIONS, f"--target={folder}", "-r", str(listing))
+        result = host.run(*argv, timeout=600, env=pip_environment(settings, way))
+        if not result.ok:
+            raise FleetError(
+                f"This server's gpufleet is too old to encrypt a backup, and pip could not fetch {LIBRARY}. Add that "
+                f"to the wheelhouse or the index, or upgrade first.\n{way.hide(result.tail(6))}"
+            )
+        sys.path.append(folder)
+        try:
+            yield
+        finally:
+            sys.path.remove(folder)

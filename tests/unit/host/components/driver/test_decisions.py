@@ -4,7 +4,6 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, RebootNeeded, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.settings import (
-    OPTIONS,
     Settings,
     read_settings,
 )
@@ -33,8 +32,8 @@ def test_the_role_passes_every_option_with_the_same_default():
     options = yaml.safe_load((ROLE / "vars/main.yml").read_text())["nvidia_driver_options"]
     defaults = yaml.safe_load((ROLE / "defaults/main.yml").read_text())
 
-    assert tuple(options) == OPTIONS
-    given = {name: defaults.get(f"nvidia_driver_{name}") for name in OPTIONS if name != "allow_reboot"}
+    assert list(options) == list(vars(Settings()))
+    given = {name: defaults.get(f"nvidia_driver_{name}") for name in options if name != "allow_reboot"}
     assert read_settings(given) == (Settings(), [])
 
 

@@ -68,7 +68,7 @@ def test_a_restart_that_renews_nothing_is_a_failure(host):
     joined(host, days=10)
     host.on("systemctl", "LoadState=loaded\nActiveState=active")
     with pytest.raises(FleetError, match="did not renew"):
-        certificates.renew(host, patience=0)
+        certificates.renew(host, timeout=0)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.readiness import Readiness, await_ready
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.launch import Readiness, await_ready
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import BINARY
 
 SETTINGS = SimpleNamespace(node_name="gpu-07", role="agent")

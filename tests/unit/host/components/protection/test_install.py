@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components impo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     install,
-    node,
+    service,
     settings,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
@@ -72,7 +72,7 @@ def test_a_lent_machine_keeps_pids_for_its_owner_and_no_reserve_beyond_their_sha
     protect()
     written = machine.host.read(install.K3S_CONFIG)
     assert '"pod-max-pids-=65536", "kube-reserved-=pid=128000"' in written
-    assert machine.change("k3s", lambda plan: node.plan_node(plan, "agent", "gpu-1")).steps == []
+    assert machine.change("k3s", lambda plan: service.plan_node(plan, "agent", "gpu-1")).steps == []
     assert not machine.host.exists(k3s_layout.RESERVE_CONFIG)
 
 
@@ -141,7 +141,7 @@ def test_the_narrowest_range_decides_and_between_equals_a_block(machine, protect
     choose(machine, allow="192.168.1.0/24,203.0.113.7,192.0.2.1", block="192.168.1.3,203.0.113.0/24,192.0.2.1")
     machine.host.path(firewall.RUN_DIR).mkdir(exist_ok=True)
     machine.host.on("ip -json", "[]")
-    firewall.Keeper(machine.host).refresh()
+    firewall.TableLoader(machine.host).refresh()
     for chain in ("pod_to_machine", "pod_to_network"):
         rules = machine.host.read(firewall.RULES).partition(f"chain {chain} ")[2]
         assert rules.index("{ 192.168.1.3/32 } goto refuse") < rules.index("{ 192.168.1.0/24 } goto opened")
@@ -158,11 +158,11 @@ def test_the_table_follows_the_network_and_comes_back(machine, protect):
     host.on("ip -json -6", json.dumps([{"dst": "2000::/3"}]))
     host.on("ip -json address", json.dumps([{"addr_info": [{"local": "2001:db8:1::5", "prefixlen": 64}]}]))
     assert firewall.nearby(host) == ["198.51.100.0/24", "2001:db8:1::/64", "203.0.113.1/32"]
-    keeper = firewall.Keeper(host)
-    assert [keeper.refresh(), keeper.refresh()] == [True, False]
+    loader = firewall.TableLoader(host)
+    assert [loader.refresh(), loader.refresh()] == [True, False]
     assert "ct original ip6 daddr { fd43::1/128 }" in host.read(firewall.RULES)
     host.on("ip -json -6", json.dumps([{"dst": "2001:db8:2::/64"}]))
-    assert keeper.refresh()
+    assert loader.refresh()
     assert "2001:db8:2::/64" in host.read(firewall.RULES)
     host.on("nft list", code=1)
-    assert keeper.refresh()
+    assert loader.refresh()

@@ -4,12 +4,8 @@ import json
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
-    firewall,
-    node,
-    reserve,
-    service,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall, reserve, service
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import service as node
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import GIB, MIB, Machine
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
@@ -121,10 +117,10 @@ def test_a_node_that_is_not_lent_gets_the_gate_and_none_of_an_owners_rules(machi
     converge("agent")
     assert service.UNIT in machine.active
     machine.host.path(firewall.RUN_DIR).mkdir()
-    keeper = firewall.Keeper(machine.host, lent=False)
-    keeper.refresh()
+    loader = firewall.TableLoader(machine.host, lent=False)
+    loader.refresh()
     assert "goto gate" in machine.host.read(firewall.RULES) and "refuse" not in machine.host.read(firewall.RULES)
-    keeper.refresh(gated=False)
+    loader.refresh(gated=False)
     assert "chain" not in machine.host.read(firewall.RULES)
 
 
@@ -154,7 +150,7 @@ def test_the_gate_opens_only_on_a_servers_word_that_no_policy_is_enforced(host, 
             raise answer
         return answer
 
-    watch = protection.Liaison(host)
+    watch = protection.ClusterLink(host)
     assert (watch.call(), watch.enforced) == (False, True)
     monkeypatch.setattr(protection, "KubeClient", lambda _: Answering(respond))
     seen = [(watch.call(), watch.enforced) for _ in range(5)]

@@ -5,7 +5,7 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import weak_points
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.servers import choose_url
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import choose_url
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import following
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
     HUB_FILE,

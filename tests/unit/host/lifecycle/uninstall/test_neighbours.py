@@ -9,7 +9,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.
     network,
     sysctls,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import package_removal
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.packages import Apt, Dnf
 
 OURS = r"""-A PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
@@ -118,17 +117,17 @@ def test_a_package_stays_while_anything_needs_it(host):
     host.on("dpkg-query", "\n".join(rows))
     added = ["dkms", "make", "libcuda1", "nvidia-smi", "libml", "absent", "linux-image-6.8.0-50-generic"]
     kept = {"dkms": "zfs-dkms", "make": "dkms", "libcuda1": "blender"}
-    assert package_removal.split(Apt(host), added) == (["libml", "nvidia-smi"], kept)
+    assert Apt(host).removable(added) == (["libml", "nvidia-smi"], kept)
 
 
 def test_rpm_names_what_needs_a_package(host):
     host.on("rpm --query", "dkms 3-1\nkmod-nvidia 580-1\n")
     host.on("rpm --erase --test dkms", code=1, err="\tdkms is needed by (installed) zfs-dkms-2.2-1.el9.noarch\n")
-    assert package_removal.split(Dnf(host), ["dkms", "kmod-nvidia"]) == (["kmod-nvidia"], {"dkms": "zfs-dkms"})
+    assert Dnf(host).removable(["dkms", "kmod-nvidia"]) == (["kmod-nvidia"], {"dkms": "zfs-dkms"})
 
 
 def test_apt_may_not_take_anything_else_along(host):
     host.on("apt-get purge", "Purg ours [1]\nRemv desktop [2]\n")
     with pytest.raises(FleetError, match="would also change desktop"):
-        package_removal.remove(Apt(host), ["ours"])
+        Apt(host).remove(["ours"])
     assert all("--simulate" in command for command in host.commands if command.startswith("apt-get"))

@@ -210,7 +210,7 @@ def test_only_a_user_that_we_added_is_removed(machine):
 
 def test_a2_text_switches_mean_what_they_say():
     values = {**dict.fromkeys(uninstall.SWITCHES, "false"), "timeout": "5", "leaving": []}
-    assert uninstall.read_options(values) == uninstall.Options(timeout=5)
+    assert uninstall.read_options(values) == uninstall.UninstallOptions(timeout=5)
     with pytest.raises(Refused, match="uninstall_force"):
         uninstall.read_options({**values, "force": "maybe"})
 

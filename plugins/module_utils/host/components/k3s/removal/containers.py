@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from .....base.errors import FleetError
 from .....base.waiting import wait_until
-from ....engine import mounts
+from ....engine import mounts, undo
 from ....engine.k3s_layout import CNI_RESULTS, DATA, RUN_DIR
+from ....engine.plan import Plan
 from ....engine.system import Host
 
 TASKS = f"{RUN_DIR}/containerd/io.containerd.runtime.v2.task/k8s.io"
@@ -28,7 +29,7 @@ def running_pods(host: Host) -> list[str]:
     """As `namespace/name`. It asks neither the cluster nor containerd, which may both be gone."""
     pods = set()
     for task in host.names(TASKS):
-        labels = _json(host, f"{TASKS}/{task}/config.json").get("annotations", {})
+        labels = host.read_json(f"{TASKS}/{task}/config.json").get("annotations", {})
         alive = _in_a_pod(host, host.read(f"{TASKS}/{task}/init.pid") or "none")
         if alive and labels.get("io.kubernetes.cri.container-type") == "container":
             pods.add("/".join(labels.get(f"io.kubernetes.cri.sandbox-{key}", "?") for key in ("namespace", "name")))
@@ -37,11 +38,11 @@ def running_pods(host: Host) -> list[str]:
 
 def processes(host: Host) -> list[int]:
     """Those in pods, and those of the programs that k3s unpacks: containerd and its shims."""
-    programs, own = f"{mounts.real(host, DATA)}/data/", _link(host, "/proc/self/ns/pid")
+    programs, own = f"{mounts.real(host, DATA)}/data/", host.link("/proc/self/ns/pid")
 
     def is_ours(pid: str) -> bool:
         # A k3s inside a container shows the same path.
-        unpacked = _link(host, f"/proc/{pid}/exe").startswith(programs) and _link(host, f"/proc/{pid}/ns/pid") == own
+        unpacked = host.link(f"/proc/{pid}/exe").startswith(programs) and host.link(f"/proc/{pid}/ns/pid") == own
         return (unpacked or _in_a_pod(host, pid)) and not _is_dead(host, pid)
 
     return [int(name) for name in host.names("/proc") if name.isdigit() and is_ours(name)]
@@ -68,6 +69,13 @@ def end(host: Host) -> None:
     _remove_cgroups(host)
 
 
+def clear(plan: Plan, folders: Sequence[str]) -> None:
+    """Once they have ended: unmount all that lies in these folders, and delete what they left elsewhere."""
+    namespaces = network_namespaces(plan.host)
+    mounts.unmount(plan.host, [*mounts.below(plan.host, folders), *namespaces])
+    undo.delete(plan, *namespaces, *leftovers(plan.host))
+
+
 def leftovers(host: Host) -> list[str]:
     """The containers' files in folders that other runtimes share."""
     found = []
@@ -87,7 +95,7 @@ def network_namespaces(host: Host) -> list[str]:
 
 
 def _networked(host: Host) -> list[dict[str, Any]]:
-    return [_json(host, f"{CNI_RESULTS}/{name}") for name in host.names(CNI_RESULTS) if name.startswith("cbr0-")]
+    return [host.read_json(f"{CNI_RESULTS}/{name}") for name in host.names(CNI_RESULTS) if name.startswith("cbr0-")]
 
 
 def _remove_cgroups(host: Host) -> None:
@@ -108,17 +116,3 @@ def _in_a_pod(host: Host, pid: str) -> bool:
 
 def _is_dead(host: Host, pid: str) -> bool:
     return (host.read(f"/proc/{pid}/stat") or ") Z").rpartition(") ")[2][:1] == "Z"
-
-
-def _link(host: Host, path: str) -> str:
-    try:
-        return str(host.path(path).readlink())
-    except OSError:
-        return ""
-
-
-def _json(host: Host, path: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(host.read(path) or ""))
-    except (ValueError, TypeError):
-        return {}
