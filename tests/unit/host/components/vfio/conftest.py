@@ -52,7 +52,8 @@ class Cluster(FakeApi):
     def _answer(self, method, path, body):
         path, _, labels = unquote(path).partition("&labelSelector=")
         if method == "PATCH" and path.endswith("/status"):
-            return merge(self.nodes["gpu-1"], body)
+            merge(self.nodes["gpu-1"], body)
+            return self.nodes["gpu-1"]
         if labels:
             return {"items": [{"metadata": {"name": "virt-handler", "uid": str(self.rig.handler)}}]}
         if method == "DELETE" and "/kubevirt/" in path:
