@@ -51,7 +51,7 @@ variables:
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import report
-from ..module_utils.host.components.registration.enrol import preview
+from ..module_utils.host.components.registration.register import preview
 
 
 def main() -> None:

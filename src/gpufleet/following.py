@@ -3,9 +3,9 @@
 import os
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.following import (
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.server_list import (
     ask_hub,
-    plan_following,
+    plan_server_list,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import locked_plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
@@ -20,7 +20,7 @@ def main() -> None:
     try:
         hub = ask_hub(host)
         with locked_plan(host, "tunnel", timeout=0) as plan:
-            plan_following(plan, hub)
+            plan_server_list(plan, hub)
             plan.apply(lambda step: print(step.summary))
     except FleetError as error:
         # A machine that is away from its network has not failed, and the timer comes again.

@@ -3,7 +3,7 @@
 from ...module_utils.base.errors import FleetError
 from ...module_utils.cluster.kubevirt import release
 from ...module_utils.cluster.kubevirt.settings import Settings, numbers
-from ...module_utils.host.components.k3s.supplies import binary_asset, images_asset
+from ...module_utils.host.components.k3s.downloads import binary_asset, images_asset
 from ...module_utils.host.components.runtime.interpreter import STANDALONE_RELEASE, standalone_asset
 from ...module_utils.host.engine.download import read_sums, shown
 from .folder import Folder, Report, Source

@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import enrol, membership
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership, register
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import JOIN_TOKEN
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
@@ -107,10 +107,10 @@ def test_guesses_at_one_credential_go_unread_for_a_minute_while_others_pass():
 
 def test_a_machine_registers_as_check_mode_said_and_ends_its_join(hub, store, host):
     options = {**NODE, "token": hub.token()}
-    assert set(enrol.preview(host, options)["variables"]) == {"k3s_mirror", "gpufleet_lent", "gpufleet_remote_admin"}
+    assert set(register.preview(host, options)["variables"]) == {"k3s_mirror", "gpufleet_lent", "gpufleet_remote_admin"}
     checked, real = host.plan(check_mode=True), host.plan()
-    enrol.plan_registration(checked, options)
-    enrol.plan_registration(real, options)
+    register.plan_registration(checked, options)
+    register.plan_registration(real, options)
     assert [step.summary for step in checked.steps] == [step.summary for step in real.steps]
     assert store.list(Registration) == [] == host.names("/")
     host.path("/run").mkdir()
@@ -118,7 +118,7 @@ def test_a_machine_registers_as_check_mode_said_and_ends_its_join(hub, store, ho
     assert host.read(JOIN_TOKEN).startswith("K10")
     assert host.path(membership.MACHINE_KEY).stat().st_mode & 0o777 == 0o600
     assert credentials.MACHINE not in str(real.diff()) + str(real.result)
-    assert enrol.preview(host, options)["node_name"] == "ws"
+    assert register.preview(host, options)["node_name"] == "ws"
     membership.end_join(host)
     assert not host.exists(JOIN_TOKEN) and not store.get(Registration, "ws").join_token
 
@@ -127,12 +127,12 @@ def test_a_registered_machine_goes_on_without_the_hub_and_a_new_one_does_not(hub
     server = {**NODE, "role": "server", "first": True, "hub_port": hub.address.rpartition(":")[2]}
     lost = {"hub": {"addresses": [hub.address], "pin": tls.own().pin}}
     plan = host.plan()
-    enrol.plan_registration(plan, {**server, "cluster": lost, "token": hub.token()})
+    register.plan_registration(plan, {**server, "cluster": lost, "token": hub.token()})
     with pytest.raises(HubUnreachable):
         plan.apply()
     for cluster in ({"hub": {"addresses": [hub.address], "pin": hub.pin}}, lost):
         plan = host.plan()
-        enrol.plan_registration(plan, {**server, "cluster": cluster, "token": hub.token()})
+        register.plan_registration(plan, {**server, "cluster": cluster, "token": hub.token()})
         plan.apply()
     assert plan.steps == [] and "was not checked" in plan.warnings[0]
 

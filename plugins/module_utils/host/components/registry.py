@@ -83,7 +83,7 @@ class Iommu(Component):
     restored = upgraded = False
 
     def plan(self, plan: Plan, options: Options) -> None:
-        from .boot.turn_on import plan_iommu
+        from .boot.iommu import plan_iommu
 
         plan_iommu(plan, options)
 
@@ -201,7 +201,7 @@ class Registration(Component):
     restored = upgraded = False  # Registering takes a token.
 
     def plan(self, plan: Plan, options: Options) -> None:
-        from .registration.enrol import plan_registration
+        from .registration.register import plan_registration
 
         plan_registration(plan, options)
 

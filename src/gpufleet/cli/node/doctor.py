@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.diag
     within,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles, capture
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture, capture_files
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.doctor import examine
 
@@ -40,7 +40,7 @@ def doctor(
     if timeout < 1:
         raise typer.BadParameter("Allow at least a second.", param_hint="--timeout")
     if bundle:
-        bundles.check_destination(bundle := bundle.expanduser())
+        capture_files.check_destination(bundle := bundle.expanduser())
     host = Host()
     report = examine(Facts(host, timeout))
     emit(report, output, lambda: _show(report["checks"]))
@@ -59,8 +59,8 @@ def _write_bundle(host: Host, report: dict[str, Any], path: Path, seconds: int) 
         )
     except CannotCheck as error:
         raise FleetError(f"No bundle was written, since reading the machine's files hangs. {error}") from None
-    bundles.write(taken, path)
-    with bundles.opened(taken) as copy:
+    capture_files.write(taken, path)
+    with capture_files.opened(taken) as copy:
         if inspect(copy) != live:
             say("Warning: the capture does not read as this machine does. It may have changed meanwhile.")
     say(f"Wrote {path}. It names this machine, its cards and its hub, and holds no key, token or log.")

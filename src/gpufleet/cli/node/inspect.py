@@ -30,9 +30,9 @@ def inspect(
 
 
 def _of_archive(path: Path) -> dict[str, Any]:
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture_files
 
-    with bundles.opened(bundles.read_archive(path)) as copy:
+    with capture_files.opened(capture_files.read_archive(path)) as copy:
         return _of_folder(copy.root, path)
 
 

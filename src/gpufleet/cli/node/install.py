@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.data import REJOIN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import settings as protection
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import enrol
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import register
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
@@ -171,7 +171,7 @@ def _agree_with_hub(host: Host, choices: Choices, token_file: Path | None) -> tu
     hub = None if token_file or choices.rejoin or os.environ.get(TOKEN_VARIABLE) else _as_member(host, name)
     if not hub:
         token = prompts.secret("registration token", parse_token, token_file, "--token-file", TOKEN_VARIABLE).text
-        hub = enrol.preview(host, {"token": token, "node_name": name, "allow_rejoin": choices.rejoin})
+        hub = register.preview(host, {"token": token, "node_name": name, "allow_rejoin": choices.rejoin})
     if not hub["variables"]["gpufleet_lent"]:
         raise FleetError(f"{name} is not lent: its operator's inventory sets it up. Run the site playbook instead.")
     if hub["version"] != __version__:
@@ -196,7 +196,7 @@ def _as_member(host: Host, name: str) -> dict[str, Any] | None:
     if not host.exists(HUB_FILE) and not host.exists(HUB_FILE + stored.COPY):
         return None
     try:
-        hub = enrol.preview(host, {"token": "", "node_name": name})
+        hub = register.preview(host, {"token": "", "node_name": name})
     except FleetError:
         return None
     return None if must_join(host, name, "agent", hub["cluster"]) else hub

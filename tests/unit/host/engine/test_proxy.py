@@ -5,10 +5,10 @@ import stat
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files, supplies
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import downloads, files
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxying import plan_proxy
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxy_settings import plan_proxy
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download, proxy
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host, Result
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
@@ -49,7 +49,7 @@ def supply(host, without="", **options):
     settings, problems = read_settings(host, options)
     assert not problems
     server = {"url": "https://198.51.100.1:6443"}
-    return converge(host, supplies.plan_supplies, settings, options, settings.version or PINNED, server)
+    return converge(host, downloads.plan_image_sources, settings, options, settings.version or PINNED, server)
 
 
 @pytest.mark.parametrize(
@@ -167,9 +167,9 @@ def test_the_archive_of_images_is_fetched_once_for_each_version(host, tmp_path):
     (release / "sha256sum-arm64.txt").write_text(f"{hashlib.sha256(b'images').hexdigest()}  {asset}\n")
     options = {"mirror": tmp_path.as_uri(), "airgap_images": "true"}
     assert supply(host, **options) and supply(host, **options) == []
-    assert host.read(supplies.IMAGES) == "images" and presets.way_out(host) == {"k3s_airgap_images": "true"}
+    assert host.read(downloads.IMAGES) == "images" and presets.way_out(host) == {"k3s_airgap_images": "true"}
     with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
         supply(host, **options, version="v1.99.0+k3s1")
     with pytest.raises(FleetError, match=r"Cannot download .*v1\.99\.0"):
         supply(host, without="airgap_images", mirror=tmp_path.as_uri(), version="v1.99.0+k3s1")
-    assert supply(host) == [f"remove {supplies.IMAGES}"]
+    assert supply(host) == [f"remove {downloads.IMAGES}"]

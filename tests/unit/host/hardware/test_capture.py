@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import bundles, capture
+from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture, capture_files
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.inspection import inspect
 
 from lab.guest.cards import tree
@@ -29,7 +29,7 @@ def machine(host):
 
 
 def copied(host):
-    with bundles.opened(capture.take(host, {})) as copy:
+    with capture_files.opened(capture.take(host, {})) as copy:
         return inspect(copy)
 
 
@@ -37,8 +37,8 @@ def copied(host):
 def test_a_capture_reads_as_its_machine(host, tmp_path, shape, driver):
     tree.write(Shape.named(shape), host.root, driver=driver)
     host.put("/usr/lib64/libnvidia-ml.so.580.105.08")
-    bundles.write(capture.take(host, {}), tmp_path / "bundle.tgz")
-    with bundles.opened(bundles.read_archive(tmp_path / "bundle.tgz")) as copy:
+    capture_files.write(capture.take(host, {}), tmp_path / "bundle.tgz")
+    with capture_files.opened(capture_files.read_archive(tmp_path / "bundle.tgz")) as copy:
         assert inspect(copy) == inspect(host)
     assert inspect(host)["problems"]
 
@@ -81,7 +81,7 @@ def test_an_archive_that_is_no_bundle_is_refused(tmp_path, name, kind):
         entry.type = kind
         archive.addfile(entry, io.BytesIO())
     with pytest.raises(FleetError, match="nor a whole bundle"):
-        bundles.read_archive(tmp_path / "odd.tgz")
+        capture_files.read_archive(tmp_path / "odd.tgz")
 
 
 def test_the_stored_sample_is_read_and_a_later_one_is_not(host):

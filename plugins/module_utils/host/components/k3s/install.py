@@ -29,12 +29,12 @@ from ..protection.service import plan_node
 from . import address as servers
 from . import certificates, cluster, data, files, footprint, isolation, ownership, tokens
 from .address import Address, forwarded_ip, own_address
+from .downloads import binary_asset, download, plan_image_sources
 from .joining import must_join, must_start_over
 from .kubectl import ApiError
 from .launch import await_ready, launch
+from .reset import plan_reset
 from .settings import Settings, read_settings
-from .starting_over import plan_starting_over
-from .supplies import binary_asset, download, plan_supplies
 
 # How long a k3s that was already running may take to show as Ready.
 GLANCE_SECONDS = 60
@@ -84,9 +84,9 @@ def plan_k3s(
     join_url = None if settings.first else url
     running = unit_state(host, unit).active and not afresh
     if afresh:
-        plan_starting_over(plan, settings)
+        plan_reset(plan, settings)
     selinux = _plan_packages(plan, settings)
-    plan_supplies(plan, settings, options, version, server)
+    plan_image_sources(plan, settings, options, version, server)
     _plan_binary(plan, settings, version, unit)
     footprint.plan_record(plan)
     _plan_config(plan, settings, version, join_url, selinux)

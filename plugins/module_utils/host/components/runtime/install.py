@@ -19,7 +19,7 @@ from ...engine.systemd import HEADER
 from . import bundle
 from .environment import plan_environment
 from .interpreter import plan_interpreter
-from .proxying import plan_proxy
+from .proxy_settings import plan_proxy
 from .settings import read_settings
 
 _LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'

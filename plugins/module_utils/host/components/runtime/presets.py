@@ -12,7 +12,7 @@ from ...engine.download import shown
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..hub.settings import MIRRORS, SHARED_VARIABLES
-from ..k3s import supplies
+from ..k3s import downloads
 
 PRESETS = "/etc/gpufleet/presets.json"
 FORMAT = 1
@@ -22,7 +22,7 @@ TAKEN = (*SHARED_VARIABLES, proxy.URL_SETTING, proxy.BYPASS_SETTING, "k3s_airgap
 
 def way_out(host: Host) -> dict[str, str]:
     """A server's proxy and image sources, for the hub to pass on. A proxy that needs a login stays unknown."""
-    stored, shared = proxy.load(host.root), supplies.shareable(host)
+    stored, shared = proxy.load(host.root), downloads.shareable(host)
     if stored.url:
         shared[proxy.BYPASS_SETTING] = ",".join(dict.fromkeys((*stored.cluster, *stored.no_proxy)))
     if stored.url and not stored.login:

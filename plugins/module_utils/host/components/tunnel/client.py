@@ -18,14 +18,14 @@ from ...engine.system import Host
 from ...engine.systemd import UNIT_DIR, unit_state
 from ..k3s.address import host_of
 from ..registration.membership import Membership, hub_client, read_membership
-from . import openssh, status, texts
+from . import openssh, status, templates
 from .settings import read_consent
 
 ROLE = "tunnel"
 _LOGIN_FILES = {
-    tunnel_layout.LOGIN_CONFIG: texts.LOGIN_CONFIG,
-    f"{UNIT_DIR}/{LOGIN_UNIT}": texts.LOGIN_SOCKET_UNIT,
-    f"{UNIT_DIR}/gpufleet-login@.service": texts.LOGIN_SERVICE_UNIT,
+    tunnel_layout.LOGIN_CONFIG: templates.LOGIN_CONFIG,
+    f"{UNIT_DIR}/{LOGIN_UNIT}": templates.LOGIN_SOCKET_UNIT,
+    f"{UNIT_DIR}/gpufleet-login@.service": templates.LOGIN_SERVICE_UNIT,
 }
 _KEY_NAMES = {"host_key": "host key", "admin_key": "administrators' key"}
 
@@ -62,7 +62,7 @@ def plan_tunnel(plan: Plan, options: Mapping[str, object]) -> None:
     if registration is not None:
         _plan_report(plan, registration, asked)
     _plan_service(plan, settings.servers, asked)
-    plan.timer(tunnel_layout.FOLLOWER, texts.FOLLOWER_SERVICE, texts.FOLLOWER_TIMER)
+    plan.timer(tunnel_layout.FOLLOWER, templates.FOLLOWER_SERVICE, templates.FOLLOWER_TIMER)
     plan.result["remote_admin"] = asked
     plan.verify(lambda: _observe(plan, timeout))
 
@@ -97,7 +97,7 @@ def follow_servers(plan: Plan, membership: Membership) -> None:
         if unit_state(host, UNIT).active:
             host.must("systemctl", "start", "--no-block", *map(tunnel_layout.client_unit, servers))
 
-    plan.file(f"{UNIT_DIR}/{UNIT}", texts.group_unit(servers, recorded.remote_admin))
+    plan.file(f"{UNIT_DIR}/{UNIT}", templates.group_unit(servers, recorded.remote_admin))
     plan.add(f"keep tunnels to {', '.join(servers)}", move)
     plan.settings(ROLE, recorded._replace(servers=servers)._asdict())
 
@@ -185,9 +185,11 @@ def _plan_files(plan: Plan, settings: Settings) -> None:
     _plan_key(plan, tunnel_layout.LOGIN_HOST_KEY, 0o600, None)
     files = {
         tunnel_layout.KNOWN_HOSTS: f"gpufleet-hub {settings.host_key}\n",
-        tunnel_layout.CLIENT_CONFIG: texts.client_config(settings.endpoint_port, settings.port, settings.remote_admin),
-        f"{UNIT_DIR}/{tunnel_layout.client_unit('')}": texts.CLIENT_UNIT,
-        f"{UNIT_DIR}/{UNIT}": texts.group_unit(settings.servers, settings.remote_admin),
+        tunnel_layout.CLIENT_CONFIG: templates.client_config(
+            settings.endpoint_port, settings.port, settings.remote_admin
+        ),
+        f"{UNIT_DIR}/{tunnel_layout.client_unit('')}": templates.CLIENT_UNIT,
+        f"{UNIT_DIR}/{UNIT}": templates.group_unit(settings.servers, settings.remote_admin),
         **(login if settings.remote_admin else {}),
     }
     for path, text in files.items():

@@ -23,7 +23,7 @@ from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, failure, main_pid
 from ..k3s.kubectl import ApiError, get, kubectl
-from . import openssh, texts
+from . import openssh, templates
 from .settings import read_port
 
 _FILES = {"host_key": tunnel_layout.ENDPOINT_HOST_KEY, "admin_key": tunnel_layout.ADMIN_KEY}
@@ -65,9 +65,9 @@ def plan_endpoint(plan: Plan, options: Mapping[str, object]) -> None:
     plan.directory(tunnel_layout.GRANTS_DIR)
     _plan_keys(plan, shared)
     plan_selinux(plan, port)
-    plan.file(tunnel_layout.ENDPOINT_CONFIG, texts.endpoint_config(port), triggers=[SSHD_UNIT])
-    plan.unit(KEEPER_UNIT, texts.keeper_unit(port, name), digest)
-    plan.unit(SSHD_UNIT, texts.SSHD_UNIT)
+    plan.file(tunnel_layout.ENDPOINT_CONFIG, templates.endpoint_config(port), triggers=[SSHD_UNIT])
+    plan.unit(KEEPER_UNIT, templates.keeper_unit(port, name), digest)
+    plan.unit(SSHD_UNIT, templates.SSHD_UNIT)
     if plan.steps:
         plan.verify(lambda: _observe(host, name, port))
 

@@ -1,6 +1,6 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, RebootNeeded
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot.turn_on import plan_iommu
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot.iommu import plan_iommu
 
 INTEL = ["intel_iommu=on", "iommu=pt"]
 

@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.settings import weak_points
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import choose_url
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import following
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import server_list
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import (
     HUB_FILE,
     Membership,
@@ -55,7 +55,7 @@ class Hub:
 
 @pytest.fixture
 def hub(host, monkeypatch):
-    monkeypatch.setattr(following, "hub_client", lambda *_: made)
+    monkeypatch.setattr(server_list, "hub_client", lambda *_: made)
     host.put(HUB_FILE, Membership("ws", (A,), "pin").text)
     Manifest(host).set("settings", "tunnel", Settings(["192.0.2.1"], 2222, 22001, "host", "admin")._asdict())
     host.on("systemctl")
@@ -67,7 +67,7 @@ def hub(host, monkeypatch):
 def follow(host):
     plan = host.plan()
     host.commands.clear()
-    following.plan_following(plan, following.ask_hub(host))
+    server_list.plan_server_list(plan, server_list.ask_hub(host))
     plan.apply()
     return plan.steps
 

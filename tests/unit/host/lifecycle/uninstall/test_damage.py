@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.regi
     read_membership,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.presets import PRESETS, read_presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxying import plan_proxy
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.proxy_settings import plan_proxy
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import boot, record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.binding import Binding
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import (

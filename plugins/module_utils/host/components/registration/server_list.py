@@ -42,7 +42,7 @@ def _turn_to_agents_servers(host: Host, client: HubClient) -> None:
     client.addresses, client.pin_only = list(dict.fromkeys(client.addresses)), True
 
 
-def plan_following(plan: Plan, hub: Any) -> None:
+def plan_server_list(plan: Plan, hub: Any) -> None:
     """The pins stay as they are: only an install changes whom this machine trusts."""
     host, recorded = plan.host, read_membership(plan.host)
     if not recorded:

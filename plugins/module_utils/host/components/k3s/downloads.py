@@ -17,7 +17,7 @@ from ...engine.k3s_layout import DATA, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER
-from ..runtime.proxying import entries
+from ..runtime.proxy_settings import entries
 from . import files
 from .files import PROXY_ENVIRONMENT, REGISTRIES
 from .settings import Settings
@@ -35,7 +35,7 @@ def images_asset(architecture: str) -> str:
     return f"k3s-airgap-images-{architecture}.tar.zst"
 
 
-def plan_supplies(
+def plan_image_sources(
     plan: Plan, settings: Settings, given: Container[str], version: Version, server: Mapping[str, Any]
 ) -> None:
     """Part of `plan_k3s`, which restarts k3s. `given` names the options that `settings` were read from.

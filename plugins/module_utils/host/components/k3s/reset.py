@@ -19,7 +19,7 @@ _CLIENTS = (install.UNIT, hub.UNIT, hub.WORKER_UNIT)
 _CREDENTIALS = ("etc/*-load-balancer.json", "*.kubeconfig", "*.key", "*.crt")
 
 
-def plan_starting_over(plan: Plan, settings: Settings) -> None:
+def plan_reset(plan: Plan, settings: Settings) -> None:
     host, unit = plan.host, UNITS[settings.role]
 
     def end_pods() -> None:
