@@ -5,7 +5,9 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import chart
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import condition, items
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import (
+    condition,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL, OPERATOR_LABEL, SERVER_LABEL
 
 from lab.control_plane import USUAL_CONTROLLERS
@@ -34,7 +36,7 @@ def test_the_charts_hooks_and_deployments_wait_for_a_server_while_only_a_lent_no
     assert len(movable) == 6
 
     def judged():
-        pods = [pod for pod in items(api, PODS) if condition(pod, "PodScheduled")]
+        pods = [pod for pod in api.list_if_served(PODS) if condition(pod, "PodScheduled")]
         return {pod["metadata"]["labels"]["app"]: pod["spec"].get("nodeName") for pod in pods}
 
     add_node(api, "lent", {LENT_LABEL: "true"})

@@ -24,8 +24,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.wor
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.reading import dig, holds, items
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import (
+    dig,
+    has_condition,
+    is_ready,
+)
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
     drain,
     kubevirt_handlers,
@@ -77,7 +81,7 @@ class Fleet:
 
     def add_node(self, name, labels=None):
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", **(labels or {})}
-        self.api.request("POST", kubevirt_names.NODES_PATH, {"metadata": {"name": name, "labels": labels}})
+        self.api.request("POST", NODES, {"metadata": {"name": name, "labels": labels}})
         self.power(name, True)
 
     def power(self, name, on, tainted=True):
@@ -85,15 +89,15 @@ class Fleet:
         (self.off.discard if on else self.off.add)(name)
         ready = {"type": "Ready", "status": "True" if on else "Unknown"}
         status = {"conditions": [ready], "allocatable": {"pods": "50"}, "capacity": {"pods": "50"}}
-        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}/status", {"status": status})
+        self.api.request("PATCH", f"{NODES}/{name}/status", {"status": status})
         taints = [GPU_TAINT] * (name != "hub") + [UNREACHABLE] * (tainted and not on)
-        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}", {"spec": {"taints": taints}})
+        self.api.request("PATCH", f"{NODES}/{name}", {"spec": {"taints": taints}})
 
     def report(self, name, *pci_ids, mode="nvidia"):
         cards = [{"address": f"0000:4{n}:00.0", "pci_id": each, "mode": mode} for n, each in enumerate(pci_ids)]
         text = passthrough_states.text({"iommu": True, "kvm": True, "cards": cards})
         patch = {"metadata": {"annotations": {passthrough_states.ANNOTATION: text}}}
-        self.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/{name}", patch)
+        self.api.request("PATCH", f"{NODES}/{name}", patch)
 
     def converge(self, version=NEW, check_mode=False, **values):
         usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
@@ -110,30 +114,30 @@ class Fleet:
         return dig(self.resource, "spec", "configuration", "permittedHostDevices", "pciHostDevices")
 
     def placed(self, component):
-        pods = items(self.api, f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io={component}")
+        pods = self.api.list_if_served(f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io={component}")
         return sorted(pod["spec"].get("nodeName", "") for pod in pods)
 
     def serve(self, stop, webhook):
         client = client_as(self.plane, rights.OPERATOR)
         while not stop.wait(0.1):
             with suppress(ApiRefused, kube.ApiError):
-                pods = items(self.api, kubevirt_names.PODS_PATH)
+                pods = self.api.list_if_served(kubevirt_names.PODS_PATH)
                 for pod in pods:
                     self._run(pod)
                 if acting := leader(pods):
                     Operator(client, release.operator_image({"spec": {"template": acting}}), webhook).sync()
 
     def pods_on(self, node):
-        found = items(self.api, f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName={node}")
+        found = self.api.list_if_served(f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName={node}")
         return {pod["metadata"]["name"]: pod for pod in found}
 
     def follow(self):
         """As the worker does when a Node changes."""
-        return kubevirt_handlers.follow_handlers(self.api, items(self.api, kubevirt_names.NODES_PATH))
+        return kubevirt_handlers.follow_handlers(self.api, self.api.list_if_served(NODES))
 
     def has_virt_api(self):
-        pods = items(self.api, f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
-        return any(holds(pod, "Ready") and "deletionTimestamp" not in pod["metadata"] for pod in pods)
+        pods = self.api.list_if_served(f"{kubevirt_names.PODS_PATH}?labelSelector=kubevirt.io=virt-api")
+        return any(is_ready(pod) and "deletionTimestamp" not in pod["metadata"] for pod in pods)
 
     def _run(self, pod):
         node, path = pod["spec"].get("nodeName"), f"{kubevirt_names.PODS_PATH}/{pod['metadata']['name']}"
@@ -142,7 +146,7 @@ class Fleet:
             return
         if "deletionTimestamp" in pod["metadata"]:
             self.api.request("DELETE", path, {"gracePeriodSeconds": 0})
-        elif pod["status"]["phase"] != "Running" or holds(pod, "Ready") != ready:
+        elif pod["status"]["phase"] != "Running" or is_ready(pod) != ready:
             state = {"running": {}} if ready else {"waiting": {"reason": "CrashLoopBackOff"}}
             container = {"name": pod["spec"]["containers"][0]["name"], "ready": ready, "state": state}
             conditions = [{"type": "Ready", "status": str(ready)}]
@@ -178,7 +182,7 @@ def forget(fleet, *gone):
         return fleet.api.request("DELETE", path, {"gracePeriodSeconds": 0})["items"]
 
     for name in gone:
-        fleet.api.request("DELETE", f"{kubevirt_names.NODES_PATH}/{name}")
+        fleet.api.request("DELETE", f"{NODES}/{name}")
     for name in gone:
         until(lambda name=name: not drop_pods(name), "its pods to go")
 
@@ -311,10 +315,10 @@ def test_a_lent_node_has_a_handler_only_while_it_lends_a_card_to_vms_or_runs_one
         with pytest.raises(ApiRefused, match="not allowed to modify labels"):
             own.request(
                 "PATCH",
-                f"{kubevirt_names.NODES_PATH}/home",
+                f"{NODES}/home",
                 {"metadata": {"labels": {kubevirt_names.VM_CARDS_LABEL: "true"}}},
             )
-        assert kubevirt_handlers.comes_with_a_card(own, own.request("GET", f"{kubevirt_names.NODES_PATH}/home"))
+        assert kubevirt_handlers.comes_with_a_card(own, own.request("GET", f"{NODES}/home"))
 
         fleet.report("home", "10de:20b0", mode="vfio")
         assert (fleet.follow(), fleet.follow()) == (["let virt-handler run on home"], [])
@@ -336,9 +340,9 @@ def test_a_resource_from_before_the_safe_defaults_is_mended_and_a_running_vm_kee
     fleet.add_node("idle", {LENT_LABEL: "true"})
     fleet.add_node("busy", {LENT_LABEL: "true"})
     try:
-        fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/idle", {"spec": {"taints": None}})
+        fleet.api.request("PATCH", f"{NODES}/idle", {"spec": {"taints": None}})
         # So that the scheduler's choice for virt-template does not depend on chance.
-        fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/hub", {"spec": {"taints": [SERVER_TAINT]}})
+        fleet.api.request("PATCH", f"{NODES}/hub", {"spec": {"taints": [SERVER_TAINT]}})
         fleet.api.apply(earlier_resource())
         fleet.api.delete(
             collection("networking.k8s.io/v1", "NetworkPolicy", kubevirt_names.NAMESPACE), "gpufleet-virt-handler"
@@ -383,16 +387,16 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
             return error.message
         return ""
 
-    ws, label = f"{kubevirt_names.NODES_PATH}/ws", {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
+    ws, label = f"{NODES}/ws", {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
     assert refusal("PATCH", ws, label) == ""
-    assert "cannot modify this node" in refusal("PATCH", f"{kubevirt_names.NODES_PATH}/hub", label)
+    assert "cannot modify this node" in refusal("PATCH", f"{NODES}/hub", label)
     assert "kubevirt-owned labels" in refusal(
         "PATCH", ws, {"metadata": {"labels": {kubevirt_names.VM_CARDS_LABEL: "true"}}}
     )
     assert "spec of node" in refusal("PATCH", ws, {"spec": {"unschedulable": True}})
     try:
         here, there = (start_vm(fleet.api, node, node) for node in ("ws", "hub"))
-        assert len(items(own, "/apis/kubevirt.io/v1/virtualmachineinstances")) == 2
+        assert len(own.list_if_served("/apis/kubevirt.io/v1/virtualmachineinstances")) == 2
         assert refusal("PUT", here, fleet.api.request("GET", here)) == ""
         assert "VMIs it owns" in refusal("PUT", there, fleet.api.request("GET", there))
     finally:
@@ -402,8 +406,11 @@ def test_a_handlers_token_changes_only_kubevirts_labels_and_vms_on_its_own_node(
 @pytest.mark.parametrize("credential", [("system:admin", "system:masters"), ("system:node:hub", "system:nodes")])
 def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, plane, credential):
     api, launcher = KubeClient(plane.kubeconfig_for(*credential)), f"{DEFAULT_PODS}/virt-launcher-cad"
-    until(lambda: holds(fleet.resource, "Available") and not holds(fleet.resource, "Progressing"), "KubeVirt to rest")
-    budgets = items(fleet.api, f"/apis/policy/v1/namespaces/{kubevirt_names.NAMESPACE}/poddisruptionbudgets")
+    until(
+        lambda: has_condition(fleet.resource, "Available") and not has_condition(fleet.resource, "Progressing"),
+        "KubeVirt to rest",
+    )
+    budgets = fleet.api.list_if_served(f"/apis/policy/v1/namespaces/{kubevirt_names.NAMESPACE}/poddisruptionbudgets")
     assert {"virt-controller-pdb", "virt-exportproxy-pdb"} <= {each["metadata"]["name"] for each in budgets}
     until(
         lambda: not any("deletionTimestamp" in pod["metadata"] for pod in fleet.pods_on("hub").values()),
@@ -425,8 +432,8 @@ def test_a_lone_server_is_emptied_of_its_vms_and_keeps_its_components(fleet, pla
 
 def test_a_handler_that_crashes_is_named_and_holds_up_no_run(fleet):
     fleet.crashing.add(("virt-handler", "ws"))
-    until(lambda: "CrashLoopBackOff" in str(items(fleet.api, kubevirt_names.PODS_PATH)), "the crash")
-    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    until(lambda: "CrashLoopBackOff" in str(fleet.api.list_if_served(kubevirt_names.PODS_PATH)), "the crash")
+    until(lambda: not has_condition(fleet.resource, "Available"), "KubeVirt to notice")
     result = fleet.converge(OLD)
     fleet.crashing.clear()
     assert not result["deployed"] and "ws (CrashLoopBackOff)" in result["warnings"][0]
@@ -440,19 +447,19 @@ def test_a_control_component_that_crashes_fails_the_run(fleet):
         ),
         "it",
     )
-    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    until(lambda: not has_condition(fleet.resource, "Available"), "KubeVirt to notice")
     with pytest.raises(FleetError, match=r"virt-controller is not ready \(CrashLoopBackOff\)"):
         fleet.converge(OLD, timeout=1)
     fleet.crashing.clear()
-    until(lambda: holds(fleet.resource, "Available"), "KubeVirt to recover")
+    until(lambda: has_condition(fleet.resource, "Available"), "KubeVirt to recover")
 
 
 def test_a_workstation_that_is_off_neither_fails_nor_stalls_a_run(fleet):
     fleet.power("ws", False, tainted=False)
-    (handler,) = items(fleet.api, f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName=ws")
+    (handler,) = fleet.api.list_if_served(f"{kubevirt_names.PODS_PATH}?fieldSelector=spec.nodeName=ws")
     lost = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
     fleet.api.request("PATCH", f"{kubevirt_names.PODS_PATH}/{handler['metadata']['name']}/status", lost)
-    until(lambda: not holds(fleet.resource, "Available"), "KubeVirt to notice")
+    until(lambda: not has_condition(fleet.resource, "Available"), "KubeVirt to notice")
     result = fleet.converge(OLD, spec={"imagePullPolicy": "IfNotPresent"})
     assert not result["deployed"] and result["warnings"] == ["KubeVirt waits for nodes that are down: ws."]
 
@@ -507,13 +514,13 @@ def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, pla
     assert "deletionTimestamp" not in fleet.resource["metadata"]
     plane.kubectl("delete", "-f", str(EXAMPLES / "gpu-vm.yaml"))
     labels = {"kubevirt.io/schedulable": "true", "cpu-model.node.kubevirt.io/Nehalem": "true", "example.org/a": "b"}
-    fleet.api.request("PATCH", f"{kubevirt_names.NODES_PATH}/ws", {"metadata": {"labels": labels}})
+    fleet.api.request("PATCH", f"{NODES}/ws", {"metadata": {"labels": labels}})
     fleet.power("ws", False)
 
     foreseen = fleet.converge(state="absent", check_mode=True)
     assert fleet.resource
     assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
     assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
-    left = fleet.api.get(f"{kubevirt_names.NODES_PATH}/ws")["metadata"]["labels"]
+    left = fleet.api.get(f"{NODES}/ws")["metadata"]["labels"]
     assert set(left) == {"example.org/a", "kubernetes.io/os", "kubernetes.io/arch"}
     assert not fleet.converge(state="absent")["changed"] and follow_cards(fleet.api) == []

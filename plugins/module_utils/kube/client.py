@@ -60,11 +60,18 @@ class KubeClient:
         config: Json | None = None,
         manager: str = manager,
         transport: Callable[[Context, float], Transport] = lightest_transport,
+        lazy: bool = False,
     ) -> None:
-        """`config` is the file's content, from a caller that has parsed it. `manager` owns the fields it writes."""
+        """`config` is the file's content, from a caller that has parsed it. `manager` owns the fields it writes.
+
+        With `lazy` the file is first read by a request, for a service that may start before k3s has written it.
+        """
         self.kubeconfig, self.manager = Path(kubeconfig).expanduser(), manager
         self._timeout, self._config, self._new_transport = timeout, config, transport
-        self._connect()
+        self._transport: Transport | None = None
+        self.server, self._stale = "", True
+        if not lazy:
+            self._connect()
 
     def get(self, path: str, name: str | None = None) -> Json | None:
         """None if the object, or its kind, is not there."""
@@ -82,6 +89,12 @@ class KubeClient:
         common = {"apiVersion": listing["apiVersion"], "kind": kind} if kind else {}
         return [common | found for found in listing["items"] or ()]
 
+    def list_if_served(self, path: str, **query: str) -> builtins.list[Json]:
+        """None of a kind that the cluster does not know."""
+        with suppress(NotFound):
+            return self.list(path, **query)
+        return []
+
     def by_name(self, path: str, **query: str) -> dict[str, Json]:
         return {found["metadata"]["name"]: found for found in self.list(path, **query)}
 
@@ -89,7 +102,7 @@ class KubeClient:
         """A listing in parts, all of one moment, so that a large one is never in memory at once."""
         position: dict[str, str] = {}
         while True:
-            page = self.request("GET", _with_query(path, {**query, **({"limit": size} if size else {}), **position}))
+            page = self.request("GET", _with_query(path, {"limit": size, **query, **position}))
             position = {"continue": page["metadata"].get("continue")}
             yield page
             if not position["continue"]:
@@ -160,22 +173,23 @@ class KubeClient:
 
     @contextmanager
     def _reaching(self) -> Iterator[Transport]:
-        if self._stale:
+        if self._stale and self._transport:
             with suppress(FleetError):  # k3s may be in the middle of writing the file.
                 self._connect()
-        transport = self._transport
+        transport = self._transport or self._connect()
         try:
             yield transport
         except transport.failures as error:
             self._stale = True
             raise ApiUnreachable(f"The Kubernetes API at {self.server} cannot be reached: {error}") from None
 
-    def _connect(self) -> None:
+    def _connect(self) -> Transport:
         with explaining_faults(self.kubeconfig):
             context = current_context(self.kubeconfig, self._config)
             self._transport = self._new_transport(context, self._timeout)
         self.cluster, self._stale = context.cluster, False
-        self.server: str = urlsplit(context.cluster["server"]).netloc
+        self.server = urlsplit(context.cluster["server"]).netloc
+        return self._transport
 
 
 def _named(path: str, name: str | None) -> str:

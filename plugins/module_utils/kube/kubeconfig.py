@@ -25,6 +25,13 @@ class Context(NamedTuple):
         return not (self.cluster.get("insecure-skip-tls-verify") or any(map(self.user.get, others)))
 
 
+def with_one_context(name: str, cluster: Mapping[str, Any], user: Mapping[str, Any], **context: str) -> dict[str, Any]:
+    """The content of a kubeconfig."""
+    entries = {"cluster": cluster, "user": user, "context": {"cluster": name, "user": name, **context}}
+    lists = {f"{kind}s": [{"name": name, kind: dict(entry)}] for kind, entry in entries.items()}
+    return {"apiVersion": "v1", "kind": "Config", **lists, "current-context": name}
+
+
 def current_context(file: Path, config: Mapping[str, Any] | None = None) -> Context:
     content = config or _parse(file)
 

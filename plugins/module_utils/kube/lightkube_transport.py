@@ -14,16 +14,17 @@ from lightkube.config.client_adapter import ConnectionParams, ExecAuth
 from lightkube.config.models import NameValue, UserExec
 
 from ..base.errors import FleetError
-from .kubeconfig import Context
+from .kubeconfig import Context, with_one_context
 
 
 class LightkubeTransport:
     failures: tuple[type[Exception], ...] = (httpx2.HTTPError, OSError)
 
     def __init__(self, context: Context, timeout: float) -> None:
-        entries = {"cluster": context.cluster, "user": context.user, "context": {"cluster": "one", "user": "one"}}
-        content = {f"{kind}s": [{"name": "one", kind: entry}] for kind, entry in entries.items()}
-        config: Any = KubeConfig.from_dict(content, context.file).get("one")
+        # Of a file and data of the same name, lightkube would take the file.
+        cluster = {key: value for key, value in context.cluster.items() if not context.cluster.get(f"{key}-data")}
+        content = with_one_context("one", cluster, context.user)
+        config: Any = KubeConfig.from_dict(content, context.file).get()
         try:
             options = ConnectionParams(httpx2.Timeout(timeout), trust_env=False).httpx_params(config)
         except ConfigError as error:

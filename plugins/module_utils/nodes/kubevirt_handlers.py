@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from ..kube.client import Json, KubeClient
 from ..kube.errors import ApiRefused, NotFound
-from ..kube.reading import dig, items
+from ..kube.objects import labels_of
+from ..kube.paths import NODES
 from . import passthrough_states
 from .drain import LAUNCHER, UNFINISHED
 from .kubevirt_names import (
@@ -17,7 +18,6 @@ from .kubevirt_names import (
     LEFT_OUT_LABEL,
     MANAGED_BY,
     NAMESPACE,
-    NODES_PATH,
     RESOURCE_PATH,
     US,
     VM_CARDS_LABEL,
@@ -47,7 +47,7 @@ def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> li
         patch = {"metadata": {"labels": {VM_CARDS_LABEL: "true" if name in wanted else None}}}
         try:
             if not check_mode:
-                api.patch(f"{NODES_PATH}/{name}", patch)
+                api.patch(f"{NODES}/{name}", patch)
         except NotFound:
             pass
     return changes
@@ -79,9 +79,9 @@ def network_policy() -> Json:
 
 
 def _labels(node: Json) -> Json:
-    return dig(node, "metadata", "labels") or {}
+    return labels_of(node)
 
 
 def _hosts(api: KubeClient, component: str, scope: str = "") -> set[str]:
     query = f"fieldSelector={UNFINISHED}&labelSelector={COMPONENT_LABEL}={component}"
-    return {pod["spec"].get("nodeName", "") for pod in items(api, f"/api/v1{scope}/pods?{query}")}
+    return {pod["spec"].get("nodeName", "") for pod in api.list_if_served(f"/api/v1{scope}/pods?{query}")}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..kube.client import Json
-from ..kube.reading import dig
+from ..kube.objects import is_terminating, labels_of
 
 NAMESPACE = "kubevirt"
 NAME = "kubevirt"
@@ -25,9 +25,8 @@ DEFINITION_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/kubev
 NAMESPACE_PATH = f"/api/v1/namespaces/{NAMESPACE}"
 PODS_PATH = f"{NAMESPACE_PATH}/pods"
 APPS_PATH = f"/apis/apps/v1/namespaces/{NAMESPACE}"
-NODES_PATH = "/api/v1/nodes"
 
 
 def is_managed(found: Json | None) -> bool:
     """Whether it is ours, and not being removed."""
-    return bool(dig(found, "metadata", "labels", MANAGED_BY) == US and not dig(found, "metadata", "deletionTimestamp"))
+    return bool(labels_of(found).get(MANAGED_BY) == US and not is_terminating(found))

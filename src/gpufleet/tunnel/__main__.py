@@ -6,13 +6,13 @@ import pwd
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout, tunnels
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import REGISTRATIONS
 
@@ -22,26 +22,15 @@ from .keeper import Keeper, log
 SURVEY_SECONDS = 2
 
 
-def watch(kubeconfig: Path, changed: threading.Event) -> NoReturn:
-    """Only for promptness: the registrations are also read before each regular report."""
-    while True:
-        with suppress(FleetError):
-            for _ in KubeClient(kubeconfig).watch(REGISTRATIONS, 300, resourceVersion="0"):
-                changed.set()
-        time.sleep(SURVEY_SECONDS)
-
-
 def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Keeper) -> NoReturn:
-    changed = threading.Event()
-    threading.Thread(target=watch, args=(kubeconfig, changed), daemon=True).start()
-    api: KubeClient | None = None
+    api, changed = KubeClient(kubeconfig, lazy=True), threading.Event()
+    # Only for promptness: the registrations are also read before each regular report.
+    Informer(api, REGISTRATIONS, lambda _: changed.set(), lambda found: found["metadata"]["resourceVersion"]).start()
     reported: set[str] = set()
     due, complaint = 0.0, ""
     while True:
         up = keeper.survey()
         try:
-            # Made anew after a failure, since k3s replaces its certificates.
-            api = api or KubeClient(kubeconfig)
             regular = time.monotonic() >= due
             if regular or changed.is_set():
                 changed.clear()
@@ -55,7 +44,7 @@ def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Kee
         except FleetError as error:
             if str(error) != complaint:
                 log.warning("%s", error)
-            api, due, complaint = None, 0.0, str(error)
+            due, complaint = 0.0, str(error)
             time.sleep(SURVEY_SECONDS)
 
 

@@ -1,10 +1,10 @@
 """The worker's loops. Each sleeps until a watch wakes it."""
 
-import json
 import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
@@ -17,6 +17,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.o
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import CONFIG_MAP
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import COLLECTION
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
 
 from . import changes, reprovision, upkeep
 from .cluster import Cluster
@@ -51,14 +53,11 @@ def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
         time.sleep(_BETWEEN_ROUNDS)
         return upkeep.RETRY_SECONDS if failed else _IDLE
 
-    watches: list[tuple[str, Callable[[Json], object], threading.Event, str]] = [
-        (ops.PATH, ops.is_finished, requested, ""),
-        ("/api/v1/nodes", upkeep.essence, stirred, ""),
-        (COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}"),
-        *((path, upkeep.pool_essence, stirred, only) for path, only in upkeep.POOL_SOURCES.items()),
-    ]
-    for watched in watches:
-        threading.Thread(target=_watch, args=(cluster, *watched), daemon=True).start()
+    _watch(cluster, ops.PATH, ops.is_finished, requested, "")
+    _watch(cluster, NODES, upkeep.essence, stirred, "")
+    _watch(cluster, COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}")
+    for path, fields in upkeep.POOL_SOURCES.items():
+        _watch(cluster, path, upkeep.pool_essence, stirred, fields)
     threading.Thread(target=_repeat, args=(keep_up, stirred), daemon=True).start()
     _repeat(dispatch, requested)
 
@@ -77,22 +76,10 @@ def _repeat(work: Callable[[], float], wake: threading.Event) -> None:
         wake.wait(pause)
 
 
-def _watch(
-    cluster: Cluster, path: str, essence: Callable[[Json], object], wake: threading.Event, fields: str = ""
-) -> None:
+def _watch(cluster: Cluster, path: str, essence: Callable[[Json], object], wake: threading.Event, fields: str) -> None:
     """Set `wake` when an object comes or goes, or its essence changes."""
 
-    def watch() -> float:
-        known: dict[str, int] = {}
-        for line in cluster.watch(path, 3600, resourceVersion="0", fieldSelector=fields):
-            event = json.loads(line)
-            if event["type"] == "ERROR":
-                break
-            uid, mark = event["object"]["metadata"]["uid"], hash(repr(essence(event["object"])))
-            if known.pop(uid, None) != mark or event["type"] == "DELETED":
-                wake.set()
-            if event["type"] != "DELETED":
-                known[uid] = mark
-        return _BETWEEN_ROUNDS
+    def digest(found: Json) -> int:
+        return hash((found["metadata"]["uid"], repr(essence(found))))
 
-    _repeat(watch, threading.Event())
+    Informer(cluster, path, lambda _: wake.set(), digest, partial(log.warning, "%s"), fields=fields).start()

@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import NAMESPACE
 
 from .conftest import ADMIN, GPU, LABEL, container, eventually, pod
 
@@ -100,7 +101,7 @@ def test_without_the_index_only_claimants_are_stopped(world, team):
         eventually(lambda: world.refusal(pod(team, claim="CertainOne")))
         assert not world.refusal(pod(team))
     finally:
-        metadata = {"name": index.NAME, "namespace": CONFIG_MAPS.namespace}
+        metadata = {"name": index.NAME, "namespace": NAMESPACE}
         world.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
     index.publish(world.store)
     assert not world.refusal(pod(team, claim="CertainOne"))

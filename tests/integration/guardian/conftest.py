@@ -9,8 +9,9 @@ import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
+from ansible_collections.gpufleet.core.plugins.module_utils.kube import watch
 
-from gpufleet.guardian.cluster import watches
+from gpufleet.guardian.cluster import link
 from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.decide import decider, reshape_queue
 from gpufleet.guardian.detect import holders, usage
@@ -106,8 +107,8 @@ def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monke
         (job_monitor, "LINGER_SECONDS"),
     ):
         monkeypatch.setattr(module, name, 0.02)
-    for name in ("UNREACHABLE_SECONDS", "ABSENT_SECONDS"):
-        monkeypatch.setattr(watches, name, 0.1)
+    monkeypatch.setattr(watch, "LAST_RETRY", 0.1)
+    monkeypatch.setattr(link.Watch, "last_retry_if_absent", 0.1)
     monkeypatch.setattr(holders, "SCAN_SECONDS", 0.1)
     monkeypatch.setattr(usage, "NARROWING_SECONDS", 0.1)
     kubelet.start()

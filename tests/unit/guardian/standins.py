@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 import grpc
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
 
 GPU = "nvidia.com/gpu"
@@ -166,14 +167,15 @@ class Kubelet:
                 self.lists_of[resource].append({name: field(one, 2)[0].decode() for name, one in devices.items()})
 
 
-class ApiServer:
+class ApiServer(KubeClient):
+    server = "the stand-in"
+
     def __init__(self):
         self.labels, self.annotations, self.allocatable, self.capacity = {}, {}, {}, {}
         self.pods, self.events, self.writes = [], [], []
         self.counts, self.ended = [], []
         self.budget = False
         self.up = True
-        self.connections = 0
         self.counts_at_eviction = []
         # A cluster that has none of our objects, until one is put there.
         self._objects = {NODES: {"gpu-1": {"metadata": {"name": "gpu-1"}}}}
@@ -200,16 +202,20 @@ class ApiServer:
             self.up = False
             self._changed.notify_all()
 
-    def watch(self, path, resourceVersion, **_):
+    def watch(self, path, seconds, resourceVersion, **_):
         seen = int(resourceVersion)
-        while self.up:
+        while self.up and seconds > 1:
             with self._changed:
                 self._changed.wait_for(lambda seen=seen: len(self._changes) > seen or not self.up)
                 news, seen = self._changes[seen:], len(self._changes)
-            yield from (json.dumps({"type": kind, "object": found}) for where, kind, found in news if where == path)
+            for where, kind, found in news:
+                stamped = found | {"metadata": {"resourceVersion": str(seen)} | found["metadata"]}
+                if where == path:
+                    yield json.dumps({"type": kind, "object": stamped}).encode() + b"\n"
+        if not self.up:
+            raise ApiUnreachable("Connection reset")
 
     def connect(self, *_):
-        self.connections += 1
         return self
 
     def reasons(self):
@@ -218,6 +224,7 @@ class ApiServer:
     def request(self, method, path, body=None):
         if not self.up:
             raise ApiUnreachable("Connection refused")
+        path = path.replace("limit=500&", "")
         if method != "GET":
             self.writes.append(path)
         if path in ("/api/v1/nodes/gpu-1", "/api/v1/nodes/gpu-1/status"):

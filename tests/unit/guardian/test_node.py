@@ -42,7 +42,7 @@ def test_labels_are_restored_and_only_our_stale_ones_removed(api, visit):
     assert api.labels == theirs | {"nvidia.com/gpu.present": "true"}
 
 
-def test_after_an_outage_it_reads_the_credential_again_and_posts_what_it_owes(api, controller, visit, until):
+def test_after_an_outage_it_posts_what_it_owes(api, controller, visit, until):
     visit()
     api.up = False
     controller.announce("Warning", "GpuFailed", "lost")
@@ -50,7 +50,6 @@ def test_after_an_outage_it_reads_the_credential_again_and_posts_what_it_owes(ap
     api.up = True
     visit()
     assert (api.reasons(), controller.observed.problem) == (["GpuFailed"], "")
-    assert api.connections > 1
 
 
 def pod(name, owner="ReplicaSet", limits=(GPU,), blamed=GPU, reason="UnexpectedAdmissionError", **metadata):
@@ -86,7 +85,7 @@ def test_an_unusable_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     if text is not None:
         (tmp_path / "config").write_text(text)
     with pytest.raises(FleetError, match=str(tmp_path)) as caught:
-        connect(tmp_path / "config")
+        connect(tmp_path / "config").get("/version")
     assert "SECRET" not in str(caught.value)
 
 

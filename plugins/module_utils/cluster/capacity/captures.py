@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from ...base.errors import FleetError
 from ...base.values import BadSetting, as_bool, printable
+from ...kube.objects import key_of
 from . import documents, ledger, report
 from .demand import Job
 from .ledger import NODES, PODS, Ledger, Source
@@ -120,7 +121,7 @@ def _name(kind: str, item: Any, subject: str) -> str:
     if not isinstance(metadata, dict) or not isinstance(metadata.get("name"), str) or not metadata["name"]:
         raise FleetError(f"{subject} holds a {kind} with no name. {_AGAIN}")
     # A byte of a broken character could not be printed.
-    name = ledger.key(item) if _SOURCES[kind] is not NODES else metadata["name"]
+    name = key_of(item) if _SOURCES[kind] is not NODES else metadata["name"]
     return name.encode(errors="replace").decode()
 
 

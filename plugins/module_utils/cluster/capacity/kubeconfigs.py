@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from ...base.errors import FleetError
 from ...kube.client import Json, KubeClient
+from ...kube.kubeconfig import with_one_context
 from ...kube.stdlib_transport import StdlibTransport
 from . import documents
 
@@ -67,11 +68,7 @@ def checked(parts: Mapping[str, Any]) -> Json:
 
 
 def connect(name: str, parts: Json, timeout: float) -> KubeClient:
-    config = {
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        **{f"{part}s": [{"name": name, part: parts[part]}] for part in _KEPT},
-    }
+    config = with_one_context(name, parts["cluster"], parts["user"])
     return KubeClient(Path(name), timeout, config, transport=StdlibTransport)  # That one can run no program.
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from ...base.values import printable
 from ...kube.client import Json
 from ...kube.errors import Forbidden, NotFound
+from ...kube.objects import key_of
 from ...nodes.drain import UNFINISHED
 from ...nodes.status import REGISTRATIONS
 from . import demand, rows, supply
@@ -24,7 +25,7 @@ class Source(NamedTuple):
     kind: str
     path: str
     digest: Callable[[Mapping[str, Any]], Any]
-    query: tuple[tuple[str, str], ...] = ()
+    fields: str = ""
     optional: bool = False
     """Whether a cluster may lack it, or keep it from the caller."""
 
@@ -38,7 +39,7 @@ def _registration(found: Mapping[str, Any]) -> Json:
 
 
 NODES = Source("Node", "/api/v1/nodes", supply.machine)
-PODS = Source("Pod", "/api/v1/pods", demand.job, (("fieldSelector", f"spec.nodeName!=,{UNFINISHED}"),))
+PODS = Source("Pod", "/api/v1/pods", demand.job, f"spec.nodeName!=,{UNFINISHED}")
 QUOTAS = Source("ResourceQuota", "/api/v1/resourcequotas", demand.quota)
 REGISTERED = Source("NodeRegistration", REGISTRATIONS, _registration, optional=True)
 OF_ANY_CLUSTER = (NODES, PODS, QUOTAS)
@@ -67,11 +68,6 @@ class Detail(TypedDict):
     registration: Json | None
 
 
-def key(found: Mapping[str, Any]) -> str:
-    metadata = found["metadata"]
-    return f"{metadata['namespace']}/{metadata['name']}" if metadata.get("namespace") else str(metadata["name"])
-
-
 def digest(source: Source, found: Mapping[str, Any]) -> Any:
     try:
         return source.digest(found)
@@ -82,7 +78,7 @@ def digest(source: Source, found: Mapping[str, Any]) -> Any:
 
 
 def digests(source: Source, objects: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    return {key(found): value for found in objects if (value := digest(source, found)) is not None}
+    return {key_of(found): value for found in objects if (value := digest(source, found)) is not None}
 
 
 class Ledger:

@@ -52,7 +52,7 @@ def _read_further(name: str, entry: str) -> Report:
 def _read(name: str, rest: KubeClient, sources: Sequence[Source]) -> Report:
     def listing(source: Source) -> dict[str, Any]:
         try:
-            listed = rest.pages(source.path, PAGE, **dict(source.query))
+            listed = rest.pages(source.path, PAGE, fieldSelector=source.fields)
             return ledger.digests(source, (found for page in listed for found in page["items"] or ()))
         except ApiRefused as error:
             if source.is_absent(error):

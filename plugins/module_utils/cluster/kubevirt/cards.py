@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from ...base.errors import FleetError
 from ...kube.client import Json, KubeClient
 from ...kube.errors import Conflict, NotFound
-from ...kube.reading import dig, items
+from ...kube.objects import dig
+from ...kube.paths import NODES
 from ...nodes import passthrough_states
-from ...nodes.kubevirt_names import NODES_PATH, RESOURCE_PATH, is_managed
+from ...nodes.kubevirt_names import RESOURCE_PATH, is_managed
 from ...nodes.resources import for_vms
 
 # Nodes write the reports, so one node must be able neither to fill the list nor to push a model off it.
@@ -25,7 +26,7 @@ def follow_cards(api: KubeClient, nodes: Sequence[Json] | None = None, check_mod
         found = api.get(RESOURCE_PATH)
         if not (found and is_managed(found)):
             return []
-        nodes = items(api, NODES_PATH) if nodes is None else nodes
+        nodes = api.list(NODES) if nodes is None else nodes
         before = dig(found, "spec", "configuration", "permittedHostDevices", "pciHostDevices") or []
         after = entries(before, models(nodes))
         changes = [f"stop permitting {each['resourceName']}" for each in before if each not in after]

@@ -9,13 +9,13 @@ from ...base.errors import FleetError, Problem, Refused
 from ...base.waiting import wait_until
 from ...kube.client import Json
 from ...kube.errors import ApiError, ApiRefused
-from ...kube.reading import dig, holds, items, listed
+from ...kube.objects import dig, has_condition, is_terminating, listed
+from ...kube.paths import NODES
 from ...nodes import kubevirt_handlers
 from ...nodes.kubevirt_names import (
     DEFINITION_PATH,
     NAMESPACE,
     NAMESPACE_PATH,
-    NODES_PATH,
     OPERATOR,
     RESOURCE_PATH,
     RESOURCES_PATH,
@@ -36,7 +36,7 @@ def converge(work: Work, settings: Settings) -> None:
     if not record and work.api.get(DEFINITION_PATH):
         work.warnings.append(f"{FOREIGN} It is left alone: list your cards in its permittedHostDevices yourself.")
         return
-    if any(dig(each, "metadata", "deletionTimestamp") for each in (namespace, found)):
+    if any(is_terminating(each) for each in (namespace, found)):
         fix = "Finish that with kubevirt_state: absent, then install it again."
         raise Refused([Problem("kubevirt_leaving", "KubeVirt is being removed from this cluster.", fix)])
     if record:
@@ -58,7 +58,7 @@ def converge(work: Work, settings: Settings) -> None:
         if work.step(upgrade or install):
             record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
     # Before the resource, so that no node with a VM is without its handler in between.
-    guarded = [*kubevirt_handlers.mark(work.api, items(work.api, NODES_PATH), work.check_mode), *_guard_consoles(work)]
+    guarded = [*kubevirt_handlers.mark(work.api, work.api.list(NODES), work.check_mode), *_guard_consoles(work)]
     work.changes += guarded if found else []
     if new_resource and work.step("update the KubeVirt resource" if found else create, _diff(found, wanted)):
         _store(work, wanted, settings.timeout)
@@ -131,7 +131,7 @@ def _try(work: Work, wanted: Json) -> None:
 
 def _store(work: Work, wanted: Json, seconds: int) -> None:
     def served() -> bool:
-        return holds(work.api.get(DEFINITION_PATH), "Established") and bool(work.api.get(RESOURCES_PATH))
+        return has_condition(work.api.get(DEFINITION_PATH), "Established") and bool(work.api.get(RESOURCES_PATH))
 
     if not wait_until(served, seconds):
         raise FleetError("Kubernetes does not serve the kind KubeVirt. See `journalctl -u k3s`, then run again.")

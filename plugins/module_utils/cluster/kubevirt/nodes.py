@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ...base.errors import Problem, Refused
 from ...kube.client import KubeClient
-from ...kube.reading import dig, items, listed
+from ...kube.objects import dig, listed
+from ...kube.paths import NODES
 from ...nodes import holds
 from ...nodes.drain import UNFINISHED
-from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL, NODES_PATH
+from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL
 
 OWNER, OPERATOR = "owner", "operator"
 
@@ -23,7 +24,7 @@ def choose(api: KubeClient, name: str, enabled: bool, by: str, check_mode: bool 
     if not enabled:
         _refuse_to_orphan(api, name)
     if not check_mode:
-        api.patch(f"{NODES_PATH}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}})
+        api.patch(f"{NODES}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}})
     return [summary(enabled)], []
 
 
@@ -33,7 +34,7 @@ def summary(enabled: bool) -> str:
 
 def _refuse_to_orphan(api: KubeClient, name: str) -> None:
     query = f"fieldSelector=spec.nodeName={name},{UNFINISHED}&labelSelector={COMPONENT_LABEL}=virt-launcher"
-    found = (pod["metadata"] for pod in items(api, f"/api/v1/pods?{query}"))
+    found = (pod["metadata"] for pod in api.list_if_served(f"/api/v1/pods?{query}"))
     if names := [
         f"{each['namespace']}/{dig(each, 'annotations', 'kubevirt.io/domain') or each['name']}" for each in found
     ]:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
 from ...kube.errors import NotFound
-from ...kube.reading import condition, dig, holds, items, listed
+from ...kube.objects import annotations_of, condition, dig, has_condition, is_ready, labels_of, listed
+from ...kube.paths import NODES
 from ...nodes.kubevirt_names import (
     API,
     APPS_PATH,
     COMPONENT_LABEL,
     HANDLER,
-    NODES_PATH,
     OPERATOR,
     PODS_PATH,
     RESOURCE_PATH,
@@ -65,20 +65,20 @@ def look(api: KubeClient, record: Record) -> Readiness:
         return Readiness(deployed=True)
 
     def current(found: Json | None) -> bool:
-        marks = dig(found, "metadata", "annotations") or {}
+        marks = annotations_of(found)
         return bool(marks.get(_VERSION) == record.release and marks.get(_REGISTRY) == registry)
 
-    up = {node["metadata"]["name"] for node in items(api, NODES_PATH) if holds(node, "Ready")}
-    pods = [pod for pod in items(api, PODS_PATH) if dig(pod, "status", "phase") not in ("Succeeded", "Failed")]
+    up = {node["metadata"]["name"] for node in api.list(NODES) if is_ready(node)}
+    pods = [pod for pod in api.list_if_served(PODS_PATH) if dig(pod, "status", "phase") not in ("Succeeded", "Failed")]
     down = sorted({_node(pod) for pod in pods} - up - {""})
     pods = [pod for pod in pods if _node(pod) not in down]
     missing = [] if operator_runs else [f"{OPERATOR} {_why_not(_of(OPERATOR, pods))}"]
     for name in CONTROL:
         deployment, own = api.get(f"{APPS_PATH}/deployments/{name}"), list(filter(current, _of(name, pods)))
-        seen = dig(deployment, "metadata", "annotations", _GENERATION) == str(dig(resource, "metadata", "generation"))
+        seen = annotations_of(deployment).get(_GENERATION) == str(dig(resource, "metadata", "generation"))
         if not (current(deployment) and seen):
             missing.append(f"the operator has not rolled out {name}")
-        elif not any(holds(pod, "Ready") for pod in own):
+        elif not any(is_ready(pod) for pod in own):
             missing.append(f"{name} {_why_not(own)}")
     handlers = api.get(f"{APPS_PATH}/daemonsets/{HANDLER}")
     if not (current(handlers) and _caught_up(handlers)):
@@ -86,7 +86,7 @@ def look(api: KubeClient, record: Record) -> Readiness:
     lagging = {
         _node(pod) or pod["metadata"]["name"]: _state(pod) if current(pod) else "not yet updated"
         for pod in _of(HANDLER, pods)
-        if not (current(pod) and holds(pod, "Ready"))
+        if not (current(pod) and is_ready(pod))
     }
     says = condition(resource, "Synchronized").get("message") or condition(resource, "Progressing").get("message")
     return Readiness(False, missing, lagging, down, printable(str(says or "")).rstrip("."))
@@ -100,10 +100,10 @@ def stranded(api: KubeClient, component: str | None = HANDLER) -> dict[str, str]
     """
     down = {
         node["metadata"]["name"]
-        for node in items(api, NODES_PATH)
-        if not holds(node, "Ready") and any(taint["key"] in _DOWN_TAINTS for taint in dig(node, "spec", "taints") or [])
+        for node in api.list(NODES)
+        if not is_ready(node) and any(taint["key"] in _DOWN_TAINTS for taint in dig(node, "spec", "taints") or [])
     }
-    pods = items(api, PODS_PATH) if down else []
+    pods = api.list_if_served(PODS_PATH) if down else []
     chosen = _of(component, pods) if component else pods
     return {pod["metadata"]["name"]: _node(pod) for pod in chosen if _node(pod) in down}
 
@@ -119,9 +119,9 @@ def _says_deployed(resource: Json | None, version: str, registry: str) -> bool:
     """Available alone proves nothing: it stays true during an upgrade."""
     status = dig(resource, "status") or {}
     observed = [status.get(f"observed{name}") for name in ("KubeVirtVersion", "KubeVirtRegistry", "Generation")]
-    quiet = not holds(resource, "Progressing") and not holds(resource, "Degraded")
+    quiet = not has_condition(resource, "Progressing") and not has_condition(resource, "Degraded")
     as_wanted = observed == [version, registry, dig(resource, "metadata", "generation")]
-    return status.get("phase") == "Deployed" and holds(resource, "Available") and quiet and as_wanted
+    return status.get("phase") == "Deployed" and has_condition(resource, "Available") and quiet and as_wanted
 
 
 def _caught_up(found: Json | None) -> bool:
@@ -129,7 +129,7 @@ def _caught_up(found: Json | None) -> bool:
 
 
 def _of(component: str, pods: list[Json]) -> list[Json]:
-    return [pod for pod in pods if dig(pod, "metadata", "labels", COMPONENT_LABEL) == component]
+    return [pod for pod in pods if labels_of(pod).get(COMPONENT_LABEL) == component]
 
 
 def _node(pod: Json) -> str:

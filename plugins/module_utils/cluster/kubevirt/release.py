@@ -12,7 +12,7 @@ from ...base import safe_yaml
 from ...base.errors import FleetError
 from ...host.engine import download
 from ...kube.client import Json
-from ...kube.reading import dig
+from ...kube.objects import annotations_of
 from ...nodes.kubevirt_names import NAMESPACE, OPERATOR
 from .settings import Settings
 
@@ -39,7 +39,7 @@ class Record:
 
 
 def recorded(namespace: Json | None) -> Record | None:
-    text = dig(namespace, "metadata", "annotations", RECORD)
+    text = annotations_of(namespace).get(RECORD)
     if text is None:
         return None
     where = f"The annotation {RECORD} of the namespace {NAMESPACE}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ...base.errors import FleetError, Problem, Refused
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
-from ...kube.reading import dig, items, listed
+from ...kube.objects import dig, is_terminating, listed
+from ...kube.paths import NODES
 from ...nodes import kubevirt_handlers
 from ...nodes.kubevirt_names import (
     APPS_PATH,
@@ -13,7 +14,6 @@ from ...nodes.kubevirt_names import (
     NAME,
     NAMESPACE,
     NAMESPACE_PATH,
-    NODES_PATH,
     OPERATOR,
     RESOURCE_PATH,
     VM_CARDS_LABEL,
@@ -50,7 +50,7 @@ def remove(work: Work, seconds: int) -> None:
         if work.step("delete the KubeVirt resource"):
             work.delete(("kubevirt.io/v1", "KubeVirt", NAMESPACE, NAME))
             _await_end(api, RESOURCE_PATH, "The KubeVirt resource", seconds)
-    keep = not record.made_namespace or bool(items(api, f"{NAMESPACE_PATH}/persistentvolumeclaims"))
+    keep = not record.made_namespace or bool(api.list_if_served(f"{NAMESPACE_PATH}/persistentvolumeclaims"))
     if keep:
         why = "holds volume claims" if record.made_namespace else "was there before"
         work.warnings.append(f"The namespace {NAMESPACE} stays, since it {why}.")
@@ -59,19 +59,19 @@ def remove(work: Work, seconds: int) -> None:
     for each in (*LEFTOVERS, release.reference(kubevirt_handlers.network_policy()), *reversed(record.objects)):
         work.delete(each)
     _await_end(api, DEFINITION_PATH, "The kind KubeVirt", seconds)
-    for node in items(api, NODES_PATH):
+    for node in api.list(NODES):
         _unmark(api, node)
     if keep:
         api.patch(NAMESPACE_PATH, {"metadata": {"annotations": {release.RECORD: None}}})
     else:
-        if not dig(api.get(NAMESPACE_PATH), "metadata", "deletionTimestamp"):
+        if not is_terminating(api.get(NAMESPACE_PATH)):
             work.delete(("v1", "Namespace", "", NAMESPACE))
         _await_end(api, NAMESPACE_PATH, f"The namespace {NAMESPACE}", seconds)
 
 
 def _refuse_workloads(api: KubeClient) -> None:
     """KubeVirt's own guard holds only in the phase Deployed, which a node that is off can keep it from reaching."""
-    found = (each["metadata"] for kind in WORKLOADS for each in items(api, f"/apis/kubevirt.io/v1/{kind}"))
+    found = (each["metadata"] for kind in WORKLOADS for each in api.list_if_served(f"/apis/kubevirt.io/v1/{kind}"))
     if names := sorted({f"{each['namespace']}/{each['name']}" for each in found}):
         message = f"Removing KubeVirt would delete these virtual machines, stopped ones included: {listed(names)}."
         raise Refused([Problem("kubevirt_has_vms", message, "Save what you need of them, and delete them first.")])
@@ -101,4 +101,4 @@ def _unmark(api: KubeClient, node: Json) -> None:
     parts = ("labels", "annotations")
     patch = {part: dict.fromkeys(filter(is_left, node["metadata"].get(part) or {})) for part in parts}
     if any(patch.values()):
-        api.patch(f"{NODES_PATH}/{node['metadata']['name']}", {"metadata": patch})
+        api.patch(f"{NODES}/{node['metadata']['name']}", {"metadata": patch})

@@ -64,7 +64,7 @@ class Bounds:
 
 
 def title(wanted: Object) -> str:
-    what = "network policy" if wanted["kind"] == network.POLICIES.kind else "ceilings"
+    what = "network policy" if wanted["kind"] == "NetworkPolicy" else "ceilings"
     return f"Set the {what} of {wanted['metadata']['namespace']}"
 
 

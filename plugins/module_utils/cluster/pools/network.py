@@ -75,8 +75,8 @@ def wanted(pool: str, opened: Mapping[str, Sequence[str]], around: Surroundings,
     egress += [{"to": [_block(network, inside)]} for network in _networks(filter(is_range, opened[pool]))]
     rules = {side: each for side, each in (("ingress", ingress), ("egress", egress)) if each}
     return {
-        "apiVersion": POLICIES.api_version,
-        "kind": POLICIES.kind,
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
         "metadata": {"name": NAME, "namespace": pool, "annotations": {EARLIER: " ".join(earlier)}},
         "spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"], **rules},
     }

@@ -14,6 +14,7 @@ from ...base.errors import Denied, FleetError
 from ...base.waiting import wait_until
 from ...kube.client import KubeClient
 from ...kube.errors import ApiError, NotFound
+from ...kube.kubeconfig import with_one_context
 from ...kube.paths import NODES, collection_of
 from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
@@ -127,15 +128,7 @@ class Setup:
     def kubeconfig(self) -> str:
         """For the hub's ServiceAccount, at this server's own API."""
         cluster = {key: self._store.api.cluster.get(key) for key in ("server", "certificate-authority-data")}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": HUB, "cluster": cluster}],
-            "users": [{"name": HUB, "user": {"token": self.account_token}}],
-            "contexts": [{"name": HUB, "context": {"cluster": HUB, "user": HUB}}],
-            "current-context": HUB,
-        }
-        return json.dumps(config, indent=1) + "\n"
+        return json.dumps(with_one_context(HUB, cluster, {"token": self.account_token}), indent=1) + "\n"
 
     def await_admission(self, hub_kubeconfig: Path, seconds: float) -> None:
         """A stored policy takes effect a little later. These requests are dry runs, which store nothing."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...kube.client import Json, KubeClient
-from ...kube.reading import condition, dig, holds
+from ...kube.objects import condition, dig, is_ready
 from ..sharing.verify import SPARE_SECONDS, Seen, Trial, placement
 from .targets import Target
 
@@ -57,7 +57,7 @@ class VmProbe:
 
     def look(self, vm: Json) -> Sight:
         phase, node = dig(vm, "status", "phase") or "Pending", dig(vm, "status", "nodeName")
-        if phase == "Running" and holds(vm, "Ready"):
+        if phase == "Running" and is_ready(vm):
             return Sight(True, "" if node == self._node else f"It runs on {node} instead.", "It runs, with its card.")
         conditions = (condition(vm, kind) for kind in ("Synchronized", "PodScheduled", "Ready"))
         why = next(

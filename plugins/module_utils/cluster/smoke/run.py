@@ -13,7 +13,7 @@ from ...base.errors import FleetError
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
 from ...kube.errors import ApiRefused, Forbidden, NotFound
-from ...kube.reading import condition, dig, items
+from ...kube.objects import condition, dig
 from ...nodes.drain import UNFINISHED
 from ...nodes.holds import NoSuchNode, as_node_name, get_node
 from ..capacity.kinds import VM
@@ -41,7 +41,7 @@ class Smoke:
         self._api, self._read_log, self._settings = api, read_log, settings
         self._id = secrets.token_hex(4)
         self._name, self._ours = f"gpufleet-smoke-{self._id}", f"?labelSelector={LABEL}%3D{self._id}"
-        self._vm_names = targets.vm_names(items(api, "/apis/kubevirt.io/v1/kubevirts"))
+        self._vm_names = targets.vm_names(api.list_if_served("/apis/kubevirt.io/v1/kubevirts"))
         self._owner: Json = {}
         self._paths: set[str] = set()
 
@@ -75,7 +75,9 @@ class Smoke:
                 if ended := self._start(target, f"{self._name}-{number}", running):
                     tell(ended)
             paths = {each.probe.path for each in running.values()}
-            found = {each["metadata"]["name"]: each for path in paths for each in items(self._api, path + self._ours)}
+            found = {
+                each["metadata"]["name"]: each for path in paths for each in self._api.list_if_served(path + self._ours)
+            }
             for name, each in list(running.items()):
                 if ended := self._outcome(each, found.get(name)):
                     tell(ended)
@@ -95,7 +97,7 @@ class Smoke:
                 for path in self._paths:
                     self._delete(path + self._ours)
                 self._delete(f"{CLASSES}/{self._name}")
-                return not any(items(self._api, path + self._ours) for path in {*self._paths, pods})
+                return not any(self._api.list_if_served(path + self._ours) for path in {*self._paths, pods})
             return False
 
         if not wait_until(gone, SPARE_SECONDS, INTERVAL):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...base.quantities import count
 from ...kube.client import Json
-from ...kube.reading import dig, holds, listed
+from ...kube.objects import dig, is_ready, listed
 from ...nodes import card_states, passthrough_states, status
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL
 from ...nodes.resources import WHOLE, for_vms
@@ -52,7 +52,7 @@ def of_node(node: Json, pods: Iterable[Json], for_kubevirt: Mapping[str, str] | 
     targets = [replace(whole, kind=POD, resource=name) for name in _for_pods(node)]
     targets += [replace(whole, kind=VM, resource=name) for name in _for_vms(node, for_kubevirt or {})]
     state, reason = status.derive(node)
-    if not targets and holds(node, "Ready"):
+    if not targets and is_ready(node):
         return [whole.ended(SKIPPED, NO_GPU, "It reports no GPU.")]
     if state == status.DRAINING:
         return [whole.ended(SKIPPED, "paused", f"It is {reason.rpartition(';')[0]}.")]

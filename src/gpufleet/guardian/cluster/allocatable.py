@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
-from .link import Link
+from . import link
 
 # Often enough that the server does not close the connection, which would cost the next patch a handshake.
 IDLE_SECONDS = 30
@@ -29,7 +29,7 @@ class Allocatable:
     def __init__(self, name: str, kubeconfig: Path) -> None:
         self.patches = self.failures = 0
         self._path = f"/api/v1/nodes/{name}"
-        self._link = Link(kubeconfig)
+        self._api = link.connect(kubeconfig)
         self._counts: Mapping[str, Count] = {}
         self._tried: Mapping[str, Count] = {}
         self._progress = threading.Condition()
@@ -66,7 +66,7 @@ class Allocatable:
             try:
                 # A change is written without a read before it.
                 if counts and ((sent and counts != sent) or self._differs(counts)) and counts is self._counts:
-                    self._link.request("PATCH", f"{self._path}/status", {"status": _status(counts)})
+                    self._api.patch(f"{self._path}/status", {"status": _status(counts)})
                     self.patches += 1
                     alert_until = time.monotonic() + ALERT_SECONDS
                 sent = counts
@@ -79,7 +79,7 @@ class Allocatable:
             self._wakeup.wait(ALERT_INTERVAL if time.monotonic() < alert_until else IDLE_SECONDS)
 
     def _differs(self, counts: Mapping[str, Count]) -> bool:
-        status = self._link.request("GET", self._path).get("status", {})
+        status = self._api.read(self._path).get("status", {})
         wanted = _status(counts)
         return any(status.get(part, {}).get(name) != wanted[part][name] for part in wanted for name in counts)
 

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import J
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ADMITS_LABEL
 
 from .evictions import Job
-from .watches import Watch
+from .link import Watch
 
 
 class CpuPods:

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import names, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 
-from .watches import Watch
+from .link import Watch
 
 
 @dataclass(frozen=True)

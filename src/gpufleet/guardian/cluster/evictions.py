@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Conflict, NotFound
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import PODS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import MOST_PODS
 
-from .link import Link
+from . import link
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Evictions:
     def __init__(self, node: str, kubeconfig: Path, announce: Announce, scheduler_told: Callable[[], None]) -> None:
         """`scheduler_told` returns once the Node no longer counts what has been withdrawn."""
         self.count = 0
-        self._node, self._link, self._announce = node, Link(kubeconfig), announce
+        self._node, self._api, self._announce = node, link.connect(kubeconfig), announce
         self._scheduler_told = scheduler_told
         self._terminations: Mapping[Job, Termination] = {}
         self._taken: set[Job] = set()
@@ -100,7 +100,7 @@ class Evictions:
                     if job in self._terminations:
                         self._end(job, termination)
                 except FleetError as error:
-                    if not (isinstance(error, (NotFound, Conflict))):
+                    if not isinstance(error, (NotFound, Conflict)):
                         continue  # Meanwhile a job with a deadline is ended on this machine.
                 self._taken.add(job)
             left = [termination for job, termination in owed.items() if job not in self._taken]
@@ -120,12 +120,12 @@ class Evictions:
         options = {"gracePeriodSeconds": max(grace, 1), "preconditions": {"uid": uid}}
         try:
             # An eviction marks the pod as disrupted, which a Job can be told not to count as a failure.
-            evict(self._link, namespace, name, options)
+            evict(self._api, namespace, name, options)
         except ApiRefused:
             if termination.deadline is None:
                 raise
             body = {"apiVersion": "v1", "kind": "DeleteOptions", **options}
-            self._link.request("DELETE", f"/api/v1/namespaces/{namespace}/pods/{name}", body)
+            self._api.request("DELETE", f"/api/v1/namespaces/{namespace}/pods/{name}", body)
         self.count += 1
         if termination.deadline is None:
             self._for_layout.append(f"{namespace}/{name}")
@@ -136,6 +136,6 @@ class Evictions:
 
     def _find(self, job: Job) -> Json | None:
         if job.name:
-            return dict(self._link.request("GET", f"/api/v1/namespaces/{job.namespace}/pods/{job.name}"))
-        pods = self._link.request("GET", f"/api/v1/pods?fieldSelector={quote(f'spec.nodeName={self._node}')}")
-        return next((pod for pod in pods["items"] if pod["metadata"]["uid"] == job.uid), None)
+            return self._api.read(f"/api/v1/namespaces/{job.namespace}/pods/{job.name}")
+        pods = self._api.list(PODS, fieldSelector=f"spec.nodeName={self._node}")
+        return next((pod for pod in pods if pod["metadata"]["uid"] == job.uid), None)

@@ -1,37 +1,31 @@
-"""One thread's connection to the API server, with the kubelet's credential."""
+"""The guardian's way to the API server, with the kubelet's credential."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Forbidden, NotFound
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
 
-UNAUTHORIZED = 401
 TIMEOUT_SECONDS = 5
 
 
 def connect(kubeconfig: Path) -> KubeClient:
-    return KubeClient(kubeconfig, TIMEOUT_SECONDS)
+    return KubeClient(kubeconfig, TIMEOUT_SECONDS, lazy=True)
 
 
-class Link:
-    def __init__(self, kubeconfig: Path) -> None:
-        self._kubeconfig = kubeconfig
-        self._api: KubeClient | None = None
+class Watch(Informer):
+    """While nothing changes, it costs a request every five minutes."""
 
-    def request(self, method: str, path: str, body: object = None) -> Any:
-        """Raises FleetError. The next request then reads the certificate again: k3s replaces it at each start."""
-        try:
-            self._api = self._api or connect(self._kubeconfig)
-            return self._api.request(method, path, body)
-        except FleetError as error:
-            if not isinstance(error, ApiRefused) or error.code == UNAUTHORIZED:
-                self._api = None
-            raise
+    last_retry_if_absent = 30
 
-    def watch(self, path: str, **query: Any) -> Iterator[bytes]:
-        """For use after a request has succeeded."""
-        assert self._api
-        return self._api.watch(path, 300, **query)
+    def __init__(self, kubeconfig: Path, path: str, fields: str, deliver: Callable[[list[Json] | None], None]) -> None:
+        """`deliver` gets all the objects each time, or None if that is forbidden."""
+        super().__init__(connect(kubeconfig), path, deliver, fields=fields)
+        self._deliver = deliver
+
+    def on_failure(self, error: FleetError) -> None:
+        """The Node's keeper reports an API server that is out of reach."""
+        if isinstance(error, Forbidden | NotFound):
+            self._deliver([] if isinstance(error, NotFound) else None)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
@@ -21,11 +20,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import (
     TooManyRequests,
     Unauthorized,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import PODS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
-from . import rejected_pods
+from . import link, rejected_pods
 from .evictions import evict
-from .link import Link
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +87,7 @@ class NodeController:
     def __init__(self, name: str, kubeconfig: Path, changed: Callable[[], None]) -> None:
         self.observed = ObservedNode()
         self._name = name
-        self._link = Link(kubeconfig)
+        self._api = link.connect(kubeconfig)
         self._changed = changed
         self._desired: DesiredNode | None = None
         self._events: deque[Json] = deque()
@@ -173,7 +172,7 @@ class NodeController:
     def _tend_node(self, desired: DesiredNode) -> tuple[dict[str, int], bool]:
         """Returns what the Node lists as allocatable, and whether it is lent."""
         path = f"/api/v1/nodes/{self._name}"
-        node = self._link.request("GET", path)
+        node = self._api.read(path)
         found = {part: node["metadata"].get(part) or {} for part in ("labels", "annotations")}
         patch = label_patch(desired.labels, found["labels"], found["annotations"]).get("metadata", {})
         if patch:
@@ -182,15 +181,15 @@ class NodeController:
             if changes := {key: value for key, value in wanted.items() if found[part].get(key) != value}:
                 patch[part] = patch.get(part, {}) | changes
         if patch:
-            self._link.request("PATCH", path, {"metadata": patch})
+            self._api.patch(path, {"metadata": patch})
         listed = node.get("status", {}).get("allocatable") or {}
         counts = {name: int(count) if (count := listed.get(name, "")).isdecimal() else 0 for name in desired.healthy}
         return counts, LENT_LABEL in found["labels"]
 
     def _sweep(self, desired: DesiredNode) -> None:
         """A refusal is only logged: the cards and the labels do not depend on this."""
-        problem, selector = "", quote(f"spec.nodeName={self._name},status.phase=Failed")
-        for pod in self._link.request("GET", f"/api/v1/pods?fieldSelector={selector}")["items"]:
+        problem, selector = "", f"spec.nodeName={self._name},status.phase=Failed"
+        for pod in self._api.list(PODS, fieldSelector=selector):
             if rejected_pods.is_removable(pod, desired.healthy.keys()):
                 problem = self._remove(pod["metadata"]) or problem
         if problem and not self._sweep_problem:
@@ -201,7 +200,7 @@ class NodeController:
         name = f"{pod['namespace']}/{pod['name']}"
         try:
             # By UID: a StatefulSet gives the pod's successor the same name. Budgets ignore failed pods.
-            evict(self._link, pod["namespace"], pod["name"], {"preconditions": {"uid": pod["uid"]}})
+            evict(self._api, pod["namespace"], pod["name"], {"preconditions": {"uid": pod["uid"]}})
         except ApiRefused as error:
             return "" if isinstance(error, (NotFound, Conflict)) else f"pod {name} cannot be removed: {error}"
         message = f"removed pod {name}, which kubelet had rejected because it could not be given a GPU"
@@ -213,7 +212,7 @@ class NodeController:
         while self._events:
             try:
                 event = self._events[0]
-                self._link.request("POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
+                self._api.request("POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
             except ApiRefused as error:
                 if error.code >= SERVER_ERROR or isinstance(error, (Unauthorized, TooManyRequests)):
                     raise

@@ -1,44 +1,49 @@
 """The hub's own cluster and the further ones. Each has threads of its own, so none can hold up another."""
 
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, ledger, report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Source
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN, ClusterState, Report
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
 
 from .changes import Changes
-from .follower import Follower
-from .mirror import Mirror
-
-_FURTHER = Source(
-    "Secret", clusters.SECRETS, clusters.entries, (("fieldSelector", f"metadata.name={clusters.SECRET}"),)
-)
+from .mirror import WATCH_SECONDS, Mirror
 
 
 class Cache:
-    def __init__(self, rest: KubeClient) -> None:
-        self._rest, self._changes = rest, Changes()
-        self._lock, self._stopped = threading.Lock(), threading.Event()
+    def __init__(self, api: KubeClient) -> None:
+        self._changes = Changes()
+        self._lock, self._stopped = threading.Lock(), False
         self._started = self._further_known = False
         self._entries: Mapping[str, str] = {}
         # Replaced and never changed, so that readers need no lock.
-        self._mirrors = {MAIN: Mirror(MAIN, rest, ledger.SOURCES, self._changes.advance)}
+        self._mirrors = {MAIN: Mirror(MAIN, api, ledger.SOURCES, self._changes.advance)}
+        self._further = Informer(
+            api,
+            clusters.SECRETS,
+            changed=lambda found: self._want(found[0] if found else {}),
+            digest=clusters.entries,
+            failed=lambda error: self._want(None),
+            seconds=WATCH_SECONDS,
+            fields=f"metadata.name={clusters.SECRET}",
+        )
 
     def start(self) -> None:
         with self._lock:
             if not self._started:
                 self._started = True
                 self._mirrors[MAIN].start()
-                Follower(self._rest, _FURTHER, _Further(self._want), self._stopped).start()
+                self._further.start()
 
     def stop(self) -> None:
         """Each thread ends with its present watch."""
         with self._lock:
-            self._stopped.set()
+            self._stopped = True
+            self._further.stop()
             for mirror in self._mirrors.values():
                 mirror.stop()
 
@@ -78,7 +83,7 @@ class Cache:
         if self._further_known and wanted == self._entries:
             return
         with self._lock:
-            if self._stopped.is_set():
+            if self._stopped:
                 return
             kept = {
                 name: mirror for name, mirror in self._mirrors.items() if wanted.get(name) == self._entries.get(name)
@@ -90,27 +95,11 @@ class Cache:
         self._changes.advance()
 
     def _follow(self, name: str, entry: str) -> Mirror:
-        rest: KubeClient | FleetError
+        api: KubeClient | FleetError
         try:
-            rest = clusters.connect(name, entry)
+            api = clusters.connect(name, entry)
         except FleetError as error:
-            rest = error
-        mirror = Mirror(name, rest, ledger.OF_ANY_CLUSTER, self._changes.advance)
+            api = error
+        mirror = Mirror(name, api, ledger.OF_ANY_CLUSTER, self._changes.advance)
         mirror.start()
         return mirror
-
-
-class _Further:
-    """Hands on what the Secret of further clusters holds."""
-
-    def __init__(self, want: Callable[[Mapping[str, str] | None], None]) -> None:
-        self._want = want
-
-    def replace(self, source: Source, found: Mapping[str, Any]) -> None:
-        self._want(next(iter(found.values()), {}))
-
-    def put(self, source: Source, name: str, value: Any) -> None:
-        self._want(value or {})
-
-    def fail(self, source: Source, error: FleetError, last_heard: float | None) -> None:
-        self._want(None)

@@ -3,52 +3,60 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail, Ledger, Source
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import (
+    Detail,
+    Ledger,
+    Source,
+    digest,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import LIVE, LOADING, STALE, Report
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-
-from .follower import Follower
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Watch
 
 log = logging.getLogger(__name__)
+# Short, so that a server that has gone silent soon shows as stale.
+WATCH_SECONDS = 30
 
 
 class Mirror:
-    """`rest` is an error for a cluster whose stored credential cannot be used."""
+    """`api` is an error for a cluster whose stored credential cannot be used."""
 
     def __init__(
-        self, name: str, rest: KubeClient | FleetError, sources: Sequence[Source], tell: Callable[[], None]
+        self, name: str, api: KubeClient | FleetError, sources: Sequence[Source], tell: Callable[[], None]
     ) -> None:
-        self._rest, self._sources, self._tell = rest, sources, tell
-        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._server, self._tell = "" if isinstance(api, FleetError) else api.server, tell
+        self._lock, self._stopped = threading.Lock(), False
         self._ledger = Ledger(name)
         self._unread = set(sources)
-        self._problems = {sources[0]: str(rest)} if isinstance(rest, FleetError) else {}
+        self._problems = {sources[0]: str(api)} if isinstance(api, FleetError) else {}
         self._since: float | None = None
+        self.watches = [] if isinstance(api, FleetError) else [_Feed(api, source, self) for source in sources]
 
     def start(self) -> None:
-        if not isinstance(self._rest, FleetError):
-            for source in self._sources:
-                Follower(self._rest, source, self, self._stopped).start()
+        for watch in self.watches:
+            watch.start()
 
     def stop(self) -> None:
-        self._stopped.set()
+        self._stopped = True
+        for watch in self.watches:
+            watch.stop()
 
     @property
     def state(self) -> str:
         return STALE if self._problems else LOADING if self._unread else LIVE
 
     def report(self) -> Report:
-        server = "" if isinstance(self._rest, FleetError) else self._rest.server
         with self._lock:
             # Nodes without their pods would show every card as available.
             ledger = Ledger(self._ledger.cluster) if self._unread else self._ledger
             problem = next(iter(self._problems.values()), "")
-            return report.of(ledger, server, self.state, problem, None if self._unread else self._since)
+            return report.of(ledger, self._server, self.state, problem, None if self._unread else self._since)
 
     def detail(self, name: str) -> Detail | None:
         with self._lock:
@@ -76,10 +84,25 @@ class Mirror:
             return
         problem = printable(str(error)[:400])
         with self._lock:
-            if self._stopped.is_set() or self._problems.get(source) == problem:
+            if self._stopped or self._problems.get(source) == problem:
                 return
             if not self._problems:
                 self._since = last_heard
                 log.warning("The numbers of cluster %s are stale. %s", self._ledger.cluster, problem)
             self._problems[source] = problem
         self._tell()
+
+
+class _Feed(Watch):
+    def __init__(self, api: KubeClient, source: Source, mirror: Mirror) -> None:
+        super().__init__(api, source.path, partial(digest, source), WATCH_SECONDS, source.fields)
+        self._source, self._mirror = source, mirror
+
+    def on_list(self, found: dict[str, Any]) -> None:
+        self._mirror.replace(self._source, found)
+
+    def on_change(self, key: str, value: Any) -> None:
+        self._mirror.put(self._source, key, value)
+
+    def on_failure(self, error: FleetError) -> None:
+        self._mirror.fail(self._source, error, self.last_heard)

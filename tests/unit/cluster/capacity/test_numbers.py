@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base import quantities
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, demand, ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES, PODS, QUOTAS, Ledger
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import key_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
@@ -284,10 +285,10 @@ def test_changes_one_by_one_give_what_a_fresh_count_gives():
                 (QUOTAS, quota(host, {f"requests.{GPU}": amount})),
             ]
         )
-        stored[source][ledger.key(found)] = found
+        stored[source][key_of(found)] = found
         if gone := chance.random() < 0.2:
-            del stored[source][ledger.key(found)]
-        said = kept.put(source, ledger.key(found), None if gone else ledger.digest(source, found))
+            del stored[source][key_of(found)]
+        said = kept.put(source, key_of(found), None if gone else ledger.digest(source, found))
         fresh = Ledger.of("main", {kind: ledger.digests(kind, each.values()) for kind, each in stored.items()})
         assert shown(kept) == shown(fresh)
         assert said or shown(kept) == before

@@ -3,13 +3,16 @@ import datetime
 import json
 import ssl
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable, Unauthorized
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_transport import LightkubeTransport
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.stdlib_transport import StdlibTransport
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -30,7 +33,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.seen.append(self.headers["Authorization"])
         body = json.dumps({"message": "no such thing"}).encode()
-        self.send_response(404 if self.path == "/absent" else 200)
+        expired = self.headers["Authorization"] == "Bearer expired"
+        self.send_response(401 if expired else 404 if self.path == "/absent" else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -70,6 +74,56 @@ def encoded(pem):
     return base64.b64encode(pem).decode()
 
 
+@pytest.fixture(params=[StdlibTransport, LightkubeTransport])
+def connect(request):
+    return partial(KubeClient, transport=request.param)
+
+
+def test_a_refused_credential_is_read_again(server, connect):
+    client = connect(server.kubeconfig(user={"token": "expired"}))
+    with pytest.raises(Unauthorized):
+        client.read("/")
+    server.kubeconfig()
+    assert client.read("/")
+
+
+def test_after_an_outage_the_kubeconfig_is_read_again(server, connect):
+    client = connect(server.kubeconfig({"tls-server-name": "other"}))
+    server.kubeconfig()
+    with pytest.raises(ApiUnreachable):
+        client.read("/")
+    assert client.read("/")
+
+
+def test_a_lazy_client_may_be_older_than_its_kubeconfig(server, tmp_path):
+    client = KubeClient(tmp_path / "config", lazy=True)
+    with pytest.raises(FleetError, match="cannot be used"):
+        client.read("/")
+    server.kubeconfig()
+    assert client.read("/")
+
+
+@pytest.mark.parametrize("name", ["", ".", ".."])
+def test_no_name_leads_to_the_collection_or_above_it(server, name):
+    client = KubeClient(server.kubeconfig())
+    assert (client.get("/things", name), client.delete("/things", name), server.seen) == (None, False, [])
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [
+        ({"command": "./absent", "installHint": "Get it from the wiki."}, "cannot be run.*Get it from the wiki"),
+        ({"command": "sh", "args": ["-c", "echo session over >&2; exit 1"]}, "failed.*session over"),
+        ({"command": "echo", "args": ["s3cret"]}, "gave no token"),
+    ],
+)
+def test_a_login_plugin_that_fails_is_explained(server, plugin, message):
+    user = {"token": None, "exec": {"apiVersion": "client.authentication.k8s.io/v1", **plugin}}
+    with pytest.raises(FleetError, match=message) as caught:
+        KubeClient(server.kubeconfig(user=user)).read("/")
+    assert "s3cret" not in str(caught.value) and server.seen == []
+
+
 def test_it_logs_in_and_reopens_a_closed_connection(server):
     client = KubeClient(server.kubeconfig())
     assert client.request("GET", "/")
@@ -78,11 +132,11 @@ def test_it_logs_in_and_reopens_a_closed_connection(server):
     assert server.seen == ["Bearer s3cret"] * 2
 
 
-def test_a_server_with_another_certificate_or_name_is_sent_nothing(server):
+def test_a_server_with_another_certificate_or_name_is_sent_nothing(server, connect):
     other = encoded(self_signed("kubernetes")[0])
     for cluster in ({"certificate-authority-data": other}, {"tls-server-name": "other"}):
         with pytest.raises(ApiUnreachable, match="certificate verify failed"):
-            KubeClient(server.kubeconfig(cluster)).request("GET", "/")
+            connect(server.kubeconfig(cluster)).request("GET", "/")
     assert server.seen == []
 
 

@@ -1,14 +1,13 @@
 """What no real API server can be made to do at will. The answers here are hand-made."""
 
 import json
-import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES
+from ansible_collections.gpufleet.core.plugins.module_utils.kube import watch
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
-from gpufleet.hub.cache import follower
 from gpufleet.hub.cache.mirror import Mirror
 from lab.made_up import GPU, node
 
@@ -20,12 +19,12 @@ def event(kind, revision, name="b"):
 
 
 class Server(KubeClient):
-    """Each watch gets the next answer, and the follower is stopped when there is none left."""
+    """Each watch gets the next answer, and the mirror is stopped when there is none left."""
 
     server = "the server"
 
     def __init__(self, *answers):
-        self.answers, self.stopped, self.asked, self.states = list(answers), threading.Event(), [], []
+        self.answers, self.asked, self.states = list(answers), [], []
         self.mirror = Mirror("main", self, [NODES], lambda: self.states.append(self.mirror.state))
 
     def request(self, method, path):
@@ -35,20 +34,20 @@ class Server(KubeClient):
     def watch(self, path, seconds, **query):
         self.asked.append(query["resourceVersion"])
         if not self.answers:
-            self.stopped.set()
+            self.mirror.stop()
         elif isinstance(answer := self.answers.pop(0), Exception):
             raise answer
         else:
             yield from answer
 
     def followed(self):
-        follower.Follower(self, NODES, self.mirror, self.stopped)._run()
+        self.mirror.watches[0].run()
         return [row["name"] for row in self.mirror.report()["nodes"]]
 
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(follower, "FIRST_RETRY", 0)
+    monkeypatch.setattr(watch, "FIRST_RETRY", 0)
 
 
 def test_a_watch_goes_on_from_its_last_whole_event():
