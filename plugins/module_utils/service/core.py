@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..base.errors import Denied
 from ..base.node_names import derive
 from ..cluster.identity.principal import NODE, Principal
 from ..kube.client import KubeClient
+from ..kube.errors import Forbidden, NotFound
 from .rights import ANY, OWN, RIGHTS, Scope, forbidden
 
 if TYPE_CHECKING:
@@ -62,7 +64,13 @@ class Context:
 
     def call(self, use_case: UseCase[..., R], arguments: Mapping[str, Any]) -> R:
         use_case.authorize(self, arguments)
-        return use_case.function(self, **arguments)
+        try:
+            return use_case.function(self, **arguments)
+        except NotFound:
+            # In a cluster without a hub the API server names only a missing resource, and this names the cause.
+            with suppress(Forbidden):
+                self.store.settings()
+            raise
 
     def scope(self, action: str) -> Scope | None:
         return RIGHTS.get(self.principal.role, {}).get(action)

@@ -44,6 +44,7 @@ def remove_node(ctx: Context, name: str, release: bool = False) -> Removal:
         ctx.require("nodes.delete", ANY)
     if not name or name != derive(name):
         raise no_such_node(name)
+    store.settings()  # It refuses a cluster that is not ours.
     found, node = store.get(Registration, name), ctx.api.get(NODES, name)
     if node and SERVER_LABEL in node["metadata"].get("labels", {}) and not ctx.direct:
         fix = "Deleting it takes it out of etcd, so that needs the cluster's admin kubeconfig."

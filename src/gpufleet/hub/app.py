@@ -11,18 +11,27 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client imp
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from gpufleet import __version__
 
 from . import routes, web
-from .auth.bearer import TheStore
 from .cache import Cache
 from .limits import WINDOW_SECONDS, BodyLimit, Guesses
 from .refusals import as_refusal
-from .routes.shapes import Failure
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
+
+
+class Health(BaseModel):
+    status: str
+    version: str
+
+
+class Failure(BaseModel):
+    code: str
+    message: str
 
 
 def create_app(store: Store, rest: KubeClient | None = None) -> FastAPI:
@@ -49,14 +58,14 @@ def create_app(store: Store, rest: KubeClient | None = None) -> FastAPI:
     return app
 
 
-def health(store: TheStore) -> dict[str, str]:
+def health(request: Request) -> Health:
     """Whether this process can read the cluster."""
-    store.settings()
-    return {"status": "ok", "version": __version__}
+    request.app.state.store.settings()
+    return Health(status="ok", version=__version__)
 
 
 async def _account(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Log each known caller's attempt at a change, whichever route it took."""
+    """Log each known caller's attempt at a change, whichever route it took, and wake the chores for a join."""
     response = await call_next(request)
     response.headers.setdefault("Cache-Control", "no-store")
     caller = getattr(request.state, "caller", None)
@@ -65,7 +74,7 @@ async def _account(request: Request, call_next: Callable[[Request], Awaitable[Re
     if caller and request.method not in ("GET", "HEAD"):
         # A path that was not found may hold anything, such as a whole token in place of its id.
         path = request.url.path if response.status_code < 400 else getattr(request.scope.get("route"), "path", "")
-        request.app.state.store.audit(caller, "request", f"{request.method} {path}", status=response.status_code)
+        caller.audit("request", f"{request.method} {path}", status=response.status_code)
     if (request.url.path, response.status_code) == (f"{API}/registrations", 201):
         request.app.state.joins_begun.set()
     return response

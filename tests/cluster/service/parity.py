@@ -15,7 +15,7 @@ from gpufleet.hub.routes.use_cases import answer_model
 
 CASES = {}
 # What no two answers share: secrets, ids and times, and the name by which each way knows its caller.
-_VARYING_TEXT = re.compile(r"gf[a-z]1_[^\"]+|K10[^\"]+|\b[0-9a-f]{10}\b|\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)")
+_VARYING_TEXT = re.compile(r"gf[a-z]1_\S+|K10\S+|\b[0-9a-f]{10}\b|\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)")
 _VARYING_FIELDS = ("time", "by")
 
 
@@ -59,11 +59,17 @@ class Comparing:
             raise answer
         return answer
 
-    def _plain(self, answer):
-        if isinstance(answer, FleetError):
-            answer = {"refused": str(answer)}
-        text = _VARYING_TEXT.sub("*", json.dumps(answer)).replace(self._name, "NAME")
-        return json.loads(text, object_hook=lambda found: found | {key: "*" for key in self._varying if key in found})
+    def _plain(self, value):
+        match value:
+            case FleetError():
+                return {"refused": self._plain(str(value))}
+            case dict():
+                return {self._plain(key): key in self._varying or self._plain(each) for key, each in value.items()}
+            case list() | tuple():
+                return [self._plain(each) for each in value]
+            case str():
+                return _VARYING_TEXT.sub("*", value).replace(self._name, "NAME")
+        return value
 
 
 def _attempt(session, use_case, arguments):

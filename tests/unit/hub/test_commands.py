@@ -12,10 +12,11 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+from fastapi.testclient import TestClient
 
 from gpufleet import cli
 from gpufleet.cli.common import access
-from gpufleet.hub.routes import installer
+from gpufleet.hub.app import create_app
 
 
 @pytest.fixture(params=["login", "kubeconfig"])
@@ -79,5 +80,6 @@ def test_deleting_a_node_needs_consent_and_keeps_its_name_unless_released(gpufle
 
 
 def test_the_installer_carries_the_operators_mirrors_and_no_other_variable(hub, store):
-    with zipfile.ZipFile(BytesIO(installer.download_installer(store).body)) as archive:
+    answer = TestClient(create_app(store)).get("/installer")
+    with zipfile.ZipFile(BytesIO(answer.content)) as archive:
         assert json.loads(archive.read("presets.json")) == {"k3s_mirror": "http://mirror.example"}

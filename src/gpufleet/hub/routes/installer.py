@@ -5,17 +5,16 @@ from functools import lru_cache
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import bundle, installer
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import COLLECTION
-from fastapi import APIRouter, Response
-
-from ..auth.bearer import TheStore
+from fastapi import APIRouter, Request, Response
 
 router = APIRouter(tags=["installer"])
 
 
 @router.get(installer.PATH, response_class=Response, responses={200: {"content": {"application/zip": {}}}})
-def download_installer(store: TheStore) -> Response:
+def download_installer(request: Request) -> Response:
     """A zipapp for Python 3.9 or later, which installs this hub's version of the `gpufleet` command."""
-    return Response(_built(json.dumps(store.settings().variables, sort_keys=True)), media_type="application/zip")
+    variables = request.app.state.store.settings().variables
+    return Response(_built(json.dumps(variables, sort_keys=True)), media_type="application/zip")
 
 
 @lru_cache(maxsize=1)

@@ -7,8 +7,3 @@ class Asked(BaseModel):
     """A request's body. A field that cannot be set is refused, so that nobody believes that it was."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class Failure(BaseModel):
-    code: str
-    message: str

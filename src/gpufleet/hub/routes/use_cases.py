@@ -87,7 +87,7 @@ def _for_pydantic(hint: Any) -> Any:
         fields = {name: _for_pydantic(of) for name, of in typing.get_type_hints(hint, include_extras=True).items()}
         for name in hint.__optional_keys__:
             fields[name] = typing.NotRequired[fields[name]]
-        copy: Any = typing_extensions.TypedDict(hint.__name__, fields)  # type: ignore[operator]
+        copy = typing.cast(Any, typing_extensions.TypedDict)(hint.__name__, fields)
         copy.__doc__, copy.__module__ = hint.__doc__, hint.__module__
         return copy
     origin, arguments = typing.get_origin(hint), tuple(map(_for_pydantic, typing.get_args(hint)))
