@@ -24,7 +24,8 @@ from .refusals import as_refusal
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
 
 
-class Health(BaseModel):
+class Health(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, str]
     status: str
     version: str
 
