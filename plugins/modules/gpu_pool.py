@@ -75,7 +75,7 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
 from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.identity.principal import Principal
+    from ..module_utils.cluster.principal import Principal
     from ..module_utils.cluster.store import Store
 
 

@@ -72,7 +72,7 @@ from ..module_utils.glue.host_module import report
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.identity.principal import Principal
+    from ..module_utils.cluster.principal import Principal
     from ..module_utils.cluster.store import Store
 
 

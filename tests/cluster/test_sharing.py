@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig

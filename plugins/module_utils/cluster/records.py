@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self
 
 from ..nodes.names import GROUP, NAMESPACE, VERSION
-from .identity.principal import OWNER
 from .policy import Object
 
 _TYPES = {"str": "string", "int": "integer", "bool": "boolean"}
@@ -93,7 +92,7 @@ class User(Record):
     COLUMNS = ("role", "created")
 
     id: str = ""
-    role: str = OWNER
+    role: str = "owner"
     created_by: str = ""
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
 

@@ -14,8 +14,8 @@ from ..kube.errors import Conflict
 from ..kube.paths import collection
 from ..nodes import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
-from .identity.principal import ADMIN, Principal
 from .policy import Object
+from .principal import ADMIN, Principal
 from .records import Owned, Record, User
 
 R = TypeVar("R", bound=Record)

@@ -20,7 +20,7 @@ from .ansible_module import Module
 from .host_module import report
 
 if TYPE_CHECKING:
-    from ..cluster.identity.principal import Principal
+    from ..cluster.principal import Principal
     from ..cluster.store import Store
     from ..kube.client import KubeClient
     from ..service.core import Context
@@ -40,7 +40,7 @@ def enter_runtime(module: Module) -> bool:
 
 def open_store(kubeconfig: str | None = None) -> tuple[Store, Principal]:
     """The store, and the caller that the audit log names. Whoever holds the kubeconfig is an admin."""
-    from ..cluster.identity.principal import Principal
+    from ..cluster.principal import Principal
     from ..cluster.store import Store
     from ..kube.client import KubeClient
 

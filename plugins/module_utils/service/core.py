@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 
 from ..base.errors import Denied
 from ..base.node_names import derive
-from ..cluster.identity.principal import NODE, Principal
+from ..cluster.principal import NODE, Principal
 from ..kube.client import KubeClient
 from ..kube.errors import Forbidden, NotFound
 from .rights import ANY, OWN, RIGHTS, Scope, forbidden

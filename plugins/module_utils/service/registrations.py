@@ -10,7 +10,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from ..base.errors import Denied
 from ..base.node_names import derive
-from ..cluster.identity.principal import NODE
+from ..cluster.principal import NODE
 from ..cluster.records import Registration
 from ..cluster.registration import bootstrap, directory, enrolment
 from ..cluster.store import retrying

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from ..base.errors import Denied
-from ..cluster.identity.principal import ADMIN, NODE, OWNER, TOKEN
+from ..cluster.principal import ADMIN, NODE, OWNER, TOKEN
 
 
 class Scope(Enum):

@@ -10,7 +10,7 @@ from typing import Literal, TypedDict, cast
 
 from ..base.errors import Denied, FleetError
 from ..cluster.identity import sessions
-from ..cluster.identity.principal import ADMIN, OWNER
+from ..cluster.principal import ADMIN, OWNER
 from ..cluster.records import Registration, Token, User, timestamp
 from ..cluster.store import Store, retrying
 from ..kube.errors import Conflict

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes
 
 from .claim import Claim

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, pools, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.objects import mutations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects

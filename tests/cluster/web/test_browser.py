@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Token
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens

@@ -8,9 +8,9 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.service import users
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import (
     MARK,

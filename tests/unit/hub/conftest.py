@@ -12,7 +12,7 @@ import uvicorn
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings, Store

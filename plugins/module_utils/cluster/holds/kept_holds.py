@@ -5,8 +5,8 @@ from __future__ import annotations
 from ...kube.client import KubeClient
 from ...nodes import holds
 from ...nodes.holds import NoSuchNode
-from ..identity.principal import Principal
 from ..policy import Object
+from ..principal import Principal
 from ..records import KeptHolds, Registration, Reservation
 from ..store import Store
 
@@ -36,7 +36,7 @@ def restore(store: Store, api: KubeClient, caller: Principal) -> bool:
             back = False
         if back:
             holds.restore(api, kept.name, kept.holds)
-            store.audit(caller, "hold.restore", kept.name, holders=sorted(kept.holds))
+            caller.audit("hold.restore", kept.name, holders=sorted(kept.holds))
             store.delete(kept)
         elif store.get(Registration, kept.name):
             expected = True

@@ -7,9 +7,9 @@ import hmac
 from ...base.errors import Denied
 from ...base.node_names import derive
 from ...nodes.credentials import Credential, digest
+from ..principal import NODE, TOKEN, Principal
 from ..records import Registration, Token, User
 from ..store import Store
-from .principal import NODE, TOKEN, Principal
 
 NEW_TOKEN = "Make a new one with `gpufleet node token create`."
 

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from ...base.errors import Denied
 from ...nodes import credentials
+from ..principal import Principal
 from ..records import User, timestamp
 from ..store import Store, retrying
-from .principal import Principal
 
 # Each is the prefix of such a text, and the field of a key that holds their hashes and ends.
 SESSION, LINK = "gfs1", "gfl1"
@@ -65,7 +65,7 @@ def issue(store: Store, caller: Principal, kind: str, user: str, key_id: str) ->
         return {**dict(newest), credentials.digest(ticket.secret): timestamp(LIVES[kind])}
 
     _edit(store, ticket, add)
-    store.audit(caller, "session.start" if kind == SESSION else "link.create", user, key=key_id)
+    caller.audit("session.start" if kind == SESSION else "link.create", user, key=key_id)
     return ticket
 
 

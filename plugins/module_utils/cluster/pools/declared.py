@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...base.values import BadSetting, as_bool, as_choice
-from ..identity.principal import Principal
+from ..principal import Principal
 from ..store import Store
 from . import pool, pool_settings, reservations
 from . import pools as pool_changes

@@ -12,8 +12,8 @@ from ...base.quantities import count
 from ...base.waiting import wait_until
 from ...kube.errors import NotFound
 from ...kube.paths import NODES, collection, collection_of
-from ..identity.principal import ADMIN, Principal
 from ..policy import Object, covers
+from ..principal import ADMIN, Principal
 from ..store import Store, retrying
 from . import index, pool_settings, share, share_policy, tenants, upkeep
 from .bounds import Bounds, title

@@ -11,7 +11,7 @@ from ...base.errors import Denied
 from ...base.values import BadSetting, as_bool
 from ...base.waiting import wait_until
 from ...kube.paths import collection
-from ..identity.principal import ADMIN, Principal
+from ..principal import ADMIN, Principal
 from ..store import Store, retrying
 from . import cards, index
 from .cards import Survey

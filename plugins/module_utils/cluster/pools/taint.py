@@ -9,8 +9,8 @@ from ...base.errors import Denied
 from ...kube.paths import NODES
 from ...nodes.names import CARDS_ANNOTATION, NAMESPACE, SERVER_LABEL
 from ...nodes.resources import WHOLE, is_gpu
-from ..identity.principal import ADMIN, Principal
 from ..policy import Object, add, mutating_policy
+from ..principal import ADMIN, Principal
 from ..store import CONFIG_MAPS, Store, retrying
 from . import expressions
 from .outcome import Outcome, outcome

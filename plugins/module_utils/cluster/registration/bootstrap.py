@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes.names import JOIN_GROUP, JOIN_LABEL
-from ..identity.principal import Principal
 from ..policy import Object
+from ..principal import Principal
 from ..records import Registration, timestamp
 from ..store import Store, retrying
 
@@ -58,7 +58,7 @@ def end(store: Store, caller: Principal, registration: Registration) -> None:
         current = store.get(Registration, registration.name)
         if current and current.join_token == registration.join_token:
             store.save(replace(current, join_token="", join_started="", join_expires=""))
-            store.audit(caller, "join-token.delete", registration.name)
+            caller.audit("join-token.delete", registration.name)
 
     if registration.join_token:
         discard(store, registration)

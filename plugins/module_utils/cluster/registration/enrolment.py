@@ -12,7 +12,7 @@ from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes import credentials
 from ...nodes.names import password_secret
 from ..identity.authenticators import NEW_TOKEN
-from ..identity.principal import OWNER, Principal
+from ..principal import OWNER, Principal
 from ..records import Registration, Reservation, Token, User, timestamp
 from ..store import Store, retrying
 from . import bootstrap, roster
@@ -57,7 +57,7 @@ def redeem(
         return store.save(wanted)
 
     registration = retrying(attempt)
-    store.audit(Principal(OWNER, token.owner, source), "node.register", name, token=token.name, join=join)
+    Principal(OWNER, token.owner, source).audit("node.register", name, token=token.name, join=join)
     port = roster.synchronise(store).get(name, 0)
     if store.get(Reservation, name):
         store.delete(Reservation(name=name))

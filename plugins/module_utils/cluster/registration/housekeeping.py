@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
-from ..identity.principal import ADMIN, Principal
 from ..pools import index
+from ..principal import ADMIN, Principal
 from ..records import Registration, Reservation, Token, timestamp
 from ..store import Store, retrying
 from . import bootstrap, roster
@@ -32,10 +32,10 @@ def tidy(store: Store) -> None:
     retrying(lambda: _mend_ports(store))
     for token in store.list(Token):
         if token.expires < timestamp(-TOKEN_HISTORY) and store.delete(token):
-            store.audit(HUB_ITSELF, "token.forget", token.name)
+            HUB_ITSELF.audit("token.forget", token.name)
     for reservation in store.list(Reservation):
         if reservation.expires < timestamp() and store.delete(reservation):
-            store.audit(HUB_ITSELF, "name.release", reservation.name)
+            HUB_ITSELF.audit("name.release", reservation.name)
     index.synchronise(store)
 
 

@@ -20,13 +20,13 @@ from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
 from ..identity import tls
-from ..identity.principal import ADMIN, Principal
 from ..lending import lent_policy, pods
 from ..lending.sweep import Sweep, in_force
 from ..policy import Object, covers
 from ..pools import objects as tenancy
 from ..pools import upkeep as pool_upkeep
 from ..pools.bounds import Bounds
+from ..principal import ADMIN, Principal
 from ..records import RECORDS, User
 from ..registration import roster
 from ..store import CONFIG_MAPS, HubSettings, Store

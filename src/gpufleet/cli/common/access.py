@@ -14,7 +14,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
@@ -51,7 +51,7 @@ class Access(NamedTuple):
 
     def store(self) -> "tuple[Store, Principal]":
         """For KUBECONFIG and SERVER: the hub's state, and the caller that the audit log names."""
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
         from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
         from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 

@@ -11,7 +11,7 @@ from . import access
 from .output import Format, emit, say
 
 if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
+    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
     from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]

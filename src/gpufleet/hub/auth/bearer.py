@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import ADMIN, TOKEN, Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, TOKEN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context

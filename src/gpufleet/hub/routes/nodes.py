@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import NODE, Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import NODE, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
     CONFIGURE,
     REPROVISION,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
 from fastapi import APIRouter, Request
 

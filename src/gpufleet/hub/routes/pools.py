@@ -3,13 +3,13 @@
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import (
     POOL_DELETE,
     POOL_SET,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 

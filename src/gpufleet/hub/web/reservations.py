@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 from fastapi import APIRouter, Request, Response

@@ -6,11 +6,11 @@ import getpass
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...base import audit
-from ...base.errors import Denied
+from ..base import audit
+from ..base.errors import Denied
 
 if TYPE_CHECKING:
-    from ..records import Owned, Token, User
+    from .records import Owned, Token, User
 
 # A user is an admin or an owner. The other two are machines: a registered one, and one with a registration token.
 ADMIN, OWNER, NODE, TOKEN = "admin", "owner", "node", "token"
