@@ -15,9 +15,10 @@ argument_specs:
       - name: Give the hub of a running cluster its renewed certificate
         hosts: gpufleet_servers
         become: true
+        vars:
+          k3s_servers: "{{ groups['gpufleet_servers'] }}"
         roles:
           - role: gpufleet.core.hub
-            k3s_servers: "{{ groups['gpufleet_servers'] }}"
             hub_tls_certificate: "{{ lookup('ansible.builtin.file', 'fullchain.pem') }}"
             hub_tls_key: "{{ lookup('ansible.builtin.file', 'privkey.pem') }}"
     options:

@@ -14,9 +14,10 @@ argument_specs:
       - name: Give machines of a running cluster to another owner
         hosts: workers
         become: true
+        vars:
+          k3s_servers: [hub]
         roles:
           - role: gpufleet.core.node_registration
-            k3s_servers: [hub]
             node_registration_owner: physics
             node_registration_variables: {room: basement}
     options:

@@ -10,9 +10,10 @@ argument_specs:
       - name: Check the machines
         hosts: hub:workers
         become: true
+        vars:
+          k3s_servers: [hub]
         roles:
           - role: gpufleet.core.preflight
-            k3s_servers: [hub]
             preflight_gpu_node: "{{ 'workers' in group_names }}"
     options:
       preflight_gpu_node:

@@ -49,6 +49,7 @@ argument_specs:
       - name: Show what driver 620 would mean for each node
         hosts: gpufleet_servers:gpufleet_nodes
         become: true
+        vars:
+          nvidia_driver_branch: 620
         roles:
           - role: gpufleet.core.upgrade
-            nvidia_driver_branch: 620

@@ -37,3 +37,11 @@ def test_examples_use_the_role_and_only_its_real_variables(role):
         for play in yaml.safe_load(entry["examples"]):
             used = {name for use in play.get("roles", []) if isinstance(use, dict) for name in use}
             assert {name for name in used | set(play.get("vars", {})) if name.startswith(tuple(SPECS))} <= known
+
+
+@each_role
+def test_examples_give_a_role_only_its_own_parameters(role):
+    """Ansible refuses any other. Another role's variable belongs in `vars`."""
+    plays = [play for entry in SPECS[role].values() for play in yaml.safe_load(entry["examples"])]
+    for use in (use for play in plays for use in play.get("roles", [])):
+        assert set(use) <= {"role", *dict(options(use["role"].rpartition(".")[2]))}
