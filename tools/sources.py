@@ -89,7 +89,9 @@ def _merged(documentation: dict[str, Any], fragments: Mapping[str, Mapping[str, 
         file, _, part = name.removeprefix("gpufleet.core.").partition(".")
         for section, entries in _yaml(fragments[file][part.upper() or "DOCUMENTATION"]).items():
             own = documentation.get(section) or {}
-            documentation[section] = {key: {**entries.get(key, {}), **own.get(key, {})} for key in own | entries}
+            if isinstance(entries, dict):
+                entries = {key: {**entries.get(key, {}), **own.get(key, {})} for key in own | entries}
+            documentation[section] = entries
     return documentation
 
 

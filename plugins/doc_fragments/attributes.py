@@ -1,8 +1,9 @@
-"""What the modules say about check mode, diff mode and their results."""
+"""What the modules say about their author, check mode and diff mode."""
 
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
+author: The gpufleet authors
 options: {}
 attributes:
   check_mode:
@@ -14,6 +15,7 @@ attributes:
 """
 
     INFO = r"""
+author: The gpufleet authors
 options: {}
 attributes:
   check_mode:

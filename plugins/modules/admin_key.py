@@ -5,7 +5,6 @@ description:
   - Writes a new key to a file on the controller that only its owner can read, and then gives the hub its hash. The key
     itself never leaves the controller. The user is added if need be, and keeps any other keys.
   - Another file at that path is kept beside it, under a name that ends in a tilde.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -58,7 +57,7 @@ def main() -> None:
     """The action plugin of this name calls it, with the key's id and hash in place of the documented options."""
     required = {"type": "str", "required": True}
     spec = {"name": required, "id": required, "digest": required, **KUBECONFIG_OPTION}
-    module = Module(argument_spec=spec)
+    module = Module(spec)
     with_context(module, lambda ctx: accept(ctx, module.params))
 
 

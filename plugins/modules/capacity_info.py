@@ -3,7 +3,6 @@ module: capacity_info
 short_description: Read what GPUs there are, what is in use and what is available
 description:
   - Returns what C(gpufleet capacity -o json) prints. It works on any Kubernetes cluster with NVIDIA's labels.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
 options:
   cluster:
@@ -82,12 +81,11 @@ def read(module: Module) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             **{name: {"type": "raw"} for name in TEXTS},
             "available": {"type": "bool", "default": False},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     with_store(module, lambda store, caller: read(module))
 

@@ -4,7 +4,6 @@ short_description: Show a further cluster's capacity beside this one's
 description:
   - Stores a cluster's address and credential in a Secret, from which the hub and C(gpufleet capacity) read it.
   - Nothing in that cluster changes. The credential needs only to list and watch nodes, pods and resource quotas.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -78,7 +77,7 @@ def run(api: KubeClient, log: Callable[..., None], module: Module) -> dict[str, 
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "name": {"type": "raw", "required": True},
             "content": {"type": "raw", "no_log": True},
             "context": {"type": "raw"},
@@ -87,7 +86,6 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         },
         required_if=[("state", "present", ["content"])],
-        supports_check_mode=True,
     )
     with_rest(module, lambda api, log: run(api, log, module))
 

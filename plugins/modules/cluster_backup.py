@@ -4,7 +4,6 @@ short_description: Save the cluster in a file on the controller
 description:
   - Runs on a server whose k3s is up. The file holds a snapshot of etcd, with the hub's keys, and the server token.
   - The server encrypts them in age's format. The file gets mode 0600, and is checked before it gets its name.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   dest:
@@ -63,14 +62,13 @@ from ..module_utils.host.lifecycle.backup.saving import plan_saving
 def main() -> None:
     """The action plugin takes `dest`, settles the key, and gives this half a place on the server."""
     module = Module(
-        argument_spec={
+        {
             "staged": {"type": "path", "required": True},
             "library": {"type": "str", "required": True},
             "passphrase": {"type": "str", "required": True, "no_log": True},
             "recipients": {"type": "list", "elements": "str", "required": True},
             "key_file": {"type": "str", "required": True},
-        },
-        supports_check_mode=True,
+        }
     )
     enter_runtime(module)
     encrypt = partial(age.encrypt, passphrase=module.params["passphrase"], recipients=module.params["recipients"])

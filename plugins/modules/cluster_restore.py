@@ -5,7 +5,6 @@ description:
   - The role C(restore) puts the steps in order. Each checks the whole backup and this server first.
   - The first server gets k3s, with the backup's state and keys. The others stop before that, and are emptied after it.
   - A server's earlier data is moved aside in C(/var/lib/rancher/k3s), never deleted.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   src:
@@ -82,7 +81,7 @@ from ..module_utils.host.lifecycle.backup.restoring import plan_step
 def main() -> None:
     """The action plugin turns `src` into `backup` and `staged`, and `passphrase` or `key_file` into `key`."""
     module = Module(
-        argument_spec={
+        {
             "backup": {"type": "dict", "required": True},
             "staged": {"type": "path"},
             "key": {"type": "dict", "default": {}, "no_log": True},
@@ -91,8 +90,7 @@ def main() -> None:
             "allow_overwrite": {"type": "raw", "default": False},
             "step": {"type": "str", "choices": ["stop", "empty", "open"], "default": "stop"},
             "kept_nodes": {"type": "list", "elements": "str", "default": []},
-        },
-        supports_check_mode=True,
+        }
     )
     if key := module.params["key"]:
         enter_runtime(module)

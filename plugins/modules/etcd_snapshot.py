@@ -4,7 +4,6 @@ short_description: Take a snapshot of the cluster's etcd
 description:
   - Runs on a server whose k3s is up. Each run takes a new snapshot, and checks the file against its checksum.
   - A snapshot stays on that server, and is of no use without the server token. The C(backup) playbook saves both.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   name:
@@ -46,7 +45,7 @@ from ..module_utils.host.components.k3s.snapshot import plan_snapshot
 
 def main() -> None:
     spec = {"name": {"type": "str", "default": "manual"}, "keep": {"type": "int", "default": 5}}
-    module = Module(argument_spec=spec, supports_check_mode=True)
+    module = Module(spec)
     converge(module, lambda plan: plan_snapshot(plan, module.params))
 
 

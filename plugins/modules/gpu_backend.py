@@ -5,7 +5,6 @@ description:
   - For the operator it removes the guardian, and lets k3s use NVIDIA's container runtime. For the guardian it takes
     that runtime away again; the role C(gpu_guardian) does the rest.
   - A change restarts k3s. It is refused while a pod has a card, and on a lent machine.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   backend:
@@ -48,10 +47,7 @@ from ..module_utils.glue.host_module import install
 
 
 def main() -> None:
-    module = Module(
-        argument_spec={"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}},
-        supports_check_mode=True,
-    )
+    module = Module({"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}})
     install(module, "gpu_backend")
 
 

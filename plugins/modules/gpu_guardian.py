@@ -1,7 +1,3 @@
-"""Runs the guardian on a GPU node."""
-
-from __future__ import annotations
-
 DOCUMENTATION = r"""
 module: gpu_guardian
 short_description: Run the guardian, the device plugin that offers a node's GPUs
@@ -12,9 +8,7 @@ description:
   - A failed card gives a warning. It is an error if no card works. One that its owner uses or keeps works.
   - It never writes the owner's policy file.
   - Needs the environment that the C(gpufleet.core.runtime) role installs, the NVIDIA driver and C(nvidia-ctk).
-author: The gpufleet authors
-extends_documentation_fragment:
-  - gpufleet.core.attributes
+extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   node_name:
     description: The machine's name in Kubernetes. By default the one it joined under, or one from its hostname.
@@ -89,7 +83,7 @@ from ..module_utils.host.components.guardian.settings import DURATIONS, PATHS
 def main() -> None:
     optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
     arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
-    module = Module(argument_spec=arguments, supports_check_mode=True)
+    module = Module(arguments)
     install(module, "gpu_guardian")
 
 

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: gpu_info
 short_description: List a host's NVIDIA cards
 description: Returns the report of C(gpufleet node inspect). It reads files only, and needs neither root nor a driver.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   node_name:
@@ -75,7 +74,7 @@ from ..module_utils.host.hardware.inspection import inspect
 
 
 def main() -> None:
-    module = Module(argument_spec={"node_name": {"type": "raw"}}, supports_check_mode=True)
+    module = Module({"node_name": {"type": "raw"}})
     report(module, lambda host: inspect(host, module.params["node_name"]))
 
 

@@ -8,7 +8,6 @@ description:
   - It keeps new work off the node meanwhile, and restarts the guardian and NVIDIA's daemons. Jobs on other cards go on.
   - A failure is rolled back, and a switch that was killed is finished by the next run.
   - On a node it also writes the annotation C(gpufleet.io/passthrough).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   mode:
@@ -94,13 +93,12 @@ from ..module_utils.host.components.vfio.options import KEEP, SWITCHES
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "mode": {"type": "raw", "default": KEEP},
             "gpus": {"type": "raw", "default": []},
             "timeout": {"type": "raw", "default": 0},
             **{name: {"type": "raw", "default": False} for name in SWITCHES},
-        },
-        supports_check_mode=True,
+        }
     )
     install(module, "vfio_mode")
 

@@ -6,7 +6,6 @@ description:
     other nodes. It waits until the operator is ready and the O(nodes) offer cards.
   - The operator is removed with its last node. One that gpufleet did not install means a refusal.
   - The role C(gpu_operator) also prepares the machines. This module refuses a node that the guardian serves.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   nodes:
@@ -66,15 +65,14 @@ from ..module_utils.kube.client import KubeClient
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             **{name: {"type": "list", "elements": "raw", "default": []} for name in ("nodes", "release")},
             "repository": {"type": "raw", "default": REPOSITORY},
             "version": {"type": "raw", "default": VERSION},
             "values": {"type": "raw"},
             "timeout": {"type": "raw", "default": 900},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
 
     def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:

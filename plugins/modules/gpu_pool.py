@@ -5,7 +5,6 @@ description:
   - The namespace gets Pod Security C(baseline), and an account that can run jobs and VMs there and nothing else.
   - Its pods reach each other, DNS, the Kubernetes API and the internet. It has ceilings in proportion to its cards.
   - A namespace that was not made as a pool is neither adopted nor deleted.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -98,7 +97,7 @@ def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "name": {"type": "str", "required": True},
             "quota": {"type": "dict"},
             "open": {"type": "list", "elements": "raw"},
@@ -110,7 +109,6 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         },
         required_if=[("state", "present", ("quota",))],
-        supports_check_mode=True,
     )
     with_store(module, lambda store, caller: run(store, caller, module))
 

@@ -5,7 +5,6 @@ description:
   - A pod with the label C(gpufleet.io/reservation) that asks for C(nvidia.com/gpu) runs on one of the cards, and evicts
     a pod that has borrowed it. Claimants that run are left to finish when the reservation changes.
   - It succeeds once each of the nodes that is up shows the change.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -74,7 +73,7 @@ def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "name": {"type": "str", "required": True},
             "gpus": {"type": "list", "elements": "raw"},
             "namespaces": {"type": "list", "elements": "raw"},
@@ -83,7 +82,6 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         },
         required_if=[("state", "present", ("gpus", "namespaces"))],
-        supports_check_mode=True,
     )
     with_store(module, lambda store, caller: run(store, caller, module))
 

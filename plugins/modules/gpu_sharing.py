@@ -6,7 +6,6 @@ description:
     O(nodes) advertises the result. Whatever is left out stays as it is.
   - If one of O(nodes) cannot have its setting, nothing is changed.
   - A new slice count ends no pod. A new MIG layout waits for the work on the cards that change, unless O(mig_evict).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   time_slicing_configs:
@@ -118,7 +117,7 @@ def converge(module: Module, store: "Store", caller: "Principal") -> dict[str, A
 def main() -> None:
     entries = {"type": "list", "elements": "dict", "default": []}
     module = Module(
-        argument_spec={
+        {
             "time_slicing_configs": {"type": "dict"},
             "mig_configs": {"type": "dict"},
             "default_time_slicing": {"type": "raw"},
@@ -132,8 +131,7 @@ def main() -> None:
             "wait": {"type": "bool", "default": True},
             "timeout": {"type": "int", "default": 300},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     if module.check_mode and not module.params["kubeconfig"] and not Path(ADMIN_KUBECONFIG).exists():
         changes = ["set how cards are shared, once there is a cluster"]

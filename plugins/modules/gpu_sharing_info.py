@@ -3,7 +3,6 @@ module: gpu_sharing_info
 short_description: Read how cards are sliced and partitioned
 description:
   - Returns what C(gpufleet sharing show -o json) prints.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
 options:
   name:
@@ -43,7 +42,7 @@ def read(api: KubeClient, name: Any) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = Module(argument_spec={"name": {}, **KUBECONFIG_OPTION}, supports_check_mode=True)
+    module = Module({"name": {}, **KUBECONFIG_OPTION})
     with_rest(module, lambda api, log: read(api, module.params["name"]))
 
 

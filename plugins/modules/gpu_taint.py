@@ -4,7 +4,6 @@ short_description: Keep pods that ask for no GPU off GPU nodes
 description:
   - Puts C(nvidia.com/gpu=Present:NoSchedule) on the GPU nodes that are not servers, also on those that join later.
   - Pods and VMs that ask for a GPU tolerate it without saying so. Nothing that runs is evicted.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   enabled:
@@ -50,11 +49,10 @@ def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "enabled": {"type": "bool", "required": True},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     with_store(module, lambda store, caller: run(store, caller, module))
 

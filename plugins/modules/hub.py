@@ -6,7 +6,6 @@ description:
   - Runs C(gpufleet-worker.service), which carries out what needs wider rights than the hub has.
   - On the first server it also keeps the hub's objects in the cluster, its TLS key among them,
     and takes pods off lent machines whose accounts must not be there.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   first:
@@ -104,7 +103,7 @@ if TYPE_CHECKING:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "first": {"type": "bool", "default": True},
             "cluster": {"type": "dict", "required": True},
             "port": {"type": "raw", "default": 8443},
@@ -119,8 +118,7 @@ def main() -> None:
             "mirrors": {"type": "dict", "default": {}, "no_log": False},
             "runtime_digest": {"type": "str"},
             "timeout": {"type": "raw", "default": 120},
-        },
-        supports_check_mode=True,
+        }
     )
     usable = enter_runtime(module)
 

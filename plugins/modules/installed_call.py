@@ -6,7 +6,6 @@ description:
   - The modules of C(site) use this by themselves, so no task needs it.
   - Ansible packs a module's code for each run, and the host compiles it for each call. This small script skips both,
     if the host has exactly the controller's code.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   name:

@@ -4,7 +4,6 @@ short_description: Turn the IOMMU on where the running kernel has none
 description:
   - Adds the options that the processor needs, as M(gpufleet.core.kernel_args) does, and says whether a reboot can help.
   - Where the running kernel has IOMMU groups it changes nothing. It returns all that M(gpufleet.core.iommu_info) does.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   addresses:
@@ -52,13 +51,12 @@ from ..module_utils.glue.host_module import install
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "addresses": {"type": "list", "elements": "raw", "default": []},
             "required": {"type": "raw", "default": False},
             "allow_reboot": {"type": "raw", "default": False},
             "controller_boot_id": {"type": "str"},
-        },
-        supports_check_mode=True,
+        }
     )
     install(module, "iommu_check")
 

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: iommu_info
 short_description: Say whether each card could go to a virtual machine
 description: Judges by the IOMMU groups of the running kernel, and gives the cause and the fix where a card cannot.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   addresses:
@@ -47,11 +46,10 @@ from ..module_utils.host.hardware.passthrough import judge
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "addresses": {"type": "list", "elements": "raw", "default": []},
             "required": {"type": "raw", "default": False},
-        },
-        supports_check_mode=True,
+        }
     )
     report(module, lambda host: judge(host, module.params["addresses"], module.params["required"]))
 

@@ -8,7 +8,6 @@ description:
   - A further server that must join and was given no O(token) changes nothing and returns RV(needs_token).
   - An agent joins with the bootstrap token that M(gpufleet.core.node_registration) has fetched. The hub is told to
     delete that token afterwards, whatever came of it.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   settings:
@@ -159,13 +158,12 @@ SETTINGS = {
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "settings": {"type": "dict", "required": True, "options": SETTINGS},
             "secrets": {"type": "dict", "default": {}, "no_log": True},
             "cluster": {"type": "dict", "default": {}},
             "token": {"type": "str", "no_log": True},
-        },
-        supports_check_mode=True,
+        }
     )
     try:
         install(module, "k3s")

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: k3s_cluster_info
 short_description: Describe the cluster of a k3s server
 description: Runs on a server. It does not fail when the cluster is down, since machines that have joined can go on.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 """
 
@@ -40,7 +39,7 @@ def read(host: Host) -> dict[str, Any]:
 
 
 def main() -> None:
-    report(Module(argument_spec={}, supports_check_mode=True), read)
+    report(Module({}), read)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ short_description: Read a server's kubeconfig, for use from another machine
 description:
   - Returns the administrator's kubeconfig with the hub's address in place of the loopback one.
   - The result is a secret, so give the task C(no_log).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 """
 
@@ -28,7 +27,7 @@ from ..module_utils.host.components.k3s.cluster import remote_kubeconfig
 
 
 def main() -> None:
-    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"content": remote_kubeconfig(host)})
+    report(Module({}), lambda host: {"content": remote_kubeconfig(host)})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ short_description: Read the token with which further servers join
 description:
   - Runs on a server. k3s takes no other token from a server, and this one is worth as much as the cluster.
   - The result holds a secret, so give the task C(no_log).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 """
 
@@ -28,7 +27,7 @@ from ..module_utils.host.components.k3s.tokens import server_token
 
 
 def main() -> None:
-    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"token": server_token(host)})
+    report(Module({}), lambda host: {"token": server_token(host)})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ description:
   - Works with Debian's and Ubuntu's GRUB, through a drop-in of its own, and with grubby. For any other boot loader it
     fails, with the steps to take by hand.
   - Every other option stays, and only what gpufleet added is ever removed. It never reboots.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   options:
@@ -45,10 +44,7 @@ from ..module_utils.host.components.boot.kernel_args import plan_module
 
 
 def main() -> None:
-    module = Module(
-        argument_spec={"options": {"type": "raw"}, "state": {"type": "raw", "default": "present"}},
-        supports_check_mode=True,
-    )
+    module = Module({"options": {"type": "raw"}, "state": {"type": "raw", "default": "present"}})
     converge(module, lambda plan: plan_module(plan, module.params))
 
 

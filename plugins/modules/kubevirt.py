@@ -5,7 +5,6 @@ description:
   - Stores the operator of one checksummed release and a KubeVirt resource, permits the card models that the nodes
     report, and waits until KubeVirt is deployed. A node that is down neither fails nor stalls it.
   - A KubeVirt that gpufleet did not install is left alone.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   state:
@@ -78,7 +77,7 @@ if TYPE_CHECKING:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "state": {"type": "raw", "default": "present"},
             "version": {"type": "raw", "default": "v1.9.0"},
             "mirror": {"type": "raw", "default": "https://github.com/kubevirt/kubevirt/releases/download"},
@@ -88,8 +87,7 @@ def main() -> None:
             "timeout": {"type": "raw", "default": 900},
             "allow_upgrade": {"type": "raw", "default": True},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
 
     def foresee(_: object) -> dict[str, Any]:

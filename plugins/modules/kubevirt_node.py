@@ -4,7 +4,6 @@ short_description: Keep KubeVirt off this node, or let it back
 description:
   - Runs on the node, with its kubelet's credential, and sets or clears the label that keeps C(virt-handler) away.
   - It refuses to leave a running virtual machine without its handler.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   enabled:
@@ -49,11 +48,10 @@ from ..module_utils.kube.client import KubeClient
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "enabled": {"type": "raw", "required": True},
             "by": {"choices": ["owner", "operator"], "default": "operator"},
-        },
-        supports_check_mode=True,
+        }
     )
     usable = enter_runtime(module)
 

@@ -5,7 +5,6 @@ description:
   - Places or lifts one holder's hold on each node. A node is cordoned while any hold stands, and a cordon that was set
     outside gpufleet is never lifted.
   - Running work goes on unless O(evict) is set. DaemonSet pods, mirror pods and finished pods are not work.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   names:
@@ -72,7 +71,7 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "names": {"type": "list", "elements": "raw", "required": True},
             "state": {"choices": ["paused", "resumed"], "default": "paused"},
             "holder": {"default": "admin"},
@@ -82,8 +81,7 @@ def main() -> None:
             "stop_vms": {"type": "bool", "default": False},
             "timeout": {"type": "int", "default": 300},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     with_rest(module, lambda api, log: node_drain.run(api, module.params, module.check_mode, log))
 

@@ -3,7 +3,6 @@ module: node_name_info
 short_description: Read the name under which a host joined its cluster
 description:
   - It may differ from the host's name in the inventory, and from its hostname.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options: {}
 """
@@ -27,7 +26,7 @@ from ..module_utils.host.engine.names import joined_name
 
 
 def main() -> None:
-    report(Module(argument_spec={}, supports_check_mode=True), lambda host: {"node_name": joined_name(host)})
+    report(Module({}), lambda host: {"node_name": joined_name(host)})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ short_description: Report one node's part of a call that was made for many
 description:
   - Runs on the controller. It lets each host of a play be changed, fail or stay as it was by itself, after one call of
     M(gpufleet.core.node_drain) or M(gpufleet.core.node_status_info) for all of them.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   name:

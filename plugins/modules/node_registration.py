@@ -6,7 +6,6 @@ description:
   - For an agent that must join it also fetches a bootstrap token, which M(gpufleet.core.k3s) then uses.
   - A machine that must register and was given no O(token) changes nothing and returns RV(needs_token). One that is
     registered uses no token, and goes on with a warning if the hub cannot be reached.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   token:
@@ -82,15 +81,14 @@ from ..module_utils.glue.host_module import install
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "token": {"type": "str", "no_log": True},
             "cluster": {"type": "dict"},
             "role": {"choices": ["agent", "server"], "default": "agent"},
             "first": {"type": "bool", "default": False},
             "hub_port": {"type": "raw", "default": 8443},
             **{name: {"type": "raw"} for name in ("node_name", "owner", "lent", "variables", "allow_rejoin")},
-        },
-        supports_check_mode=True,
+        }
     )
     install(module, "node_registration")
 

@@ -5,7 +5,6 @@ description:
   - Fails with the reason if the token is mistyped, expired, used or revoked, if the name is taken, or if the hub has
     the wrong certificate. The token is not used up.
   - A machine that is registered needs no token.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   token:
@@ -56,12 +55,11 @@ from ..module_utils.host.components.registration.register import preview
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "token": {"type": "str", "no_log": True},
             "node_name": {"type": "raw"},
             "allow_rejoin": {"type": "raw"},
-        },
-        supports_check_mode=True,
+        }
     )
     report(module, lambda host: preview(host, module.params))
 

@@ -4,7 +4,6 @@ short_description: Have the worker re-provision a node
 description:
   - The worker drains the node, brings it back to its recorded settings through its tunnel, and verifies it.
   - This waits for the end. Each run is a change.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -54,14 +53,13 @@ from ..module_utils.kube.client import KubeClient
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "name": {"type": "raw", "required": True},
             "timeout": {"type": "int", "default": 300},
             "stop_vms": {"type": "bool", "default": False},
             "allow_reboot": {"type": "bool", "default": False},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
 
     def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:

@@ -3,7 +3,6 @@ module: node_status_info
 short_description: Read the status of nodes
 description:
   - Returns what C(gpufleet node list -o json) prints, from the cluster alone, so it also covers nodes that are down.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
 options:
   names:
@@ -42,11 +41,10 @@ def read(api: KubeClient, options: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "names": {"type": "list", "elements": "raw"},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     with_rest(module, lambda api, log: read(api, module.params))
 

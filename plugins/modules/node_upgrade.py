@@ -5,7 +5,6 @@ description:
   - Changes the driver, gpufleet and k3s, and succeeds when every card that worked before works again. Until
     O(state=kept), the machine remembers what it had.
   - It neither holds nor drains the node, and checks no version skew. The playbook C(upgrade) does.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 attributes:
   check_mode:
@@ -81,15 +80,14 @@ from ..module_utils.nodes.maintenance import Declined
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "state": {"choices": ["upgraded", "reverted", "kept"], "required": True},
             "target": {"type": "dict", "default": {}},
             "settings": {"type": "dict", "default": {}},
             "bundle": {"type": "str", "default": "", "no_log": True},
             "allow_reboot": {"type": "bool", "default": False},
             "timeout": {"type": "int", "default": 300},
-        },
-        supports_check_mode=True,
+        }
     )
     given = module.params
 

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: node_upgrade_info
 short_description: Find what an upgrade would change on a machine
 description: Compares what is installed with the settings, and says what is in the way.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   k3s:
@@ -59,12 +58,11 @@ from ..module_utils.host.lifecycle.upgrade.survey import survey
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "k3s": {"type": "dict", "default": {}},
             "driver": {"type": "dict", "default": {}},
             "allow_downgrade": {"type": "raw", "default": False},
-        },
-        supports_check_mode=True,
+        }
     )
     report(module, lambda host: survey(host, module.params))
 

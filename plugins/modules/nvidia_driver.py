@@ -5,7 +5,6 @@ description:
   - Installs the driver that fits all cards, or keeps one that is already there, and adds the container toolkit.
   - Succeeds only when every card answers, or when it asks its caller for a reboot. It never reboots by itself.
   - Cards that are bound to vfio-pci are left alone.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   source:
@@ -111,10 +110,7 @@ from ..module_utils.host.components.driver.settings import AUTO, Settings
 
 def main() -> None:
     defaults = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}
-    module = Module(
-        argument_spec={name: {"type": "raw", "default": value} for name, value in defaults.items()},
-        supports_check_mode=True,
-    )
+    module = Module({name: {"type": "raw", "default": value} for name, value in defaults.items()})
     install(module, "nvidia_driver")
 
 

@@ -6,7 +6,6 @@ description:
   - It leaves starting or restarting k3s to M(gpufleet.core.k3s), which must follow.
   - An option that is not set keeps its earlier value, and V(auto) goes back to the default. What the owner chose
     with C(gpufleet node protect) wins.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   cpus:
@@ -74,14 +73,13 @@ from ..module_utils.host.components.protection.settings import CHOICES
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
             "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},
             "service_cidr": {"type": "raw", "default": "10.43.0.0/16"},
             "chooser": {"type": "str", "choices": ["role", "owner"], "default": "role"},
             "server": {"type": "bool", "default": False},
-        },
-        supports_check_mode=True,
+        }
     )
     install(module, "owner_protection")
 

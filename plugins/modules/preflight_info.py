@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: preflight_info
 short_description: Find what would make an install fail or do harm
 description: Surveys one host. It lists problems and does not fail for them; M(gpufleet.core.refuse) does that.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   k3s:
@@ -91,7 +90,7 @@ from ..module_utils.host.lifecycle.preflight.survey import survey
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "k3s": {"type": "dict", "required": True},
             "runtime": {"type": "dict", "required": True},
             "driver": {"type": "dict", "required": True},
@@ -105,8 +104,7 @@ def main() -> None:
             # These two are for the action plugin.
             "admin_key_file": {"type": "str", "no_log": False},
             "kubeconfig_file": {"type": "str"},
-        },
-        supports_check_mode=True,
+        }
     )
     report(module, lambda host: survey(host, module.params))
 

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: refuse
 short_description: Fail a host that has problems, naming all of them
 description: Runs on the controller. With no problems it succeeds.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info]
 options:
   problems:

@@ -4,8 +4,8 @@ short_description: Make or revoke registration tokens
 description:
   - A token registers one machine. The hub keeps only its hash, so each call with O(state=present) makes a new one.
   - The result holds secrets, so give the task C(no_log).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.cluster]
+author: The gpufleet authors
 attributes:
   check_mode:
     description: Checks the options, and makes or revokes no token.
@@ -120,7 +120,7 @@ def run(ctx: "Context", options: dict[str, Any], check_mode: bool) -> dict[str, 
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "state": {"choices": ["present", "absent"], "default": "present"},
             "owner": {"type": "str"},
             "ttl": {"type": "str", "default": "24h"},
@@ -131,7 +131,6 @@ def main() -> None:
         },
         required_if=[("state", "absent", ["id"])],
         mutually_exclusive=[("hosts", "owner"), ("hosts", "id")],
-        supports_check_mode=True,
     )
     with_context(module, lambda ctx: run(ctx, module.params, module.check_mode))
 

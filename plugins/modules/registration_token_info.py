@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: registration_token_info
 short_description: List registration tokens
 description: Their texts are not among what is stored, and so not in the list.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes.info, gpufleet.core.cluster]
 options:
   owner:
@@ -41,7 +40,7 @@ def read(ctx: "Context", owner: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    module = Module(argument_spec={"owner": {"type": "str"}, **KUBECONFIG_OPTION}, supports_check_mode=True)
+    module = Module({"owner": {"type": "str"}, **KUBECONFIG_OPTION})
     with_context(module, lambda ctx: read(ctx, (module.params["owner"] or "").strip().lower()))
 
 

@@ -5,7 +5,6 @@ description:
   - Does what the role of that name does, with the settings in the machine's own manifest, and restarts its service.
   - A role that has never run on the machine is passed over.
   - It does not drain the node. The worker runs it for the playbook C(reprovision), which does.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   part:
@@ -70,7 +69,7 @@ from ..module_utils.host.lifecycle.restore import plan_part
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "part": {"type": "str", "required": True, "choices": ["check", *(part.name for part in restored())]},
             "node_name": {"type": "str", "required": True},
             "cluster": {"type": "dict", "required": True},
@@ -81,7 +80,6 @@ def main() -> None:
             "bundle": {"type": "str", "no_log": True},
         },
         required_if=[("part", "runtime", ["bundle"])],
-        supports_check_mode=True,
     )
     converge(module, lambda plan: plan_part(plan, module.params))
 

@@ -2,7 +2,6 @@ DOCUMENTATION = r"""
 module: rollout
 short_description: Take one step of a rolling upgrade in the cluster
 description: The role C(upgrade) calls it on the first server.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 attributes:
   check_mode:
@@ -97,7 +96,7 @@ if TYPE_CHECKING:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "step": {"choices": ["look", "admit", "gate", "release", "announce"], "required": True},
             "kubevirt": {"type": "dict"},
             "limits": {"type": "dict"},
@@ -116,7 +115,6 @@ def main() -> None:
             ("step", "release", ["name"]),
             ("step", "announce", ["notices"]),
         ],
-        supports_check_mode=True,
     )
     given, step = module.params, module.params["step"]
 

@@ -6,7 +6,6 @@ description:
     the run ends, however it ends.
   - It fails while another run renews the Lease. It takes one over that has stood still for its O(seconds).
   - Away from a server, the host needs C(kubectl) on its path.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 attributes:
   check_mode:
@@ -74,14 +73,13 @@ def kubectl(kubeconfig: "str | None") -> "list[str]":
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "state": {"choices": ["held", "released"], "default": "held"},
             "holder": {"type": "str"},
             "seconds": {"type": "int", "default": 45},
             **KUBECONFIG_OPTION,
         },
         required_if=[("state", "released", ["holder"])],
-        supports_check_mode=True,
     )
     given = module.params
 

@@ -5,7 +5,6 @@ description:
   - Puts the controller's version of gpufleet in C(/opt/gpufleet), with a root-owned virtual environment that holds
     its locked, hashed requirements.
   - An edited file or a removed package is repaired. If pip fails, the earlier environment stays in use.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   bundle:
@@ -68,7 +67,7 @@ from ..module_utils.host.components.runtime.settings import PYTHON_MIRROR
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             # No secret, but far too long for a log.
             "bundle": {"type": "str", "no_log": True},
             "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
@@ -76,8 +75,7 @@ def main() -> None:
             "proxy": {"type": "raw", "no_log": True},
             "no_proxy": {"type": "raw"},
             "cluster": {"type": "list", "elements": "raw", "default": []},
-        },
-        supports_check_mode=True,
+        }
     )
     install(module, "runtime")
 

@@ -1,7 +1,3 @@
-"""Keeps a reverse SSH tunnel from a node to the hub."""
-
-from __future__ import annotations
-
 DOCUMENTATION = r"""
 module: tunnel
 short_description: Keep a reverse SSH tunnel from a registered node to each of the hub's servers
@@ -11,9 +7,7 @@ description:
   - The endpoint's host key and the administrators' key are pinned at the first run.
   - With O(remote_admin), the forward leads to an sshd that has no network socket and lets that key in as root.
     Without, it leads nowhere and no key is authorised. The machine's own sshd is neither used nor changed.
-author: The gpufleet authors
-extends_documentation_fragment:
-  - gpufleet.core.attributes
+extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   remote_admin:
     description:
@@ -68,7 +62,7 @@ def main() -> None:
         "trust_new_keys": {"type": "raw", "default": False},
         "timeout": {"type": "raw", "default": 60},
     }
-    module = Module(argument_spec=arguments, supports_check_mode=True)
+    module = Module(arguments)
     install(module, "tunnel")
 
 

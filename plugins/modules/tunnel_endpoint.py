@@ -1,7 +1,3 @@
-"""Runs the tunnel endpoint on a server."""
-
-from __future__ import annotations
-
 DOCUMENTATION = r"""
 module: tunnel_endpoint
 short_description: Accept the nodes' tunnels on a server
@@ -10,9 +6,7 @@ description:
     and live sessions follow the registrations. The machine's own sshd is neither used nor changed.
   - The first server makes the host key and the administrators' key. The others read them from the cluster.
   - Needs a k3s server with the hub, and the environment that the C(gpufleet.core.runtime) role installs.
-author: The gpufleet authors
-extends_documentation_fragment:
-  - gpufleet.core.attributes
+extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   port:
     description: The port that nodes and administrators connect to. It must be the same on every server.
@@ -52,7 +46,7 @@ def main() -> None:
         "node_name": {"type": "raw"},
         "runtime_digest": {"type": "raw"},
     }
-    module = Module(argument_spec=arguments, supports_check_mode=True)
+    module = Module(arguments)
     install(module, "tunnel_endpoint")
 
 

@@ -7,7 +7,6 @@ description:
   - Tenants' volumes stay unless O(delete_volumes) is set. Either way a warning names each.
   - It never deletes across a mount point. A run that stopped is finished by the next.
   - On a machine without gpufleet it changes nothing.
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   force:
@@ -89,12 +88,11 @@ from ..module_utils.host.lifecycle.uninstall import SWITCHES, has_traces, plan_u
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             **{name: {"type": "raw", "default": False} for name in SWITCHES},
             "timeout": {"type": "raw", "default": 60},
             "leaving": {"type": "list", "elements": "str", "default": []},
-        },
-        supports_check_mode=True,
+        }
     )
     # Even the lock would be a trace on a machine that never had gpufleet.
     converge(module, lambda plan: plan_uninstall(plan, read_options(module.params)), preview=not has_traces(Host()))

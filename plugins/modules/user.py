@@ -4,7 +4,6 @@ short_description: Keep a user of the hub
 description:
   - A user who has no access key gets one. The hub keeps only its hash, so this is the one time that it is seen.
   - The result may hold that secret, so give the task C(no_log).
-author: The gpufleet authors
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 options:
   name:
@@ -71,14 +70,13 @@ def run(ctx: "Context", module: Module) -> dict[str, Any]:
 
 def main() -> None:
     module = Module(
-        argument_spec={
+        {
             "name": {"type": "str", "required": True},
             "role": {"choices": ["owner", "admin"]},
             "state": {"choices": ["present", "disabled", "absent"], "default": "present"},
             "new_key": {"type": "bool", "default": False, "no_log": False},
             **KUBECONFIG_OPTION,
-        },
-        supports_check_mode=True,
+        }
     )
     with_context(module, lambda ctx: run(ctx, module))
 

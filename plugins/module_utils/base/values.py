@@ -8,7 +8,7 @@ from dataclasses import field, fields
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from .errors import FleetError, Problem
+from .errors import FleetError, Problem, Refused
 
 T = TypeVar("T")
 
@@ -54,6 +54,13 @@ def read_fields(kind: type[T], options: Mapping[str, Any], role: str) -> tuple[T
     return kind(**values), check.problems
 
 
+def read_or_refuse(kind: type[T], options: Mapping[str, Any], role: str) -> T:
+    found, problems = read_fields(kind, options, role)
+    if problems:
+        raise Refused(problems)
+    return found
+
+
 def as_bool(value: object, name: str) -> bool:
     try:
         return _BOOLEANS[str(value).strip().lower()]
@@ -76,6 +83,16 @@ def as_text(value: object, name: str) -> str:
     if not text.isprintable():
         raise BadSetting(name, "holds a line break or an invisible character", "Type it again, on one line.")
     return text
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def as_words(value: object, name: str, apart: str = r"[\s,]") -> list[str]:
+    """From a list, or from one text, which is all that `-e name=value` can give."""
+    words = (word.strip() for item in as_list(value) for word in re.split(apart, as_text(item, name)))
+    return [word for word in words if word]
 
 
 def as_choice(value: object, name: str, choices: Sequence[str]) -> str:

@@ -21,6 +21,9 @@ class Module(AnsibleModule):
 
     params: Any = None  # Ansible can fail before it has read them.
 
+    def __init__(self, argument_spec: Mapping[str, Any], **rules: Any) -> None:
+        super().__init__(argument_spec, **{"supports_check_mode": True, **rules})
+
     def exit_json(self, **result: Any) -> None:
         super().exit_json(**self._hidden({"invocation": {"module_args": self.params}, **result}))
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 WHOLE = "nvidia.com/gpu"
 MIG_PREFIX = "nvidia.com/mig-"
 # NVIDIA's `renameByDefault` puts this after the name of a sliced resource.
@@ -19,3 +22,8 @@ def is_gpu(resource: str) -> bool:
 def for_vms(pci_id: str) -> str:
     """KubeVirt selects cards by PCI id, such as `10de:2684`, and NVML cannot name a card that vfio-pci has."""
     return VM_PREFIX + pci_id.lower().replace(":", "-")
+
+
+def wants_gpu(pod: Mapping[str, Any]) -> bool:
+    containers = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", [])]
+    return any(is_gpu(name) for each in containers for name in each.get("resources", {}).get("limits", {}))

@@ -53,7 +53,7 @@ class Driver(Component):
     def plan_restore(self, plan: Plan, record: Options, request: Options) -> None:
         from .driver.settings import with_variables
 
-        lent = Protection.name in plan.manifest.section("settings")
+        lent = plan.manifest.has(Protection.name)
         consent = {
             "allow_reboot": request["allow_reboot"] and not lent,
             "controller_boot_id": request["controller_boot_id"],

@@ -1,23 +1,24 @@
 """What an uninstall is asked to do, and what it tells each component."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.values import as_bool, as_count, setting
+
+LONGEST_WAIT = 7 * 24 * 3600
 Entries = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class UninstallOptions:
-    force: bool = False
-    purge_driver: bool = False
-    keep_cli: bool = False
-    delete_cluster: bool = False
-    delete_volumes: bool = False
-    timeout: int = 60
-    leaving: Collection[str] = ()
+    force: bool = setting(False, as_bool)
+    purge_driver: bool = setting(False, as_bool)
+    keep_cli: bool = setting(False, as_bool)
+    delete_cluster: bool = setting(False, as_bool)
+    delete_volumes: bool = setting(False, as_bool)
+    timeout: int = setting(60, as_count, 0, LONGEST_WAIT)
+    leaving: Collection[str] = setting((), lambda names, _: names or ())
 
 
 @dataclass(frozen=True)

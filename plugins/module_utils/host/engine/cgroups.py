@@ -1,7 +1,5 @@
 """Whose a process is, by its cgroup."""
 
-from __future__ import annotations
-
 import re
 
 # Anchored at the root: the pods of a cluster that runs in one of the owner's containers are the owner's.

@@ -1,7 +1,5 @@
 """Which Linux this is, and whether gpufleet supports it."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass

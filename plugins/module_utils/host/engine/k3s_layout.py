@@ -1,7 +1,5 @@
 """Where k3s and gpufleet keep k3s' files."""
 
-from __future__ import annotations
-
 from ...nodes.names import K3S_DATA
 
 BINARY = "/usr/local/bin/k3s"

@@ -3,8 +3,6 @@
 An entry is saved before its change is made, so a run that is killed leaves nothing unrecorded.
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import json
@@ -54,7 +52,7 @@ class Manifest:
     @property
     def rebuilt(self) -> bool:
         """Whether the file and its copy were once both lost, so that it lacks what only they knew."""
-        return REBUILT in self._data["settings"]
+        return self.has(REBUILT)
 
     def mend(self) -> None:
         """Write the file and its copy again, if either is damaged or missing and the disk has room."""
@@ -69,6 +67,15 @@ class Manifest:
     def section(self, name: str) -> dict[str, Any]:
         section: dict[str, Any] = self._data[name]
         return section
+
+    def settings(self, role: str) -> dict[str, Any]:
+        """Empty if none are on record."""
+        settings: dict[str, Any] = self._data["settings"].get(role, {})
+        return settings
+
+    def has(self, role: str) -> bool:
+        """Whether that role has run here."""
+        return role in self._data["settings"]
 
     def role_of(self, section: str, key: str) -> str:
         return str(self._data["roles"].get(f"{section} {key}", ""))

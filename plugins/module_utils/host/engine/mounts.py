@@ -1,7 +1,5 @@
 """Unmounting, and deleting that never crosses a mount point."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

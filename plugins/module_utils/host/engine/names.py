@@ -1,7 +1,5 @@
 """The name that a machine has in Kubernetes."""
 
-from __future__ import annotations
-
 from ...base.node_names import LONGEST, derive
 from ...base.values import BadSetting, as_text
 from .manifest import Manifest
@@ -17,7 +15,7 @@ def hostname(host: Host) -> str:
 
 def joined_name(host: Host) -> str:
     """Empty if the machine has not joined."""
-    return str(Manifest(host).section("settings").get("k3s", {}).get("node_name", ""))
+    return str(Manifest(host).settings("k3s").get("node_name", ""))
 
 
 def node_name(host: Host, wanted: object = None) -> str:

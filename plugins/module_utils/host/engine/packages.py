@@ -1,7 +1,5 @@
 """The system's package manager: apt or dnf."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """A machine's HTTP proxy. The runtime role stores it, and every download, pip, apt, dnf and k3s take it from there."""
 
-from __future__ import annotations
-
 import ipaddress
 import json
 import re
@@ -12,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ...base.values import BadSetting, as_text
+from ...base.values import BadSetting, as_text, as_words
 from . import stored
 
 CONFIG = "/etc/gpufleet/proxy.json"
@@ -112,16 +110,11 @@ def parse_url(value: object, name: str = URL_SETTING) -> str:
 
 
 def parse_bypass(value: object, name: str = BYPASS_SETTING) -> tuple[str, ...]:
-    """A list, or text with commas or spaces."""
-    entries = []
-    for item in value if isinstance(value, (list, tuple)) else [value]:
-        for word in as_text(item, name).replace(",", " ").split():
-            entry = as_entry(word)
-            if not entry:
-                fix = "List names, addresses and ranges, as in .example.org,192.0.2.0/24, with no scheme, port or *."
-                raise BadSetting(name, f"has the entry {word.rpartition('@')[2]!r}", fix)
-            entries.append(entry)
-    return tuple(dict.fromkeys(entries))
+    words = as_words(value, name)
+    for word in (word for word in words if not as_entry(word)):
+        fix = "List names, addresses and ranges, as in .example.org,192.0.2.0/24, with no scheme, port or *."
+        raise BadSetting(name, f"has the entry {word.rpartition('@')[2]!r}", fix)
+    return tuple(dict.fromkeys(map(as_entry, words)))
 
 
 def as_entry(word: str) -> str:

@@ -3,8 +3,6 @@
 Only what is named here is copied. Of a file that can also hold a secret, only the words that `inspect` looks for are.
 """
 
-from __future__ import annotations
-
 import json
 import posixpath
 import re

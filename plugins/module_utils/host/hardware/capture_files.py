@@ -1,7 +1,5 @@
 """A capture on disk: a folder, or a gzipped tar file."""
 
-from __future__ import annotations
-
 import io
 import os
 import shutil

@@ -1,7 +1,5 @@
 """What a CDI spec needs of the machine."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..engine.system import Host

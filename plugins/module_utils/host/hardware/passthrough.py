@@ -1,7 +1,5 @@
 """The report of the iommu_check role."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any

@@ -1,14 +1,11 @@
 """Checks a live machine, from its PCI bus to its pods. A check that breaks or hangs does not keep the others back."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from dataclasses import asdict
 from typing import Any
 
 from ...base.errors import FleetError, Problem
-from ...kube.client import Json
 from ...nodes import holds as held
 from ...nodes import resources
 from ..components import registry
@@ -158,7 +155,7 @@ def pods(facts: Facts) -> Finding:
     listing = facts.ask("GET", f"/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")["items"]
     problems: list[Problem] = []
     warnings: list[Problem] = []
-    ours = list(filter(_wants_gpu, listing))
+    ours = list(filter(resources.wants_gpu, listing))
     for pod in ours:
         status, (space, title) = pod["status"], (pod["metadata"][key] for key in ("namespace", "name"))
         waiting = (each["state"].get("waiting", {}).get("reason") for each in status.get("containerStatuses") or [])
@@ -169,8 +166,3 @@ def pods(facts: Facts) -> Finding:
             kind.append(Problem("pod_not_started", f"GPU pod {space}/{title} did not start: {reason}.", fix))
     running = sum(pod["status"].get("phase") == "Running" for pod in ours)
     return judge(f"GPU pods running: {running}. None failed to start.", problems, warnings)
-
-
-def _wants_gpu(pod: Json) -> bool:
-    containers = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", [])]
-    return any(resources.is_gpu(name) for each in containers for name in each.get("resources", {}).get("limits", {}))

@@ -1,7 +1,5 @@
 """An owner's pause that the cluster has not heard of yet. A file's mere presence is the pause, so none is damaged."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from ..engine.manifest import STATE_DIR

@@ -1,7 +1,5 @@
 """Bringing a machine back to the settings in its own manifest. They never leave it, since it is only half trusted."""
 
-from __future__ import annotations
-
 from ...base.errors import FleetError
 from ..components import registry
 from ..components.component import Options
@@ -21,7 +19,7 @@ def plan_part(plan: Plan, request: Options) -> None:
 
 
 def _check(plan: Plan, request: Options) -> None:
-    k3s, name = plan.manifest.section("settings").get("k3s", {}), request["node_name"]
+    k3s, name = plan.manifest.settings("k3s"), request["node_name"]
     if k3s.get("node_name") != name:
         raise FleetError(f"This machine has no record of having joined as {name}. {RECORD_AGAIN}")
     if "options" not in k3s:

@@ -1,7 +1,5 @@
 """What a node can tell about itself without the cluster."""
 
-from __future__ import annotations
-
 from ..engine.k3s_layout import UNITS
 from ..engine.system import Host
 

@@ -1,13 +1,10 @@
 """The plan of an uninstall. It touches only what the manifest names, and rewrites the manifest last."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from ...base.errors import Refused
-from ...base.values import Checker, as_bool, as_count
+from ...base.values import read_or_refuse
 from ..components import registry
 from ..components.driver import nouveau
 from ..components.guardian import settings as guardian_settings
@@ -23,18 +20,12 @@ from ..engine.system import Host
 from ..engine.systemd import UNIT_DIR
 from . import local_pause
 
-LONGEST_WAIT = 7 * 24 * 3600
 SWITCHES = ("force", "purge_driver", "keep_cli", "delete_cluster", "delete_volumes")
 _FOLDERS = ("/etc/gpufleet", HOME, STATE_DIR)
 
 
 def read_options(values: Mapping[str, Any]) -> UninstallOptions:
-    check = Checker()
-    switches = {name: check.take(False, as_bool, values[name], f"uninstall_{name}") for name in SWITCHES}
-    timeout = check.take(0, as_count, values["timeout"], "uninstall_timeout", 0, LONGEST_WAIT)
-    if check.problems:
-        raise Refused(check.problems)
-    return UninstallOptions(**switches, timeout=timeout, leaving=values["leaving"] or ())
+    return read_or_refuse(UninstallOptions, values, "uninstall")
 
 
 def has_traces(host: Host) -> bool:
@@ -43,7 +34,7 @@ def has_traces(host: Host) -> bool:
 
 def plan_uninstall(plan: Plan, options: UninstallOptions, say: Callable[[str], object] = lambda _: None) -> None:
     host, manifest = plan.host, plan.manifest
-    name = manifest.section("settings").get("k3s", {}).get("node_name") or registered_name(host)
+    name = manifest.settings("k3s").get("node_name") or registered_name(host)
     plan.result.update(node_name=name, admin_command="", stays=[], volumes=[], not_restored=[])
     if not has_traces(host):
         return

@@ -1,7 +1,5 @@
 """GRUB as Debian and Ubuntu ship it. Our options live in a drop-in of our own, so no other file is ever edited."""
 
-from __future__ import annotations
-
 import re
 import stat
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Turning the IOMMU on: which options this processor needs, and whether a reboot could help."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Adding options to the kernel's command line, and taking out again just those."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,7 +54,7 @@ def plan_removal(plan: Plan, options: Sequence[str] = ()) -> bool:
 
 
 def _record(plan: Plan) -> dict[str, Any]:
-    return dict(plan.manifest.section("settings").get(RECORD, {}))
+    return dict(plan.manifest.settings(RECORD))
 
 
 def _plan(plan: Plan, loader: str, wanted: Sequence[str]) -> bool:

@@ -1,7 +1,5 @@
 """Which boot loader starts this machine, and what to do by hand where gpufleet cannot change it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ....base.errors import Problem, Refused

@@ -1,11 +1,9 @@
 """Kernel options as text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
-from ....base.values import BadSetting, as_text
+from ....base.values import BadSetting, as_words
 from ...engine.system import Host
 
 # Nothing that a shell, GRUB's script or grubby's sed would read as more than text.
@@ -15,9 +13,7 @@ LONGEST = 512
 
 
 def as_options(value: object, name: str) -> list[str]:
-    """From a list, or from one text with spaces."""
-    entries = value if isinstance(value, list) else [value]
-    words = [word for entry in entries for word in as_text(entry, name).split()]
+    words = as_words(value, name, " ")
     if len(" ".join(words)) > LONGEST:
         raise BadSetting(name, f"is longer than {LONGEST} characters", "The kernel would cut its command line short.")
     for word in words:

@@ -1,7 +1,5 @@
 """Reading apt's sources in both formats, and writing the newer one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

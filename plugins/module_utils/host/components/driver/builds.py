@@ -3,8 +3,6 @@
 A failed build leaves its package half configured, and every later run of apt then tries it again.
 """
 
-from __future__ import annotations
-
 import re
 
 from ....base.errors import FleetError

@@ -90,7 +90,7 @@ def reboot_cause(survey: Survey, manifest: Manifest) -> str:
     """What will keep the old module loaded once the node is drained. Empty if nothing will."""
     if not survey.loaded:
         return ""
-    if OPERATOR_ROLE in manifest.section("settings"):
+    if manifest.has(OPERATOR_ROLE):
         return "the GPU Operator's pods hold the cards"
     if display_module_is_used(survey.host):
         return "the display uses the driver"

@@ -1,7 +1,5 @@
 """The doctor's checks of the cards, their driver and the container toolkit."""
 
-from __future__ import annotations
-
 from ....base.errors import Problem
 from ...engine.distribution import read_distribution
 from ...hardware import driver_state

@@ -1,7 +1,5 @@
 """Plans the packages of the driver and of the container toolkit."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

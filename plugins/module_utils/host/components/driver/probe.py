@@ -1,7 +1,5 @@
 """Asks the cards themselves, through nvidia-smi."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

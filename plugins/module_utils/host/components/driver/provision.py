@@ -1,7 +1,5 @@
 """The whole plan of the nvidia_driver role."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict
 
@@ -147,7 +145,7 @@ def _warn(plan: Plan, survey: Survey) -> None:
     if present and (other_version or not present.fits(settings)):
         name = survey.offer or f"{present.flavor} driver {present.branch}".strip()
         by_hand = "remove its packages, reboot, and run again"
-        way = "run `gpufleet fleet upgrade`" if survey.offer and "k3s" in plan.manifest.section("settings") else by_hand
+        way = "run `gpufleet fleet upgrade`" if survey.offer and plan.manifest.has("k3s") else by_hand
         plan.warnings.append(
             f"The settings ask for another driver, but the {name} is installed and stays. To change it, {way}."
         )

@@ -1,7 +1,5 @@
 """Plans the package sources. Each is a file of our own, and a source that the owner already has is not repeated."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import hashlib

@@ -1,7 +1,5 @@
 """What must run at each boot for the cards to be usable before anyone logs in."""
 
-from __future__ import annotations
-
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ...engine.plan import Plan

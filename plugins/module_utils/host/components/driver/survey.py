@@ -42,7 +42,7 @@ class Survey:
         self.gpus = [gpu for gpu in self.all_gpus if gpu.mode != "vfio" and gpu.driver != "pci-stub"]
         self.fabric = fabric.find_fabric(host, functions)
         self.loaded = driver_state.loaded_module(host)
-        self.record: dict[str, Any] = manifest.section("settings").get(ROLE, {})
+        self.record: dict[str, Any] = manifest.settings(ROLE)
         self.added = {name for name, before in manifest.section("packages").items() if before is None}
         self.offer: Offer | None = None
         if self.gpus and not self.system.problems():

@@ -1,7 +1,5 @@
 """Which device plugin a machine is set up for: the guardian, or that of NVIDIA's GPU Operator. Never both."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +9,7 @@ from ....base.errors import FleetError, Problem, Refused
 from ....base.values import as_choice
 from ....nodes.drain import UNFINISHED
 from ....nodes.names import CARDS_ANNOTATION
-from ....nodes.resources import is_gpu
+from ....nodes.resources import wants_gpu
 from ...engine.k3s_layout import KUBELET_KUBECONFIG, OPERATOR_ROLE, UNITS
 from ...engine.names import node_name
 from ...engine.plan import Plan
@@ -74,8 +72,7 @@ def _refuse_work(plan: Plan, name: str) -> None:
     busy = [
         f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
         for pod in get(plan.host, f"/api/v1/pods?fieldSelector={selector}", KUBELET_KUBECONFIG)["items"]
-        for containers in [[*pod["spec"]["containers"], *pod["spec"].get("initContainers", [])]]
-        if any(is_gpu(key) for each in containers for key in each.get("resources", {}).get("limits", {}))
+        if wants_gpu(pod)
     ]
     if busy:
         message = f"The cards of {name} are in use, by {', '.join(busy[:5])}."

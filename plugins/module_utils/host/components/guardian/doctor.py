@@ -1,7 +1,5 @@
 """The doctor's checks of the guardian, and of the way by which its cards reach the pods."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 

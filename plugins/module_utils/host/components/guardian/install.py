@@ -1,7 +1,5 @@
 """Installs the guardian's service, and waits until it has seen its cards on the Node."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal
@@ -40,7 +38,7 @@ def plan_guardian(plan: Plan, options: Mapping[str, object], barred: bool = Fals
     timeout = as_count(values.pop("timeout"), f"{PREFIX}timeout", 1, 3600)
     settings = from_values({**values, "node_name": node_name(host, values.get("node_name"))}, PREFIX)
     problems = _problems(host, settings, plan.check_mode)
-    if OPERATOR_ROLE in plan.manifest.section("settings"):
+    if plan.manifest.has(OPERATOR_ROLE):
         message = "This machine is set up for NVIDIA's GPU Operator, and a node has one device plugin."
         fix = "Set gpufleet_gpu_backend to guardian for it, and run the site playbook."
         # In check mode the role gpu_operator, which comes earlier, has not given the machine back yet.
@@ -167,7 +165,7 @@ def _problems(host: Host, settings: Settings, check_mode: bool) -> list[Problem]
 
 def _remove_former_spec(plan: Plan, settings: Settings) -> None:
     """Nobody would keep it true, and once minors move it would hand out the wrong card."""
-    folder = plan.manifest.section("settings").get(ROLE, {}).get("cdi_dir", settings.cdi_dir)
+    folder = plan.manifest.settings(ROLE).get("cdi_dir", settings.cdi_dir)
     former = plan.host.path(folder) / CDI_FILE
     if former.exists() and former.parent.resolve() != plan.host.path(settings.cdi_dir).resolve():
         plan.add(f"remove {folder}/{CDI_FILE}", lambda: former.unlink(missing_ok=True))

@@ -1,7 +1,5 @@
 """The MIG instances that each card had when it was last seen. No instance outlasts the driver, so they are remade."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress

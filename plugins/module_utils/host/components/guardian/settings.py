@@ -1,7 +1,5 @@
 """The guardian's settings and the places of its files, for the role that writes them and the daemon that reads them."""
 
-from __future__ import annotations
-
 import ipaddress
 import json
 import posixpath

@@ -58,7 +58,7 @@ class Setup(Protocol):
 
 def plan_hub(plan: Plan, options: Mapping[str, Any], look: Callable[[], Setup]) -> None:
     """`look` reads the cluster. In check mode that may fail, since k3s may be only planned."""
-    k3s = plan.manifest.section("settings").get("k3s", {})
+    k3s = plan.manifest.settings("k3s")
     cluster = {key: options["cluster"].get(key, "") for key in ("url", "version", "ca_hash")}
     if restored := options["cluster"].get(RESTORED):
         cluster[RESTORED] = restored
@@ -170,7 +170,7 @@ WantedBy=multi-user.target
 
 def plan_worker(plan: Plan, options: Mapping[str, Any]) -> None:
     """Its start ends only once it has read the operations."""
-    server = plan.manifest.section("settings").get("k3s", {}).get("node_name", "")
+    server = plan.manifest.settings("k3s").get("node_name", "")
     plan.unit(WORKER_UNIT, worker_unit(server), options["runtime_digest"] or plan.host.read(RELEASE) or "")
 
 

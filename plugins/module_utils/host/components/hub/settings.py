@@ -1,16 +1,13 @@
 """The hub role's options, checked and cleaned."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....base.errors import Refused
-from ....base.values import BadSetting, Checker, as_bool, as_count, as_text
+from ....base.values import BadSetting, Checker, as_bool, as_count, as_text, as_words
 from ....nodes.hub_settings import Settings
 from ..k3s.address import Address, parse_address
-from ..k3s.settings import listed
 
 ROLE = "hub"
 # The settings that a machine with no inventory takes from the hub. It takes no others, whatever a hub says.
@@ -57,7 +54,7 @@ def read_settings(options: Mapping[str, Any], k3s: Address, earlier: Sequence[st
 
 def _accounts(value: object) -> list[str]:
     setting = "hub_lent_accounts"
-    words = [word for item in listed(value) for word in as_text(item, setting).lower().replace(",", " ").split()]
+    words = [word.lower() for word in as_words(value, setting)]
     for word in words:
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}/[a-z0-9][a-z0-9.-]{0,252}", word):
             fix = "Name each ServiceAccount with its namespace, such as monitoring/node-exporter."
@@ -66,7 +63,7 @@ def _accounts(value: object) -> list[str]:
 
 
 def _addresses(options: Mapping[str, Any], k3s: Address, port: int, earlier: Sequence[str]) -> list[str]:
-    typed = [word for item in listed(options["addresses"]) for word in as_text(item, "hub_addresses").split(",")]
+    typed = as_words(options["addresses"], "hub_addresses", ",")
     given = [parse_address(word, "hub_addresses", port) for word in typed]
     if any(given):
         return list(dict.fromkeys(address.authority for address in given if address))

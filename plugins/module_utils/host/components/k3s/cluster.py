@@ -1,7 +1,5 @@
 """What a server knows about the cluster, and other machines need in order to join it. None of it is secret."""
 
-from __future__ import annotations
-
 import json
 import re
 import time
@@ -18,7 +16,7 @@ from ...engine.system import Host
 from . import tokens
 from .address import Address, own_address, parse_address
 from .kubectl import ApiError, get, kubectl
-from .settings import listed
+from .settings import chosen_ip
 
 # When the cluster was last restored: in its description, in an agent's manifest, and on the hub's ConfigMap.
 RESTORED = "restored"
@@ -65,7 +63,7 @@ def mark_restored(host: Host) -> None:
 
 def missed_restore(manifest: Manifest, cluster: Mapping[str, Any]) -> bool:
     """A restore turns etcd's revision back, and a kubelet that watches from the old one hears nothing more."""
-    is_agent = manifest.section("settings").get("k3s", {}).get("role", "agent") == "agent"
+    is_agent = manifest.settings("k3s").get("role", "agent") == "agent"
     return is_agent and cluster.get(RESTORED, "") not in ("", manifest.section("inputs").get(RESTORED))
 
 
@@ -82,13 +80,11 @@ def _own_url(recorded: Mapping[str, Any]) -> str:
     options, joined_by = recorded.get("options", {}), parse_address(recorded["url"])
     if not joined_by or options.get("first", True) or options["hub_address"]:
         return str(recorded["url"])
-    chosen = options["config"].get("node-external-ip") or options["config"].get("node-ip")
-    address = str(listed(chosen)[0]).split(",")[0].strip() if chosen else own_address()
-    return Address(address or joined_by.host, joined_by.port).url
+    return Address(chosen_ip(options["config"]) or own_address() or joined_by.host, joined_by.port).url
 
 
 def server_record(host: Host) -> dict[str, Any]:
-    recorded: dict[str, Any] = Manifest(host).section("settings").get("k3s", {})
+    recorded: dict[str, Any] = Manifest(host).settings("k3s")
     if recorded.get("role") != "server":
         raise FleetError("The site playbook has not set up a k3s server there.")
     return recorded

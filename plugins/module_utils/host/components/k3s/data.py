@@ -1,7 +1,5 @@
 """k3s' data folder. Started without it, a server founds a new cluster, and an agent gives its pods empty volumes."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from pathlib import Path
@@ -42,7 +40,7 @@ def is_missing(host: Host, role: str) -> bool:
 
 def is_lost(host: Host, manifest: Manifest) -> bool:
     """Whether the machine has been in a cluster, and its data is gone without gpufleet's doing."""
-    role, pending = manifest.section("settings").get("k3s", {}).get("role"), manifest.section("pending")
+    role, pending = manifest.settings("k3s").get("role"), manifest.section("pending")
     if not role or not is_missing(host, role) or JOINING in pending or RESTORING in pending:
         return False
     return "uninstall" not in pending or unit_state(host, UNITS[role]).enabled

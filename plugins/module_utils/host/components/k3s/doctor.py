@@ -1,7 +1,5 @@
 """The doctor's checks of k3s, of its Node, and of the clock that its certificates depend on."""
 
-from __future__ import annotations
-
 import time
 from datetime import datetime, timezone
 

@@ -1,7 +1,5 @@
 """How k3s gets its images where the internet is out of direct reach: a proxy, registry mirrors, or an archive."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
@@ -97,7 +95,7 @@ def _plan_proxy(plan: Plan, settings: Settings, server: Mapping[str, Any], unit:
     if not stored.url:
         plan.withdraw(PROXY_ENVIRONMENT, [unit])
         return
-    url = server.get("url") or plan.manifest.section("settings").get("k3s", {}).get("url")
+    url = server.get("url") or plan.manifest.settings("k3s").get("url")
     joined = settings.hub.host if settings.hub else None if settings.first else url
     own = entries([*settings.cluster_cidr, *settings.service_cidr, joined, settings.node_ip, settings.node_name])
     text = proxy_environment(replace(stored, cluster=(*stored.cluster, *own)))

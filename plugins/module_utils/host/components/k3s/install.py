@@ -62,7 +62,7 @@ def plan_k3s(
         problems.append(Problem("restoring", "A restore of this server was cut short.", "Run that playbook again."))
     if problems:
         raise Refused(problems)
-    recorded = plan.manifest.section("settings").get("k3s", {})
+    recorded = plan.manifest.settings("k3s")
     installed, _ = ownership.installed_binary(plan.manifest)
     version = choose_version(settings.version, installed, parse_version(server.get("version")), settings.role)
     if not settings.first and not server.get("version") and installed and version != installed:
@@ -203,7 +203,7 @@ def _plan_config(plan: Plan, settings: Settings, version: Version, join_url: str
         plan.file(SECRET_CONFIG, files.as_yaml(settings.secret_config), 0o600, secret=True, triggers=[unit])
     else:
         plan.withdraw(SECRET_CONFIG, triggers=[unit])
-    isolation.plan_shims(plan, unit, OPERATOR_ROLE in plan.manifest.section("settings"))
+    isolation.plan_shims(plan, unit, plan.manifest.has(OPERATOR_ROLE))
     plan.file(f"{UNIT_DIR}/{unit}", files.unit(settings.role), triggers=[unit])
 
 
@@ -225,7 +225,7 @@ def _plan_service(plan: Plan, settings: Settings, join_url: str | None, joining:
 
 def _plan_addons(plan: Plan, settings: Settings, running: bool, new: bool) -> None:
     wanted = cluster.addons(settings.disable)
-    before = cluster.addons(plan.manifest.section("settings").get("k3s", {}).get("disable", ()))
+    before = cluster.addons(plan.manifest.settings("k3s").get("disable", ()))
     loose = [name for name in wanted if new or name not in before]
     try:
         loose += [name for name in cluster.roaming(plan.host, wanted) if name not in loose] if running else []

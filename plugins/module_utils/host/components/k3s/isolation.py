@@ -5,8 +5,6 @@ the service's PATH. Plain runc, under the same names and earlier on that PATH, k
 working, and the toolkit's settings stay as the owner's Docker needs them.
 """
 
-from __future__ import annotations
-
 import re
 
 from ....base.errors import FleetError, Problem

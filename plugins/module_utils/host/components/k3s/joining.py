@@ -1,7 +1,5 @@
 """Whether a machine must join, for which it needs a token."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Mapping

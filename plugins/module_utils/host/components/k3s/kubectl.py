@@ -1,7 +1,5 @@
 """The Kubernetes API through k3s' own kubectl, which is there before anything else of ours."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -47,7 +47,7 @@ def problems(host: Host, manifest: Manifest, settings: Settings) -> list[Problem
         )
         for name, sign, removal in foreign
     ]
-    recorded = manifest.section("settings").get("k3s", {})
+    recorded = manifest.settings("k3s")
     if recorded.get("role", settings.role) != settings.role:
         message = f"This machine joined as a k3s {recorded['role']}, and cannot become a k3s {settings.role}."
         found.append(Problem("fixed_setting", message, "Put it back in its earlier inventory group."))

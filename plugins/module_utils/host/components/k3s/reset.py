@@ -1,7 +1,5 @@
 """Cutting a machine's ties to its cluster, so that it can join or found another. Its volumes and images stay."""
 
-from __future__ import annotations
-
 from ...engine import undo
 from ...engine.k3s_layout import DATA, FLANNEL_DIR, JOINING, KUBELET_ROOT, RUN_DIR, UNITS
 from ...engine.plan import Plan

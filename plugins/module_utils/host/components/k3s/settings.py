@@ -12,7 +12,18 @@ from typing import Any
 
 from ....base.errors import Problem
 from ....base.k3s_version import Version, parse_version
-from ....base.values import BadSetting, Checker, as_bool, as_choice, as_count, as_sha256, as_text, as_url
+from ....base.values import (
+    BadSetting,
+    Checker,
+    as_bool,
+    as_choice,
+    as_count,
+    as_list,
+    as_sha256,
+    as_text,
+    as_url,
+    as_words,
+)
 from ....nodes.addresses import Network
 from ...engine.k3s_layout import DATA, KUBELET_ROOT
 from ...engine.names import node_name
@@ -78,9 +89,7 @@ class Settings:
 
     @property
     def node_ip(self) -> str:
-        """The address that the operator has chosen for this machine, if any."""
-        chosen = self.config.get("node-external-ip") or self.config.get("node-ip")
-        return str(listed(chosen)[0]).split(",")[0].strip() if chosen else ""
+        return chosen_ip(self.config)
 
 
 def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, list[Problem]]:
@@ -125,6 +134,12 @@ def read_settings(host: Host, options: Mapping[str, Any]) -> tuple[Settings, lis
     return settings, problems
 
 
+def chosen_ip(config: Mapping[str, Any]) -> str:
+    """The address that the operator has chosen for this machine, if any."""
+    chosen = config.get("node-external-ip") or config.get("node-ip")
+    return str(as_list(chosen)[0]).split(",")[0].strip() if chosen else ""
+
+
 def is_secret(key: object) -> bool:
     return bool(re.search(r"(access.key|secret.key|token|s3.proxy|vpn.auth|datastore.endpoint)\W*$", str(key), re.I))
 
@@ -134,12 +149,8 @@ def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **extra}
     for key in base.keys() & extra.keys():
         if isinstance(base[key], list) or isinstance(extra[key], list):
-            merged[key] = list(dict.fromkeys([*listed(base[key]), *listed(extra[key])]))
+            merged[key] = list(dict.fromkeys([*as_list(base[key]), *as_list(extra[key])]))
     return merged
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _mapping(value: object, name: str) -> Mapping[Any, Any]:
@@ -169,13 +180,8 @@ def _entry(typed_key: object, value: object, name: str) -> dict[str, Any]:
     return {key: [as_text(item, name) for item in value] if isinstance(value, list) else as_text(value, name)}
 
 
-def _words(value: object, name: str) -> list[str]:
-    """A list, or text with commas, which is all that `-e name=value` can give."""
-    return [word.strip() for item in listed(value) for word in as_text(item, name).split(",") if word.strip()]
-
-
 def address_ranges(value: object, name: str) -> tuple[Network, ...]:
-    words = _words(value, name)
+    words = as_words(value, name, ",")
     try:
         networks = tuple(ipaddress.ip_network(word) for word in words)
     except ValueError:
@@ -205,11 +211,11 @@ def _registry_mirrors(value: object) -> dict[str, list[str]]:
         if registry in mirrors:
             raise BadSetting(name, f"has {registry} twice", "Give it once, with a list of addresses.")
         where = f"{registry} in {name}"
-        if not urls or not all(as_text(url, where).startswith(("http://", "https://")) for url in listed(urls)):
+        if not urls or not all(as_text(url, where).startswith(("http://", "https://")) for url in as_list(urls)):
             raise BadSetting(where, "names no mirror", "Give an https:// or http:// address, or a list of them.")
-        mirrors[registry] = [as_url(url, where) for url in listed(urls)]
+        mirrors[registry] = [as_url(url, where) for url in as_list(urls)]
     return mirrors
 
 
 def _components(value: object) -> tuple[str, ...]:
-    return tuple(sorted({as_choice(word, "k3s_disable", COMPONENTS) for word in _words(value, "k3s_disable")}))
+    return tuple(sorted({as_choice(word, "k3s_disable", COMPONENTS) for word in as_words(value, "k3s_disable", ",")}))

@@ -1,7 +1,5 @@
 """Snapshots of etcd, taken by the running k3s."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

@@ -5,8 +5,6 @@ cluster, at ping, or at the NodePort range of the pod's own node. It does mark e
 allowed. So the gate, which comes after it, drops the others. A new pod's first packet is sent again, and then passes.
 """
 
-from __future__ import annotations
-
 # kube-router's marks: some policy has matched the packet, and the packet has passed.
 MATCHED, PASSED = "0x10000", "0x20000"
 NEIGHBOURS = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept"

@@ -1,7 +1,5 @@
 """The plan of the owner_protection role."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +37,7 @@ ExecStartPre=/bin/rm -f {KUBELET_ROOT}/cpu_manager_state
 def plan_protection(plan: Plan, options: Mapping[str, Any], chooser: str = "role") -> None:
     """`chooser` is `owner` for the owner's own command, whose choices no run of the role overrides."""
     host, check = plan.host, Checker()
-    recorded = plan.manifest.section("settings").get(ROLE, {})
+    recorded = plan.manifest.settings(ROLE)
     machine = measure(host)
     record, problems = choose(recorded, options, machine, chooser)
     for key in ("cluster_cidr", "service_cidr"):
@@ -47,7 +45,7 @@ def plan_protection(plan: Plan, options: Mapping[str, Any], chooser: str = "role
             (), address_ranges, options.get(key, recorded.get(key)), f"gpufleet_{key}"
         )
         record[key] = [str(network) for network in ranges]
-    if options.get("server") or plan.manifest.section("settings").get("k3s", {}).get("role") == "server":
+    if options.get("server") or plan.manifest.settings("k3s").get("role") == "server":
         message = "A k3s server cannot be a lent machine, since the cluster's own pods must run on it."
         problems.append(Problem("lent_server", message, "Set gpufleet_lent for GPU nodes only."))
     if problems or check.problems:
@@ -75,7 +73,7 @@ def plan_protection(plan: Plan, options: Mapping[str, Any], chooser: str = "role
 
 def plan_owners_choice(plan: Plan, choices: Mapping[str, Any]) -> None:
     """`gpufleet node protect`."""
-    if ROLE not in plan.manifest.section("settings"):
+    if not plan.manifest.has(ROLE):
         message = "This machine is not a lent one, so nothing is kept back on it."
         raise Refused([Problem("not_lent", message, "Lend it with `sudo gpufleet node install`.")])
     plan_with_restart(plan, choices, "owner")

@@ -4,8 +4,6 @@ An argument that ends in `-=` comes before any other of its name, and kubelet ta
 the operator's own `kubelet-arg` wins.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +34,7 @@ def plan_reserve(plan: Plan, role: str, node_name: str) -> None:
     host = plan.host
     machine, data = measure(host), measure(host, DATA)
     full = wanted(machine, data, role)
-    recorded = plan.manifest.section("settings").get(RECORD, {})
+    recorded = plan.manifest.settings(RECORD)
     kept = {key: min(amount, recorded.get(key, 0)) for key, amount in full.items()}
     if kept != full:
         spare = _spare(host, node_name, machine, data)

@@ -1,7 +1,5 @@
 """The service that keeps the firewall table loaded, on every node."""
 
-from __future__ import annotations
-
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ...engine.k3s_layout import UNITS
@@ -22,7 +20,7 @@ def plan_node(plan: Plan, role: str, node_name: str) -> None:
     """The reserve and the firewall of a machine that is not lent. Call it before k3s' service is planned."""
     upgrade = plan.manifest.section("pending").get(UPGRADING)
     # An upgrade may yet be taken back, and then restores only versions.
-    if ROLE in plan.manifest.section("settings") or (upgrade and not upgrade.get("failed")):
+    if plan.manifest.has(ROLE) or (upgrade and not upgrade.get("failed")):
         return
     plan_reserve(plan, role, node_name)
     plan_service(plan, not_lent=node_name)
@@ -30,7 +28,7 @@ def plan_node(plan: Plan, role: str, node_name: str) -> None:
 
 def plan_after_upgrade(plan: Plan, node_name: str) -> None:
     """Have the firewall run the installed code."""
-    if ROLE not in plan.manifest.section("settings") and UNIT in plan.manifest.section("services"):
+    if not plan.manifest.has(ROLE) and UNIT in plan.manifest.section("services"):
         plan_service(plan, not_lent=node_name)
 
 

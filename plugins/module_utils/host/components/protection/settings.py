@@ -1,7 +1,5 @@
 """What is kept back and shut off, and whose word counts: the owner's, then the role's, then the machine's size."""
 
-from __future__ import annotations
-
 import ipaddress
 import math
 import re
@@ -12,10 +10,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ....base.errors import FleetError, Problem
-from ....base.values import BadSetting, Checker, as_count, as_text
+from ....base.values import BadSetting, Checker, as_count, as_words
 from ...engine.k3s_layout import KUBELET_ROOT
 from ...engine.system import Host
-from ..k3s.settings import listed
 
 ROLE = "owner_protection"
 MIB, GIB = 2**20, 2**30
@@ -95,8 +92,7 @@ def as_size(value: object, name: str) -> int:
 
 
 def as_networks(value: object, name: str) -> list[str]:
-    words = [word for item in listed(value) for word in re.split(r"[\s,]+", as_text(item, name)) if word]
-    networks = set()
+    words, networks = as_words(value, name), set()
     for word in [] if [word.lower() for word in words] == ["none"] else words:
         try:
             # An interface name after % is no part of an address that a firewall rule can hold.

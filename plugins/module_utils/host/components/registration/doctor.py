@@ -1,7 +1,5 @@
 """The doctor's check of the way to the hub."""
 
-from __future__ import annotations
-
 from ....base.errors import Denied, FleetError, Problem
 from ..diagnosis import REPAIR, Facts, Finding, judge
 from . import membership as registration

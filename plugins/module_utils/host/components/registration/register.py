@@ -74,7 +74,7 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
     try:
         found = _registration(membership, key) if key else None
     except HubUnreachable as error:
-        if not plan.check_mode and (needs_bootstrap or ROLE not in plan.manifest.section("settings")):
+        if not plan.check_mode and (needs_bootstrap or not plan.manifest.has(ROLE)):
             raise
         plan.warnings.append(f"The registration of {name} was not checked. {error}")
         return

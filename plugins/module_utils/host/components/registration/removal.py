@@ -1,7 +1,5 @@
 """Telling the hub that this machine has left."""
 
-from __future__ import annotations
-
 from ....base.errors import Denied, FleetError
 from ...engine.plan import Plan
 from ...engine.stored import COPY

@@ -1,7 +1,5 @@
 """Keeps a machine that no playbook reaches in step with the servers, as they come, go or are restored."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ....base.errors import FleetError

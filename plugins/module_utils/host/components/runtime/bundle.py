@@ -1,7 +1,5 @@
 """The code that a controller sends to its hosts. Every way of installing gpufleet gives the same files."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import io

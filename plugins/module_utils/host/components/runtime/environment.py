@@ -1,7 +1,5 @@
 """The root-owned virtual environment that holds the locked requirements."""
 
-from __future__ import annotations
-
 import csv
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """The program that an invitation fetches from the hub: a zipapp of the hub's own code, for the system's Python."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

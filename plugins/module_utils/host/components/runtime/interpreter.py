@@ -1,7 +1,5 @@
 """The Python that the runtime is built on: the system's if it is new enough, else a pinned standalone one."""
 
-from __future__ import annotations
-
 import io
 import re
 import shutil

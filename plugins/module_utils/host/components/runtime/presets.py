@@ -1,7 +1,5 @@
 """The operator's mirrors and network settings on an owner's machine, so that `gpufleet node prepare` needs no flags."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The plan that stores a machine's proxy, before anything is downloaded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any

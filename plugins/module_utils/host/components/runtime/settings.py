@@ -1,7 +1,5 @@
 """The runtime role's options, checked and cleaned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The doctor's check of the tunnel."""
 
-from __future__ import annotations
-
 from ....base.errors import Problem
 from ..diagnosis import Facts, Finding, NotNeeded, judge
 from . import status as tunnel_status

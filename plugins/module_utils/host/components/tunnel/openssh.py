@@ -1,7 +1,5 @@
 """Installs OpenSSH where it is missing, without opening the machine to its network."""
 
-from __future__ import annotations
-
 import tempfile
 from pathlib import Path
 

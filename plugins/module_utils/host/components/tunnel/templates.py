@@ -1,7 +1,5 @@
 """What the tunnel's configuration files and units say."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ....nodes import tunnel_layout

@@ -1,7 +1,5 @@
 """The doctor's check of the cards that are set aside for VMs."""
 
-from __future__ import annotations
-
 from ....base.errors import Problem
 from ..diagnosis import Facts, Finding, NotNeeded, judge
 from .cards import Bus

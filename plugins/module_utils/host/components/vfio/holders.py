@@ -1,7 +1,5 @@
 """Who has a device open. It must be known before an unbind, which would wait for them without end."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

@@ -1,7 +1,5 @@
 """The files and units of the switch."""
 
-from __future__ import annotations
-
 from ...engine.system import Host
 
 ROLE = "vfio_mode"

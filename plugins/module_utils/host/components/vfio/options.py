@@ -1,13 +1,10 @@
 """What a switch is asked to do."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....base.errors import Refused
-from ....base.values import BadSetting, as_bool, as_choice, as_count, read_fields, setting
+from ....base.values import BadSetting, as_bool, as_choice, as_count, read_or_refuse, setting
 from .layout import ROLE
 
 KEEP, NVIDIA, VFIO = MODES = ("keep", "nvidia", "vfio")
@@ -47,7 +44,4 @@ class Options:
 
 
 def read_options(values: Mapping[str, Any]) -> Options:
-    options, problems = read_fields(Options, values, ROLE)
-    if problems:
-        raise Refused(problems)
-    return options
+    return read_or_refuse(Options, values, ROLE)

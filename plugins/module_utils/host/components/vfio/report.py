@@ -1,7 +1,5 @@
 """Each card's mode, for the Node and for people. It only reads files, and needs no root."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

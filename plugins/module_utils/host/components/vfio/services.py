@@ -1,7 +1,5 @@
 """The services that keep cards open, which a switch stops and starts again."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ....base.errors import FleetError

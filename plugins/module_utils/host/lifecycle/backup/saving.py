@@ -1,7 +1,5 @@
 """A server's side of a backup."""
 
-from __future__ import annotations
-
 import importlib.util
 import io
 import os
@@ -75,7 +73,7 @@ def library_at_hand(plan: Plan, requirement: str) -> Iterator[None]:
         yield
         return
     host, way = plan.host, proxy.load(plan.host.root)
-    settings, _ = read_settings(plan.manifest.section("settings").get("runtime", {}))
+    settings, _ = read_settings(plan.manifest.settings("runtime"))
     # Not in /tmp, from which many machines load no code.
     with tempfile.TemporaryDirectory(dir=host.path(HOME), prefix=f".{LIBRARY}-") as folder:
         (listing := Path(folder, "requirements.txt")).write_text(requirement)

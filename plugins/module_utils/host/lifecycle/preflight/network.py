@@ -1,7 +1,5 @@
 """Checks of ports and routes, read from /proc so that they need no tool."""
 
-from __future__ import annotations
-
 import ipaddress
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """All the checks that one host can make by itself."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -49,7 +47,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     found += machine.kernel(host, settings.flannel_backend)
     found += ownership.problems(host, manifest, settings) + isolation.problems(host)
     found += _network(host, settings, options["alone"], ours, hub_ports + tunnel_ports)
-    if hub_port != manifest.section("settings").get(HUB, {}).get("port"):
+    if hub_port != manifest.settings(HUB).get("port"):
         found += network.taken(host, hub_ports, "the hub")
     if not tunnel.has_port(host, tunnel_port):
         found += network.taken(host, tunnel_ports, "the tunnel")
@@ -73,7 +71,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         "address": settings.node_ip or own_address() or "",
         "role": settings.role,
         "first": settings.first,
-        "joined": "k3s" in manifest.section("settings"),
+        "joined": manifest.has("k3s"),
         "lost_data": lost,
         "founds_unasked": founds and not settings.allow_new_cluster,
         "hub_host": settings.hub.host if settings.hub else "",

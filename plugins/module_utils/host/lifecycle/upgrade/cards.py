@@ -1,7 +1,5 @@
 """Sees that the cards which worked before an upgrade work again, with the MIG instances that they had."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 

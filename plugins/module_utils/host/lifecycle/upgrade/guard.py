@@ -1,7 +1,5 @@
 """Keeps a plain run of `site` from doing a rollout's work with no hold and no gate, and from undoing one."""
 
-from __future__ import annotations
-
 from ....base.errors import Problem
 from ....nodes.releases import numbers
 from ....version import VERSION
@@ -15,7 +13,7 @@ _UPGRADE = "`gpufleet fleet upgrade`, or on a lent machine `sudo gpufleet node u
 
 
 def problems(host: Host, manifest: Manifest, settings: Settings) -> list[Problem]:
-    if "k3s" not in manifest.section("settings"):
+    if not manifest.has("k3s"):
         return []
     # One that has failed for good leaves a machine that may need the roles' repairs.
     if (started := record.unfinished(manifest)) and not started.get("failed"):

@@ -22,7 +22,7 @@ def note(seen: Survey) -> str:
 
 
 def plan_replacement(plan: Plan, options: Mapping[str, object]) -> None:
-    if ROLE in plan.manifest.section("settings") and toolkit.escape(plan.host):
+    if plan.manifest.has(ROLE) and toolkit.escape(plan.host):
         seen = Survey(plan.host, plan.manifest, plan.package_manager, options)
         if seen.gpus and not _obstacle(seen):
             install.plan_toolkit(plan, seen)

@@ -1,7 +1,5 @@
 """Whether a machine runs what an upgrade was to bring, whatever else has touched it meanwhile."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 Every step looks before it acts, so a call that was killed, or that ended for a reboot, is finished by the same call.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """What a machine runs, what its settings ask for, and what is in the way. Nothing here changes it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any

@@ -1,7 +1,5 @@
 """The cluster's own containers, which outlive k3s. The owner's Docker and containerd have other shims and cgroups."""
 
-from __future__ import annotations
-
 import os
 import re
 import signal

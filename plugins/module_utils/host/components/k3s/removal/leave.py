@@ -1,7 +1,5 @@
 """The node's leaving of its cluster: its work, the other members, and the end of what outlives k3s."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Tenants' volumes on this machine. They stay, unless deleting them is asked for by name."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import suppress
