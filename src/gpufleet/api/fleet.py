@@ -81,9 +81,7 @@ class Fleet:
 
         With servers in the inventory, each node gets a token from the first. Without, give the one machine's `token`.
         """
-        if token is not None:
-            options["variables"] = {**(options.get("variables") or {}), "gpufleet_token": token}
-        return self.run("install", **options)
+        return self._run_with("install", options, gpufleet_token=token)
 
     def prepare(self, **options: Unpack[RunOptions]) -> Result:
         """Give the GPU nodes their driver, without joining them to a cluster."""
@@ -102,18 +100,19 @@ class Fleet:
 
         Tenants' volumes stay on the machines, unless `delete_volumes` is given.
         """
-        switches = {"force": force, "purge_driver": purge_driver, "delete_cluster": delete_cluster}
-        switches["delete_volumes"] = delete_volumes
-        wanted = {f"uninstall_{name}": value for name, value in switches.items() if value is not False}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
-        return self.run("uninstall", **options)
+        given = _of(
+            "uninstall",
+            force=force,
+            purge_driver=purge_driver,
+            delete_cluster=delete_cluster,
+            delete_volumes=delete_volumes,
+        )
+        return self._run_with("uninstall", options, **{name: on for name, on in given.items() if on is not False})
 
     def kubeconfig(self, destination: StrPath, **options: Unpack[RunOptions]) -> Result:
         """Write the cluster's admin kubeconfig to a file on this machine."""
         # The role's own variable, since an inventory that sets it would win over the shared one.
-        wanted = {"k3s_kubeconfig_dest": inputs.absolute(destination)}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
-        return self.run("kubeconfig", **options)
+        return self._run_with("kubeconfig", options, k3s_kubeconfig_dest=inputs.absolute(destination))
 
     def pause(
         self,
@@ -126,8 +125,8 @@ class Fleet:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Keep new work off the GPU nodes. `wait` and `evict` also empty them, within `deadline` seconds."""
-        given = {"reason": reason, "wait": wait, "evict": evict, "stop_vms": stop_vms, "timeout": deadline}
-        return self._run_with("pause", "node_drain", given, options)
+        given = _of("node_drain", reason=reason, wait=wait, evict=evict, stop_vms=stop_vms, timeout=deadline)
+        return self._run_with("pause", options, **given)
 
     def gpu_mode(
         self,
@@ -141,15 +140,12 @@ class Fleet:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Give the GPU nodes' cards to VMs with `vfio`, or back to containers with `nvidia`."""
-        given = {"state": mode, "gpus": gpus, "wait": wait, "evict": evict, "timeout": deadline}
-        given["allow_display"] = allow_display
-        wanted = {f"vfio_mode_{name}": value for name, value in given.items() if value is not None}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
-        return self.run("gpu_mode", **options)
+        given = _of("vfio_mode", state=mode, gpus=gpus, wait=wait, evict=evict, timeout=deadline)
+        return self._run_with("gpu_mode", options, **given, vfio_mode_allow_display=allow_display)
 
     def resume(self, *, hold: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Lift the admin's hold on the GPU nodes, or the one that `hold` names. Other holds stay."""
-        return self._run_with("resume", "node_drain", {"holder": hold}, options)
+        return self._run_with("resume", options, node_drain_holder=hold)
 
     def reprovision(
         self,
@@ -160,8 +156,8 @@ class Fleet:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Drain the GPU nodes within `deadline` seconds, apply their recorded settings again, and verify them."""
-        given = {"timeout": deadline, "stop_vms": stop_vms, "allow_reboot": allow_reboot}
-        return self._run_with("reprovision", "reprovision", given, options)
+        given = _of("reprovision", timeout=deadline, stop_vms=stop_vms, allow_reboot=allow_reboot)
+        return self._run_with("reprovision", options, **given)
 
     def upgrade(
         self,
@@ -180,18 +176,19 @@ class Fleet:
 
         `driver` is a branch or a whole version. `deadline` is the seconds that each drain may take.
         """
+        given = _of(
+            "upgrade",
+            max_unavailable=max_unavailable,
+            max_failures=max_failures,
+            drain_timeout=deadline,
+            stop_vms=stop_vms,
+        )
         # The roles' own variables, since an inventory that sets one would win over a shared one.
-        wanted: dict[str, object] = {"k3s_version": k3s, "kubevirt_version": kubevirt}
-        wanted["nvidia_driver_allow_reboot"] = allow_reboot
+        given.update(k3s_version=k3s, kubevirt_version=kubevirt, nvidia_driver_allow_reboot=allow_reboot)
         if driver is not None:
-            exact = not str(driver).strip().isdecimal()
-            wanted["nvidia_driver_branch"], wanted["nvidia_driver_version"] = (
-                ("auto", driver) if exact else (driver, "")
-            )
-        chosen = {name: value for name, value in wanted.items() if value is not None}
-        options["variables"] = {**(options.get("variables") or {}), **chosen}
-        given = {"max_unavailable": max_unavailable, "max_failures": max_failures, "drain_timeout": deadline}
-        return self._run_with("upgrade", "upgrade", {**given, "stop_vms": stop_vms}, options)
+            branch, version = (driver, "") if str(driver).strip().isdecimal() else ("auto", driver)
+            given |= _of("nvidia_driver", branch=branch, version=version)
+        return self._run_with("upgrade", options, **given)
 
     def backup(
         self,
@@ -207,9 +204,8 @@ class Fleet:
         It is encrypted to `passphrase`, to `recipients`, or else to the key in `key_file`, which is made if need be.
         """
         dest = f"{inputs.absolute(destination)}{'/' * str(destination).endswith('/')}"
-        given: dict[str, object] = {"dest": dest, "passphrase": passphrase, "recipients": recipients}
-        given["key_file"] = key_file and inputs.absolute(key_file)
-        return self._run_with("backup", "backup", given, options)
+        given = _of("backup", dest=dest, passphrase=passphrase, recipients=recipients)
+        return self._run_with("backup", options, **given, backup_key_file=key_file and inputs.absolute(key_file))
 
     def restore(
         self,
@@ -221,13 +217,8 @@ class Fleet:
         **options: Unpack[RunOptions],
     ) -> Result:
         """Bring the cluster back to what `backup` saved. Servers that hold a cluster need `overwrite`."""
-        given: dict[str, object] = {
-            "src": inputs.absolute(source),
-            "allow_overwrite": overwrite,
-            "passphrase": passphrase,
-        }
-        given["key_file"] = key_file and inputs.absolute(key_file)
-        return self._run_with("restore", "restore", given, options)
+        given = _of("restore", src=inputs.absolute(source), allow_overwrite=overwrite, passphrase=passphrase)
+        return self._run_with("restore", options, **given, restore_key_file=key_file and inputs.absolute(key_file))
 
     def sharing(self, **options: Unpack[RunOptions]) -> Result:
         """Slice, partition, reserve and pool the cards, as the `gpu_sharing_` variables say."""
@@ -300,8 +291,12 @@ class Fleet:
         )
         return Run(job, timeout, on_event, self._artifacts)
 
-    def _run_with(self, playbook: str, role: str, given: Mapping[str, object], options: RunOptions) -> Result:
-        """`given` has the role's variables without their prefix. None leaves one to the inventory."""
-        wanted = {f"{role}_{name}": value for name, value in given.items() if value is not None}
-        options["variables"] = {**(options.get("variables") or {}), **wanted}
+    def _run_with(self, playbook: str, options: RunOptions, **variables: object) -> Result:
+        """A variable that is None is left to the inventory."""
+        given = {name: value for name, value in variables.items() if value is not None}
+        options["variables"] = {**(options.get("variables") or {}), **given}
         return self.run(playbook, **options)
+
+
+def _of(role: str, **variables: object) -> dict[str, object]:
+    return {f"{role}_{name}": value for name, value in variables.items()}
