@@ -53,26 +53,29 @@ clusters:
   returned: success
 """
 
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.base.values import as_text
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
-from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+from ..module_utils.kube.client import KubeClient
+
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
 
 TEXTS = ("cluster", "search", "status", "type", "sort")
 PATIENCE = 60
 
 
-def read(module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.capacity import live, tables
-    from ..module_utils.kube.client import KubeClient
+def run(ctx: "Context", module: Module) -> dict[str, Any]:
+    from ..module_utils.cluster.capacity import tables
+    from ..module_utils.service import capacity
 
-    options = module.params
-    cluster, search, status, resource, sort = (as_text(options[name], name) for name in TEXTS)
-    narrowed = tables.selection("", search, sort, status=status, type=resource, available=options["available"])
-    report = narrowed(live.read(KubeClient(Path(options["kubeconfig"] or ADMIN_KUBECONFIG), PATIENCE), cluster.lower()))
+    cluster, search, status, resource, sort = (as_text(module.params[name], name) for name in TEXTS)
+    narrowed = tables.selection("", search, sort, status=status, type=resource, available=module.params["available"])
+    ctx = replace(ctx, api=KubeClient(ctx.api.kubeconfig, PATIENCE))
+    report = narrowed(capacity.read(ctx, cluster.lower()))
     stale = [f"Cluster {each['name']} is left out. {each['problem']}" for each in report["clusters"] if each["stale"]]
     for warning in (*report["warnings"], *stale):
         module.warn(warning)
@@ -87,7 +90,7 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         }
     )
-    with_store(module, lambda store, caller: read(module))
+    with_context(module, lambda ctx: run(ctx, module))
 
 
 if __name__ == "__main__":

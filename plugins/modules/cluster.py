@@ -45,32 +45,31 @@ changes:
 """
 
 import json
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.base.values import as_text
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.client import KubeClient
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
 
 
-def run(api: KubeClient, log: Callable[..., None], module: Module) -> dict[str, Any]:
+def run(ctx: "Context", module: Module) -> dict[str, Any]:
     from ..module_utils.cluster.capacity import clusters
+    from ..module_utils.service import capacity
 
-    options, dry_run = module.params, module.check_mode
-    name = clusters.as_name(options["name"])
+    options, name = module.params, clusters.as_name(module.params["name"])
     if options["state"] == "absent":
-        outcome = clusters.remove(api, name, dry_run=dry_run)
+        outcome = capacity.remove_cluster(ctx, name, module.check_mode)
     else:
         text = options["content"] if isinstance(options["content"], str) else json.dumps(options["content"])
         context = as_text(options["context"], "context")
-        outcome = clusters.add(api, name, text.encode(), context, check=options["verify"], dry_run=dry_run)
+        outcome = capacity.add_cluster(ctx, name, text.encode(), context, options["verify"], module.check_mode)
     for warning in outcome["warnings"]:
         module.warn(warning)
     if not outcome["changed"]:
         return {"changed": False, "changes": []}
-    if not dry_run:
-        log(f"cluster.{clusters.verb(outcome)}", name)
     change = f"{clusters.verb(outcome)} cluster {name}"
     return {"changed": True, "changes": [change], **({"diff": {"prepared": f"* {change}\n"}} if module._diff else {})}
 
@@ -87,7 +86,7 @@ def main() -> None:
         },
         required_if=[("state", "present", ["content"])],
     )
-    with_rest(module, lambda api, log: run(api, log, module))
+    with_context(module, lambda ctx: run(ctx, module))
 
 
 if __name__ == "__main__":

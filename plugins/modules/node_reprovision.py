@@ -43,12 +43,31 @@ operation:
   returned: unless it was refused, or in check mode
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.client import KubeClient
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+from ..module_utils.nodes import drain, holds
+
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
+
+
+def run(ctx: "Context", module: Module) -> dict[str, Any]:
+    from ..module_utils.service import nodes, operations
+
+    name = holds.as_node_name(module.params["name"])
+    parameters = {key: module.params[key] for key in ("timeout", "stop_vms", "allow_reboot")}
+    operations.reprovision(ctx, name, dry_run=True, **parameters)
+    changes = [f"evict {drain.title(work)} from {name}" for work in nodes.read(ctx, name)["work"]]
+    changes.append(f"re-provision {name}")
+    result = {"changed": True, "changes": changes, "diff": {"prepared": "".join(f"* {c}\n" for c in changes)}}
+    if module.check_mode:
+        return result
+    ended = operations.wait(ctx, operations.reprovision(ctx, name, **parameters))
+    if ended["state"] == "failed":
+        result = {"changed": True, "changes": [], "failed": True}
+    return {**result, "msg": ended["message"], "operation": ended}
 
 
 def main() -> None:
@@ -61,28 +80,7 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         }
     )
-
-    def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:
-        from ..module_utils.cluster.operations import long_operations
-        from ..module_utils.cluster.operations.operation_kinds import REPROVISION
-        from ..module_utils.nodes import drain, holds
-
-        name = holds.as_node_name(module.params["name"])
-        parameters = {key: module.params[key] for key in ("timeout", "stop_vms", "allow_reboot")}
-        long_operations.check(api, REPROVISION, name, parameters)
-        changes = [f"evict {drain.title(work)} from {name}" for work in drain.list_work(api, name)]
-        changes.append(f"re-provision {name}")
-        result = {"changed": True, "changes": changes, "diff": {"prepared": "".join(f"* {c}\n" for c in changes)}}
-        if module.check_mode:
-            return result
-        begun = long_operations.submit(api, REPROVISION, name, parameters, "admin:(ansible)")
-        log("operation.submit", begun["id"], kind=REPROVISION)
-        ended = long_operations.follow(lambda: long_operations.get(api, begun["id"]))
-        if ended["state"] == long_operations.FAILED:
-            return {"changed": True, "changes": [], "failed": True, "msg": ended["message"], "operation": ended}
-        return {**result, "msg": ended["message"], "operation": ended}
-
-    with_rest(module, act)
+    with_context(module, lambda ctx: run(ctx, module))
 
 
 if __name__ == "__main__":

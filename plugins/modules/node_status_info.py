@@ -24,18 +24,22 @@ nodes:
   returned: success
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.client import KubeClient
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.nodes import status
 from ..module_utils.nodes.holds import as_node_name
 
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
 
-def read(api: KubeClient, options: dict[str, Any]) -> dict[str, Any]:
-    wanted = None if options["names"] is None else set(map(as_node_name, options["names"]))
-    found = [node for node in status.of_all(api) if wanted is None or node["name"] in wanted]
+
+def run(ctx: "Context", module: Module) -> dict[str, Any]:
+    from ..module_utils.service import nodes
+
+    wanted = None if module.params["names"] is None else set(map(as_node_name, module.params["names"]))
+    found = [node for node in nodes.listing(ctx) if wanted is None or node["name"] in wanted]
     return {"nodes": {node["name"]: {"node": node, "msg": status.summary(node)} for node in found}}
 
 
@@ -46,7 +50,7 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         }
     )
-    with_rest(module, lambda api, log: read(api, module.params))
+    with_context(module, lambda ctx: run(ctx, module))
 
 
 if __name__ == "__main__":

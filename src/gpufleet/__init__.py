@@ -3,15 +3,32 @@
 The names in `__all__` are the public API. Each loads on first use, since every command and service imports this file.
 """
 
-# ruff: noqa: F403, F405
-
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ansible_collections.gpufleet.core.plugins.module_utils.version import VERSION
 
 if TYPE_CHECKING:
-    from .api import *
+    from .api import (
+        Drift,
+        DriftState,
+        Event,
+        Fleet,
+        FleetError,
+        HostDrift,
+        HostResult,
+        HostStatus,
+        Output,
+        PlayStarted,
+        Problem,
+        Result,
+        Run,
+        RunOptions,
+        RunStatus,
+        TaskFinished,
+        TaskStarted,
+        TaskStatus,
+    )
 else:
 
     def __getattr__(name):

@@ -2,11 +2,8 @@
 
 import time
 from contextlib import suppress
-from functools import partial
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import (
     ADMIN_KUBECONFIG,
     KUBELET_KUBECONFIG,
@@ -15,7 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout i
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 RETRY_SECONDS = 3
 
@@ -29,12 +27,11 @@ def start(host: Host) -> None:
 def deliver(host: Host) -> None:
     """Place the hold that root's `gpufleet node pause` would have placed. From then on that hold is the pause."""
     kubeconfig = ADMIN_KUBECONFIG if host.exists(ADMIN_KUBECONFIG) else KUBELET_KUBECONFIG
-    nodes = Direct(KubeClient(host.path(kubeconfig)), log=partial(audit.record, "(root)", "kubeconfig"))
-    name = joined_name(host)
-    nodes.status(name)
+    ctx, name = Context.open(host.path(kubeconfig), timeout=10), joined_name(host)
+    nodes.read(ctx, name)
     # The owner may have resumed while that waited for an answer.
     if local_pause.stands(host):
-        nodes.pause(name, local_pause.reason(host), dry_run=False)
+        nodes.pause(ctx, name, local_pause.reason(host))
         local_pause.lift(host)
 
 

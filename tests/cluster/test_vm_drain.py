@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import hold_policy, node_drain
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.node import Node
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
@@ -15,6 +15,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import K
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.guest.kubevirt import api as webhook
 from lab.guest.kubevirt import components
@@ -98,14 +100,17 @@ def leaving(api):
 
 
 @pytest.mark.parametrize("caller", ["hub", "kubelet"])
-def test_r4_a_vm_that_can_never_migrate_is_named_at_once_or_shut_down_with_its_grace(admin, callers, caller):
+def test_r4_a_vm_that_can_never_migrate_is_named_at_once_or_shut_down_with_its_grace(
+    admin, callers, caller, monkeypatch
+):
     logged = []
-    nodes = Direct(callers[caller], (holds.OWNER, ""), log=lambda action, *_, **__: logged.append(action))
+    monkeypatch.setattr(Principal, "audit", lambda _, action, *__, **___: logged.append(action))
+    ctx = Context(callers[caller], Principal("node", NODE), direct=caller == "kubelet")
     holds.place(callers[caller], NODE, holds.OWNER, "")
     with pytest.raises(drain.Immovable, match=r"cannot:\n- gpu-1: VM default/cad\nHave them shut down with --stop-vms"):
-        nodes.evict(NODE)
+        nodes.evict(ctx, NODE)
     assert leaving(admin) == {}
-    assert {work["state"] for work in nodes.evict(NODE, stop_vms=True)} == {"terminating"}
+    assert {work["state"] for work in nodes.evict(ctx, NODE, stop_vms=True)} == {"terminating"}
     assert (leaving(admin)["virt-launcher-cad"], len(leaving(admin))) == (180, 3)
     assert logged == ["pod.evict", "vm.stop", "pod.evict"]
 

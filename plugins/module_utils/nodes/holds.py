@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from ..base.errors import FleetError
+from ..base.errors import Denied, FleetError
 from ..base.values import BadSetting, as_text, printable
 from ..kube.client import Json, KubeClient
 from ..kube.errors import Conflict, NotFound
@@ -46,9 +46,11 @@ class Change(NamedTuple):
         return self.before != self.after
 
 
-class NoSuchNode(FleetError):
+class NoSuchNode(Denied):
     def __init__(self, name: str) -> None:
-        super().__init__(f"No node named {name!r} has joined the cluster. `gpufleet node list` shows the names.")
+        super().__init__(
+            404, "not_found", f"No node named {name!r} has joined the cluster. `gpufleet node list` shows the names."
+        )
 
 
 def read(node: Mapping[str, Any]) -> list[Hold]:

@@ -11,7 +11,8 @@ from contextlib import closing
 from typing import Any
 
 from ..base import der
-from ..base.errors import Denied, FleetError
+from ..base.errors import Denied
+from ..kube.errors import ApiUnreachable
 from .credentials import pin_of
 
 API = "/api/v1"
@@ -23,7 +24,7 @@ _LONGEST_ANSWER = 64 * 2**20
 _UNAVAILABLE = 503
 
 
-class HubUnreachable(FleetError):
+class HubUnreachable(ApiUnreachable):
     """No address gave an answer that can be trusted."""
 
 

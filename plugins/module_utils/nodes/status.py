@@ -14,7 +14,7 @@ from ..kube.paths import NODES
 from . import card_states, drain, holds, notices, passthrough_states, resources
 from .drain import Work
 from .holds import Hold, NoSuchNode
-from .tunnels import Reports
+from .tunnels import Reports, TunnelState
 
 PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
 REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"
@@ -42,7 +42,7 @@ class Status(TypedDict):
     holds: list[Hold]
     cards: Cards
     work: list[Work]
-    tunnel: Json | None
+    tunnel: TunnelState | None
     """None when the node has none, or the caller may not read its registration."""
     upgrade: notices.Notice | None
     """What the last rollout has left to the owner."""

@@ -28,6 +28,13 @@ class Endpoint(TypedDict):
     admin_key: str
 
 
+class TunnelState(TypedDict):
+    state: str
+    reason: str
+    servers: dict[str, str]
+    remote_admin: bool
+
+
 def publish(api: KubeClient, server: str, endpoint: Endpoint, up: Iterable[str]) -> None:
     data = {server: json.dumps({"version": FORMAT, "time": int(time.time()), **endpoint, "up": sorted(up)})}
     try:
@@ -56,7 +63,7 @@ class Reports:
         newest = max(self._reports.values(), key=lambda report: report["time"])
         return Endpoint(port=newest["port"], host_key=newest["host_key"], admin_key=newest["admin_key"])
 
-    def state(self, registration: Json | None) -> Json | None:
+    def state(self, registration: Json | None) -> TunnelState | None:
         """As host/tunnel/status.py gives it on the node. None for a node without a tunnel."""
         if not registration or not registration["spec"].get("tunnelKey"):
             return None

@@ -13,6 +13,7 @@ from ..base.node_names import derive
 from ..cluster.principal import NODE
 from ..cluster.records import Registration
 from ..cluster.registration import bootstrap, directory, enrolment
+from ..cluster.registration.admin_ssh import AdminSsh
 from ..cluster.store import retrying
 from ..kube.paths import NODES
 from ..nodes.tunnels import Endpoint, Reports
@@ -146,6 +147,12 @@ def tunnel_endpoint(ctx: Context) -> Endpoint:
 def read_directory(ctx: Context) -> directory.Directory:
     """Every registered node, with what an admin needs in order to reach it."""
     return directory.read(ctx.api)
+
+
+@use_case("directory.read")
+def fetch_admin_key(ctx: Context, files: AdminSsh) -> None:
+    """The hub service does not hold the administrators' private key."""
+    files.fetch_key(ctx.api)
 
 
 def find(ctx: Context, name: str) -> Registration:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session, UseCase
@@ -42,7 +43,7 @@ def _request(use_case: UseCase[..., Any], arguments: Mapping[str, Any]) -> tuple
         return {p.name: arguments[p.name] for p in parameters if arguments.get(p.name, p.default) != p.default}
 
     if not use_case.path or given("local"):
-        raise needs_kubeconfig()
+        raise NeedsKubeconfig
     path = use_case.path.format_map({name: _segment(value) for name, value in given("path").items()})
     query = {name: str(value).lower() if isinstance(value, bool) else value for name, value in given("query").items()}
     if query:
@@ -56,9 +57,9 @@ def _segment(name: str) -> str:
     return quote(name, safe="", errors="replace")
 
 
-def needs_kubeconfig() -> FleetError:
+class NeedsKubeconfig(FleetError):
     """A login outranks root's rights on a server, so sudo alone would not help one who has logged in as root."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
-    fix = f"Pass --kubeconfig with an admin's, such as a server's {ADMIN_KUBECONFIG}, which root can read."
-    return FleetError(f"The hub lacks the rights for this. {fix}")
+    def __init__(self) -> None:
+        fix = f"Pass --kubeconfig with an admin's, such as a server's {ADMIN_KUBECONFIG}, which root can read."
+        super().__init__(f"The hub lacks the rights for this. {fix}")

@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import NotYourHold
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -20,8 +19,6 @@ def as_refusal(error: Exception) -> Denied:
         case ApiError():
             log.warning("%s", error)
             return Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
-        case NotYourHold():
-            return Denied(403, "forbidden", str(error))
         case BadSetting():
             return Denied(422, "bad_request", str(error))
         case FleetError():

@@ -46,6 +46,7 @@ class Claim:
         }
         self._lock, self._changed, self._closed = threading.Lock(), threading.Event(), threading.Event()
         self.taken_over = self.deleted = False
+        self.result: dict[str, Any] | None = None
         self._writer = threading.Thread(target=self._keep_writing, daemon=True)
 
     def take(self) -> bool:
@@ -85,6 +86,7 @@ class Claim:
         self.say(message)
         self._writer.join()
         self._status.update(state=state, message=_clean(message)[: ops.LONGEST_MESSAGE], finished=ops.stamp())
+        self._status["result"] = self.result
         self._write()
 
     def _keep_writing(self) -> None:

@@ -13,11 +13,12 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.service import core
 
 from gpufleet import cli
 from gpufleet.cli.common import access
-from gpufleet.cli.node import nodes, status
 from gpufleet.cli.node import pause as node_holds
+from gpufleet.cli.node import status
 from tests.unit.nodes.conftest import api, clock
 
 __all__ = ["api", "clock"]
@@ -34,7 +35,7 @@ def run(api, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(audit, "record", lambda by, source, *rest, **details: api.log(*rest))
     monkeypatch.setattr(locale, "getencoding", lambda: "UTF-8")
-    monkeypatch.setattr(nodes, "KubeClient", lambda *_: api)
+    monkeypatch.setattr(core, "KubeClient", lambda *_: api)
     monkeypatch.setattr(access, "resolve", lambda *_, **__: access.Access(access.Way.KUBECONFIG, Path("config")))
     monkeypatch.setattr(access, "this_node", lambda: None)
 

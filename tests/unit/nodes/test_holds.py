@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Direct, NotYourHold
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 
 
@@ -42,8 +41,6 @@ def test_r3_a_foreign_cordon_outlives_our_hold(api, holder):
     holds.lift(api, "gpu-1", holder)
     assert (api.cordoned(), holders(api)) == (True, ["cordon"])
     assert api.nodes["gpu-1"]["metadata"]["annotations"] == {}
-    with pytest.raises(FleetError, match="kubectl uncordon"):
-        Direct(api, log=api.log).resume("gpu-1", "cordon", dry_run=False)
 
 
 def test_a_hold_placed_between_read_and_write_keeps_the_cordon(api):
@@ -81,15 +78,3 @@ def test_bad_input_changes_nothing(api, name, holder, reason, message):
     with pytest.raises(FleetError, match=message):
         holds.place(api, name, holder, "ada", reason)
     assert not api.writes
-
-
-def test_a_nodes_credential_speaks_for_its_owner_and_only_an_admin_names_a_hold(api):
-    admin = Direct(api, log=api.log)
-    assert admin.pause("gpu-1", "", dry_run=False)["holder"] == "admin"
-    api.user = "system:node:gpu-1"
-    node = Direct(api, log=api.log)
-    assert node.pause("gpu-1", "", dry_run=False)["holder"] == "owner"
-    with pytest.raises(NotYourHold):
-        node.resume("gpu-1", "admin", dry_run=False)
-    admin.resume("gpu-1", "owner", dry_run=False)
-    assert holders(api) == ["admin"]

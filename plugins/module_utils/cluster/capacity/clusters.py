@@ -38,7 +38,7 @@ class Cluster(TypedDict):
     server: str
 
 
-class Outcome(TypedDict):
+class ClusterChange(TypedDict):
     changed: bool
     before: Cluster | None
     after: Cluster | None
@@ -78,7 +78,7 @@ def listing(api: KubeClient) -> list[Cluster]:
 
 def add(
     api: KubeClient, name: object, kubeconfig: bytes, context: str = "", *, check: bool = True, dry_run: bool = False
-) -> Outcome:
+) -> ClusterChange:
     """Store the cluster, or its new credential. With `check`, a change is made only if the cluster can be read."""
     name, access = as_name(name), kubeconfigs.access(kubeconfig, context)
     other = kubeconfigs.connect(name, access, PATIENCE)
@@ -86,26 +86,28 @@ def add(
     return _swap(api, name, entry, dry_run, lambda: _probe(name, other) if check else [])
 
 
-def remove(api: KubeClient, name: object, *, dry_run: bool = False) -> Outcome:
+def remove(api: KubeClient, name: object, *, dry_run: bool = False) -> ClusterChange:
     return _swap(api, as_name(name), None, dry_run, list)
 
 
-def verb(outcome: Outcome) -> str:
+def verb(outcome: ClusterChange) -> str:
     return "remove" if not outcome["after"] else "update" if outcome["before"] else "add"
 
 
-def _swap(api: KubeClient, name: str, entry: str | None, dry_run: bool, check: Callable[[], list[str]]) -> Outcome:
+def _swap(
+    api: KubeClient, name: str, entry: str | None, dry_run: bool, check: Callable[[], list[str]]
+) -> ClusterChange:
     for _ in range(_ATTEMPTS):
         secret = api.get(_PATH)
         present = entries(secret)
         before, after = (_public(name, text) if text else None for text in (present.get(name), entry))
         if present.get(name) == entry:
-            return Outcome(changed=False, before=before, after=after, warnings=[])
+            return ClusterChange(changed=False, before=before, after=after, warnings=[])
         if before and _is_newer(present[name]):
             raise FleetError(f"Cluster {name} was stored by a later release of gpufleet. Use that release.")
         if not before and len(present) >= MOST:
             raise FleetError(f"There are already {MOST} further clusters, which is the limit. Remove one first.")
-        outcome = Outcome(changed=True, before=before, after=after, warnings=check())
+        outcome = ClusterChange(changed=True, before=before, after=after, warnings=check())
         try:
             if not dry_run:
                 _write(api, secret, name, entry)

@@ -52,7 +52,7 @@ class Unreadable(NamedTuple):
     problem: str
 
 
-class Pod(TypedDict):
+class GpuPod(TypedDict):
     namespace: str
     name: str
     kind: str
@@ -61,10 +61,10 @@ class Pod(TypedDict):
     requests: dict[str, int]
 
 
-class Detail(TypedDict):
+class NodeDetail(TypedDict):
     row: NodeRow
     node: Json | None
-    pods: list[Pod]
+    pods: list[GpuPod]
     registration: Json | None
 
 
@@ -119,13 +119,13 @@ class Ledger:
         more = len(self._warnings) - len(shown)
         return [*shown, f"{more} more objects of {self.cluster} could not be read in full."] if more else shown
 
-    def detail(self, name: str) -> Detail | None:
+    def detail(self, name: str) -> NodeDetail | None:
         if name not in self._rows:
             return None
         machine = self._machine(name)
         pods = [_pod(pod, job) for pod, job in sorted(self._jobs.get(name, {}).items()) if job.requests]
         registration = self._held[REGISTERED].get(name)
-        return Detail(
+        return NodeDetail(
             row=self._rows[name],
             node=machine.node if machine else None,
             pods=pods,
@@ -188,7 +188,7 @@ class Ledger:
             self._warnings.pop((source.kind, name), None)
 
 
-def _pod(place: str, job: Job) -> Pod:
+def _pod(place: str, job: Job) -> GpuPod:
     namespace, _, name = place.rpartition("/")
     kind = "vm" if job.vm else "pod"
-    return Pod(namespace=namespace, name=name, kind=kind, vm=job.vm, state=job.state, requests=dict(job.requests))
+    return GpuPod(namespace=namespace, name=name, kind=kind, vm=job.vm, state=job.state, requests=dict(job.requests))

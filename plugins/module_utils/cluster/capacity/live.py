@@ -11,7 +11,7 @@ from ...base.values import printable
 from ...kube.client import KubeClient
 from ...kube.errors import ApiRefused, Forbidden
 from . import clusters, ledger, report
-from .ledger import Ledger, Source
+from .ledger import Ledger, NodeDetail, Source
 from .report import MAIN, STALE, Report
 
 PAGE = 2000
@@ -23,10 +23,17 @@ def read(rest: KubeClient, cluster: str = "") -> Report:
     if cluster in further:
         return _read(cluster, clusters.connect(cluster, further[cluster]), ledger.OF_ANY_CLUSTER)
     if cluster not in ("", MAIN):
-        raise FleetError(report.no_such_cluster(cluster))
+        raise report.no_such_cluster(cluster)
     with ThreadPoolExecutor(len(further) + 1) as pool:
         others = pool.map(_read_further, further, further.values())
         return report.joined([_read(MAIN, rest, ledger.SOURCES), *others])
+
+
+def node(rest: KubeClient, cluster: str, name: str) -> NodeDetail | None:
+    if cluster == MAIN:
+        return _ledger(MAIN, rest, ledger.SOURCES).detail(name)
+    entry = clusters.stored(rest).get(cluster)
+    return _ledger(cluster, clusters.connect(cluster, entry), ledger.OF_ANY_CLUSTER).detail(name) if entry else None
 
 
 def _further(rest: KubeClient, named: bool) -> dict[str, str]:
@@ -50,6 +57,10 @@ def _read_further(name: str, entry: str) -> Report:
 
 
 def _read(name: str, rest: KubeClient, sources: Sequence[Source]) -> Report:
+    return report.of(_ledger(name, rest, sources), rest.server)
+
+
+def _ledger(name: str, rest: KubeClient, sources: Sequence[Source]) -> Ledger:
     def listing(source: Source) -> dict[str, Any]:
         try:
             listed = rest.pages(source.path, PAGE, fieldSelector=source.fields)
@@ -63,4 +74,4 @@ def _read(name: str, rest: KubeClient, sources: Sequence[Source]) -> Report:
 
     with ThreadPoolExecutor(len(sources)) as pool:
         found = dict(zip(sources, pool.map(listing, sources), strict=True))
-    return report.of(Ledger.of(name, found), rest.server)
+    return Ledger.of(name, found)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import TypedDict
 
+from ...base.errors import Denied
 from .ledger import Ledger
 from .rows import NodeRow, ResourceRow
 
@@ -55,5 +56,7 @@ def joined(reports: Iterable[Report]) -> Report:
     return whole
 
 
-def no_such_cluster(name: str) -> str:
-    return f"No cluster is named {name[:80]!r}. `gpufleet cluster list` shows the names."
+def no_such_cluster(name: str) -> Denied:
+    return Denied(
+        404, "no_such_cluster", f"No cluster is named {name[:80]!r}. `gpufleet cluster list` shows the names."
+    )

@@ -10,12 +10,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
-from ...base.errors import FleetError
+from ...base.errors import Denied, FleetError
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
 from ...kube.errors import ApiRefused, ApiUnreachable, Conflict
 from ...nodes.drain import LONGEST_OUTAGE
-from ...nodes.hub_client import HubUnreachable
 from ...nodes.names import GROUP, NAMESPACE, VERSION
 from ..policy import Object, rule
 from .operation_kinds import KINDS, NODE, POOL, kind_of
@@ -47,10 +46,13 @@ class Operation(TypedDict):
     log: list[str]
     log_dropped: int
     """How many lines came before those in `log`."""
+    result: dict[str, Any] | None
+    """What the work has returned, for a kind that returns something."""
 
 
-class Busy(FleetError):
-    pass
+class Busy(Denied):
+    def __init__(self, message: str) -> None:
+        super().__init__(409, "busy", message)
 
 
 def check(api: KubeClient, kind: str, subject: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,6 +116,7 @@ def view(found: Json) -> Operation:
         worker=status.get("worker", ""),
         log=status.get("log") or [],
         log_dropped=status.get("logDropped", 0),
+        result=status.get("result"),
     )
 
 
@@ -171,6 +174,7 @@ def definition() -> Object:
         **{name: {"type": "integer"} for name in ("attempts", "logDropped")},
         "state": {"type": "string", "enum": [RUNNING, *FINISHED]},
         "message": text(LONGEST_MESSAGE),
+        "result": free,
         "log": {"type": "array", "maxItems": LOG_LINES, "items": text(LONGEST_LINE)},
     }
     schema = {
@@ -214,7 +218,7 @@ def _patiently(read: Callable[[], Operation | None]) -> Operation | None:
     while True:
         try:
             return read()
-        except (ApiUnreachable, ApiRefused, HubUnreachable):
+        except (ApiUnreachable, ApiRefused):
             if time.monotonic() >= deadline:
                 raise
         time.sleep(1)

@@ -1,21 +1,22 @@
 """`gpufleet capacity`."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, metrics, tables
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN, Report
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import describe_reasons
+from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity as service
 
 from ..common import access
 from ..common.access import KubeconfigOption
 from ..common.output import Format, emit, printable, say, show, table
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import Report
 
 # A large cluster's listing may be this long in coming.
 PATIENCE = 60
@@ -56,8 +57,6 @@ def capacity(
     ] = Form.TABLE,
 ) -> None:
     """Show what GPUs there are, what is in use and what is available."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import metrics, tables
-
     if source is not None and kubeconfig:
         raise typer.BadParameter("Give either a file or a kubeconfig.", param_hint="--from")
     part = only or (Part.NODES if output is Form.CSV else None)
@@ -80,34 +79,18 @@ def capacity(
     _warn(report)
 
 
-def read(source: str | None, cluster: str, kubeconfig: Path | None) -> "Report":
-    import gc
-    from urllib.parse import urlencode
-
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, live
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-
+def read(source: str | None, cluster: str, kubeconfig: Path | None) -> Report:
     # Decoded JSON has no cycles, and looking for some would take as long as decoding it.
     gc.disable()
     try:
         if source is not None:
             return captures.read(source, cluster or MAIN)
-        way = access.resolve(kubeconfig, timeout=PATIENCE)
-        if way.way is access.Way.NODE:
-            raise FleetError("This needs an admin's login, and root has none. Run it without sudo.")
-        if way.hub:
-            query = urlencode({"cluster": cluster}, errors="replace")
-            return cast("Report", way.hub.request("GET", f"/capacity?{query}"))
-        assert way.kubeconfig
-        return live.read(KubeClient(way.kubeconfig, PATIENCE), cluster)
+        return service.read(access.connect(kubeconfig, PATIENCE), cluster)
     finally:
         gc.enable()
 
 
-def _for_people(report: "Report", part: Part | None) -> None:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import describe_reasons
-
+def _for_people(report: Report, part: Part | None) -> None:
     def cells(row: Any, fields: Sequence[str]) -> list[str]:
         made = {"reasons": describe_reasons(row["reasons"]), "usage_percent": f"{row.get('usage_percent', 0):.0f}%"}
         return [str(made.get(field, row[field])) or "-" for field in fields]
@@ -125,7 +108,7 @@ def _for_people(report: "Report", part: Part | None) -> None:
         table(list(nodes.values()), [cells(row, list(nodes)) for row in report["nodes"]])
 
 
-def _warn(report: "Report") -> None:
+def _warn(report: Report) -> None:
     """Numbers that could be had of no cluster at all are a failure."""
     for warning in report["warnings"]:
         say(f"Warning: {warning}")

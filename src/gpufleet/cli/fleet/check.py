@@ -8,13 +8,7 @@ import typer
 
 from ...api import Drift, Event, Output
 from ..common.inventories import open_fleet
-from ..common.options import (
-    ExtraVarsOption,
-    InventoryOption,
-    LimitOption,
-    VerboseOption,
-    time_option,
-)
+from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, time_option
 from ..common.outcomes import split
 from ..common.output import Format, FormatOption, emit, say, show
 

@@ -10,9 +10,7 @@ from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.folder import
 from ansible_collections.gpufleet.core.plugins.plugin_utils.gather.request import read_request
 
 from ..common import variables
-from ..common.options import (
-    ExtraVarsOption,
-)
+from ..common.options import ExtraVarsOption
 from ..common.output import Format, FormatOption, emit, say, show
 from ..common.prompts import on_interrupt
 

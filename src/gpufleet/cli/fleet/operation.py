@@ -1,20 +1,20 @@
 """`gpufleet operation` and `gpufleet node reprovision`."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.reprovision import WARNING
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes, operations
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
+from ..common import access, prompts
 from ..common.access import KubeconfigOption
-from ..common.options import (
-    DryRunOption,
-    YesOption,
-    time_option,
-)
+from ..common.options import DryRunOption, YesOption, time_option
 from ..common.output import Format, FormatOption, emit, say, show, table
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.long_operations import Operation
 
 app = typer.Typer(help="See what the worker does and has done.")
 
@@ -26,9 +26,7 @@ def list_(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """List the recent operations, newest first."""
-    from ..node.operations import Operations
-
-    found = Operations(kubeconfig).listing(node and node.strip().lower())
+    found = operations.listing(access.connect(kubeconfig), node and node.strip().lower())
     rows = [[each["id"], each["kind"], each["state"], each["created"], each["by"]] for each in found]
     emit(found, output, lambda: table(["ID", "KIND", "STATE", "CREATED", "BY"], rows) if rows else say("None yet."))
 
@@ -41,14 +39,10 @@ def show_(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Show an operation and its log."""
-    from ..node.operations import Operations
-
-    operations = Operations(kubeconfig)
-    found = operations.get(id_.strip().lower())
-    if found is None:
-        raise FleetError(f"There is no operation {id_!r}. See `gpufleet operation list`.")
+    session = access.connect(kubeconfig)
+    found = operations.get(session, id_.strip().lower())
     if follow:
-        _report_end(operations.follow(found), output)
+        _follow(session, found, output)
         return
     state = f"{found['id']}: {found['kind']} {found['state']}. {found['message']}".strip()
     emit(found, output, lambda: show("\n".join([*found["log"], state])))
@@ -70,21 +64,12 @@ def reprovision(
     It is for admins, and the node's owner must allow remote administration. It repairs the driver, k3s and the
     guardian, through the node's tunnel.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.reprovision import WARNING
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
-
-    from ..common import prompts
-    from ..node import nodes
-    from ..node.operations import Operations
-
     name = as_node_name(name)
     prompts.need_terminal_or_consent(dry_run or yes)
-    operations = Operations(kubeconfig)
-    parameters = {"timeout": timeout, "allow_reboot": reboot, "stop_vms": stop_vms}
+    session = access.connect(kubeconfig)
     if dry_run or not yes:
-        operations.check("reprovision", name, parameters)
-        work = nodes.connect(kubeconfig).status(name)["work"]
+        operations.reprovision(session, name, timeout, reboot, stop_vms, dry_run=True)
+        work = nodes.read(session, name)["work"]
         say(WARNING)
         for each in work:
             say(f"  {drain.describe(each)}")
@@ -92,14 +77,16 @@ def reprovision(
             emit({"dry_run": True, "subject": name, "work": work}, output, lambda: say("Nothing was changed."))
             return
         prompts.confirm()
-    begun = operations.submit("reprovision", name, parameters)
+    begun: Mapping[str, Any] = operations.reprovision(session, name, timeout, reboot, stop_vms)
     if wait:
-        _report_end(operations.follow(begun), output)
+        _follow(session, begun, output)
     else:
         emit(begun, output, lambda: show(begun["id"]))
 
 
-def _report_end(ended: "Operation", output: Format) -> None:
+def _follow(session: Session, begun: Mapping[str, Any], output: Format) -> None:
+    with prompts.on_interrupt(f"The operation goes on, and `gpufleet operation show {begun['id']} --follow` shows it."):
+        ended = operations.wait(session, begun, say)
     failed = ended["state"] == "failed"
     emit(ended, output, lambda: None if failed else show(ended["message"]))
     if failed:

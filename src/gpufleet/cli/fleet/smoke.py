@@ -11,9 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run im
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target, shortfall
 
 from ..common.access import KubeconfigOption
-from ..common.options import (
-    time_option,
-)
+from ..common.options import time_option
 from ..common.output import Format, FormatOption, emit, printable, say, table
 from ..sharing.verify import reach
 

@@ -13,11 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan imp
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ..common import local_plan
-from ..common.options import (
-    DryRunOption,
-    YesOption,
-    time_option,
-)
+from ..common.options import DryRunOption, YesOption, time_option
 from ..common.output import Format, FormatOption, emit, say, show, table
 
 LOCK_SECONDS = 15

@@ -23,13 +23,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials im
 from ... import __version__
 from ...api import Fleet, Result
 from ..common import local_plan, prompts, variables
-from ..common.options import (
-    DiffOption,
-    DryRunOption,
-    ExtraVarsOption,
-    VerboseOption,
-    YesOption,
-)
+from ..common.options import DiffOption, DryRunOption, ExtraVarsOption, VerboseOption, YesOption
 from ..common.output import Format, FormatOption, emit, say, show
 from ..common.progress import run_here
 from .prepare import REBOOT_SWITCHES

@@ -5,23 +5,20 @@ from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds.node_actions import Nodes, Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import count_work
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
 from ..common import access
 from ..common.access import KubeconfigOption
-from ..common.options import (
-    DryRunOption,
-    time_option,
-)
+from ..common.options import DryRunOption, time_option
 from ..common.output import Format, FormatOption, emit, printable, say, show
 from ..common.prompts import on_interrupt
-from .nodes import connect, target
-from .status import NodeArgument, headline
+from .status import NodeArgument, connect, headline, target
 
 EVICTION_SECONDS = 300
 
@@ -50,9 +47,9 @@ def pause(
         raise typer.BadParameter("--stop-vms needs --evict.")
     reason = holds.as_reason(reason)
     try:
-        nodes = connect(kubeconfig)
+        session = connect(kubeconfig)
         name = target(name)
-        outcome = nodes.pause(name, reason, dry_run)
+        outcome = nodes.pause(session, name, reason, dry_run)
     except FleetError as error:
         if not (own := _own(name, kubeconfig)):
             raise
@@ -70,8 +67,8 @@ def pause(
         for work in outcome["node"]["work"] if evict else ():
             say(printable(f"Would evict {drain.title(work)}."))
     elif wait or evict:
-        _empty(nodes, name, evict, stop_vms, timeout or (EVICTION_SECONDS if evict else None))
-        outcome["node"] = nodes.status(name)
+        _empty(session, name, evict, stop_vms, timeout or (EVICTION_SECONDS if evict else None))
+        outcome["node"] = nodes.read(session, name)
     _report(outcome, output, dry_run)
 
 
@@ -98,9 +95,9 @@ def resume(
 
         pause_here.lift(Host(), dry_run)
     try:
-        nodes = connect(kubeconfig)
+        session = connect(kubeconfig)
         name = target(name)
-        outcome = nodes.resume(name, holder, dry_run)
+        outcome = nodes.resume(session, name, holder, dry_run)
     except FleetError as error:
         if not own:
             raise
@@ -122,18 +119,18 @@ def _own(name: str | None, kubeconfig: Path | None) -> str | None:
     return own if name is None or holds.as_node_name(name) == own else None
 
 
-def _empty(nodes: Nodes, name: str, evict: bool, stop_vms: bool, seconds: int | None) -> None:
+def _empty(session: Session, name: str, evict: bool, stop_vms: bool, seconds: int | None) -> None:
     def progress(left: list[Work]) -> None:
         say(f"Waiting for {count_work(left)}:")
         for work in left:
             say(printable(f"  {drain.describe(work)}"))
 
     def look() -> list[Work]:
-        return nodes.evict(name, stop_vms) if evict else nodes.status(name)["work"]
+        return nodes.evict(session, name, stop_vms) if evict else nodes.read(session, name)["work"]
 
     with on_interrupt(f"{name} stays paused, and `gpufleet node resume` undoes that."):
         drain.wait_until_empty(look, seconds, progress)
 
 
-def _report(outcome: Outcome, output: Format, dry_run: bool) -> None:
+def _report(outcome: nodes.HoldChange, output: Format, dry_run: bool) -> None:
     emit({**outcome, "dry_run": dry_run}, output, lambda: None if dry_run else show(headline(outcome["node"])))

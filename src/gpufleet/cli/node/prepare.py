@@ -14,13 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 
 from ...api import Fleet, HostResult, Result
 from ..common import prompts, variables
-from ..common.options import (
-    DiffOption,
-    DryRunOption,
-    ExtraVarsOption,
-    VerboseOption,
-    YesOption,
-)
+from ..common.options import DiffOption, DryRunOption, ExtraVarsOption, VerboseOption, YesOption
 from ..common.output import Format, FormatOption, emit, say, show
 from ..common.progress import run_here
 

@@ -8,9 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.prot
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 
 from ..common import local_plan
-from ..common.options import (
-    DryRunOption,
-)
+from ..common.options import DryRunOption
 from ..common.output import Format, FormatOption, emit, say, table
 
 

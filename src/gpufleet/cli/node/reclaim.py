@@ -15,9 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 from ...durations import UNITS, seconds, span
 from ...guardian.owner import reclaims
 from ...guardian.owner.policy import Policy, card_name
-from ..common.options import (
-    DryRunOption,
-)
+from ..common.options import DryRunOption
 from ..common.output import Format, FormatOption, emit, printable, say, show
 from . import local_guardian
 from .card_lines import describe

@@ -2,17 +2,24 @@
 
 import os
 import sys
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel import client
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
+from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations
 
+from ...client import NeedsKubeconfig
 from ..common import access
 from ..common.access import KubeconfigOption
-from ..common.options import (
-    DryRunOption,
-)
+from ..common.options import DryRunOption
 from ..common.output import Format, FormatOption, emit, say, show
 
 
@@ -31,20 +38,11 @@ def ssh(
     It is for admins, and the node's owner must allow it. As with ssh, the node's shell reads the command, and the exit
     status is the command's.
     """
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
-    from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
-
-    name, way = as_node_name(name), access.resolve(kubeconfig)
-    if way.hub:
-        files = AdminSsh(way.hub.request("GET", "/directory"))
-    else:
-        assert way.kubeconfig
-        api = KubeClient(way.kubeconfig)
-        files = AdminSsh(directory.read(api))
-        files.fetch_key(api)
-    if files.prepare(name, on_server=way.way is access.Way.SERVER)["tunnel"] == "down":
+    name, session = as_node_name(name), access.connect(kubeconfig)
+    files = AdminSsh(registrations.read_directory(session))
+    with suppress(NeedsKubeconfig):
+        registrations.fetch_admin_key(session, files)
+    if files.prepare(name, on_server=access.resolve(kubeconfig).way is access.Way.SERVER)["tunnel"] == "down":
         say(f"The hub last saw the tunnel of {name} down. Trying all the same.")
     try:
         os.execvp("ssh", ["ssh", "-F", str(files.config), "--", files.alias(name), *(command or ())])
@@ -63,13 +61,6 @@ def remote_admin(
 
     A change needs root. `off` ends the logins that are open, and works while the hub cannot be reached.
     """
-    from contextlib import nullcontext
-
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel import client
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-
     host, changes = Host(), []
     if choice is None:
         allowed = client.installed(Manifest(host)).remote_admin

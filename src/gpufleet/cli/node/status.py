@@ -23,18 +23,21 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import 
     PROVISIONING,
     count_work,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
 from ..common import access
 from ..common.access import KubeconfigOption
 from ..common.output import Format, FormatOption, emit, printable, say, show, table
 from ..common.prompts import on_interrupt
 from .card_lines import describe
-from .nodes import connect, target
 
 Report = Mapping[str, Any]
 NodeArgument = Annotated[str | None, typer.Argument(metavar="NAME", help="The node. Default: this machine.")]
 UNKNOWN = "unknown"
 SYMBOLS = {ONLINE: ("●", "*"), DRAINING: ("◐", "~"), OFFLINE: ("○", "x"), PROVISIONING: ("◌", ".")}
+# The seconds that a server may stay silent.
+PATIENCE = 15
 # Seconds for each server and for all of them, when there is a local answer to fall back on.
 LOCAL_PATIENCE, LOCAL_DEADLINE = 3, 6
 # How often --watch reads the cards on this machine, and asks the cluster.
@@ -98,19 +101,29 @@ def _show_again(report: Report, output: Format) -> None:
 @on_interrupt()
 def list_nodes(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
     """List the nodes that you may see."""
-    found = connect(kubeconfig).all()
+    found = nodes.listing(connect(kubeconfig))
     headings = ("NAME", "STATUS", "OWNER", "CARDS", "IN USE", "WORK", "TUNNEL", "REASON")
     emit(found, output, lambda: table(headings, map(_row, found)))
     for line in notices.reminders(report["name"] for report in found if report.get("upgrade")):
         say(line)
 
 
+def connect(kubeconfig: Path | None, patience: float = PATIENCE) -> Session:
+    return access.connect(kubeconfig, patience, as_node=True)
+
+
+def target(name: str | None) -> str:
+    if found := access.this_node() if name is None else holds.as_node_name(name):
+        return found
+    raise FleetError("This machine is not a node, so name one. `gpufleet node list` shows the names.")
+
+
 def gather(name: str | None, kubeconfig: Path | None) -> dict[str, Any]:
     """The cluster's view of the node. On the node itself, `local` adds its own, and needs no cluster."""
     own = access.this_node()
     if not own or (name is not None and holds.as_node_name(name) != own):
-        return {**connect(kubeconfig).status(target(name)), "local": None}
-    answer = _in_background(lambda: connect(kubeconfig, LOCAL_PATIENCE).status(own), LOCAL_DEADLINE)
+        return {**nodes.read(connect(kubeconfig), target(name)), "local": None}
+    answer = _in_background(lambda: nodes.read(connect(kubeconfig, LOCAL_PATIENCE), own), LOCAL_DEADLINE)
     local = _local()
     try:
         report = dict(answer())

@@ -31,11 +31,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import A
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, maintenance, notices, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.releases import K3S
+from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
+from ...client import Client
 from ..common import local_plan, prompts
 from ..common.options import DryRunOption, YesOption
 from ..common.output import Format, FormatOption, emit, say, show
-from .nodes import ThroughHub, connect
 
 # A node may place only its owner's hold. By this reason a later run knows the one that it may lift.
 REASON = "gpufleet node upgrade"
@@ -76,11 +78,11 @@ class _Machine:
             raise FleetError("This machine has not joined a cluster. Run `sudo gpufleet node install`.")
         self.name: str = recorded["k3s"]["node_name"]
         self.api = KubeClient(host.path(KUBELET_KUBECONFIG))
-        self.nodes = ThroughHub(hub, lambda: connect(host.path(KUBELET_KUBECONFIG)))
+        self.session = Client(hub, lambda: Context.open(host.path(KUBELET_KUBECONFIG), timeout=15))
         self.cluster = hub.request("GET", "/hub")["cluster"]
         servers = parse_version(self.cluster["version"])
         self.code = _Downloader(hub.addresses[:1], hub.pin).code()
-        self.notice = self.nodes.status(self.name).get("upgrade")
+        self.notice = nodes.read(self.session, self.name).get("upgrade")
         wish = self.notice["driver"] if self.notice else {}
         # A wish replaces all of the earlier choices, since an old version would contradict a new branch.
         driver = {**recorded.get("nvidia_driver", {}), **dict.fromkeys(notices.DRIVER_CHOICES), **wish}
@@ -96,7 +98,7 @@ class _Machine:
         self.target = plan.target_for(self.survey, k3s, self.changes)
 
     def own_hold(self) -> holds.Hold | None:
-        held = self.nodes.status(self.name)["holds"]
+        held = nodes.read(self.session, self.name)["holds"]
         return next((hold for hold in held if hold["holder"] == holds.OWNER), None)
 
     def is_paused_for_this(self) -> bool:
@@ -120,14 +122,16 @@ class _OwnUpgrade(maintenance.Maintenance):
     def hold(self) -> None:
         if not self._machine.own_hold():
             say("  pause this machine")
-            self._machine.nodes.pause(self._machine.name, REASON, False)
+            nodes.pause(self._machine.session, self._machine.name, REASON)
 
     def drain(self) -> None:
-        nodes, name = self._machine.nodes, self._machine.name
-        if self._machine.drain and nodes.status(name)["status"] != status.OFFLINE:
+        session, name = self._machine.session, self._machine.name
+        if self._machine.drain and nodes.read(session, name)["status"] != status.OFFLINE:
             try:
                 drain.wait_until_empty(
-                    lambda: nodes.evict(name), self._timeout, lambda left: say(f"  wait for {drain.title(left[0])}")
+                    lambda: nodes.evict(session, name),
+                    self._timeout,
+                    lambda left: say(f"  wait for {drain.title(left[0])}"),
                 )
             except (drain.NotEmpty, drain.Immovable) as error:
                 # Its last line is advice for `gpufleet node pause`.
@@ -159,7 +163,7 @@ class _OwnUpgrade(maintenance.Maintenance):
             self._machine.sign_off()
         if self._machine.is_paused_for_this():
             say("  resume this machine")
-            self._machine.nodes.resume(self._machine.name, holds.OWNER, False)
+            nodes.resume(self._machine.session, self._machine.name, holds.OWNER)
 
     def _apply_defaults(self) -> None:
         """What `site` does after a rollout, since no operator's run comes here."""

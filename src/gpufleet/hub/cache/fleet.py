@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Mapping
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import clusters, ledger, report
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NodeDetail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN, ClusterState, Report
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
@@ -61,6 +61,7 @@ class Cache:
 
     def loaded(self, timeout: float) -> bool:
         """Waits until the hub's own cluster has been read, or has failed."""
+        self.start()
         main = self._mirrors[MAIN]
         return self._changes.wait_for(lambda: self._further_known and main.state != report.LOADING, timeout)
 
@@ -70,10 +71,10 @@ class Cache:
     def report(self, cluster: str = "") -> Report:
         mirrors = self._mirrors
         if cluster and cluster not in mirrors:
-            raise Denied(404, "no_such_cluster", report.no_such_cluster(cluster))
+            raise report.no_such_cluster(cluster)
         return report.joined(mirror.report() for name, mirror in mirrors.items() if cluster in ("", name))
 
-    def node(self, cluster: str, name: str) -> Detail | None:
+    def node(self, cluster: str, name: str) -> NodeDetail | None:
         mirror = self._mirrors.get(cluster)
         return mirror.detail(name) if mirror else None
 

@@ -10,8 +10,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import (
-    Detail,
     Ledger,
+    NodeDetail,
     Source,
     digest,
 )
@@ -58,7 +58,7 @@ class Mirror:
             problem = next(iter(self._problems.values()), "")
             return report.of(ledger, self._server, self.state, problem, None if self._unread else self._since)
 
-    def detail(self, name: str) -> Detail | None:
+    def detail(self, name: str) -> NodeDetail | None:
         with self._lock:
             return None if self._unread else self._ledger.detail(name)
 

@@ -5,8 +5,6 @@ from fastapi import APIRouter
 from . import (
     capacity,
     installer,
-    nodes,
-    operations,
     pools,
     reservations,
     sharing,
@@ -16,8 +14,6 @@ from . import (
 # Served below /api/v1.
 API: list[APIRouter] = [
     use_cases.router(),
-    nodes.router,
-    operations.router,
     capacity.router,
     sharing.router,
     reservations.router,

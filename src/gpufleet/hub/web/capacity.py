@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import tables
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import Report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import STATUSES, NodeRow
+from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity
 from fastapi import APIRouter, Request, Response
 
+from ..auth import PageContext
 from ..cache.access import TheCache
 from . import node, wording
 from .paging import Pager
@@ -33,9 +35,9 @@ class Shown(NamedTuple):
 
 
 @router.get("/capacity")
-def capacity(request: Request, cache: TheCache) -> Response:
+def overview(request: Request, ctx: PageContext, cache: TheCache) -> Response:
     view = _view(request)
-    report, clusters = cache.report(view["cluster"]), cache.clusters()
+    report, clusters = capacity.read(ctx, view["cluster"], wait=False), cache.clusters()
     nodes, resources = _nodes(report, view), _resources(report, view)
     node_pager = Pager.of(view["page"], _SIZES.get(view["size"], _SIZES[""]), len(nodes))
     resource_pager = Pager.of(view["rpage"], _RESOURCES_ON_A_PAGE, len(resources))
@@ -63,15 +65,17 @@ def capacity(request: Request, cache: TheCache) -> Response:
 
 
 @router.get("/capacity/nodes.csv")
-def nodes_csv(request: Request, cache: TheCache) -> Response:
+def nodes_csv(request: Request, ctx: PageContext) -> Response:
     view = _view(request)
-    return _download("nodes", tables.NODES.csv(_nodes(cache.report(view["cluster"]), view)))
+    return _download("nodes", tables.NODES.csv(_nodes(capacity.read(ctx, view["cluster"], wait=False), view)))
 
 
 @router.get("/capacity/resources.csv")
-def resources_csv(request: Request, cache: TheCache) -> Response:
+def resources_csv(request: Request, ctx: PageContext) -> Response:
     view = _view(request)
-    return _download("resources", tables.RESOURCES.csv(_resources(cache.report(view["cluster"]), view)))
+    return _download(
+        "resources", tables.RESOURCES.csv(_resources(capacity.read(ctx, view["cluster"], wait=False), view))
+    )
 
 
 def _view(request: Request) -> View:

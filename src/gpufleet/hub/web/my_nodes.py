@@ -5,12 +5,11 @@ from functools import partial
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, holds, status
-from ansible_collections.gpufleet.core.plugins.module_utils.service import invitation, registrations, tokens
+from ansible_collections.gpufleet.core.plugins.module_utils.service import invitation, nodes, tokens
 from fastapi import APIRouter, Request, Response
 
 from ..auth import PageContext
 from ..auth.browser import TheFields
-from ..routes.nodes import acting_for
 from .paging import Pager
 from .rendering import go, local, page, with_query
 
@@ -24,13 +23,12 @@ _ENDED_TOKENS = 10
 def my_nodes(request: Request, ctx: PageContext) -> Response:
     names = [each.name for each in ctx.store.list(Registration) if ctx.principal.owns(each)]
     pager = Pager.of(request.query_params.get("page"), _PAGE, len(names))
-    nodes = acting_for(request, ctx.store, ctx.principal)
     own = tokens.listing(ctx, ctx.principal.name)[::-1]
     ended = [token for token in own if token["state"] != "active"]
     return page(
         request,
         "my_nodes",
-        nodes=[nodes.status(name) for name in pager.cut(names)],
+        nodes=[nodes.read(ctx, name) for name in pager.cut(names)],
         pager=pager,
         opened=request.query_params.get("open"),
         link=partial(with_query, "/my-nodes"),
@@ -43,20 +41,14 @@ def my_nodes(request: Request, ctx: PageContext) -> Response:
 
 @router.post("/nodes/{name}/pause")
 def pause(name: str, request: Request, ctx: PageContext, fields: TheFields) -> Response:
-    name = registrations.find(ctx, name).name
-    work = acting_for(request, ctx.store, ctx.principal).pause(name, fields.one("reason"), dry_run=False)["node"][
-        "work"
-    ]
+    work = nodes.pause(ctx, name, fields.one("reason"))["node"]["work"]
     left = f" It takes no new work, and {status.count_work(work)} may finish." if work else ""
     return go(request, local(fields.one("back"), "/my-nodes"), f"{name} is paused.{left}")
 
 
 @router.post("/nodes/{name}/resume")
 def resume(name: str, request: Request, ctx: PageContext, fields: TheFields) -> Response:
-    name = registrations.find(ctx, name).name
-    node = acting_for(request, ctx.store, ctx.principal).resume(name, fields.one("holder") or None, dry_run=False)[
-        "node"
-    ]
+    node = nodes.resume(ctx, name, fields.one("holder") or None)["node"]
     return go(request, local(fields.one("back"), "/my-nodes"), f"The pause is lifted. {status.summary(node)}.")
 
 

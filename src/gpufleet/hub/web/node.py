@@ -4,17 +4,18 @@ from typing import Any
 from urllib.parse import quote
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster import node_events
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NodeDetail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations, reprovision
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
+from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity, operations
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
+from ..auth import PageContext
 from ..cache import Cache
 from ..cache.access import TheCache
 from .rendering import page, with_query
@@ -27,7 +28,7 @@ def address(row: NodeRow) -> str:
     return with_query(f"/nodes/{quote(row['name'], safe='')}", cluster=row["cluster"] != MAIN and row["cluster"])
 
 
-def find(cache: Cache, name: str, cluster: str = MAIN) -> Detail:
+def find(cache: Cache, name: str, cluster: str = MAIN) -> NodeDetail:
     if not (detail := cache.node(cluster, name)):
         raise Denied(404, "not_found", f"Cluster {cluster[:80]} has no GPU node {name[:80]}. It may have been deleted.")
     return detail
@@ -49,12 +50,12 @@ def obstacles(cache: Cache, row: NodeRow) -> dict[str, str]:
 
 
 @router.get("/nodes/{name}")
-def details(name: str, request: Request, cache: TheCache, cluster: str = MAIN) -> Response:
-    detail = find(cache, name, cluster)
+def details(name: str, request: Request, ctx: PageContext, cache: TheCache, cluster: str = MAIN) -> Response:
+    detail = capacity.read_node(ctx, cluster, name, wait=False)
     node = detail["node"] or {"metadata": {}}
     state = next(each for each in cache.clusters() if each["name"] == cluster)
     # While the cluster does not answer, what the cache has is still worth showing.
-    asked = _asked(request.app.state.rest, name, detail) if cluster == MAIN and not state["stale"] else None
+    asked = _asked(ctx, name, detail) if cluster == MAIN and not state["stale"] else None
     return page(
         request,
         "node",
@@ -76,9 +77,9 @@ def details(name: str, request: Request, cache: TheCache, cluster: str = MAIN) -
     )
 
 
-def _asked(api: KubeClient, name: str, detail: Detail) -> dict[str, Any]:
+def _asked(ctx: Context, name: str, detail: NodeDetail) -> dict[str, Any]:
     return {
-        "tunnel": Reports.read(api).state(detail["registration"]),
-        "events": node_events.recent(api, name)[:_RECENT],
-        "operations": long_operations.listing(api, node=name)[:_RECENT],
+        "tunnel": Reports.read(ctx.api).state(detail["registration"]),
+        "events": capacity.list_events(ctx, name)[:_RECENT],
+        "operations": operations.listing(ctx, node=name)[:_RECENT],
     }

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import Detail
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NodeDetail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, offers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
@@ -84,7 +84,7 @@ def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], 
     )
 
 
-def _gpus(detail: Detail) -> list[Gpu]:
+def _gpus(detail: NodeDetail) -> list[Gpu]:
     """Without a guardian, as under the GPU Operator, only the Node's labels tell of its cards."""
     row = detail["row"]
     if detail["node"] and card_states.read(detail["node"]) is not None:
@@ -100,7 +100,7 @@ def _preview(gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) ->
         return str(error)
 
 
-def _without_layout(detail: Detail, gpus: Sequence[Gpu]) -> str:
+def _without_layout(detail: NodeDetail, gpus: Sequence[Gpu]) -> str:
     said = card_states.sharing(detail["node"] or {})
     goes_back = any(gpu.former for gpu in gpus) or bool(said and said["mig"])
     return "the cards' shape from before" if goes_back else "leave the cards as they are"
@@ -111,7 +111,7 @@ def _menu(names: list[str], chosen: str, default: str) -> dict[str, str]:
     return {"": f"Default ({default})", **{name: name for name in [*names, chosen] if name}}
 
 
-def _effect(detail: Detail, gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) -> Effect:
+def _effect(detail: NodeDetail, gpus: Sequence[Gpu], settings: Settings, slicing: str, mig: str) -> Effect:
     """Where a guardian reports, this is the answer that Apply acts on."""
     if isinstance(preview := _preview(gpus, settings, slicing, mig), str):
         return Effect(preview)

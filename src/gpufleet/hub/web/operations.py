@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
+from ansible_collections.gpufleet.core.plugins.module_utils.service import operations
 from fastapi import APIRouter, Request, Response
 
+from ..auth import PageContext
 from .rendering import go, page
 
 router = APIRouter()
@@ -16,8 +17,10 @@ def start(request: Request, kind: str, subject: str, parameters: Mapping[str, ob
     return go(request, f"/operations/{operation['id']}")
 
 
+def watch(request: Request, begun: Mapping[str, object]) -> Response:
+    return go(request, f"/operations/{begun['id']}")
+
+
 @router.get("/operations/{operation_id}")
-def follow(operation_id: str, request: Request) -> Response:
-    if not (operation := long_operations.get(request.app.state.rest, operation_id)):
-        raise Denied(404, "not_found", "There is no such operation. Only the latest few are kept.")
-    return page(request, "operation", operation=operation)
+def follow(operation_id: str, request: Request, ctx: PageContext) -> Response:
+    return page(request, "operation", operation=operations.get(ctx, operation_id))

@@ -1,11 +1,12 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import gate, steps
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, notices, status
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet.cli.common.output import Format
 from gpufleet.cli.node import status as node_status
@@ -90,7 +91,7 @@ def test_a_notice_of_a_later_release_or_a_damaged_one_is_not_read(api, change):
 
 
 def test_the_list_names_the_nodes_that_wait_for_an_upgrade(api, monkeypatch, capsys):
-    monkeypatch.setattr(node_status, "connect", lambda _: SimpleNamespace(all=lambda: [status.of_node(api, "gpu-1")]))
+    monkeypatch.setattr(node_status, "connect", lambda _: Context(api, Principal("admin", "ada")))
     for notice, listed in ((NOTICE, True), (None, False)):
         steps.announce(api, {"gpu-1": notice}, check_mode=False)
         node_status.list_nodes(None, Format.TABLE)

@@ -1,6 +1,7 @@
 """Pausing a machine whose hub and API do not answer."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
@@ -79,17 +80,17 @@ def test_the_pause_stands_until_the_cluster_has_the_hold(alone, monkeypatch):
     class Cluster:
         placed, up = (), False
 
-        def status(self, name):
+        def read(self, ctx, name):
             if not self.up:
                 raise ApiUnreachable
 
-        def pause(self, name, reason, dry_run):
+        def pause(self, ctx, name, reason):
             assert local_pause.stands(alone)
             self.placed = (name, holds.as_reason(reason))
 
     cluster = Cluster()
-    monkeypatch.setattr(pausing, "KubeClient", lambda path: None)
-    monkeypatch.setattr(pausing, "Direct", lambda api, log: cluster)
+    monkeypatch.setattr(pausing, "Context", SimpleNamespace(open=lambda path, timeout: None))
+    monkeypatch.setattr(pausing, "nodes", cluster)
     pause()
     with pytest.raises(ApiUnreachable):
         pausing.deliver(alone)
