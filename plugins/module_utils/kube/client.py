@@ -83,11 +83,7 @@ class KubeClient:
         return dict(self.request("GET", _named(path, name)))
 
     def list(self, path: str, **query: str) -> builtins.list[Json]:
-        listing = self.request("GET", _with_query(path, query))
-        # A built-in kind is named once, for all items.
-        kind = listing.get("kind", "").removesuffix("List")
-        common = {"apiVersion": listing["apiVersion"], "kind": kind} if kind else {}
-        return [common | found for found in listing["items"] or ()]
+        return _items(self.request("GET", _with_query(path, query)))
 
     def list_if_served(self, path: str, **query: str) -> builtins.list[Json]:
         """None of a kind that the cluster does not know."""
@@ -108,12 +104,17 @@ class KubeClient:
             if not position["continue"]:
                 return
 
+    def each(self, path: str, **query: str) -> Iterator[Json]:
+        """As `list`, a page at a time."""
+        for page in self.pages(path, 500, **query):
+            yield from _items(page)
+
     def create(self, wanted: Json, dry_run: bool = False) -> Json:
         return dict(self.request("POST", collection_of(wanted) + "?dryRun=All" * dry_run, wanted))
 
-    def replace(self, wanted: Json) -> Json:
+    def replace(self, wanted: Json, dry_run: bool = False) -> Json:
         try:
-            return dict(self.request("PUT", path_of(wanted), wanted))
+            return dict(self.request("PUT", path_of(wanted) + "?dryRun=All" * dry_run, wanted))
         except NotFound as error:
             raise Conflict(error.code, {"message": error.message}) from None
 
@@ -190,6 +191,13 @@ class KubeClient:
         self.cluster, self._stale = context.cluster, False
         self.server = urlsplit(context.cluster["server"]).netloc
         return self._transport
+
+
+def _items(listing: Json) -> list[Json]:
+    """A listing of a built-in kind names it once, for all its items."""
+    kind = listing.get("kind", "").removesuffix("List")
+    common = {"apiVersion": listing["apiVersion"], "kind": kind} if kind else {}
+    return [common | found for found in listing["items"] or ()]
 
 
 def _named(path: str, name: str | None) -> str:

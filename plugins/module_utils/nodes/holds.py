@@ -120,11 +120,6 @@ def get_node(api: KubeClient, name: str) -> Json:
         raise NoSuchNode(name) from None
 
 
-def is_ready(node: Mapping[str, Any]) -> bool:
-    conditions = node.get("status", {}).get("conditions") or []
-    return any(condition.get("type") == "Ready" and condition.get("status") == "True" for condition in conditions)
-
-
 def _swap(api: KubeClient, name: str, edit: Callable[[dict[str, Hold]], object], check_mode: bool) -> Change:
     """Compare and swap: the write names the version that was read, and starts again if that has moved on."""
     for attempt in range(ATTEMPTS):

@@ -36,8 +36,8 @@ def follow_handlers(api: KubeClient, nodes: Sequence[Json]) -> list[str]:
 
 def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> list[str]:
     """Label the lent nodes that have a card in vfio mode. A handler that is there stays until its last VM has ended."""
-    lent = {node["metadata"]["name"]: node for node in nodes if LENT_LABEL in _labels(node)}
-    marked = {node["metadata"]["name"] for node in nodes if VM_CARDS_LABEL in _labels(node)}
+    lent = {node["metadata"]["name"]: node for node in nodes if LENT_LABEL in labels_of(node)}
+    marked = {node["metadata"]["name"] for node in nodes if VM_CARDS_LABEL in labels_of(node)}
     wanted = {name for name, node in lent.items() if passthrough_states.in_vfio(node)}
     if lent.keys() - wanted:
         wanted |= lent.keys() & (marked | _hosts(api, HANDLER, f"/namespaces/{NAMESPACE}")) & _hosts(api, LAUNCHER)
@@ -45,18 +45,16 @@ def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> li
     for name in sorted(wanted ^ marked):
         changes.append(f"let {HANDLER} run on {name}" if name in wanted else f"take {HANDLER} off {name}")
         patch = {"metadata": {"labels": {VM_CARDS_LABEL: "true" if name in wanted else None}}}
-        try:
-            if not check_mode:
+        if not check_mode:
+            with suppress(NotFound):
                 api.patch(f"{NODES}/{name}", patch)
-        except NotFound:
-            pass
     return changes
 
 
 def comes_with_a_card(api: KubeClient, node: Json) -> bool:
     """Whether a handler will follow a card into vfio mode. KubeVirt lets any credential read its resource."""
     with suppress(ApiRefused):
-        if LENT_LABEL in _labels(node) and LEFT_OUT_LABEL not in _labels(node):
+        if LENT_LABEL in labels_of(node) and LEFT_OUT_LABEL not in labels_of(node):
             return is_managed(api.get(RESOURCE_PATH))
     return False
 
@@ -76,10 +74,6 @@ def network_policy() -> Json:
         "metadata": {"name": f"{US}-{HANDLER}", "namespace": NAMESPACE, "labels": {MANAGED_BY: US}},
         "spec": {"podSelector": pods(HANDLER), "policyTypes": ["Ingress"], "ingress": ingress},
     }
-
-
-def _labels(node: Json) -> Json:
-    return labels_of(node)
 
 
 def _hosts(api: KubeClient, component: str, scope: str = "") -> set[str]:

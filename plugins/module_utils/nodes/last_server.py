@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from ..kube.client import Json, KubeClient
 from ..kube.errors import Forbidden
+from ..kube.objects import is_ready, labels_of, name_of
+from ..kube.paths import NODES
 from .names import SERVER_LABEL
-
-_NODES = "/api/v1/nodes"
 
 
 def among(api: KubeClient, names: Collection[str]) -> set[str]:
@@ -17,16 +17,15 @@ def among(api: KubeClient, names: Collection[str]) -> set[str]:
     A kubelet's credential reads only its own Node, so with one a server always counts as the last.
     """
     try:
-        nodes = api.list(f"{_NODES}?labelSelector={SERVER_LABEL}") if names else []
+        nodes = api.list(NODES, labelSelector=SERVER_LABEL) if names else []
     except Forbidden:
-        nodes = [node for name in names if (node := api.get(_NODES, name))]
-    servers = {node["metadata"]["name"]: node for node in nodes if SERVER_LABEL in node["metadata"].get("labels", {})}
+        nodes = [node for name in names if (node := api.get(NODES, name))]
+    servers = {name_of(node): node for node in nodes if SERVER_LABEL in labels_of(node)}
     taking = {name for name, node in servers.items() if _takes_pods(node)}
     return {name for name in names if name in servers and taking <= {name}}
 
 
 def _takes_pods(node: Json) -> bool:
-    spec, conditions = node.get("spec", {}), node.get("status", {}).get("conditions") or []
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    spec = node.get("spec", {})
     repelling = {taint["key"] for taint in spec.get("taints") or [] if taint["effect"] != "PreferNoSchedule"}
-    return ready and not spec.get("unschedulable") and repelling <= {SERVER_LABEL, "CriticalAddonsOnly"}
+    return is_ready(node) and not spec.get("unschedulable") and repelling <= {SERVER_LABEL, "CriticalAddonsOnly"}

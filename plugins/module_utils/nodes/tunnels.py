@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict
 
 from ..base.errors import FleetError
@@ -51,10 +52,8 @@ class Reports:
 
     @classmethod
     def read(cls, api: KubeClient) -> Reports:
-        try:
+        with suppress(Forbidden, NotFound):
             return cls(api.read(REPORTS_PATH).get("data") or {})
-        except (Forbidden, NotFound):
-            pass
         return cls({})
 
     def endpoint(self) -> Endpoint:

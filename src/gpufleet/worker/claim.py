@@ -5,6 +5,7 @@ import re
 import secrets
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
@@ -107,11 +108,9 @@ class Claim:
                 status = {**self._status, "heartbeat": ops.stamp()}
             patch = {"metadata": {"resourceVersion": self._version}, "status": status}
             try:
-                try:
+                with suppress(Conflict):
                     self._version = self._api.patch(f"{path}/status", patch)["metadata"]["resourceVersion"]
                     return
-                except Conflict:
-                    pass
                 # An answer that got lost, or a new label, also moves the version on.
                 found = self._api.read(path)
                 self._version = found["metadata"]["resourceVersion"]

@@ -116,4 +116,4 @@ class Dispatcher:
             else:
                 same = {"preconditions": {"uid": found["metadata"]["uid"]}}
                 with suppress(ApiRefused):  # Another worker came first.
-                    self._cluster.request("DELETE", f"{ops.PATH}/{found['metadata']['name']}", same)
+                    self._cluster.delete(ops.PATH, found["metadata"]["name"], same)

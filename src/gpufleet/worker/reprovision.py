@@ -11,6 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations i
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.operation_kinds import NODE, REPROVISION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.nodes import gpus_of
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import is_ready
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import NoSuchNode
@@ -113,7 +114,7 @@ class _Reprovision(Maintenance):
             self._claim.say("Lifted the hold, since the machine has not been changed.")
 
     def _is_ready(self) -> bool:
-        return holds.is_ready(holds.get_node(self._api, self._name))
+        return is_ready(holds.get_node(self._api, self._name))
 
 
 def after_failure(api: Cluster, claim: Claim) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from ...base.errors import FleetError
 from ...base.values import BadSetting
 from ...kube.client import Json, KubeClient
+from ...kube.objects import is_terminating, labels_of
 from ...nodes.names import OPERATOR_LABEL, SERVER_LABEL
 from ..policy import Object
 from ..sharing import settings as sharing
@@ -79,21 +80,21 @@ def values(settings: sharing.Settings, version: str, extra: Mapping[str, Any], n
 
 
 def is_ours(found: Json) -> bool:
-    version = (found["metadata"].get("labels") or {}).get(MARK)
+    version = labels_of(found).get(MARK)
     if version not in (None, FORMAT):
         raise FleetError("Another release of gpufleet has installed the GPU Operator. Use that one.")
     return version is not None
 
 
 def is_chosen(node: Json) -> bool:
-    return bool((node["metadata"].get("labels") or {}).get(OPERATOR_LABEL) == "true")
+    return labels_of(node).get(OPERATOR_LABEL) == "true"
 
 
 def follow_sharing(api: KubeClient, nodes: list[Json]) -> list[str]:
     """Keep the operator's configurations the same as the guardians'."""
     chosen = list(filter(is_chosen, nodes))
     found = api.get(PATH) if chosen else None
-    if not found or not is_ours(found) or found["metadata"].get("deletionTimestamp"):
+    if not found or not is_ours(found) or is_terminating(found):
         return []
     spec, extra = found["spec"], json.loads(found["metadata"]["annotations"][_EXTRA])
     content = helm_chart(api, spec["repo"], spec["version"], extra, chosen)["spec"]["valuesContent"]
@@ -107,7 +108,7 @@ def follow_sharing(api: KubeClient, nodes: list[Json]) -> list[str]:
 def _usable_names(settings: sharing.Settings, nodes: Sequence[Json]) -> list[str]:
     """One node's bad label must not keep the others from their configurations."""
     usable = []
-    for name in sorted({node["metadata"].get("labels", {}).get(SLICING_LABEL, "") for node in nodes} - {""}):
+    for name in sorted({labels_of(node).get(SLICING_LABEL, "") for node in nodes} - {""}):
         try:
             settings.operator_slicing([name])
         except BadConfig:

@@ -7,13 +7,19 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 from ...base.errors import FleetError, Problem, Refused
 from ...base.values import BadSetting, as_count, as_text, as_url
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
 from ...kube.errors import NotFound
+from ...kube.objects import (
+    annotations_of,
+    is_terminating,
+    labels_of,
+    listed,
+)
+from ...kube.paths import NODES, collection_of, path_of
 from ...nodes import drain, holds
 from ...nodes.names import CARDS_ANNOTATION, LENT_LABEL, OPERATOR_LABEL
 from ...nodes.resources import is_gpu
@@ -23,9 +29,9 @@ from . import chart, fence
 from .chart import FORMAT, MARK, NAMESPACE
 
 NAMESPACE_PATH = f"/api/v1/namespaces/{NAMESPACE}"
-QUOTA_PATH = f"{NAMESPACE_PATH}/resourcequotas/gpu-operator-quota"
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
-_NODES = "/api/v1/nodes"
+_SEE_JOB = f"See `kubectl logs -n kube-system job/helm-install-{chart.NAME}`."
+_SEE_PODS = f"See `kubectl get pods -n {NAMESPACE}`."
 _CRITICAL = ["system-node-critical", "system-cluster-critical"]
 # The operator's own pods, and room for those of each node while they are replaced.
 _PODS, _PODS_A_NODE = 100, 20
@@ -62,9 +68,9 @@ class _Run:
         self._given, released = (set(map(holds.as_node_name, options[key])) for key in ("nodes", "release"))
         for name in self._given & released:
             raise BadSetting(name, "is both given to the operator and released", "Name it once.")
-        self._nodes = api.by_name(_NODES)
-        self._version = next((each for each in lent_policy.VERSIONS if api.get(_policies(each, "policies"))), "")
-        self._policy = api.get(f"{_policies(self._version, 'policies')}/{fence.NAME}") if self._version else None
+        self._nodes = api.by_name(NODES)
+        self._version = lent_policy.served_version(api) or ""
+        self._policy = api.get(lent_policy.policies(self._version), fence.NAME) if self._version else None
         uids = fence.chosen_uids(self._policy if self._policy and chart.is_ours(self._policy) else None)
         self._before = {name for name, node in self._nodes.items() if node["metadata"]["uid"] in uids}
         self.chosen = (self._before | self._given) - released
@@ -95,17 +101,13 @@ class _Run:
         env = json.loads(self._wanted["spec"]["valuesContent"])["devicePlugin"]["env"]
 
         def obstacle() -> str:
-            policy = next(iter((self._api.get(CLUSTER_POLICIES) or {}).get("items", [])), None)
+            policy = next(iter(self._api.list_if_served(CLUSTER_POLICIES)), None)
             if not policy or env[-1] not in policy["spec"].get("devicePlugin", {}).get("env", []):
-                return (
-                    f"k3s has not applied the chart. See `kubectl logs -n kube-system job/helm-install-{chart.NAME}`."
-                )
+                return f"k3s has not applied the chart. {_SEE_JOB}"
             if (state := policy.get("status", {}).get("state")) != "ready":
-                return f"its state is {state or 'unknown'}. See `kubectl get pods -n {NAMESPACE}`."
+                return f"its state is {state or 'unknown'}. {_SEE_PODS}"
             silent = [name for name in sorted(self._given) if not _offers(holds.get_node(self._api, name))]
-            return (
-                f"no card is offered on {', '.join(silent)}. See `kubectl get pods -n {NAMESPACE}`." if silent else ""
-            )
+            return f"no card is offered on {', '.join(silent)}. {_SEE_PODS}" if silent else ""
 
         self._await(obstacle, "The GPU Operator is not ready")
 
@@ -113,8 +115,8 @@ class _Run:
         for kind, found in (("HelmChart", self._chart), ("namespace", self._api.get(NAMESPACE_PATH))):
             if found and not chart.is_ours(found):
                 yield f"{kind} {chart.NAME}"
-        for policy in (self._api.get(CLUSTER_POLICIES) or {}).get("items", []):
-            home = (policy["metadata"].get("annotations") or {}).get("meta.helm.sh/release-namespace")
+        for policy in self._api.list_if_served(CLUSTER_POLICIES):
+            home = annotations_of(policy).get("meta.helm.sh/release-namespace")
             if not self._chart or home != NAMESPACE:
                 yield f"ClusterPolicy {policy['metadata']['name']}"
 
@@ -123,11 +125,11 @@ class _Run:
         if node is None:
             yield Problem("no_such_node", f"The cluster has no node named {name!r}.", "Run the site playbook on it.")
             return
-        if name in self.chosen and LENT_LABEL in node["metadata"].get("labels", {}):
+        if name in self.chosen and LENT_LABEL in labels_of(node):
             message = f"{name} is lent, and only the guardian gives its owner first call on the cards."
             yield Problem("lent", message, "Leave it to the guardian.")
         # In check mode the role has not taken the guardian off the machine yet.
-        if name in self.chosen and CARDS_ANNOTATION in node["metadata"].get("annotations", {}) and not self._check_mode:
+        if name in self.chosen and CARDS_ANNOTATION in annotations_of(node) and not self._check_mode:
             yield Problem("guardian", f"The guardian serves {name}.", "Use the role gpu_operator, which removes it.")
         if busy := [drain.title(work) for work in drain.list_work(self._api, name) if work["gpus"]]:
             message = f"The cards of {name} are in use, by {', '.join(busy[:5])}."
@@ -138,25 +140,24 @@ class _Run:
         self._plan_fence()
         labels = {MARK: FORMAT, "pod-security.kubernetes.io/enforce": "privileged"}
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}}
-        self._put(NAMESPACE_PATH, namespace, f"the namespace {NAMESPACE}")
-        self._put(QUOTA_PATH, _quota(len(self.chosen)), "the operator's quota of critical pods")
-        self._put(chart.PATH, self._wanted, f"the HelmChart of GPU Operator {self._source[1]}")
+        self._put(namespace, f"the namespace {NAMESPACE}")
+        self._put(_quota(len(self.chosen)), "the operator's quota of critical pods")
+        self._put(self._wanted, f"the HelmChart of GPU Operator {self._source[1]}")
 
     def _plan_fence(self) -> None:
         uids = [self._nodes[name]["metadata"]["uid"] for name in self.chosen]
         policy, binding = fence.objects(self._version, uids)
-        self._put(f"{_policies(self._version, 'policies')}/{fence.NAME}", policy, "the list of the operator's nodes")
-        self._put(f"{_policies(self._version, 'policybindings')}/{fence.NAME}", binding, "that list's binding")
+        self._put(policy, "the list of the operator's nodes")
+        self._put(binding, "that list's binding")
         others = []
         for name, node in sorted(self._nodes.items()):
-            label = node["metadata"].get("labels", {}).get(OPERATOR_LABEL)
+            label = labels_of(node).get(OPERATOR_LABEL)
             if name in self.chosen and label != "true":
                 self.steps.append((f"give {name} to the operator", partial(self._relabel, [name], "true")))
             elif name not in self.chosen and label != "false":
                 others.append(name)
         if others:
-            shown = ", ".join(others[:10]) + (f" and {len(others) - 10} more" if others[10:] else "")
-            self.steps.append((f"keep the operator off {shown}", partial(self._relabel, others, "false")))
+            self.steps.append((f"keep the operator off {listed(others, 10)}", partial(self._relabel, others, "false")))
         if stragglers := self._stragglers() | (self._before - self.chosen):
             summary = f"wait until the operator's pods have left {', '.join(sorted(stragglers))}"
             self.steps.append((summary, self._await_departure))
@@ -166,8 +167,9 @@ class _Run:
         if self._policy:
             self._plan_fence()
         paths = {chart.PATH: "the operator's HelmChart", NAMESPACE_PATH: f"the namespace {NAMESPACE}"}
-        for plural, what in (("policybindings", "its binding"), ("policies", "the list of the operator's nodes")):
-            paths |= {f"{_policies(self._version, plural)}/{fence.NAME}": what} if self._version else {}
+        if self._version:
+            policy, binding = map(path_of, fence.objects(self._version, ()))
+            paths |= {binding: "its binding", policy: "the list of the operator's nodes"}
         for path, what in paths.items():
             if (found := self._api.get(path)) and chart.is_ours(found):
                 self.steps.append((f"delete {what}", partial(self._delete, path, what)))
@@ -175,19 +177,19 @@ class _Run:
         self.steps.append(("take the operator's labels off the nodes", partial(self._relabel, names, None)))
 
     def _labelled(self) -> list[str]:
-        return [name for name, node in self._nodes.items() if OPERATOR_LABEL in node["metadata"].get("labels", {})]
+        return [name for name, node in self._nodes.items() if OPERATOR_LABEL in labels_of(node)]
 
-    def _put(self, path: str, wanted: Object, what: str) -> None:
-        found = self._api.get(path)
-        if found and found["metadata"].get("deletionTimestamp"):
+    def _put(self, wanted: Object, what: str) -> None:
+        found = self._api.get(path_of(wanted))
+        if is_terminating(found):
             raise Refused([Problem("leaving", f"Kubernetes is still deleting {what}.", "Run again once it is gone.")])
         if not covers(found, wanted):
-            request = ("PATCH", path) if found else ("POST", path.rpartition("/")[0])
-            send = partial(self._api.request, request[0], f"{request[1]}?fieldValidation=Strict", wanted)
+            method, path = ("PATCH", path_of(wanted)) if found else ("POST", collection_of(wanted))
+            send = partial(self._api.request, method, f"{path}?fieldValidation=Strict", wanted)
             self.steps.append((f"{'update' if found else 'create'} {what}", send))
 
     def _delete(self, path: str, what: str) -> None:
-        self._api.request("DELETE", path)
+        self._api.delete(path)
         self._await(lambda: "it is still there." if self._api.get(path) else "", f"Deleting {what} has not ended")
 
     def _relabel(self, names: list[str], wanted: str | None) -> None:
@@ -196,18 +198,17 @@ class _Run:
 
         def obstacle(name: str) -> str:
             try:
-                node = self._api.patch(f"{_NODES}/{name}", {"metadata": {"labels": labels}})
+                node = self._api.patch(f"{NODES}/{name}", {"metadata": {"labels": labels}})
             except NotFound:
                 return ""
-            return "" if node["metadata"].get("labels", {}).get(OPERATOR_LABEL) == wanted else "Restart k3s."
+            return "" if labels_of(node).get(OPERATOR_LABEL) == wanted else "Restart k3s."
 
         for name in names:
             self._await(partial(obstacle, name), f"The API server does not follow the admission policy {fence.NAME}")
 
     def _stragglers(self) -> set[str]:
         """Nodes that are not the operator's, and still have its device plugin."""
-        selector = quote("app=nvidia-device-plugin-daemonset")
-        pods = self._api.list(f"{NAMESPACE_PATH}/pods?labelSelector={selector}")
+        pods = self._api.list(f"{NAMESPACE_PATH}/pods", labelSelector="app=nvidia-device-plugin-daemonset")
         return {pod["spec"].get("nodeName", "") for pod in pods} & self._nodes.keys() - self.chosen
 
     def _await_departure(self) -> None:
@@ -229,7 +230,7 @@ def _quota(nodes: int) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "ResourceQuota",
-        "metadata": {"name": QUOTA_PATH.rpartition("/")[2], "namespace": NAMESPACE},
+        "metadata": {"name": "gpu-operator-quota", "namespace": NAMESPACE},
         "spec": {"hard": {"pods": pods}, "scopeSelector": {"matchExpressions": [scope]}},
     }
 
@@ -237,10 +238,6 @@ def _quota(nodes: int) -> Object:
 def _offers(node: Json) -> bool:
     allocatable = node.get("status", {}).get("allocatable") or {}
     return any(is_gpu(name) and count != "0" for name, count in allocatable.items())
-
-
-def _policies(version: str, plural: str) -> str:
-    return f"/apis/{lent_policy.GROUP}/{version}/mutatingadmission{plural}"
 
 
 def _repository(value: object) -> str:

@@ -6,12 +6,10 @@ So short of that yes, the components are judged one by one.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
-from ...kube.errors import NotFound
 from ...kube.objects import annotations_of, condition, dig, has_condition, is_ready, labels_of, listed
 from ...kube.paths import NODES
 from ...nodes.kubevirt_names import (
@@ -111,8 +109,7 @@ def stranded(api: KubeClient, component: str | None = HANDLER) -> dict[str, str]
 def drop(api: KubeClient, pods: dict[str, str]) -> None:
     """A handler's end does not touch the VMs on its node."""
     for name in pods:
-        with suppress(NotFound):
-            api.request("DELETE", f"{PODS_PATH}/{name}", {"gracePeriodSeconds": 0})
+        api.delete(PODS_PATH, name, {"gracePeriodSeconds": 0})
 
 
 def _says_deployed(resource: Json | None, version: str, registry: str) -> bool:

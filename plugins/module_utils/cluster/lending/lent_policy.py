@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ...kube.client import KubeClient
-from ...kube.errors import NotFound
 from ...kube.paths import collection
 from ...nodes import lent_accounts
 from ..policy import Object
@@ -20,15 +19,12 @@ NOT_SERVED = (
 )
 
 
+def policies(version: str) -> str:
+    return collection(f"{GROUP}/{version}", "MutatingAdmissionPolicy")
+
+
 def served_version(api: KubeClient) -> str | None:
-    for version in VERSIONS:
-        try:
-            api.list(collection(f"{GROUP}/{version}", "MutatingAdmissionPolicy"))
-        except NotFound:
-            pass
-        else:
-            return version
-    return None
+    return next((version for version in VERSIONS if api.get(policies(version))), None)
 
 
 def objects(version: str | None, listed: Collection[str] = lent_accounts.BUILT_IN) -> list[Object]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ...base.errors import FleetError
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
 from ...kube.errors import Conflict, NotFound
+from ...kube.objects import annotations_of, dig, key_of, labels_of, name_of
+from ...kube.paths import NAMESPACES, NODES, PODS, collection, path_of
 from ...nodes import lent_accounts
 from ...nodes.names import ADMITS_LABEL, LENT_KEY, NAMESPACE, ROSTER
 from ...nodes.resources import is_gpu
@@ -21,6 +24,8 @@ from . import pods
 GRACE_SECONDS = 10
 _POLICY = f"/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{pods.NAME}"
 _RESTARTED_ELSEWHERE = ("DaemonSet", "ReplicaSet", "StatefulSet")
+# An object that was written or deleted meanwhile has been through admission, or needs nothing.
+_OVERTAKEN = (NotFound, Conflict)
 
 
 class Change(NamedTuple):
@@ -37,7 +42,7 @@ class Sweep:
         self.changes: list[Change] = []
         self.left: list[str] = []
         self._ending: list[Json] = []
-        roster = api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{ROSTER}") or {}
+        roster = api.get(collection("v1", "ConfigMap", NAMESPACE), ROSTER) or {}
         lent = roster.get("data", {}).get(LENT_KEY, "").split()
         if lent and listed is None and (policy := api.get(_POLICY)):
             listed = policy["metadata"]["annotations"][pods.LISTED].split()
@@ -46,20 +51,21 @@ class Sweep:
 
     def run(self) -> list[str]:
         for change in self.changes:
-            _unless_gone(change.make)
+            with suppress(*_OVERTAKEN):
+                change.make()
         if self._ending:
             self._finish()
         return [change.text for change in self.changes]
 
     def _look(self, lent: list[str], listed: list[str]) -> None:
-        for node in self._all("/api/v1/nodes"):
-            if node["metadata"]["name"] in lent and ADMITS_LABEL not in node["metadata"].get("labels", {}):
-                self._label(node["metadata"]["name"])
-        for daemons in self._all("/apis/apps/v1/daemonsets"):
+        for node in self._api.each(NODES):
+            if name_of(node) in lent and ADMITS_LABEL not in labels_of(node):
+                self._label(name_of(node))
+        for daemons in self._api.each("/apis/apps/v1/daemonsets"):
             self._place(daemons)
-        pools = [each["metadata"]["name"] for each in self._all("/api/v1/namespaces", labelSelector=POOL_LABEL)]
+        pools = [name_of(each) for each in self._api.each(NAMESPACES, labelSelector=POOL_LABEL)]
         others = ",".join(["spec.nodeName!=", *(f"metadata.namespace!={pool}" for pool in pools)])
-        for pod in self._all("/api/v1/pods", fieldSelector=others):
+        for pod in self._api.each(PODS, fieldSelector=others):
             account = pod["spec"].get("serviceAccountName") or "default"
             if pod["spec"]["nodeName"] in lent and not lent_accounts.may_land(_namespace(pod), account, listed, pools):
                 self._end(pod, account)
@@ -71,18 +77,20 @@ class Sweep:
 
     def _place(self, daemons: Json) -> None:
         """Admission is asked what it would make of the DaemonSet as its author wrote it."""
-        path = f"/apis/apps/v1/namespaces/{_namespace(daemons)}/daemonsets/{daemons['metadata']['name']}"
-        bare = {"apiVersion": "apps/v1", "kind": "DaemonSet", **copy.deepcopy(daemons)}
+        bare = copy.deepcopy(daemons)
         _strip(bare["spec"]["template"]["spec"])
-        placed = _unless_gone(lambda: self._api.request("PUT", f"{path}?dryRun=All", bare))
-        if isinstance(placed, dict) and _conditions(placed) != _conditions(daemons):
+        try:
+            placed = self._api.replace(bare, dry_run=True)
+        except _OVERTAKEN:
+            return
+        if _conditions(placed) != _conditions(daemons):
             verb = "Keep {} off lent machines" if _conditions(placed) else "Let {} onto lent machines"
-            text = verb.format(f"the DaemonSet {_title(daemons)}")
-            self.changes.append(Change(text, lambda: self._api.request("PUT", path, bare)))
+            text = verb.format(f"the DaemonSet {key_of(daemons)}")
+            self.changes.append(Change(text, partial(self._api.replace, bare)))
 
     def _end(self, pod: Json, account: str) -> None:
         """A finished pod goes too, since its node can ask for its token for as long as it is stored."""
-        where = f"{_title(pod)} on the lent machine {pod['spec']['nodeName']}"
+        where = f"{key_of(pod)} on the lent machine {pod['spec']['nodeName']}"
         if _is_tenants_work(pod):
             self.left.append(
                 f"The pod {where} is left to finish. Until then that machine's owner can use its account, {account}."
@@ -96,24 +104,21 @@ class Sweep:
 
         def gone() -> bool:
             for pod in list(self._ending):
-                now = (self._api.get(_path(pod)) or {}).get("metadata", {})
+                now = (self._api.get(path_of(pod)) or {}).get("metadata", {})
                 if now.get("uid") != pod["metadata"]["uid"]:
                     self._ending.remove(pod)
                 elif datetime.fromisoformat(now.get("deletionTimestamp", "0001-01-01T00:00Z")) <= datetime.now(UTC):
-                    _unless_gone(partial(self._delete, pod, 0))
+                    with suppress(*_OVERTAKEN):
+                        self._delete(pod, 0)
             return not self._ending
 
         if not wait_until(gone, GRACE_SECONDS + 60):
-            names = ", ".join(map(_title, self._ending))
+            names = ", ".join(map(key_of, self._ending))
             raise FleetError(f"These pods must leave lent machines, and a finalizer keeps them: {names}. Remove it.")
 
     def _delete(self, pod: Json, grace: int) -> None:
         options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod["metadata"]["uid"]}}
-        self._api.request("DELETE", _path(pod), options)
-
-    def _all(self, path: str, **query: str) -> Iterator[Json]:
-        for page in self._api.pages(path, 500, **query):
-            yield from page["items"]
+        self._api.delete(path_of(pod), options=options)
 
 
 def in_force(api: KubeClient, listed: list[str]) -> bool:
@@ -122,7 +127,7 @@ def in_force(api: KubeClient, listed: list[str]) -> bool:
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "probe", "image": "probe"}]}}
     probe = {"metadata": {"name": pods.PROBE}, "spec": {"selector": {"matchLabels": labels}, "template": template}}
     admitted = api.request("POST", "/apis/apps/v1/namespaces/kube-system/daemonsets?dryRun=All", probe)
-    return bool(admitted["metadata"].get("annotations", {}).get(pods.LISTED, "").split() == sorted(listed))
+    return annotations_of(admitted).get(pods.LISTED, "").split() == sorted(listed)
 
 
 def _is_tenants_work(pod: Json) -> bool:
@@ -135,9 +140,7 @@ def _is_tenants_work(pod: Json) -> bool:
 
 
 def _terms(spec: Json) -> list[Json]:
-    for key in pods.TERMS[:-1]:
-        spec = spec.get(key, {})
-    return list(spec.get(pods.TERMS[-1], []))
+    return dig(spec, *pods.TERMS) or []
 
 
 def _conditions(daemons: Json) -> list[Json]:
@@ -155,22 +158,5 @@ def _strip(spec: Json) -> None:
             return
 
 
-def _unless_gone(request: Callable[[], object]) -> object:
-    """An object that was written or deleted meanwhile has been through admission, or needs nothing."""
-    try:
-        return request()
-    except (NotFound, Conflict):
-        pass
-    return None
-
-
 def _namespace(found: Json) -> str:
     return str(found["metadata"]["namespace"])
-
-
-def _title(found: Json) -> str:
-    return f"{_namespace(found)}/{found['metadata']['name']}"
-
-
-def _path(pod: Json) -> str:
-    return f"/api/v1/namespaces/{_namespace(pod)}/pods/{pod['metadata']['name']}"

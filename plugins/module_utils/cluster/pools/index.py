@@ -33,10 +33,8 @@ _PATIENCE = 60
 
 def read(store: Store) -> list[Reservation]:
     """Oldest first."""
-    try:
+    with suppress(NotFound):
         return oldest_first(store.api.list(PLACE))
-    except NotFound:
-        pass
     raise not_set_up("reservations")
 
 

@@ -11,6 +11,7 @@ from ...base.values import printable
 from ...base.waiting import wait_until
 from ...kube.client import KubeClient
 from ...kube.errors import ApiUnreachable
+from ...kube.objects import is_ready
 from ...nodes import card_states, holds, status
 from ...nodes.names import NAMESPACE, OPERATOR_LABEL
 from ..sharing.nodes import advertised
@@ -19,7 +20,7 @@ from ..sharing.verify import Trial
 
 def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> str:
     """What the Node does not show yet. `before` is what it advertised, for one that has no guardian to tell."""
-    if not holds.is_ready(node):
+    if not is_ready(node):
         return f"it is not Ready: {status.derive(node)[1]}"
     kubelet = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
     if k3s and "+k3s" in kubelet and kubelet != k3s:

@@ -9,6 +9,7 @@ from typing import Any
 from ...base.errors import Refused
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
+from ...kube.objects import is_ready
 from ...kube.paths import NODES
 from ...nodes import drain, holds, maintenance, notices
 from ...nodes.drain import Work
@@ -31,7 +32,7 @@ def look(api: KubeClient, kubevirt: Data | None) -> Json:
         variables = registration.get("variables") or {}
         choices = {key: variables.get(f"nvidia_driver_{key}") for key in notices.DRIVER_CHOICES}
         nodes[name] = {
-            "ready": holds.is_ready(node),
+            "ready": is_ready(node),
             "server": SERVER_LABEL in node["metadata"].get("labels", {}),
             "lent": bool(registration.get("lent")),
             "holds": [hold["holder"] for hold in holds.read(node)],
@@ -57,7 +58,7 @@ def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log) -> dic
     outcomes: dict[str, Json] = {}
     for entry in going:
         name, host = entry["node"], entry["host"]
-        if name not in nodes or not (name in held or holds.is_ready(nodes[name])):
+        if name not in nodes or not (name in held or is_ready(nodes[name])):
             outcomes[host] = {"state": SKIPPED, "reason": "it is offline"}
         elif holds.of(nodes[name], holds.REPROVISION):
             outcomes[host] = {"state": SKIPPED, "reason": "it is being re-provisioned"}
@@ -76,7 +77,7 @@ def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log) -> dic
     draining = {
         entry["node"]: entry["host"]
         for entry in going
-        if outcomes[entry["host"]]["state"] == STARTED and entry["drain"] and holds.is_ready(nodes[entry["node"]])
+        if outcomes[entry["host"]]["state"] == STARTED and entry["drain"] and is_ready(nodes[entry["node"]])
     }
     for name, reason in _drain(api, list(draining), limits, log).items():
         outcomes[draining[name]] = {

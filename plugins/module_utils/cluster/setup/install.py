@@ -15,7 +15,8 @@ from ...base.waiting import wait_until
 from ...kube.client import KubeClient
 from ...kube.errors import ApiError, NotFound
 from ...kube.kubeconfig import with_one_context
-from ...kube.paths import NODES, collection_of
+from ...kube.objects import annotations_of
+from ...kube.paths import NODES, path_of
 from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
@@ -66,10 +67,8 @@ class Setup:
 
     @property
     def lacks_admin_key(self) -> bool:
-        try:
+        with suppress(NotFound):
             return not any(user.role == ADMIN and user.keys for user in self._store.list(User))
-        except NotFound:
-            pass
         return True
 
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
@@ -85,11 +84,7 @@ class Setup:
             self.strays = [change.text for change in found.changes]
             self.warnings += found.left
         wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
-        self.outdated = [
-            each
-            for each in wanted
-            if not covers(self._store.api.get(collection_of(each), each["metadata"]["name"]), each)
-        ]
+        self.outdated = [each for each in wanted if not covers(self._store.api.get(path_of(each)), each)]
         bounds = Bounds(self._store, variables=described.variables)
         self.outdated += bounds.outdated()
         behind = [node["metadata"]["name"] for node in self._store.api.list(NODES) if notices.waiting(node)]
@@ -175,7 +170,7 @@ def _await(policy: str, holds: Callable[[], bool], seconds: float) -> None:
 
 def _stamped(wanted: Object) -> Object:
     digest = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()
-    annotations = {**wanted["metadata"].get("annotations", {}), _DIGEST: digest}
+    annotations = {**annotations_of(wanted), _DIGEST: digest}
     return {**wanted, "metadata": {**wanted["metadata"], "annotations": annotations}}
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from ...base.errors import FleetError
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
-from ...kube.errors import NotFound
+from ...kube.objects import is_ready
 from ...kube.paths import NODES
 from ...nodes import card_states
 from ...nodes.card_states import CardState, MigProfile, Rows, Shape, SharingState
@@ -75,11 +75,7 @@ class Choice(NamedTuple):
 
 
 def read_stored(api: KubeClient) -> Json | None:
-    try:
-        return api.read(PATH)
-    except NotFound:
-        pass
-    return None
+    return api.get(PATH)
 
 
 def read_settings(api: KubeClient) -> Settings:
@@ -204,7 +200,7 @@ def is_concerned(node: Node) -> bool:
 
 def view(node: Node, settings: Settings, revision: str) -> View:
     labels, (state, message) = labels_of(node), _judge(node, settings, revision)
-    if state == PENDING and not _is_ready(node):
+    if state == PENDING and not is_ready(node):
         state, message = FAILED, "It is offline, and will take the setting up when it is back."
     return View(
         name=node["metadata"]["name"],
@@ -311,11 +307,6 @@ def _problems(said: SharingState, *topics: str) -> str:
 
 def _unwatched(name: str) -> str:
     return f"No guardian reports on the cards of {name}, so the setting was not checked against them."
-
-
-def _is_ready(node: Node) -> bool:
-    conditions = (node.get("status") or {}).get("conditions") or ()
-    return any(each.get("type") == "Ready" and each.get("status") == "True" for each in conditions)
 
 
 def _is_known(card: CardState) -> bool:

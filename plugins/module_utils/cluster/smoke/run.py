@@ -12,8 +12,9 @@ from typing import NamedTuple
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
-from ...kube.errors import ApiRefused, Forbidden, NotFound
-from ...kube.objects import condition, dig
+from ...kube.errors import ApiRefused, Forbidden
+from ...kube.objects import condition, dig, name_of
+from ...kube.paths import NAMESPACES, NODES, PODS
 from ...nodes.drain import UNFINISHED
 from ...nodes.holds import NoSuchNode, as_node_name, get_node
 from ..capacity.kinds import VM
@@ -51,9 +52,9 @@ class Smoke:
 
     def plan(self, names: Sequence[str] = ()) -> list[Target]:
         """For these nodes, or for all. It only reads."""
-        if self._api.get(f"/api/v1/namespaces/{self._settings.namespace}") is None:
+        if self._api.get(NAMESPACES, self._settings.namespace) is None:
             raise FleetError(f"There is no namespace {self._settings.namespace}. `kubectl get namespaces` lists them.")
-        nodes = {node["metadata"]["name"]: node for page in self._api.pages("/api/v1/nodes") for node in page["items"]}
+        nodes = {name_of(node): node for node in self._api.each(NODES)}
         wanted = sorted(set(map(as_node_name, names)) or nodes)
         for name in wanted:
             if name not in nodes:
@@ -75,13 +76,11 @@ class Smoke:
                 if ended := self._start(target, f"{self._name}-{number}", running):
                     tell(ended)
             paths = {each.probe.path for each in running.values()}
-            found = {
-                each["metadata"]["name"]: each for path in paths for each in self._api.list_if_served(path + self._ours)
-            }
+            found = {name_of(each): each for path in paths for each in self._api.list_if_served(path + self._ours)}
             for name, each in list(running.items()):
                 if ended := self._outcome(each, found.get(name)):
                     tell(ended)
-                    self._delete(f"{running.pop(name).probe.path}/{name}")
+                    self._api.delete(running.pop(name).probe.path, name)
             if running:
                 time.sleep(INTERVAL)
 
@@ -95,8 +94,8 @@ class Smoke:
         def gone() -> bool:
             with suppress(FleetError):
                 for path in self._paths:
-                    self._delete(path + self._ours)
-                self._delete(f"{CLASSES}/{self._name}")
+                    self._api.delete(path + self._ours)
+                self._api.delete(CLASSES, self._name)
                 return not any(self._api.list_if_served(path + self._ours) for path in {*self._paths, pods})
             return False
 
@@ -115,7 +114,7 @@ class Smoke:
         }
         self._owner = {"apiVersion": made["apiVersion"], "kind": made["kind"], "name": self._name}
         try:
-            self._owner["uid"] = self._api.request("POST", CLASSES, made)["metadata"]["uid"]
+            self._owner["uid"] = self._api.create(made)["metadata"]["uid"]
         except ApiRefused as error:
             self._owner = {}
             fix = " Use an admin's kubeconfig." if isinstance(error, Forbidden) else ""
@@ -185,9 +184,4 @@ class Smoke:
         return target.ended(SKIPPED, "busy", "Its cards were shared anew meanwhile.")
 
     def _others(self, fields: str) -> list[Json]:
-        listing = self._api.pages("/api/v1/pods", fieldSelector=fields, labelSelector=f"{LABEL}!={self._id}")
-        return [pod for page in listing for pod in page["items"]]
-
-    def _delete(self, path: str) -> None:
-        with suppress(NotFound):
-            self._api.request("DELETE", path)
+        return list(self._api.each(PODS, fieldSelector=fields, labelSelector=f"{LABEL}!={self._id}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...base.quantities import count
 from ...kube.client import Json
-from ...kube.objects import dig, is_ready, listed
+from ...kube.objects import dig, is_ready, labels_of, listed
 from ...nodes import card_states, passthrough_states, status
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL
 from ...nodes.resources import WHOLE, for_vms
@@ -92,7 +92,7 @@ def _for_pods(node: Json) -> list[str]:
         return found
     if report := passthrough_states.read(node):
         return [WHOLE] * any(card["mode"] != "vfio" for card in report["cards"])
-    labels = node["metadata"].get("labels") or {}
+    labels = labels_of(node)
     labelled = labels.get("nvidia.com/gpu.present") == "true" or count(labels.get("nvidia.com/gpu.count", "0"))
     return [WHOLE] * bool(named or (labelled and not cards and not _for_vms(node, {})))
 
@@ -106,7 +106,7 @@ def _judge(target: Target, node: Json, used: Counter[str], kubevirt: bool) -> Ta
     name = str(target.resource)
     offered = _amounts(node, "allocatable").get(name, 0)
     if target.kind == VM:
-        if not kubevirt or LEFT_OUT_LABEL in (node["metadata"].get("labels") or {}):
+        if not kubevirt or LEFT_OUT_LABEL in labels_of(node):
             return target.ended(SKIPPED, "no_kubevirt", "KubeVirt does not run on it.")
         if (report := passthrough_states.read(node)) and not report["kvm"]:
             return target.ended(FAILED, "no_kvm", "It has no /dev/kvm. Turn on VT-x or SVM in its firmware.")
