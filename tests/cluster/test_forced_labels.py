@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator import fence
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.policy import served_version
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
@@ -25,7 +25,7 @@ def lend(hub, name):
 
 
 def fence_off(hub, _name):
-    for each in fence.objects(lent_policy.served_version(hub.store.api), []):
+    for each in fence.objects(served_version(hub.store.api), []):
         hub.store.api.apply(each)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..kube.client import KubeClient
+from ..kube.paths import collection
 from ..nodes.names import HUB_USER, SHARED_USERS
 
 Object = dict[str, Any]
@@ -15,6 +17,15 @@ BY_HUB = {"matchConditions": [{"name": "the-hub", "expression": f"request.userIn
 # For a policy that forces a Node's labels. The hub may change none, so one forced into its write would get it refused.
 NOT_BY_HUB = {"matchConditions": [{"name": "not-the-hub", "expression": f"request.userInfo.username != {HUB_USER!r}"}]}
 _NOT_SHARED = {"name": "not-shared", "expression": f"!(request.userInfo.username in {SHARED_USERS!r})"}
+
+
+def mutating_policies(version: str, kind: str = "MutatingAdmissionPolicy") -> str:
+    return collection(f"{_ADMISSION_GROUP}/{version}", kind)
+
+
+def served_version(api: KubeClient) -> str | None:
+    """Of mutating policies. Kubernetes 1.36 has v1; 1.34 and 1.35 have v1beta1, behind a feature gate."""
+    return next((version for version in ("v1", "v1beta1") if api.get(mutating_policies(version))), None)
 
 
 def covers(found: Any, wanted: Any) -> bool:

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.policy import served_version
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, pools, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.objects import mutations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
@@ -184,7 +185,7 @@ def shared_world(tmp_path_factory):
         pytest.skip("the lab's cache, which holds Kubernetes, needs root")
     with ControlPlane(tmp_path_factory.mktemp("plane"), scheduler=True) as plane:
         made = World(plane)
-        made.version = version = lent_policy.served_version(made.api)
+        made.version = version = served_version(made.api)
         settings = HubSettings(["127.0.0.1:1"], "", {"url": plane.url}, {"gpufleet_cluster_cidr": "10.42.0.0/16"}, 15)
         # The toleration comes last, so once it is given, all that comes before it is in force.
         for each in (*objects(), settings.to_object(), *lent_policy.objects(version), *mutations(version)):

@@ -23,8 +23,7 @@ from ...kube.paths import NODES, collection_of, path_of
 from ...nodes import drain, holds
 from ...nodes.names import CARDS_ANNOTATION, LENT_LABEL, OPERATOR_LABEL
 from ...nodes.resources import is_gpu
-from ..lending import lent_policy
-from ..policy import Object, covers
+from ..policy import Object, covers, mutating_policies, served_version
 from . import chart, fence
 from .chart import FORMAT, MARK, NAMESPACE
 
@@ -69,8 +68,8 @@ class _Run:
         for name in self._given & released:
             raise BadSetting(name, "is both given to the operator and released", "Name it once.")
         self._nodes = api.by_name(NODES)
-        self._version = lent_policy.served_version(api) or ""
-        self._policy = api.get(lent_policy.policies(self._version), fence.NAME) if self._version else None
+        self._version = served_version(api) or ""
+        self._policy = api.get(mutating_policies(self._version), fence.NAME) if self._version else None
         uids = fence.chosen_uids(self._policy if self._policy and chart.is_ours(self._policy) else None)
         self._before = {name for name, node in self._nodes.items() if node["metadata"]["uid"] in uids}
         self.chosen = (self._before | self._given) - released

@@ -23,7 +23,7 @@ from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
 from ..identity import tls
 from ..lending import lent_policy, pods
 from ..lending.sweep import Sweep, in_force
-from ..policy import Object, covers
+from ..policy import Object, covers, served_version
 from ..pools import objects as tenancy
 from ..pools import upkeep as pool_upkeep
 from ..pools.bounds import Bounds
@@ -74,7 +74,7 @@ class Setup:
     def want(self, settings: Settings, cluster: dict[str, str], variables: dict[str, str]) -> None:
         self.identity, self.addresses = self._choose_identity(settings), settings.addresses
         described = HubSettings(self.addresses, self.pin, cluster, self._shared | variables, settings.join_minutes)
-        version = lent_policy.served_version(self._store.api)
+        version = served_version(self._store.api)
         self.warnings += [] if version else [lent_policy.NOT_SERVED]
         listed = sorted({*lent_accounts.BUILT_IN, *settings.lent_accounts})
         policies = [*lent_policy.objects(version, listed), *(tenancy.mutations(version) if version else [])]
