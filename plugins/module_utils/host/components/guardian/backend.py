@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
 
 from ....base.errors import FleetError, Problem, Refused
 from ....base.values import as_choice
+from ....kube.objects import annotations_of, key_of
+from ....kube.paths import NODES, PODS, member
 from ....nodes.drain import UNFINISHED
 from ....nodes.names import CARDS_ANNOTATION
 from ....nodes.resources import wants_gpu
@@ -16,7 +17,7 @@ from ...engine.plan import Plan
 from ...engine.systemd import UNIT_DIR
 from ..driver import toolkit
 from ..k3s import isolation
-from ..k3s.kubectl import get, kubectl
+from ..k3s.api import connect
 from ..protection.settings import ROLE as PROTECTION
 from . import install
 from .settings import CDI_FILE, CONFIG
@@ -68,12 +69,8 @@ def plan_backend(plan: Plan, options: Mapping[str, Any]) -> None:
 
 def _refuse_work(plan: Plan, name: str) -> None:
     """The other plugin would not know what these pods hold."""
-    selector = quote(f"spec.nodeName={name},{UNFINISHED}")
-    busy = [
-        f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-        for pod in get(plan.host, f"/api/v1/pods?fieldSelector={selector}", KUBELET_KUBECONFIG)["items"]
-        if wants_gpu(pod)
-    ]
+    pods = connect(plan.host, KUBELET_KUBECONFIG).list(PODS, fieldSelector=f"spec.nodeName={name},{UNFINISHED}")
+    busy = [key_of(pod) for pod in pods if wants_gpu(pod)]
     if busy:
         message = f"The cards of {name} are in use, by {', '.join(busy[:5])}."
         raise Refused([Problem("work", message, f"Empty it first, with `gpufleet node pause {name} --evict`.")])
@@ -86,13 +83,11 @@ def _plan_retirement(plan: Plan, name: str) -> None:
 
     def forget() -> None:
         host.path(f"{settings['cdi_dir']}/{CDI_FILE}").unlink(missing_ok=True)
-        node = get(host, f"/api/v1/nodes/{name}", KUBELET_KUBECONFIG)
-        record = json.loads(node["metadata"].get("annotations", {}).get(_LABEL_RECORD, "{}"))
+        api = connect(host, KUBELET_KUBECONFIG)
+        record = json.loads(annotations_of(api.read(NODES, name)).get(_LABEL_RECORD, "{}"))
         labels = dict.fromkeys(f"nvidia.com/{key}" for key in record.get("keys", []))
         patch = {"metadata": {"labels": labels, "annotations": dict.fromkeys((CARDS_ANNOTATION, _LABEL_RECORD))}}
-        kubectl(
-            host, "patch", "node", name, "--type=merge", f"--patch={json.dumps(patch)}", kubeconfig=KUBELET_KUBECONFIG
-        )
+        api.patch(member(NODES, name), patch)
         host.must("systemctl", "daemon-reload")
         plan.manifest.drop("services", install.UNIT)
         plan.manifest.drop("settings", install.ROLE)

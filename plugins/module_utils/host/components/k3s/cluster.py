@@ -1,13 +1,16 @@
 """What a server knows about the cluster, and other machines need in order to join it. None of it is secret."""
 
-import json
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ....kube.errors import ApiError, NotFound
+from ....kube.objects import annotations_of, labels_of
+from ....kube.paths import NODES, collection, member
 from ....nodes import hub_settings
 from ....nodes.names import HUB, NAMESPACE, OPERATOR_LABEL, SERVER_LABEL
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
@@ -15,39 +18,36 @@ from ...engine.manifest import Manifest
 from ...engine.system import Host
 from . import tokens
 from .address import Address, own_address, parse_address
-from .kubectl import ApiError, get, kubectl
+from .api import connect
 from .settings import chosen_ip
 
 # When the cluster was last restored: in its description, in an agent's manifest, and on the hub's ConfigMap.
 RESTORED = "restored"
 _RESTORED_AT = "gpufleet.io/restored"
+_HUB = member(collection("v1", "ConfigMap", NAMESPACE), HUB)
+_DEPLOYMENTS = collection("apps/v1", "Deployment", "kube-system")
 # k3s' component, and its Deployment. On a lent machine these would vanish whenever it is switched off.
 SERVER_ADDONS = {"coredns": "coredns", "metrics-server": "metrics-server", "local-storage": "local-path-provisioner"}
 
 
 def describe_cluster(host: Host) -> dict[str, Any]:
     recorded = server_record(host)
-    nodes = [node["metadata"] for node in get(host, "/api/v1/nodes")["items"]]
-    hub = _hub_object(host)
-    restored = hub.get("metadata", {}).get("annotations", {}).get(_RESTORED_AT)
+    api = connect(host)
+    nodes, hub = api.by_name(NODES), api.get(_HUB) or {}
+    restored = annotations_of(hub).get(_RESTORED_AT)
     return {
         "url": recorded["url"],
         "version": recorded["version"],
         "ca_hash": tokens.ca_hash(tokens.server_token(host)),
-        "nodes": [node["name"] for node in nodes],
-        "gpu_operator": any(OPERATOR_LABEL in node.get("labels", {}) for node in nodes),
+        "nodes": list(nodes),
+        "gpu_operator": any(OPERATOR_LABEL in labels_of(node) for node in nodes.values()),
         "hub": _addresses_and_pin(hub),
         **({RESTORED: restored} if restored else {}),
     }
 
 
 def describe_hub(host: Host) -> dict[str, Any]:
-    return _addresses_and_pin(_hub_object(host))
-
-
-def _hub_object(host: Host) -> dict[str, Any]:
-    found = get(host, f"/api/v1/namespaces/{NAMESPACE}/configmaps?fieldSelector=metadata.name={HUB}")["items"]
-    return dict(found[0]) if found else {}
+    return _addresses_and_pin(connect(host).get(_HUB) or {})
 
 
 def _addresses_and_pin(hub: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,9 +56,9 @@ def _addresses_and_pin(hub: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def mark_restored(host: Host) -> None:
-    if _hub_object(host):
-        mark = f"{_RESTORED_AT}={time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())}"
-        kubectl(host, "annotate", "configmap", HUB, f"--namespace={NAMESPACE}", "--overwrite", mark)
+    mark = {_RESTORED_AT: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
+    with suppress(NotFound):
+        connect(host).patch(_HUB, {"metadata": {"annotations": mark}})
 
 
 def missed_restore(manifest: Manifest, cluster: Mapping[str, Any]) -> bool:
@@ -111,10 +111,11 @@ def pin_to_servers(host: Host, wanted: Sequence[str], seconds: float) -> None:
     if not wait_until(deployed, seconds, interval=1):
         absent = ", ".join(name for name in wanted if name not in _selectors(host))
         raise FleetError(f"k3s has not deployed {absent}. If that is meant, list it in k3s_disable.")
-    patch = json.dumps({"spec": {"template": {"spec": {"nodeSelector": {SERVER_LABEL: "true"}}}}})
-    kubectl(host, "patch", "deployment", *wanted, "--namespace=kube-system", "--type=merge", f"--patch={patch}")
+    api, patch = connect(host), {"spec": {"template": {"spec": {"nodeSelector": {SERVER_LABEL: "true"}}}}}
+    for name in wanted:
+        api.patch(member(_DEPLOYMENTS, name), patch)
 
 
 def _selectors(host: Host) -> dict[str, dict[str, str]]:
-    found = get(host, "/apis/apps/v1/namespaces/kube-system/deployments")["items"]
+    found = connect(host).list(_DEPLOYMENTS)
     return {item["metadata"]["name"]: item["spec"]["template"]["spec"].get("nodeSelector", {}) for item in found}

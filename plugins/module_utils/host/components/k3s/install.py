@@ -9,6 +9,7 @@ from typing import Any
 
 from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import Version, choose_version, parse_version
+from ....kube.errors import ApiError
 from ...engine.distribution import read_distribution
 from ...engine.download import shown
 from ...engine.k3s_layout import (
@@ -31,7 +32,6 @@ from . import certificates, cluster, data, files, footprint, isolation, ownershi
 from .address import Address, forwarded_ip, own_address
 from .downloads import binary_asset, download, plan_image_sources
 from .joining import must_join, must_start_over
-from .kubectl import ApiError
 from .launch import await_ready, launch
 from .reset import plan_reset
 from .settings import Settings, read_settings

@@ -7,10 +7,14 @@ import time
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
+from ....kube.client import KubeClient
+from ....kube.errors import ApiError
+from ....kube.objects import condition
+from ....kube.paths import NODES
 from ...engine.k3s_layout import KUBELET_KUBECONFIG, UNITS
 from ...engine.system import Host
 from ...engine.systemd import journal, unit_state
-from .kubectl import ApiError, get
+from .api import connect
 from .settings import Settings
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
@@ -72,24 +76,25 @@ class Readiness:
             )
 
     def _unready(self) -> str:
-        node = get(self._host, f"/api/v1/nodes/{self._settings.node_name}", KUBELET_KUBECONFIG)
+        api = connect(self._host, KUBELET_KUBECONFIG)
+        node = api.read(NODES, self._settings.node_name)
         status = node["status"]
         if any(taint["key"] == _UNINITIALIZED for taint in node["spec"].get("taints", [])):
             return "k3s has not finished setting it up, so it takes no pods (a restart of k3s cures that)"
         if status.get("nodeInfo", {}).get("bootID") != self._host.read("/proc/sys/kernel/random/boot_id"):
             return "kubelet has not reported since the machine started"
-        condition: dict[str, str] = next((c for c in status.get("conditions", []) if c["type"] == "Ready"), {})
-        if condition.get("status") != "True":
-            return condition.get("message") or "kubelet has not reported"
-        if self._since and not (self._is_new(condition.get("lastHeartbeatTime")) or self._renewed_twice()):
+        ready = condition(node, "Ready")
+        if ready.get("status") != "True":
+            return ready.get("message") or "kubelet has not reported"
+        if self._since and not (self._is_new(ready.get("lastHeartbeatTime")) or self._renewed_twice(api)):
             return "kubelet has not reported since k3s started"
         return ""
 
-    def _renewed_twice(self) -> bool:
+    def _renewed_twice(self, api: KubeClient) -> bool:
         """Some kubelets write no status at their start if nothing differs. They look as often as they renew."""
         if len(self._renewals) > 1:  # By an earlier check, so that the Node was read after the second renewal.
             return True
-        renewed = get(self._host, f"{_LEASES}/{self._settings.node_name}", KUBELET_KUBECONFIG)["spec"].get("renewTime")
+        renewed = api.read(_LEASES, self._settings.node_name)["spec"].get("renewTime")
         if self._is_new(renewed):
             self._renewals.add(renewed)
         return False

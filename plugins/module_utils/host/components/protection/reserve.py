@@ -9,11 +9,13 @@ from typing import Any
 
 from ....base.errors import FleetError
 from ....base.quantities import count
+from ....kube.errors import ApiError
+from ....kube.paths import NODES, PODS
 from ...engine.k3s_layout import DATA, KUBELET_KUBECONFIG, RESERVE_CONFIG, UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..k3s import files
-from ..k3s.kubectl import ApiError, get
+from ..k3s.api import connect
 from .settings import GIB, LEAST_RECLAIM, MEMORY_MARGIN, MIB, Machine, measure, size_text
 
 RECORD = "reserve"
@@ -103,9 +105,10 @@ def _spare(host: Host, node_name: str, machine: Machine, data: Machine) -> Amoun
     if not host.exists(KUBELET_KUBECONFIG):
         return spare
     try:
-        allocatable = get(host, f"/api/v1/nodes/{node_name}", KUBELET_KUBECONFIG)["status"].get("allocatable", {})
+        api = connect(host, KUBELET_KUBECONFIG)
+        allocatable = api.read(NODES, node_name)["status"].get("allocatable", {})
         living = f"spec.nodeName={node_name},status.phase!=Succeeded,status.phase!=Failed"
-        pods = get(host, f"/api/v1/pods?fieldSelector={living}", KUBELET_KUBECONFIG)["items"]
+        pods = api.list(PODS, fieldSelector=living)
     except ApiError:
         return {**spare, "cpu": 0, "memory": 0}
 

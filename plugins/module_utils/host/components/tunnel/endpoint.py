@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import socket
-import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 from ....base.errors import FleetError
 from ....base.values import as_text
 from ....base.waiting import wait_until
+from ....kube.errors import ApiError, NotFound
 from ....nodes import ssh_keys, tunnel_layout
 from ....nodes.tunnel_layout import ENDPOINT_DIR, KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, PORTS, SSHD_UNIT, SSHD_USER
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
@@ -22,7 +22,7 @@ from ...engine.names import node_name
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER, failure, main_pid
-from ..k3s.kubectl import ApiError, get, kubectl
+from ..k3s.api import connect
 from . import openssh, templates
 from .settings import read_port
 
@@ -94,10 +94,10 @@ def public_keys(host: Host) -> dict[str, str]:
 
 def _shared_keys(host: Host) -> dict[str, str] | None:
     try:
-        data = get(host, tunnel_layout.KEYS_PATH).get("data") or {}
+        data = connect(host).read(tunnel_layout.KEYS_PATH).get("data") or {}
+    except NotFound:
+        return None
     except ApiError as error:
-        if "(NotFound)" in str(error):
-            return None
         raise FleetError(f"The tunnel's keys cannot be read from the cluster: {error}") from None
     found = {name: base64.b64decode(data.get(name, "")).decode(errors="replace") for name in _FILES}
     if not all(map(ssh_keys.public_of, found.values())):
@@ -111,21 +111,14 @@ def _create_keys(host: Host) -> dict[str, str]:
     data = {
         name: f"{text}\n" if ssh_keys.public_of(text) else openssh.generate_key(host) for name, text in held.items()
     }
-    objects = [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KEYS_NAMESPACE}},
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": KEYS_SECRET, "namespace": KEYS_NAMESPACE},
-            "stringData": data,
-        },
-    ]
+    metadata = {"name": KEYS_SECRET, "namespace": KEYS_NAMESPACE}
     refusal = ""
-    with tempfile.NamedTemporaryFile("w", dir=host.path("/run")) as file:
-        json.dump({"apiVersion": "v1", "kind": "List", "items": objects}, file)
-        file.flush()
+    for each in (
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": KEYS_NAMESPACE}},
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data},
+    ):
         try:
-            kubectl(host, "create", "--validate=false", "--filename", file.name)
+            connect(host).create(each)
         except ApiError as error:
             # Of servers that get here at once, the first wins and all read its keys.
             refusal = str(error)
@@ -148,7 +141,7 @@ def _observe(host: Host, name: str, port: int) -> None:
 
     def published() -> bool:
         with suppress(ApiError, KeyError, ValueError):
-            report: dict[str, Any] = json.loads(get(host, tunnel_layout.REPORTS_PATH)["data"][name])
+            report: dict[str, Any] = json.loads(connect(host).read(tunnel_layout.REPORTS_PATH)["data"][name])
             return wanted.items() <= report.items()
         return False
 

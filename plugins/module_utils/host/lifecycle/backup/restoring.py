@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -12,12 +11,14 @@ from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import Version, choose_version, parse_version
 from ....base.values import BadSetting, as_bool
 from ....base.waiting import wait_until
+from ....kube.errors import ApiError
+from ....kube.paths import NODES, SYSTEM_SECRETS, collection, member
 from ....nodes.names import NAMESPACE, ROSTER, SERVER_LABEL
 from ...components.hub import layout as hub
 from ...components.k3s import cluster, data, ownership, tokens
+from ...components.k3s.api import connect
 from ...components.k3s.files import ranges
 from ...components.k3s.install import plan_k3s
-from ...components.k3s.kubectl import ApiError, get, kubectl
 from ...components.k3s.settings import Settings, read_settings
 from ...components.tunnel.client import ROLE as TUNNEL
 from ...components.tunnel.endpoint import public_keys
@@ -172,7 +173,7 @@ def _start(host: Host, settings: Settings) -> None:
 
     def answers() -> bool:
         try:
-            return unit_state(host, _UNIT).active and bool(get(host, "/api/v1/nodes"))
+            return unit_state(host, _UNIT).active and bool(connect(host).read(NODES))
         except ApiError:
             return False
 
@@ -182,17 +183,21 @@ def _start(host: Host, settings: Settings) -> None:
 
 def _admit(host: Host, name: str, kept: Collection[str]) -> None:
     """Let this server's Node in, and drop those of the servers that are gone, whose names others may take."""
-    servers = [node["metadata"]["name"] for node in get(host, f"/api/v1/nodes?labelSelector={SERVER_LABEL}")["items"]]
-    if gone := [server for server in servers if server != name and server not in kept]:
-        kubectl(host, "delete", "node", *gone, "--ignore-not-found")
+    api = connect(host)
+    servers = api.by_name(NODES, labelSelector=SERVER_LABEL)
+    gone = [server for server in servers if server != name and server not in kept]
+    for server in gone:
+        api.delete(NODES, server)
+    # k3s' finalizer holds a Node until its server is out of etcd.
+    if not wait_until(lambda: not any(api.get(NODES, server) for server in gone), 120):
+        raise FleetError(f"The Nodes {', '.join(gone)} are still being deleted. See `journalctl -u k3s`; run again.")
     # A server that was set up anew since the backup has another password.
-    passwords = (f"{server}.node-password.k3s" for server in dict.fromkeys([*servers, name]))
-    kubectl(host, "delete", "secret", *passwords, "--namespace=kube-system", "--ignore-not-found")
+    for server in {*servers, name}:
+        api.delete(SYSTEM_SECRETS, f"{server}.node-password.k3s")
     # The hub takes the entry out again, and makes a proper one when `site` registers this server.
-    rosters = get(host, f"/api/v1/namespaces/{NAMESPACE}/configmaps?fieldSelector=metadata.name={ROSTER}")
-    if any(name not in roster.get("data", {}) for roster in rosters["items"]):
-        patch = f"--patch={json.dumps({'data': {name: ''}})}"
-        kubectl(host, "patch", "configmap", ROSTER, f"--namespace={NAMESPACE}", "--type=merge", patch)
+    path = member(collection("v1", "ConfigMap", NAMESPACE), ROSTER)
+    if (roster := api.get(path)) and name not in roster.get("data", {}):
+        api.patch(path, {"data": {name: ""}})
 
 
 def _check_keys(host: Host, backup: Description) -> None:

@@ -15,6 +15,8 @@ from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
 from ansible_collections.gpufleet.core.plugins.plugin_utils.earlier_cluster import traces
 
+from tests.kube_fakes import serve_on
+
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": str(PINNED), "ca_hash": "a" * 64, "nodes": ["box"]}
 OTHER = {**CLUSTER, "ca_hash": "b" * 64, "nodes": []}
 MACHINES = {
@@ -79,9 +81,9 @@ def test_a_machine_without_its_data_is_not_adopted_without_its_own_consent(host,
     assert place(plan, "start once without data") < place(plan, "start k3s") < place(plan, f"write {guard}")
 
 
-def test_a_cluster_that_an_unguarded_server_founded_by_itself_is_not_adopted(host):
+def test_a_cluster_that_an_unguarded_server_founded_by_itself_is_not_adopted(host, monkeypatch):
     member(host, "first")
-    host.on(f"{k3s_layout.BINARY} kubectl", '{"items": []}')
+    serve_on(monkeypatch, host, lambda *_: {"items": []})
     host.put("/etc/gpufleet/hub.kubeconfig", '{"certificate-authority-data": "b2xk"}')
     host.put(k3s_layout.ADMIN_KUBECONFIG, "    certificate-authority-data: b2xk\n")
     assert planned(host, "first").steps

@@ -1,26 +1,26 @@
 """A restarted k3s is Ready only on the word of its new kubelet."""
 
-import json
 from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.launch import Readiness, await_ready
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import BINARY
+
+from tests.kube_fakes import serve_on
 
 SETTINGS = SimpleNamespace(node_name="gpu-07", role="agent")
 START = datetime.fromisoformat("2030-01-01T12:00:00.5Z").timestamp()
 
 
 @pytest.fixture
-def cluster(host):
+def cluster(host, monkeypatch):
     """As the old kubelet left it, in the very second of the start."""
     ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T12:00:00Z"}
     node = {"spec": {}, "status": {"nodeInfo": {"bootID": "boot"}, "conditions": [ready]}}
     lease = {"renewTime": "2030-01-01T12:00:00.100000Z"}
     host.put("/proc/sys/kernel/random/boot_id", "boot\n")
-    host.on(BINARY, lambda argv: json.dumps({"spec": lease} if "/leases/" in argv[-1] else node))
+    serve_on(monkeypatch, host, lambda method, path: {"spec": lease} if "/leases/" in path else node)
     return SimpleNamespace(ready=ready, lease=lease, readiness=Readiness(host, SETTINGS, START))
 
 

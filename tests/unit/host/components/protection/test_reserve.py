@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import address
 
 from gpufleet import protection
 from lab.guest.k3s.processes import arguments
-from tests.kube_fakes import Answering
+from tests.kube_fakes import Answering, serve_on
 from tests.unit.host.lifecycle.uninstall.conftest import machine
 
 __all__ = ["machine"]
@@ -40,11 +40,11 @@ def kept(plan):
     return plan.manifest.section("settings")[reserve.RECORD]
 
 
-def run_pods(host, *specs, cpu="16", memory="64Gi"):
+def run_pods(monkeypatch, host, *specs, cpu="16", memory="64Gi"):
     allocatable = {"cpu": cpu, "memory": memory, "ephemeral-storage": "475Gi"}
     answers = {"status": {"allocatable": allocatable}, "items": [{"spec": spec} for spec in specs]}
     host.put(k3s_layout.KUBELET_KUBECONFIG)
-    host.on(f"{k3s_layout.BINARY} kubectl", json.dumps(answers))
+    serve_on(monkeypatch, host, lambda *_: answers)
 
 
 def asking(**requests):
@@ -79,23 +79,23 @@ def test_the_operators_own_arguments_come_last(machine, converge):
     assert "--kube-reserved=pid=8192" in flags
 
 
-def test_a_reserve_takes_only_what_running_pods_leave_and_grows_when_they_have_gone(machine, converge):
+def test_a_reserve_takes_only_what_running_pods_leave_and_grows_when_they_have_gone(monkeypatch, machine, converge):
     sidecar = {"containers": asking(cpu="5"), "initContainers": asking(cpu="500m"), "overhead": {"cpu": "250m"}}
-    run_pods(machine.host, {"containers": asking(cpu="10", memory="63Gi")}, sidecar)
+    run_pods(monkeypatch, machine.host, {"containers": asking(cpu="10", memory="63Gi")}, sidecar)
     first = converge()
     assert (kept(first)["cpu"], kept(first)["memory"]) == (250, GIB)
     assert "not yet 2000m of CPU and 4Gi of memory" in first.warnings[0]
 
-    run_pods(machine.host, {"containers": asking(cpu="15", memory="62Gi")}, cpu="15750m", memory="63Gi")
+    run_pods(monkeypatch, machine.host, {"containers": asking(cpu="15", memory="62Gi")}, cpu="15750m", memory="63Gi")
     assert converge().steps == []
 
-    run_pods(machine.host, cpu="15750m", memory="63Gi")
+    run_pods(monkeypatch, machine.host, cpu="15750m", memory="63Gi")
     last = converge()
     assert (kept(last), last.warnings) == (reserve.wanted(SIZE, SIZE, "server"), [])
 
 
-def test_memory_that_pods_use_without_asking_is_not_taken_from_them(machine, converge):
-    run_pods(machine.host)
+def test_memory_that_pods_use_without_asking_is_not_taken_from_them(monkeypatch, machine, converge):
+    run_pods(monkeypatch, machine.host)
     machine.host.put("/sys/fs/cgroup/kubepods.slice/memory.stat", f"active_anon {62 * GIB}\ninactive_file {GIB}\n")
     assert kept(converge())["memory"] == 2 * GIB
 

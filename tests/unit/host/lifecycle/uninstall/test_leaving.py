@@ -30,7 +30,7 @@ class Cluster(KubeClient):
 @pytest.fixture
 def cluster(monkeypatch):
     cluster = Cluster()
-    monkeypatch.setattr(leave, "connect", lambda host: cluster)
+    monkeypatch.setattr(leave, "connect", lambda host, kubeconfig: cluster)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     return cluster
 

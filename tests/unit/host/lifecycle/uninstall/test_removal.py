@@ -1,14 +1,18 @@
-import json
+from functools import partial
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import files, footprint
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.removal import leave
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime.presets import plan_presets
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import mounts
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.systemd import HEADER
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import uninstall
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
+
+from tests.kube_fakes import Answering
 
 UNITS = "/etc/systemd/system"
 VOLUME = "/var/lib/kubelet/plugins/nfs/my share"
@@ -182,11 +186,11 @@ def test_kubelets_folder_is_unmounted_only_if_bound_onto_itself(host, line, unmo
         ({"delete_cluster": True, "force": True}, None, None),
     ],
 )
-def test_a_server_needs_consent_and_must_be_the_last(machine, before, options, nodes, code):
+def test_a_server_needs_consent_and_must_be_the_last(monkeypatch, machine, before, options, nodes, code):
     install(machine, "server")
     if nodes:
-        listing = json.dumps({"items": [{"metadata": {"name": name}} for name in nodes]})
-        machine.host.on("/usr/local/bin/k3s kubectl --kubeconfig=/etc/rancher/k3s/k3s.yaml", listing)
+        listing = {"items": [{"metadata": {"name": name}} for name in nodes]}
+        monkeypatch.setattr(leave, "connect", partial(_only_for_the_admin, Answering(lambda *_: listing)))
     if not code:
         assert machine.uninstall(**options, **ALL).result["admin_command"] == ""
         assert machine.state() == before
@@ -240,3 +244,9 @@ def test_it_does_not_cut_the_tunnel_that_it_came_through(machine, before):
     machine.host.put("/proc/8/environ", "SSH_CONNECTION=UNKNOWN 65535 UNKNOWN 65535\0")
     with pytest.raises(Refused, match="through the tunnel"):
         machine.uninstall()
+
+
+def _only_for_the_admin(api, host, kubeconfig=None):
+    if kubeconfig:
+        raise ApiUnreachable("Connection refused")
+    return api

@@ -1,12 +1,12 @@
 """The node's leaving of its cluster: its work, the other members, and the end of what outlives k3s."""
 
-import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
 from .....base.errors import FleetError, Problem, Refused
 from .....kube.client import KubeClient
+from .....kube.paths import NODES
 from .....nodes import drain, holds
 from .....nodes.drain import NotEmpty, Work
 from .....nodes.lent_accounts import is_system
@@ -18,7 +18,7 @@ from ....engine.systemd import HEADER, UNIT_DIR, unit_state
 from ...registration.removal import DROPPED
 from ...removal import Entries, Removal
 from .. import footprint, ownership
-from ..kubectl import get, kubectl
+from ..api import connect
 from . import containers, network, sysctls
 
 BEGUN = "uninstall"
@@ -91,7 +91,7 @@ def check_server(host: Host, name: str, consent: bool, force: bool, leaving: Col
         fix = "If that is meant, pass --delete-cluster, or set uninstall_delete_cluster=true."
         raise Refused([Problem("server", message, fix)])
     try:
-        others = {node["metadata"]["name"] for node in get(host, "/api/v1/nodes")["items"]} - {name, *leaving}
+        others = connect(host).by_name(NODES).keys() - {name, *leaving}
     except FleetError as error:
         if force:
             return
@@ -102,12 +102,6 @@ def check_server(host: Host, name: str, consent: bool, force: bool, leaving: Col
         message = f"This server's cluster has other members: {', '.join(sorted(others))}."
         fix = "Uninstall those first, or drop each with `gpufleet node delete NAME`."
         raise Refused([Problem("not_last_member", message, fix)])
-
-
-def connect(host: Host) -> KubeClient:
-    """With kubelet's credential. kubectl reads the file, since the system's Python may have no YAML."""
-    config = json.loads(kubectl(host, "config", "view", "--raw", "--output=json", kubeconfig=KUBELET_KUBECONFIG))
-    return KubeClient(host.path(KUBELET_KUBECONFIG), config=config)
 
 
 @dataclass
@@ -153,7 +147,7 @@ class _Departure(Maintenance):
 
 def plan_emptying(plan: Plan, name: str, force: bool, seconds: int, say: Callable[[str], object]) -> None:
     try:
-        api = connect(plan.host)
+        api = connect(plan.host, KUBELET_KUBECONFIG)
         holds.get_node(api, name)
         running = drain.list_work(api, name)
     except FleetError:

@@ -1,0 +1,25 @@
+"""The Kubernetes API, with one of the credentials that k3s keeps on this machine."""
+
+from __future__ import annotations
+
+import json
+
+from ....base.errors import FleetError
+from ....kube.client import KubeClient
+from ....kube.errors import ApiUnreachable
+from ...engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
+from ...engine.system import Host
+
+
+def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
+    """k3s' kubectl reads the file, since the system's Python may have no YAML.
+
+    Raises ApiUnreachable for as long as k3s has not written it.
+    """
+    shown = host.run(BINARY, "kubectl", f"--kubeconfig={kubeconfig}", "config", "view", "--raw", "--output=json")
+    if not shown.ok:
+        raise ApiUnreachable(shown.err.strip().rpartition("\n")[2] or f"kubectl ended with code {shown.code}")
+    try:
+        return KubeClient(host.path(kubeconfig), 15, json.loads(shown.out))
+    except FleetError as error:
+        raise ApiUnreachable(str(error)) from None
