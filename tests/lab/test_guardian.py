@@ -100,7 +100,7 @@ class Node:
 
     def metric(self, name):
         text = self.run("busybox wget -qO- http://127.0.0.1:9479/metrics")
-        return int(dict(line.rsplit(" ", 1) for line in text.splitlines())[f"gpufleet_guardian_{name}"])
+        return float(dict(line.rsplit(" ", 1) for line in text.splitlines())[f"gpufleet_guardian_{name}"])
 
     def events(self, reason):
         selector = f"source={UNIT},reason={reason}"

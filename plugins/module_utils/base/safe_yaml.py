@@ -1,34 +1,55 @@
-"""The one way in for YAML. It refuses a text that is small to send and huge or endless to read.
+"""The one reader of YAML. No message quotes a value, since it may be a key.
 
-The library builds an alias as a reference, so a bomb goes off later: in a merge, a comparison or a message.
+It refuses a text that is small to send and huge or endless to read. The library builds an alias as a reference, so a
+bomb would go off later: in a merge, a comparison or a message.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from .errors import FleetError
+from .text import decode
+
 DEEPEST = 100
 # What all aliases together may stand for, in characters: so many for any text, and so many more for each of its own.
 _FREE, _PER_CHARACTER = 1_000_000, 30
 _VALUE = 10  # What a value counts for, beside its characters.
+Spelling = Callable[[str], str]
+
+
+class BadYaml(FleetError):
+    def __init__(self, subject: object, mark: Any, problem: str) -> None:
+        super().__init__(f"{subject}, line {mark.line + 1}: {problem}" if mark else f"{subject} {problem}")
+
+
+class _Untyped(yaml.constructor.BaseConstructor):
+    """Guesses no type, since YAML would make numbers of 010, 22:00 and 0000:41:00.0. It knows null and `<<`."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        try:
+            own = {key.value.strip(): self.construct_object(value, deep) for key, value in node.value}
+            merged = own.pop("<<", None) or []
+            for inherited in merged if isinstance(merged, list) else [merged]:
+                own = {**inherited, **own}
+        except (AttributeError, TypeError):
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark) from None
+        return own
+
+
 TYPED: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-AS_TEXT: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
-
-class Excessive(yaml.MarkedYAMLError):
-    """Its `problem` quotes nothing of the text."""
-
-    def __init__(self, problem: str, event: yaml.Event) -> None:
-        mark: Any = event.start_mark
-        super().__init__(problem=problem, problem_mark=yaml.Mark("", 0, mark.line, mark.column, None, 0))
-        self.line: int = mark.line + 1
-
-    def about(self, subject: object) -> str:
-        return f"{subject}, line {self.line}: {self.problem}. Write it out plainly."
+AS_TEXT: Any = type("AsText", (_Untyped, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), {})
+# The library's slower parser also takes `{keep:[a]}`, with no space.
+_HANDWRITTEN: Any = type("Handwritten", (_Untyped, yaml.BaseLoader), {})
 
 
 @dataclass
@@ -38,58 +59,94 @@ class _Node:
     size: int
     height: int = 0
     whole: bool = True
+    children: int = 0
+    keys: set[str] | None = None
 
 
-def load(text: str | bytes, loader: Any = TYPED) -> Any:
-    return yaml.load(_checked(text, loader), loader)
+def load(content: bytes | str, subject: object, loader: Any = TYPED, unique: Spelling | None = None) -> Any:
+    """The one document, or None if there is none."""
+    documents = load_all(content, subject, loader, unique)
+    if len(documents) > 1:
+        raise BadYaml(subject, None, "holds more than one document. Remove the `---` between them.")
+    return documents[0] if documents else None
 
 
-def load_all(text: str | bytes, loader: Any = TYPED) -> Iterator[Any]:
-    return yaml.load_all(_checked(text, loader), loader)
+def load_all(content: bytes | str, subject: object, loader: Any = TYPED, unique: Spelling | None = None) -> list[Any]:
+    """The documents that are not empty. Raises FleetError, whose message starts with `subject`.
+
+    Two keys of which `unique` makes the same are refused. The library would let the last one win without a word.
+    """
+    text = decode(content, subject) if isinstance(content, bytes) else content
+    try:
+        _check(text, subject, loader, unique)
+        return [each for each in yaml.load_all(text, loader) if each is not None]
+    except (yaml.scanner.ScannerError, yaml.parser.ParserError) as error:
+        tabbed = error.problem_mark and re.match(r" *\t", f"{text}\n\n".splitlines()[error.problem_mark.line])
+        fix = "Indent with spaces, not tabs." if tabbed else "Check its indentation and quotes."
+        raise BadYaml(subject, error.problem_mark, f"it is not valid YAML ({error.problem}). {fix}") from None
+    except yaml.MarkedYAMLError as error:
+        fix = "Write `name: value`, and put a value that starts with ! or * in quotes."
+        raise BadYaml(subject, error.problem_mark, f"it is not plain YAML. {fix}") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise BadYaml(subject, None, "is not plain text. Save it as UTF-8.") from None
+    except (ValueError, LookupError, AttributeError):
+        raise BadYaml(subject, None, "has a date, a number or a tag that YAML cannot read. Put it in quotes.") from None
 
 
-def compose(text: str | bytes, loader: Any = TYPED) -> Any:
-    return yaml.compose(_checked(text, loader), loader)
+def load_handwritten(text: str, subject: object, unique: Spelling = str.strip) -> list[Any]:
+    """As `load_all`, for a file that a person has typed or pasted, whose stray spaces mean nothing."""
+    text = tidy(text)
+    if curly := re.search(r"(?m)^(?:[^#\n]*[:,\[{-])? *[\u2018\u201c]", text):
+        mark = yaml.Mark("", 0, text.count("\n", 0, curly.start()), 0, None, 0)
+        raise BadYaml(subject, mark, "it has curly quotes, as a word processor writes them. Use straight ones.")
+    return load_all(text, subject, _HANDWRITTEN, unique)
 
 
-def compose_all(text: str | bytes, loader: Any = TYPED) -> Iterator[Any]:
-    yield from yaml.compose_all(_checked(text, loader), loader)
+def tidy(text: str) -> str:
+    """With one kind of space and of line end, and no space around the text."""
+    return textwrap.dedent("".join(re.sub(r"[^\S\t]", " ", line).rstrip() + "\n" for line in text.splitlines()))
 
 
-def parse(text: str | bytes, loader: Any = TYPED) -> Iterator[Any]:
-    """The parser's events, up to the first that is too much."""
+def entries(text: str) -> list[tuple[yaml.Node, yaml.Node]]:
+    """Where each key and value of the top mapping stands, for an edit that leaves all else alone."""
+    _check(text, "The text", _HANDWRITTEN, None)
+    return [entry for node in yaml.compose_all(text, _HANDWRITTEN) if node.id == "mapping" for entry in node.value]
+
+
+def _check(text: str, subject: object, loader: Any, unique: Spelling | None) -> None:
+    def excessive(problem: str) -> BadYaml:
+        return BadYaml(subject, event.start_mark, f"{problem}. Write it out plainly.")
+
     left = _FREE + _PER_CHARACTER * len(text)
     anchors: dict[str | None, _Node] = {}
     around = [_Node(0)]
     for event in yaml.parse(text, loader):
-        if isinstance(event, yaml.CollectionEndEvent):
+        if isinstance(event, yaml.ScalarEvent):
+            node = anchors[event.anchor] = _Node(_VALUE + len(event.value))
+            if unique and (keys := around[-1].keys) is not None and not around[-1].children % 2:
+                if (key := unique(event.value)) in keys:
+                    raise BadYaml(subject, event.start_mark, f"{key[:80]!r} is given twice. Keep one.")
+                keys.add(key)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            node = anchors[event.anchor] = _Node(_VALUE, 1, whole=False)
+            node.keys = set() if isinstance(event, yaml.MappingStartEvent) else None
+        elif isinstance(event, yaml.CollectionEndEvent):
             node = around.pop()
             node.whole = True
         elif isinstance(event, yaml.AliasEvent):
-            node = anchors.get(event.anchor, _Node(0))  # An unknown one is the reader's to refuse.
+            node = anchors.get(event.anchor, _Node(0))  # An unknown one is the library's to refuse.
             if not node.whole:
-                raise Excessive("an alias (*) stands for something that holds it", event)
+                raise excessive("an alias (*) stands for something that holds it")
             if (left := left - node.size) < 0:
-                raise Excessive("its aliases (*) stand for far more than the file holds", event)
-        elif isinstance(event, yaml.ScalarEvent):
-            node = anchors[event.anchor] = _Node(_VALUE + len(event.value))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            node = anchors[event.anchor] = _Node(_VALUE, 1, whole=False)
+                raise excessive("its aliases (*) stand for far more than the file holds")
         else:
-            yield event
             continue
         if len(around) - 1 + node.height > DEEPEST:
-            raise Excessive(f"it is nested more deeply than {DEEPEST} levels", event)
+            raise excessive(f"it is nested more deeply than {DEEPEST} levels")
         if not node.whole:
             around.append(node)
         else:
             parent = around[-1]
             parent.size += node.size
+            parent.children += 1
             parent.height = max(parent.height, node.height + 1)
-        yield event
-
-
-def _checked(text: str | bytes, loader: Any) -> str | bytes:
-    for _ in parse(text, loader):
-        pass
-    return text

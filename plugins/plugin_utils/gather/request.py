@@ -78,7 +78,7 @@ def read_request(
         return variables.get(role_name, variables.get(f"gpufleet_{name}", default))
 
     def of_role(role: str) -> dict[str, Any]:
-        defaults = safe_yaml.load((COLLECTION / "roles" / role / "defaults/main.yml").read_text())
+        defaults = safe_yaml.load((COLLECTION / "roles" / role / "defaults/main.yml").read_text(), role)
         plain = {name: value for name, value in defaults.items() if "{{" not in str(value)}
         chosen = {**plain, **{name: variables[name] for name in defaults if name in variables}}
         return {name.removeprefix(f"{role}_"): value for name, value in chosen.items()}

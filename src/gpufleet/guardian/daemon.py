@@ -14,6 +14,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.prometheus import Metric
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     RUN_DIR,
@@ -49,7 +50,6 @@ from .mig.reshaper import Outcome, Reshaper
 from .owner.policy import Policy
 from .owner.watcher import OwnerWatcher
 from .report import metrics, status
-from .report.metrics import Metric
 from .report.view import View
 from .service import WATCHDOG_SECONDS, Notifier
 from .store import Store

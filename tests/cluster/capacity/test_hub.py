@@ -112,7 +112,7 @@ def test_the_routes(hub):
     exported = hub.get("/api/v1/capacity/nodes.csv?search=192.0.2.10")
     assert exported.headers.get_content_type() == "text/csv"
     assert [line.split(",")[1] for line in exported.text.splitlines()] == ["name", "gpu-10"]
-    assert f'gpufleet_capacity_available_units{{cluster="main",type="{GPU}"}} 21\n' in hub.get("/api/v1/metrics").text
+    assert f'gpufleet_capacity_available_units{{cluster="main",type="{GPU}"}} 21.0\n' in hub.get("/api/v1/metrics").text
     refused = {"?cluster=nowhere": 404, "/nodes/main/none": 404, "/nodes?sort=size": 422, "/nodes?size=501": 422}
     assert {path: hub.get(f"/api/v1/capacity{path}").status for path in refused} == refused
     owner = hub.add_user("olga", "owner")

@@ -41,6 +41,14 @@ def test_config_applies_a_change_and_refuses_a_bad_one(node, machine):
     assert machine.states() == ["free"] * 4
 
 
+def test_config_reads_and_migrates_a_file_with_curly_quotes(node, machine):
+    machine.host.put(POLICY, f"version: 1\nkeep: [\u201c{FIRST}\u201d] # mine")
+    assert json.loads(node("config", "-o", "json").out)["policy"]["keep"] == [FIRST]
+    assert node("config", "--keep", FIRST).code == 0
+    assert machine.states() == ["kept", "free", "free", "free"]
+    assert machine.host.read(POLICY) == f'version: 1\nkeep: ["{FIRST}"] # mine'
+
+
 def test_reclaim_takes_cards_until_they_are_released_or_the_time_is_up(node, machine, until):
     assert node("reclaim", "--dry-run").code == 0 and not reclaims.read(machine.host)
     assert [node("reclaim", *wrong).code for wrong in (("--gpu", "0"), ("--for", "2"), ("--gpu", "99:00.0"))] == [

@@ -176,8 +176,9 @@ def test_metrics_show_each_cards_state(machine, until):
     until(lambda: machine.states() == ["busy", "free", "free", "free"])
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as answer:
         text = answer.read().decode()
-    assert f'gpufleet_guardian_card_state{{address="{FIRST}",uuid="{machine.uuids[FIRST]}",state="busy"}} 1\n' in text
-    assert 'gpufleet_guardian_healthy_devices{resource="nvidia.com/gpu"} 3\n' in text
+    assert f'gpufleet_guardian_card_state{{address="{FIRST}",state="busy",uuid="{machine.uuids[FIRST]}"}} 1.0\n' in text
+    assert 'gpufleet_guardian_healthy_devices{resource="nvidia.com/gpu"} 3.0\n' in text
+    assert "# TYPE gpufleet_guardian_evictions_total counter\ngpufleet_guardian_evictions_total 0.0\n" in text
     assert "secret" not in text
 
 

@@ -12,15 +12,7 @@ import subprocess
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
-    CONFIG,
-    POLICY,
-    RECLAIMS,
-    RUN_DIR,
-    SHARING,
-    STATE_DIR,
-    STATUS,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import ADMITS_LABEL, LENT_LABEL
 
@@ -53,7 +45,7 @@ class Disk:
 
 @pytest.fixture
 def disk(machine, monkeypatch):
-    folder = machine.host.path(STATE_DIR).parent
+    folder = machine.host.path(settings.STATE_DIR).parent
     folder.mkdir(parents=True, exist_ok=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", folder], capture_output=True).returncode:
         pytest.skip("mounting a small file system needs root")
@@ -67,7 +59,7 @@ def disk(machine, monkeypatch):
 def reboot(machine, kubelet, until):
     """Returns the cards that kubelet was ever offered afterwards."""
     machine.stop()
-    shutil.rmtree(machine.host.path(RUN_DIR))
+    shutil.rmtree(machine.host.path(settings.RUN_DIR))
     seen = len(kubelet.lists)
     machine.start()
     until(lambda: len(kubelet.lists) > seen and machine.states() and "starting" not in machine.states())
@@ -82,7 +74,7 @@ def test_on_a_full_disk_and_without_the_hub_a_reclaim_holds_over_a_reboot(disk, 
     disk.fill()
     assert node("reclaim", "--gpu", SECOND).code == 0
     machine.stop()
-    machine.host.path(RECLAIMS).write_text("{")
+    machine.host.path(settings.RECLAIMS).write_text("{")
     assert reboot(machine, kubelet, until) == machine.all_but(FIRST, SECOND)
 
 
@@ -109,23 +101,26 @@ def test_a_card_is_not_reshaped_until_its_former_shape_has_been_saved(disk, node
     assert not nvml_mig.read(FIRST).mig_enabled
     assert disk.remount("rw")
     until(lambda: machine.states()[0] == "mig")
-    assert json.loads(machine.host.read(SHARING))["cuts"]["found"] == {machine.uuids[FIRST]: None}
+    assert json.loads(machine.host.read(settings.SHARING))["cuts"]["found"] == {machine.uuids[FIRST]: None}
 
 
 @pytest.mark.parametrize("junk", ["", "[]", '{"version":1,"asked":[],"cuts":"x","cards":7,"pid":"x","policy":1}'])
 def test_with_every_file_damaged_under_a_running_guardian_earlier_reclaims_hold(node, machine, kubelet, until, junk):
     assert node("reclaim", "--gpu", FIRST).code == 0
-    for path in (*machine.host.path(STATE_DIR).glob("*.json*"), *machine.host.path(RUN_DIR).glob("*.json")):
+    for path in (
+        *machine.host.path(settings.STATE_DIR).glob("*.json*"),
+        *machine.host.path(settings.RUN_DIR).glob("*.json"),
+    ):
         path.write_text(junk)
     assert node("reclaim", "--gpu", machine.uuids[SECOND]).code == 0
     assert machine.states() == ["kept", "kept", "free", "free"]
-    until(lambda: "time-slicing" in machine.host.read(SHARING))
+    until(lambda: "time-slicing" in machine.host.read(settings.SHARING))
     assert reboot(machine, kubelet, until) == machine.all_but(FIRST, SECOND)
 
 
 def test_with_every_file_damaged_the_guardian_starts_and_lends_only_what_is_released(node, machine, kubelet, until):
     machine.stop()
-    for path in machine.host.path(STATE_DIR).iterdir():
+    for path in machine.host.path(settings.STATE_DIR).iterdir():
         path.write_text('{"version":1,"asked":[],"cuts":"x"}')
     assert reboot(machine, kubelet, until) == set()
     done = node("reclaim", "--release", "--gpu", SECOND)
@@ -135,8 +130,8 @@ def test_with_every_file_damaged_the_guardian_starts_and_lends_only_what_is_rele
 
 def test_neither_a_held_lock_nor_missing_settings_keep_the_owner_out(node, machine, monkeypatch):
     monkeypatch.setattr(local_guardian, "LOCK_SECONDS", 0)
-    machine.host.path(CONFIG).unlink()
-    folder = os.open(machine.host.path(CONFIG).parent, os.O_RDONLY)
+    machine.host.path(settings.CONFIG).unlink()
+    folder = os.open(machine.host.path(settings.CONFIG).parent, os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_EX)
     assert (node("reclaim").code, machine.states()) == (0, ["kept"] * 4)
     os.close(folder)
@@ -163,7 +158,7 @@ def guest(api, machine):
     handler = POD | {"metadata": {"name": "handler", "namespace": "kubevirt", "uid": "other"}}
     api.pods = [POD | {"spec": POD["spec"] | {"affinity": affinity}}, handler]
     api.label(LENT_LABEL, "true")
-    machine.host.put(POLICY, "version: 1\ncpu_work: true\ngrace: 1s")
+    machine.host.put(settings.POLICY, "version: 1\ncpu_work: true\ngrace: 1s")
 
 
 def test_work_without_a_card_ends_with_the_last_card(guest, node, machine, api, until):
@@ -183,7 +178,7 @@ def test_work_without_a_card_ends_without_the_hub_too(guest, node, machine, api,
     api.stop()
     machine.stop()
     machine.start()
-    until(lambda: machine.host.exists(STATUS) and machine.states() == ["free"] * 4)
+    until(lambda: machine.host.exists(settings.STATUS) and machine.states() == ["free"] * 4)
     assert node("reclaim").code == 0
     assert job.wait() == -signal.SIGKILL
 

@@ -63,7 +63,7 @@ def test_a_chart_cannot_hold_a_bomb():
     member.size = len(BOMBS["values"])
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(member, io.BytesIO(BOMBS["values"].encode()))
-    with pytest.raises(safe_yaml.Excessive):
+    with pytest.raises(safe_yaml.BadYaml, match=REFUSAL):
         chart.images(packed.getvalue())
 
 
@@ -71,7 +71,7 @@ def test_kubevirts_manifest_cannot_hold_a_bomb(monkeypatch):
     monkeypatch.setattr(release.download, "fetch", lambda *_: BOMBS["merges"].encode())
     with pytest.raises(FleetError, match="not KubeVirt's operator manifest") as caught:
         release.fetch(SimpleNamespace(mirror="https://mirror.example", version="v1.9.0", sha256=""))
-    assert isinstance(caught.value.__context__, safe_yaml.Excessive)
+    assert re.search(REFUSAL, str(caught.value.__context__))
 
 
 def test_deep_json_is_refused_as_a_variable():
@@ -82,8 +82,21 @@ def test_deep_json_is_refused_as_a_variable():
 @pytest.mark.parametrize("loader", [safe_yaml.TYPED, yaml.SafeLoader])
 def test_honest_anchors_work(loader):
     text = "base: &base {a: 1, b: &b [2]}\none: {<<: *base, a: 3}\n&name two: *b\nthree: {*name : 4}\n"
-    assert safe_yaml.load(text, loader) == yaml.safe_load(text)
-    assert safe_yaml.load("[" * safe_yaml.DEEPEST + "]" * safe_yaml.DEEPEST, loader)
+    assert safe_yaml.load(text, "It", loader) == yaml.safe_load(text)
+    assert safe_yaml.load("[" * safe_yaml.DEEPEST + "]" * safe_yaml.DEEPEST, "It", loader)
+
+
+@pytest.mark.parametrize("text", ["a: *secret", "a: !secret x", "a: secret: b", "a: !!int secret", "{<<: secret}"])
+def test_no_message_quotes_a_value(text):
+    with pytest.raises(safe_yaml.BadYaml) as caught:
+        safe_yaml.load(text, "It")
+    assert "secret" not in str(caught.value)
+
+
+def test_a_merged_key_is_not_given_twice():
+    text = "a: &a {k: 1}\nb: &b {<<: *a, k: 2}\nc: {<<: *b, v: k, w: k}\n"
+    assert safe_yaml.load(text, "It", unique=str)["c"] == {"k": 2, "v": "k", "w": "k"}
+    assert safe_yaml.load_handwritten(text, "It")[0]["c"] == {"k": "2", "v": "k", "w": "k"}
 
 
 def test_a_large_file_may_share_a_part_among_all_its_objects():

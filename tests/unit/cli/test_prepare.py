@@ -165,7 +165,7 @@ def test_files_as_people_save_them(prepare, fleet, tmp_path, content):
         ("gpufleet_allow_reboot=yes", "--reboot"),
         ("gpufleet_allow_reboot=maybe", "not a boolean"),
         ("@/absent", "cannot be read"),
-        (b"runtime_wheelhouse: secret\nruntime_wheelhouse: b\n", "set twice"),
+        (b"runtime_wheelhouse: secret\nruntime_wheelhouse: b\n", "line 2: 'runtime_wheelhouse' is given twice"),
         (b"runtime_wheelhouse: secret: b\n", "line 1"),
         (b"runtime_wheelhouse: !vault secret\n", "not plain YAML"),
         (b"runtime_wheelhouse=secret\n", "does not map"),

@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import POLICY, STATE_DIR
 
-from gpufleet.guardian.owner import policy_file, watcher
+from gpufleet.guardian.owner import migration, policy_file
 from gpufleet.guardian.owner.hours import Window
 from gpufleet.guardian.owner.policy import Policy
 
@@ -29,7 +30,7 @@ def read(text):
         EXAMPLE.replace("\n", " \t\r\n").encode("utf-8-sig"),
         EXAMPLE.encode("utf-16"),
         f"---\n{EXAMPLE}---\n".replace(" ", "\xa0").encode(),
-        EXAMPLE.replace("on_conflict: evict", "On-Conflict: \u201cEvict\u201d").replace("0-", "0 \u2013 ").encode(),
+        EXAMPLE.replace("on_conflict: evict", "On-Conflict: 'Evict'").replace("0-", "0 \u2013 ").encode(),
         policy_file.render(EXPECTED).encode(),
     ],
 )
@@ -37,10 +38,40 @@ def test_a1_the_example_reads_the_same_however_it_is_saved(content):
     assert policy_file.parse(content, "policy.yaml") == EXPECTED
 
 
-def test_the_guardian_gets_the_policy_or_the_reason_from_its_checker():
-    assert watcher.check(EXAMPLE.encode()) == EXPECTED
-    with pytest.raises(FleetError, match="scope: 'gpu' is not one of: card, node"):
-        watcher.check(b"version: 1\nscope: gpu")
+# Each was a good policy for release 0.1.0.
+FORMER = [
+    EXAMPLE.replace("on_conflict: evict", "On-Conflict: \u201cEvict\u201d").encode(),
+    EXAMPLE.replace("firefox", "\u2018firefox\u2019").replace("\n", "\r\n").encode("utf-16"),
+    EXAMPLE.replace("scope", "\ufeffsco\u200bpe").encode("utf-8-sig"),
+]
+
+
+@pytest.mark.parametrize("content", FORMER)
+def test_a_file_with_a_word_processors_characters_is_migrated_once_and_loses_nothing(host, content):
+    host.put(f"{STATE_DIR}/other")
+    host.put("/home/ann/policy.yaml")
+    target, link = host.path("/home/ann/policy.yaml"), host.path(POLICY)
+    target.write_bytes(content)
+    target.chmod(0o640)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(target)
+    for _ in range(2):
+        migration.migrate(host)
+        assert policy_file.parse(link.read_bytes(), POLICY) == EXPECTED
+        assert host.read_bytes(migration.ORIGINAL) == content
+    assert "# drives the screen" in target.read_text() and target.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    "content",
+    [EXAMPLE.encode("utf-16"), f"# Ann\u2019s\n{EXAMPLE}".encode(), "scope: \u201cgpu\u201d".encode(), b"\xe9"],
+)
+def test_a_file_that_reads_as_it_is_or_not_at_all_is_not_migrated(content):
+    assert migration.migrated(content) is content
+
+
+def test_a_flow_mapping_needs_no_spaces():
+    assert policy_file.parse(b"{version: 1, ignore:[a], keep:}", POLICY) == Policy(ignore=("a",))
 
 
 @pytest.mark.parametrize(
@@ -48,6 +79,7 @@ def test_the_guardian_gets_the_policy_or_the_reason_from_its_checker():
     [
         (f"keep: {UUID.upper()}, 00000000:C1:00.0 41:00.0", Policy(keep=(UUID, "0000:c1:00.0", "0000:41:00.0"))),
         ("keep:\nignore: ~", Policy()),
+        ("ignore: [a] # it\u2019s \u201cmine\u201d", Policy(ignore=("a",))),
         ("grace: 1h 30 min", Policy(grace=5400)),
         ("hours: Never", Policy(hours=())),
         ("hours: 22:00-6:00", Policy(hours=(Window(frozenset(range(7)), 1320, 360),))),
@@ -61,9 +93,11 @@ def test_other_spellings(text, expected):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
+        ("scope: gpu", "scope: 'gpu' is not one of: card, node"),
         ("keep: [0]", "An index can pass to another card"),
         ("keep: 2460.0", "neither a card's UUID nor its PCI address"),
-        ("keep: [a]\nKeep: [b]", "line 3: keep is given twice"),
+        ("keep: [a]\nKeep: [b]", "line 3: 'keep' is given twice"),
+        ("ignore: [\u201cfirefox\u201d]", "line 2: it has curly quotes"),
         ("keeps: [a]", "keeps: there is no such setting"),
         ("keep:\n\t- a", "not tabs"),
         ("grace: 30", "with its unit"),

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
-import textwrap
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ...base import safe_yaml
+from ...base.text import decode
 from . import fields, layouts
 from .layouts import MigConfig
 from .names import BadConfig, config_name
@@ -22,8 +20,6 @@ MOST_BYTES = 256 * 1024
 # Counted with every alias spelled out.
 MOST_VALUES = 100_000
 BARE = ""
-_TYPOGRAPHY = {0xA0: " ", 0x200B: "", 0xFEFF: "", **dict.fromkeys((0x2018, 0x2019), "'")}
-_TYPOGRAPHY |= dict.fromkeys((0x201C, 0x201D), '"')
 
 
 @dataclass
@@ -56,10 +52,12 @@ def read(path: Path) -> Contents:
 
 def parse(data: bytes, source: str) -> Contents:
     contents = Contents()
+    if len(data) > MOST_BYTES:
+        raise BadConfig(f"{source}: It is larger than {MOST_BYTES >> 10} KiB. Keep only the configurations in it.")
+    # Only a comment can rightly hold anything but ASCII, and its encoding does not matter.
+    documents = _documents(decode(data, source, errors="replace"), source)
     with _inside(source):
-        if len(data) > MOST_BYTES:
-            raise BadConfig(f"It is larger than {MOST_BYTES >> 10} KiB. Keep only the configurations in it.")
-        for document in _documents(_decode(data)):
+        for document in documents:
             _take(contents, document, source)
         if contents == Contents():
             raise BadConfig("It holds no configuration. Give a time-slicing or mig-parted file, or its ConfigMap.")
@@ -77,8 +75,9 @@ def _take(contents: Contents, document: object, source: str) -> None:
     elif fields.word(found.get("kind")) == "configmap":
         for key, text in fields.mapping(found.get("data"), "data").items():
             try:
-                with _inside(f"{source}, key {key}"):
-                    inner = _documents(text) if isinstance(text, str) else [text]
+                where = f"{source}, key {key}"
+                inner = _documents(text, where) if isinstance(text, str) else [text]
+                with _inside(where):
                     if len(inner) != 1:
                         raise BadConfig("It must hold one configuration, indented under its `|-`.")
                     _take_bare(contents, key, inner[0])
@@ -109,46 +108,19 @@ def _inside(source: str) -> Iterator[None]:
         yield
     except BadConfig as error:
         raise BadConfig(f"{source}: {error}") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML there."
-        raise BadConfig(f"{source}{line}: {error.problem}. {fix}") from None
-    except RecursionError:
-        raise BadConfig(f"{source}: It is nested too deeply to be a configuration.") from None
-    except (yaml.YAMLError, ValueError):
-        raise BadConfig(f"{source}: It is not plain text. Save it as UTF-8.") from None
 
 
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Only a comment can rightly hold anything but ASCII, and its encoding does not matter.
-    return data.decode("utf-16" if wide else "utf-8", errors="replace")
-
-
-def _documents(text: str) -> list[Any]:
+def _documents(text: str, source: str) -> list[Any]:
     """Every value is the text typed, since YAML would make 60 of the instance 1:0."""
-    lines = text.translate(_TYPOGRAPHY).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    lines = ["" if line.startswith("```") else line for line in lines]  # Copied from a page, with its fence.
-    budget = iter(range(MOST_VALUES))
-    nodes = safe_yaml.compose_all(textwrap.dedent("\n".join(line.rstrip() for line in lines)), yaml.BaseLoader)
-    return [document for node in nodes if (document := _value(node, budget))]
+    try:
+        # It may have been copied from a page, with its fence.
+        documents = safe_yaml.load_handwritten(re.sub(r"(?m)^```.*", "", text), source)
+    except safe_yaml.BadYaml as error:
+        raise BadConfig(str(error)) from None
+    if _count(documents) > MOST_VALUES:
+        raise BadConfig(f"{source}: It holds more than {MOST_VALUES} values. Keep only the configurations in it.")
+    return [document for document in documents if document]
 
 
-def _value(node: yaml.Node, budget: Iterator[int]) -> Any:
-    if next(budget, None) is None:
-        raise BadConfig(f"It holds more than {MOST_VALUES} values. Keep only the configurations in it.")
-    if isinstance(node, yaml.ScalarNode):
-        return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [_value(item, budget) for item in node.value]
-    own: dict[str, Any] = {}
-    for key, item in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise yaml.MarkedYAMLError(problem="a key is not plain text", problem_mark=key.start_mark)
-        if (name := key.value.strip()) in own:
-            raise yaml.MarkedYAMLError(problem=f"{name[:80]!r} is given twice", problem_mark=key.start_mark)
-        own[name] = _value(item, budget)
-    merged = own.pop("<<", [])
-    for inherited in merged if isinstance(merged, list) else [merged]:
-        own = {**fields.mapping(inherited, "<<"), **own}
-    return own
+def _count(value: object) -> int:
+    return 1 + sum(map(_count, value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()))

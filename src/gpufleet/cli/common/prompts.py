@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.text import decode
 
 from .output import say
 
@@ -92,8 +93,7 @@ def _read_file(file: Path, option: str) -> str:
     except OSError as error:
         # The path is not repeated: it may be the secret itself.
         raise FleetError(f"The file given to {option} cannot be read: {error.strerror}. Give a file's path.") from None
-    wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return decode(content, option, errors="replace")
 
 
 def _ask_hidden(name: str, parse: Callable[[str], object]) -> str:

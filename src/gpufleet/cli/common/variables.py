@@ -1,29 +1,14 @@
 """Reads `-e`. Values are data, never templates, and messages do not repeat them: a mirror's may hold a password."""
 
 import difflib
-import json
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import typer
-import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base import safe_yaml
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.plugin_utils.settings import setting_names
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win without a word."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _value in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise _bad(f"{key.value} is set twice, again on line {key.start_mark.line + 1}. Keep one.")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
 
 
 def parse(arguments: Iterable[str]) -> dict[str, object]:
@@ -67,20 +52,9 @@ def _document(content: bytes, origin: str) -> dict[str, object]:
     if content.startswith(b"$ANSIBLE_VAULT"):
         raise _bad(f"{origin} is encrypted. Pipe `ansible-vault view` into this command, with -e @/dev/stdin.")
     try:
-        # JSON may be indented with tabs, which YAML forbids.
-        json.loads(content)
-        content = content.replace(b"\t", b" ")
-    except (ValueError, RecursionError):
-        pass
-    try:
-        document = safe_yaml.load(content, _Loader)
-    except safe_yaml.Excessive as error:
-        raise _bad(error.about(origin)) from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise _bad(f"{origin}{line}, is not plain YAML or JSON. Check its indentation, quotes and tags.") from None
-    except (yaml.YAMLError, ValueError):
-        raise _bad(f"{origin} is not YAML or JSON text. Save it as UTF-8, with dates in quotes.") from None
+        document = safe_yaml.load(content, origin, unique=str)
+    except FleetError as error:
+        raise _bad(str(error)) from None
     if not isinstance(document, dict | None) or not all(isinstance(name, str) for name in document or ()):
         raise _bad(f"{origin} does not map names to values. Write lines such as `nvidia_driver_flavor: open`.")
     return document or {}

@@ -1,6 +1,5 @@
 """`gpufleet node config`."""
 
-import stat
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
-from ...guardian.owner import policy_file
+from ...guardian.owner import migration, policy_file
 from ...guardian.owner.policy import Policy
 from ..common.options import (
     DryRunOption,
@@ -65,15 +64,16 @@ def config(
         raise FleetError(f"{error} Nothing was changed.") from None
     writing = bool(changes or reset) and not dry_run
     with local_guardian.changing(host) if writing else nullcontext():
-        text = host.path(POLICY).read_bytes() if host.exists(POLICY) and not reset else None
+        saved = host.path(POLICY).read_bytes() if host.exists(POLICY) and not reset else None
+        text = saved and migration.migrated(saved)
         before = _parse(text)
         policy = replace(before, **{name: getattr(given, name) for name in changes})
         local_guardian.select(local_guardian.cards(host), set(policy.keep) - set(before.keep))
         content = policy_file.edited(text, before, policy).encode()
         changed = content != host.read_bytes(POLICY) if reset else policy != before
         ends = _ends(live_status(host) or {}, policy)
-        if writing and changed:
-            _write(host, content)
+        if writing and (changed or text != saved):
+            policy_file.write(host, content)
     if writing:
         _confirm(host, policy)
     written = policy.written()
@@ -101,16 +101,6 @@ def _parse(text: bytes | None) -> Policy:
         raise FleetError(
             f"{error} Until then the last good policy holds. To start again, run `sudo gpufleet node config --reset`."
         ) from None
-
-
-def _write(host: Host, content: bytes) -> None:
-    """The file is the owner's: it keeps its mode and its owner, and a link stays a link."""
-    target = host.path(POLICY).resolve()
-    if target.exists():
-        found = target.stat()
-        Host().write(str(target), content, stat.S_IMODE(found.st_mode), (found.st_uid, found.st_gid))
-    else:
-        host.write(POLICY, content, 0o644)
 
 
 def _confirm(host: Host, policy: Policy) -> None:

@@ -1,18 +1,17 @@
 """The policy file. Each value is read as the text typed: YAML would make numbers of 0000:41:00.0 and 22:00."""
 
-import codecs
-import json
 import re
-import sys
-import textwrap
+import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base import safe_yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.text import decode
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import POLICY
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ...durations import seconds, span
 from .hours import Window
@@ -38,9 +37,9 @@ class BadPolicy(FleetError):
 
 
 def _text(value: object) -> str:
-    if not isinstance(value, str):
+    if not isinstance(value, str | None):
         raise ValueError("a list or a mapping stands where one value should.")
-    return value.strip()
+    return (value or "").strip()
 
 
 def _items(value: object) -> list[str]:
@@ -51,7 +50,7 @@ def _items(value: object) -> list[str]:
 def _choice(*choices: str) -> Callable[[object], str]:
     def choose(value: object) -> str:
         if _text(value).lower() not in choices:
-            raise ValueError(f"{value!r} is not one of: {', '.join(choices)}.")
+            raise ValueError(f"{_text(value)!r} is not one of: {', '.join(choices)}.")
         return _text(value).lower()
 
     return choose
@@ -92,54 +91,43 @@ def _programs(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-class _Values(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    scope: Annotated[Literal["card", "node"], PlainValidator(_choice("card", "node"))] = Policy.scope
-    keep: Annotated[tuple[str, ...], PlainValidator(_cards)] = Policy.keep
-    on_conflict: Annotated[Literal["wait", "evict"], PlainValidator(_choice("wait", "evict"))] = Policy.on_conflict
-    grace: Annotated[int, PlainValidator(_duration(1))] = Policy.grace
-    quiet: Annotated[int, PlainValidator(_duration(0))] = Policy.quiet
-    hours: Annotated[tuple[Window, ...] | None, PlainValidator(_hours)] = Policy.hours
-    ignore: Annotated[tuple[str, ...], PlainValidator(_programs)] = Policy.ignore
-    cpu_work: Annotated[bool, PlainValidator(_switch)] = Policy.cpu_work
-
-
-class _Loader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        found: dict[Any, Any] = {}
-        for key, value in node.value:
-            name = _name(key)
-            if name in found:
-                raise yaml.MarkedYAMLError(problem=f"{name} is given twice", problem_mark=key.start_mark)
-            found[name] = self.construct_object(value, deep=True)
-        return found
+_READERS: dict[str, Callable[[object], Any]] = {
+    "scope": _choice("card", "node"),
+    "keep": _cards,
+    "on_conflict": _choice("wait", "evict"),
+    "grace": _duration(1),
+    "quiet": _duration(0),
+    "hours": _hours,
+    "ignore": _programs,
+    "cpu_work": _switch,
+}
 
 
 def from_values(values: Mapping[str, object]) -> Policy:
-    try:
-        return Policy(**dict(_Values.model_validate(values)))
-    except ValidationError as error:
-        unknown = f"there is no such setting. Use: {', '.join(HELP)}."
-        found = (f"{item['loc'][0]}: {item.get('ctx', {}).get('error', unknown)}" for item in error.errors())
-        raise BadPolicy(" ".join(found)) from None
+    found, problems = {}, []
+    for name, value in values.items():
+        try:
+            if name not in _READERS:
+                raise ValueError(f"there is no such setting. Use: {', '.join(_READERS)}.")
+            found[name] = _READERS[name](value)
+        except ValueError as error:
+            problems.append(f"{name}: {error}")
+    if problems:
+        raise BadPolicy(" ".join(problems))
+    return Policy(**found)
 
 
 def parse(data: bytes, path: str) -> Policy:
+    """Raises FleetError."""
+    documents = [found for found in safe_yaml.load_handwritten(decode(data, path), path, _name) if found]
+    document = documents[0] if len(documents) == 1 and isinstance(documents[0], dict) else {}
+    values = {_name(key): value for key, value in document.items()}
     try:
-        documents = [found for found in safe_yaml.load_all(_decode(data), _Loader) if found]
-        values = documents[0] if len(documents) == 1 else None
-        if not isinstance(values, dict) or "version" not in values:
+        if "version" not in values:
             raise BadPolicy(f"it must be one set of `name: value` lines, with `version: {FORMAT}` among them.")
         if (version := values.pop("version")) not in (str(FORMAT), f"{FORMAT}.0"):
             raise BadPolicy(f"it has version {version!r:.80}, and this release reads version {FORMAT}.")
         return from_values(values)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else "Correct the YAML there."
-        raise BadPolicy(f"In {path}{line}: {error.problem}. {hint}") from None
-    except (yaml.YAMLError, UnicodeError, RecursionError):
-        raise BadPolicy(f"{path} is not plain text. Save it as UTF-8.") from None
     except BadPolicy as error:
         raise BadPolicy(f"In {path}, {error}") from None
 
@@ -155,8 +143,8 @@ def edited(data: bytes | None, before: Policy, policy: Policy) -> str:
     """The text for a new policy. The owner's comments, and the settings that stay, are left as they were."""
     if data is None:
         return render(policy)
-    text, old = _decode(data) + "\n", before.written()
-    with suppress(yaml.YAMLError, BadPolicy):
+    text, old = safe_yaml.tidy(decode(data, POLICY)), before.written()
+    with suppress(yaml.YAMLError, FleetError):
         for name, value in policy.written().items():
             if value != old[name]:
                 text = _with_setting(text, name, value)
@@ -167,32 +155,22 @@ def edited(data: bytes | None, before: Policy, policy: Policy) -> str:
 
 def _with_setting(text: str, name: str, value: object) -> str:
     line = yaml.safe_dump({name: value}, default_flow_style=True, allow_unicode=True, width=10**6).strip()[1:-1]
-    document = safe_yaml.compose(text, _Loader)
-    for key, node in document.value if document else ():
-        if _name(key) == name:
+    for key, node in safe_yaml.entries(text):
+        if _name(key.value) == name:
             last = node.value[-1] if isinstance(node, yaml.SequenceNode) and not node.flow_style else node
             return text[: key.start_mark.index] + line + text[last.end_mark.index :]
     return f"{text}{line}\n"
 
 
-def _name(key: yaml.Node) -> str:
-    return re.sub(r"[-\s]+", "_", str(key.value).strip().lower())
+def _name(key: str) -> str:
+    return re.sub(r"[-\s]+", "_", key.strip().lower())
 
 
-def _decode(data: bytes) -> str:
-    text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    # What a word processor or a web page puts in the place of spaces and quotes.
-    plain = text.translate({0xA0: " ", 0x200B: "", 0xFEFF: "", 0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'})
-    return textwrap.dedent("\n".join(line.rstrip() for line in plain.splitlines()))
-
-
-def main(path: str) -> None:
-    """For the guardian: the file's content comes on stdin, and the policy or the error goes out as JSON."""
-    try:
-        print(json.dumps({"policy": parse(sys.stdin.buffer.read(), path).written()}))
-    except BadPolicy as error:
-        print(json.dumps({"error": str(error)}))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+def write(host: Host, content: bytes) -> None:
+    """The file is the owner's: it keeps its mode and its owner, and a link stays a link."""
+    target = host.path(POLICY).resolve()
+    if target.exists():
+        found = target.stat()
+        Host().write(str(target), content, stat.S_IMODE(found.st_mode), (found.st_uid, found.st_gid))
+    else:
+        host.write(POLICY, content, 0o644)

@@ -1,9 +1,6 @@
 """Follows the two files in which the owner says what they want: the policy, and the cards taken back."""
 
-import json
 import logging
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 
 from ..inotify import FolderWatch
 from ..store import Store
-from . import reclaims
+from . import policy_file, reclaims
 from .policy import Policy
 from .reclaims import Reclaims
 
@@ -31,7 +28,6 @@ LAST_GOOD = f"{STATE_DIR}/last-good-policy.json"
 IDLE_SECONDS = 10
 # An editor may remove or empty the file on its way to saving it.
 STEADY_SECONDS = 0.3
-CHECK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -42,10 +38,6 @@ class Terms:
     reclaims: Reclaims | None = field(default_factory=dict)
     paused: bool = False
     """A pause that the cluster has not heard of. It withdraws the cards, and ends no job."""
-
-
-class Unchecked(FleetError):
-    pass
 
 
 class OwnerWatcher:
@@ -145,8 +137,6 @@ class OwnerWatcher:
         try:
             policy = _policy(found)
         except FleetError as error:
-            if isinstance(error, Unchecked):
-                self._seen = ""
             if not self._started:
                 self.terms = replace(self.terms, policy=self._remembered())
                 if self.terms.policy:
@@ -170,16 +160,4 @@ def _policy(found: bytes | str | None) -> Policy:
         return Policy()
     if isinstance(found, str):
         raise FleetError(found)
-    return check(found)
-
-
-def check(content: bytes) -> Policy:
-    """In a process of its own: pydantic would add a fifth to the guardian's memory, and never give it back."""
-    argv = [sys.executable, "-I", "-m", f"{__package__}.policy_file", POLICY]
-    try:
-        answer = json.loads(subprocess.run(argv, input=content, stdout=subprocess.PIPE, timeout=CHECK_SECONDS).stdout)
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        raise Unchecked(f"{POLICY} could not be checked, which will be tried again.") from None
-    if "error" in answer:
-        raise FleetError(answer["error"])
-    return Policy.from_written(answer["policy"])
+    return policy_file.parse(found, POLICY)

@@ -6,35 +6,16 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.prometheus import CONTENT_TYPE, Metric, render
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import listen_address
 
 log = logging.getLogger(__name__)
 
 PREFIX = "gpufleet_guardian_"
 CLIENT_SECONDS, MOST_CLIENTS, LONGEST_REQUEST = 2, 64, 16 * 1024
-_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-
-class Metric(NamedTuple):
-    name: str
-    help: str
-    samples: Iterable[tuple[Mapping[str, str], int]]
-    """Label values are the guardian's own words, UUIDs and addresses, so none needs escaping."""
-
-
-def render(metrics: Iterable[Metric]) -> str:
-    lines = []
-    for metric in metrics:
-        name = PREFIX + metric.name
-        lines += [f"# HELP {name} {metric.help}", f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}"]
-        for labels, value in metric.samples:
-            pairs = ",".join(f'{key}="{text}"' for key, text in labels.items())
-            lines.append(f"{name}{{{pairs}}} {value:d}" if pairs else f"{name} {value:d}")
-    return "\n".join(lines) + "\n"
 
 
 class Server:
@@ -96,9 +77,10 @@ class Server:
             request += (more := client.recv(LONGEST_REQUEST))
             if not re.search(rb"\n\r?\n", request):
                 return not more or len(request) >= LONGEST_REQUEST
-            wanted = re.match(rb"GET /metrics[ ?]", request)
-            status, body = ("200 OK", render(self._collect())) if wanted else ("404 Not Found", "Ask for /metrics\n")
-            head = f"HTTP/1.0 {status}\r\nContent-Type: {_TYPE}\r\nContent-Length: {len(body.encode())}\r\n\r\n"
+            status, body = "404 Not Found", "Ask for /metrics\n"
+            if re.match(rb"GET /metrics[ ?]", request):
+                status, body = "200 OK", render(PREFIX, self._collect())
+            head = f"HTTP/1.0 {status}\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Length: {len(body.encode())}\r\n\r\n"
             # The kernel takes it whole, and delivers it at the client's pace.
             client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(head + body) * 2)
             client.sendall((head + body).encode())

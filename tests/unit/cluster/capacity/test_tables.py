@@ -76,9 +76,9 @@ def test_metrics_carry_the_numbers_and_escape_labels():
     nodes = [{**REPORT["nodes"][0], "product": 'a"} 1\nb\\'}]
     lines = metrics.render({**REPORT, "nodes": nodes}).splitlines()
     assert {
-        'gpufleet_capacity_cluster_up{cluster="main"} 1',
-        f'gpufleet_capacity_units{{cluster="main",type="{GPU}"}} 16',
-        f'gpufleet_capacity_in_use_units{{cluster="main",type="{MIG}"}} 2',
-        f'gpufleet_capacity_unavailable_units{{cluster="main",type="{GPU}",reason="offline"}} 8',
-        r'gpufleet_capacity_node_info{cluster="main",node="gpu-1",product="a\"} 1\nb\\",status="Ready"} 1',
+        'gpufleet_capacity_cluster_up{cluster="main"} 1.0',
+        f'gpufleet_capacity_units{{cluster="main",type="{GPU}"}} 16.0',
+        f'gpufleet_capacity_in_use_units{{cluster="main",type="{MIG}"}} 2.0',
+        f'gpufleet_capacity_unavailable_units{{cluster="main",reason="offline",type="{GPU}"}} 8.0',
+        r'gpufleet_capacity_node_info{cluster="main",node="gpu-1",product="a\"} 1\nb\\",status="Ready"} 1.0',
     } <= set(lines)
