@@ -81,9 +81,8 @@ class Guardian:
         self._shapes = Store(host.path(mig_shapes.SHAPES), mig_shapes.FORMAT, lasting=True)
         of_this_boot, shapes = self._memory.load(records.of_this_boot) or {}, self._shapes.load(mig_shapes.cards_in)
         self._decider = Decider(settings, of_this_boot, lasting.get("cuts", {}), shapes)
-        self._cluster = DesiredWatcher(
-            settings.node_name, kubeconfig, Desired.from_record(lasting.get("asked")), self._hurry
-        )
+        asked = Desired.from_record(lasting["asked"]) if lasting else Desired()
+        self._cluster = DesiredWatcher(settings.node_name, kubeconfig, asked, self._hurry)
         self._cpu_pods = CpuPods(settings.node_name, kubeconfig, of_this_boot.get("guests", ()), self._hurry)
         self._cards = self._decider.cards
         self._nvml = Nvml(settings.nvml_timeout_seconds, self._wakeup.set)

@@ -15,7 +15,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 from .decide import records
-from .decide.sharing_plan import found_layouts
 from .mig import nvml_mig
 from .mig.reshaper import Task, describe, reshape
 
@@ -26,7 +25,7 @@ def restore(host: Host) -> list[str]:
         record = sealed.read(host.path(SHARING), SHARING_FORMAT, records.sharing)
     except FleetError as error:
         return [f"MIG layouts stay as they are. {error}"]
-    found, problems = found_layouts(record["cuts"]) if record else {}, []
+    found, problems = records.found_layouts(record["cuts"]) if record else {}, []
     for gpu in [gpu for gpu in find_gpus(host) if gpu.mode == "nvidia"] if found else []:
         try:
             facts = nvml_mig.read(gpu.address)

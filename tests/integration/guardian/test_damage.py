@@ -161,7 +161,7 @@ def test_a_record_without_a_checksum_is_either_refused_or_one_that_the_guardian_
             if (found := Store(host.path("/record"), 1).load(build)) is not None:
                 sharing, boot, shapes = (found if build is each else {} for each in sound)
                 model.decider = Decider(Settings("gpu-1"), boot, sharing.get("cuts", {}), shapes)
-                model.desired = Desired.from_record(sharing.get("asked"))
+                model.desired = Desired.from_record(sharing["asked"]) if sharing else Desired()
                 model.run(2)
                 assert model.view.sharing and model.view.labels, damage
                 taken += 1

@@ -75,7 +75,7 @@ def test_kubevirts_manifest_cannot_hold_a_bomb(monkeypatch):
 
 
 def test_deep_json_is_refused_as_a_variable():
-    with pytest.raises(typer.BadParameter, match=REFUSAL):
+    with pytest.raises(typer.BadParameter, match=r"line 1: it is .*nest"):
         variables.parse(['{"a":' + "[" * 5000])
 
 

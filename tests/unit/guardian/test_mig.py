@@ -245,11 +245,10 @@ def test_the_long_lived_child_makes_way_for_a_change_of_mode_and_then_sees_it(st
         assert nvml_mig.set_mode(CARD, True).mig_enabled
         reader.resume()
         assert reading().facts.layout == ()
-        first, second, third = nvml_mig.set_layout(CARD, MIXED).instances
+        _, second, _ = nvml_mig.set_layout(CARD, MIXED).instances
         job = hold("compute", second)
         seen = reading()
         assert (seen.facts.layout, seen.pids) == (MIXED, (job.pid,))
-        assert seen.instance_pids == {first.uuid: (), second.uuid: (job.pid,), third.uuid: ()}
     finally:
         reader.release()
 

@@ -57,7 +57,7 @@ from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
 from gpufleet.cli.common import access
 from gpufleet.guardian.cluster.node import label_patch
 from gpufleet.guardian.daemon import Guardian
-from gpufleet.guardian.decide import sharing_plan
+from gpufleet.guardian.decide.records import found_layouts
 from gpufleet.guardian.hardware import cdi_spec
 from gpufleet.guardian.owner import policy_file, reclaims, watcher
 from gpufleet.guardian.service import Notifier
@@ -159,7 +159,7 @@ def test_the_guardian_starts_where_it_stopped(host):
     assert decider.cards.all()[0].facts.uuid == IN_MIG
     assert decider.record()["in_use"] == [THIRD]
     kept = decider.planner.record()
-    assert sharing_plan.found_layouts(kept) == {IN_MIG: None}
+    assert found_layouts(kept) == {IN_MIG: None}
     assert (kept["mig"]["mig_label"], kept["mig"]["reserved"][RESERVED]["name"]) == ("first", "CertainOne")
     assert kept["time-slicing"]["sharing"]["default_slicing"] == "time-slice-2"
 

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import names, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
+from msgspec import convert, to_builtins
 
 from .link import Watch
 
@@ -32,17 +33,11 @@ class Desired:
     """By the card's UUID."""
 
     def record(self) -> dict[str, Any]:
-        reserved = {uuid: asdict(one) for uuid, one in self.reserved.items()}
-        return vars(self) | {"sharing": self.sharing.dump(), "reserved": reserved}
+        return dict(to_builtins(self), sharing=self.sharing.dump())
 
     @classmethod
-    def from_record(cls, record: Any) -> Self:
-        """Nothing is asked, if the record is missing or damaged."""
-        try:
-            reserved = {uuid: Reserved(**one) for uuid, one in record["reserved"].items()}
-            return cls(**record | {"sharing": settings.Settings.load(record["sharing"]), "reserved": reserved})
-        except (names.BadConfig, AttributeError, KeyError, TypeError):
-            return cls()
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return replace(convert(record, cls), sharing=settings.Settings.load(record["sharing"]))
 
 
 class DesiredWatcher:

@@ -1,11 +1,11 @@
 """All that the guardian knows, and what of it outlasts a restart. It does no input or output, and reads no clock."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import astuple
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
+from msgspec import convert
 
 from ..cluster.desired import Desired
 from ..cluster.evictions import Job, Termination
@@ -23,6 +23,7 @@ from ..owner.policy import Policy
 from ..owner.watcher import Terms
 from . import cpu_work, states
 from .cpu_work import CpuWork
+from .records import BootRecord
 from .reshape_queue import ReshapeQueue
 from .sharing_plan import SharingPlan, SharingPlanner
 from .states import Clock, Situation, State, Verdict
@@ -37,28 +38,20 @@ CLAIMANTS_FIRST_SECONDS = 2
 
 class Decider:
     def __init__(
-        self,
-        settings: Settings,
-        record: Mapping[str, Any],
-        lasting: Mapping[str, Any],
-        shapes: Mapping[str, Any] | None = None,
+        self, settings: Settings, record: dict[str, Any], lasting: dict[str, Any], shapes: dict[str, Any] | None = None
     ) -> None:
-        """`record` is of this boot, and `lasting` is the planner's."""
+        """`record` is of this boot, and `lasting` is the planner's. Either may be empty."""
+        saved = convert(record, BootRecord) if record else BootRecord([], set(), {}, {})
         self.shapes = LayoutHistory(shapes or {})
         self.planner, self.plan, self.reshapes = SharingPlanner(lasting, self.shapes), SharingPlan(), ReshapeQueue()
         self.cpu_work = CpuWork()
         self._cpu_pods: Sequence[Job] = ()
         self._claimable_since: dict[str, float | None] = {}
-        self.cards = Cards(settings, record.get("cards", []))
+        self.cards = Cards(settings, saved.cards)
         self.deadlines: dict[Job, float] = {}
         """The jobs that must end, and by when."""
         self._listings: dict[str, Listing] = {}
-        self._in_use: set[str] = set()
-        self._unused_since: dict[str, float] = {}
-        self._former_deadlines: dict[str, float] = {}
-        with suppress(KeyError, TypeError, ValueError):
-            self._in_use, self._unused_since = set(record["in_use"]), dict(record["unused_since"])
-            self._former_deadlines = dict(record["deadlines"])
+        self._in_use, self._unused_since, self._former_deadlines = saved.in_use, saved.unused_since, saved.deadlines
 
     def record(self) -> dict[str, Any]:
         return {

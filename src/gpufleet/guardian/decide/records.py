@@ -1,56 +1,44 @@
-"""The shapes of the records that the guardian starts from. One that does not fit is damaged, and its copy is read."""
+"""The records that the guardian starts from. One that does not fit its type is damaged, and its copy is read."""
 
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.pci_address import canonical
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, Placed, Profile
+from msgspec import Struct, convert, field
 
-from ..cluster.evictions import Job
-from .sharing_plan import MIG, SLICING, found_layouts, known_profiles
+from ..cluster.desired import Desired
+from ..hardware.cards import Card
 
-_NUMBER = (int, float)
-_DESIRED = {
-    "sharing": {str: object},
-    "revision": str,
-    "problem": str,
-    "slicing_label": (None, str),
-    "mig_label": (None, str),
-    "reserved": {str: {"name": str, "resource": str, "exclusive": bool}},
-}
-_PROFILE = {"name": str, "starts": [int], "engines": [[(str, int)]]} | dict.fromkeys(
-    ("slices", "most", "size", "memory_mib", "multiprocessors"), int
-)
-_PLAN = {SLICING: _DESIRED, MIG: _DESIRED, "found": {str: (None, [[(int, str)]])}, "profiles": {str: [_PROFILE]}}
-_FACTS = {
-    **dict.fromkeys(("uuid", "name"), str),
-    **dict.fromkeys(("minor", "compute_major", "compute_minor"), int),
-    **dict.fromkeys(("mig_capable", "mig_enabled", "mig_pending"), bool),
-    "memory_mib": (None, int),
-}
-_HEALTH = {"fault": str, "hold": _NUMBER, "recovered": (None, _NUMBER), "relapses": int}
-_BOOT = {
-    "cards": [{"address": str, "facts": (None, _FACTS), "health": _HEALTH}],
-    "in_use": [str],
-    "unused_since": {str: _NUMBER},
-    "deadlines": {str: _NUMBER},
-}
+
+class BootRecord(Struct):
+    cards: list[Card]
+    in_use: set[str]
+    unused_since: dict[str, float]
+    deadlines: dict[str, float]
+    cpu_pods: list[tuple[str, str, str]] = field(name="guests", default_factory=list)
+
+
+class PlannerRecord(Struct):
+    slicing: dict[str, Any] = field(name="time-slicing")
+    mig: dict[str, Any]
+    found: dict[str, list[tuple[int, int, str]] | None]
+    profiles: dict[str, tuple[Profile, ...]]
+
+
+def found_layouts(record: dict[str, Any]) -> dict[str, Layout | None]:
+    """From the planner's record, the shape that each card had before the guardian first changed it."""
+    found = convert(record, PlannerRecord).found
+    return {uuid: None if rows is None else tuple(Placed(*row) for row in rows) for uuid, rows in found.items()}
 
 
 def sharing(record: dict[str, Any]) -> dict[str, Any]:
-    shaped(record, {"asked": _DESIRED, "cuts": _PLAN})
-    planned = record["cuts"]
-    for desired in (record["asked"], planned[SLICING], planned[MIG]):
-        Settings.load(desired["sharing"])
-    found_layouts(planned)
-    known_profiles(planned)
+    planned = convert(record["cuts"], PlannerRecord)
+    for desired in (record["asked"], planned.slicing, planned.mig):
+        Desired.from_record(desired)
     return record
 
 
 def of_this_boot(record: dict[str, Any]) -> dict[str, Any]:
-    shaped(record, _BOOT)
-    if any(canonical(card["address"]) != card["address"] for card in record["cards"]):
+    if any(canonical(card.address) != card.address for card in convert(record, BootRecord).cards):
         raise ValueError("a card has no address")
-    for row in shaped(record.get("guests", []), [[str]]):
-        Job(*row)
     return record

@@ -9,18 +9,17 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geom
     Former,
     Gpu,
     Layout,
-    Placed,
-    Profile,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import Offer, offers, preview
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import WHOLE_CARDS, Slicing
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.stored import shaped
+from msgspec import convert
 
 from ..cluster.desired import Desired
 from ..hardware.cards import Card
 from ..hardware.nvml import Facts
 from ..mig.history import LayoutHistory
+from .records import PlannerRecord, found_layouts
 
 SLICING, MIG = "time-slicing", "mig"
 
@@ -51,15 +50,12 @@ class SharingPlan:
 class SharingPlanner:
     """It does no input or output. Its record must outlast a reboot."""
 
-    def __init__(self, record: Mapping[str, Any], shapes: LayoutHistory) -> None:
+    def __init__(self, record: dict[str, Any], shapes: LayoutHistory) -> None:
         self._shapes = shapes
-        self._good = {topic: Desired.from_record(record.get(topic)) for topic in (SLICING, MIG)}
-        self._found: dict[str, Layout | None] = {}
+        self._good = {topic: Desired.from_record(record[topic]) if record else Desired() for topic in (SLICING, MIG)}
+        self._found = found_layouts(record) if record else {}
         # Some cards show no profiles while MIG is off, and a reboot turns it off on some.
-        self._profiles: dict[str, tuple[Profile, ...]] = {}
-        with suppress(AttributeError, KeyError, TypeError, ValueError):
-            self._found = found_layouts(record)
-            self._profiles = known_profiles(record)
+        self._profiles = convert(record, PlannerRecord).profiles if record else {}
         self._inputs: object = None
         self._plan = SharingPlan()
 
@@ -174,20 +170,6 @@ class SharingPlanner:
         )
 
 
-def found_layouts(record: Mapping[str, Any]) -> dict[str, Layout | None]:
-    """The shape that each card had before the guardian first changed it."""
-    found = record.get("found", {})
-    return {uuid: None if rows is None else layout_of(rows) for uuid, rows in found.items()}
-
-
-def layout_of(rows: Sequence[Sequence[Any]]) -> Layout:
-    return tuple(Placed(shaped(start, int), shaped(size, int), shaped(name, str)) for start, size, name in rows)
-
-
-def known_profiles(record: Mapping[str, Any]) -> dict[str, tuple[Profile, ...]]:
-    return {uuid: tuple(map(_profile, listed)) for uuid, listed in record["profiles"].items()}
-
-
 def _layout_asked(desired: Desired) -> object:
     name = desired.mig_label or desired.sharing.default_mig
     return name, bool(desired.mig_label), desired.sharing.mig_configs.get(name)
@@ -201,8 +183,3 @@ def _blame(taken: tuple[str, ...], failures: Mapping[tuple[str, ...], str]) -> d
     """Each setting that was left out gets the error that it gave by itself, or else the one that both gave."""
     both = failures.get((SLICING, MIG), "")
     return {topic: failures.get((topic,), both) for topic in (SLICING, MIG) if both and topic not in taken}
-
-
-def _profile(written: Mapping[str, Any]) -> Profile:
-    tuples = {"starts": tuple(written["starts"]), "engines": tuple(map(tuple, written["engines"]))}
-    return Profile(**{**written, **tuples})

@@ -1,9 +1,8 @@
 """What is known about each card: where the PCI bus shows it, what NVML says of it, and its health."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import Gpu, bus_order
@@ -59,19 +58,13 @@ class Card:
         facts = self.facts and {key: value for key, value in vars(self.facts).items() if key not in READ_AFRESH}
         return {"address": self.address, "facts": facts, "health": dict(vars(self.health))}
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        card = cls(record["address"], record["facts"] and Facts(**record["facts"]), Health(**record["health"]))
-        card.health.well_since = None  # Nobody watched it meanwhile.
-        return card
-
 
 class Cards:
-    def __init__(self, settings: Settings, records: Iterable[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, settings: Settings, known: Iterable[Card] = ()) -> None:
         self._settings = settings
-        self._cards: dict[str, Card] = {}
-        with suppress(KeyError, TypeError):
-            self._cards = {card.address: card for card in map(Card.from_record, records)}
+        self._cards = {card.address: card for card in known}
+        for card in self._cards.values():
+            card.health.well_since = None  # Nobody watched it meanwhile.
 
     def all(self) -> list[Card]:
         return [self._cards[address] for address in sorted(self._cards, key=bus_order)]

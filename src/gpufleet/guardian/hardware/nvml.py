@@ -5,12 +5,13 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, Placed, Profile
+from msgspec import convert
 
 # Without persistence mode, starting NVML brings up every card in turn.
 START_SECONDS = 60
@@ -61,15 +62,6 @@ class Facts:
     instances: tuple[Instance, ...] = ()
     """In the order of their places on the card."""
 
-    @classmethod
-    def from_json(cls, found: Mapping[str, Any]) -> Self:
-        profiles = tuple(
-            Profile(**{**each, "starts": tuple(each["starts"]), "engines": tuple(map(tuple, each["engines"]))})
-            for each in found.get("profiles", ())
-        )
-        instances = tuple(Instance(**each) for each in found.get("instances", ()))
-        return cls(**{**found, "profiles": profiles, "instances": instances})
-
     @property
     def layout(self) -> Layout | None:
         return tuple(Placed(i.start, i.size, i.profile) for i in self.instances) if self.mig_enabled else None
@@ -87,8 +79,6 @@ class Reading:
     """The processes with a compute or graphics context. None if NVML does not say."""
     asked: float = 0
     """The answer is no older than this."""
-    instance_pids: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Those of `pids` on each instance, by its UUID."""
 
 
 class _Child:
@@ -193,16 +183,10 @@ class Nvml:
         asked = child.asked.pop(address, child.started)
         self._deadlines.pop(address, None)
         if "facts" in message:
-            child.facts[address] = Facts.from_json(message["facts"])
+            child.facts[address] = convert(message["facts"], Facts)
         if "processes" in message:
-            facts, processes = child.facts[address], message["processes"]
-            if processes is None:
-                return Reading(address, facts, xids=xids, asked=asked)
-            on_instances = {
-                each.uuid: _pids(p for p in processes if p[1:] == [each.gpu_instance, each.compute_instance])
-                for each in facts.instances
-            }
-            return Reading(address, facts, xids=xids, pids=_pids(processes), asked=asked, instance_pids=on_instances)
+            pids = None if message["processes"] is None else tuple(message["processes"])
+            return Reading(address, child.facts[address], xids=xids, pids=pids, asked=asked)
         # NVML lists the cards when it starts, so only a new child can find one that came up later.
         if message["code"] == NOT_FOUND and now > child.started + LAST_RETRY_SECONDS and not child.asked:
             self.release()
@@ -222,10 +206,6 @@ class Nvml:
         self.release()
         self.tried, self._problem = True, problem
         self._next_start, self._pause = now + self._pause, min(self._pause * 2, LAST_RETRY_SECONDS)
-
-
-def _pids(processes: Iterable[list[int]]) -> tuple[int, ...]:
-    return tuple(sorted({pid for pid, _, _ in processes}))
 
 
 def explain(message: dict[str, Any]) -> str:

@@ -21,6 +21,7 @@ MOST_XIDS = 256
 # The guardian knows this process by its name, and does not take it for the owner's.
 NAME = "gpufleet-nvml"
 
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _output = threading.Lock()
 
 
@@ -81,8 +82,7 @@ class Probe:
         instances = nvml_instances.instances(self._handle, self._profiles) if partitioned else []
         return {**self._known, "mig_pending": bool(mig and mig[1]), "instances": instances}
 
-    def _processes(self) -> list[tuple[int, int, int]] | None:
-        """Each one's id, and the ids of its GPU instance and its compute instance."""
+    def _processes(self) -> list[int] | None:
         try:
             compute = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
             graphics = pynvml.nvmlDeviceGetGraphicsRunningProcesses(self._handle)
@@ -90,7 +90,7 @@ class Probe:
         except pynvml.NVMLError:
             pynvml.nvmlDeviceGetUUID(self._handle)  # Raises if it is the card that has failed, and not only the list.
             return None
-        return [(each.pid, each.gpuInstanceId, each.computeInstanceId) for each in (*compute, *graphics, *clients)]
+        return sorted({each.pid for each in (*compute, *graphics, *clients)})
 
     def _describe(self, mig_capable: bool, partitioned: bool) -> dict[str, Any]:
         # The memory of a partitioned card is shown only to a privileged caller.
@@ -109,12 +109,7 @@ class Probe:
         }
 
     def _if_supported(self, query: Callable[[Any], Any]) -> Any:
-        try:
-            return query(self._handle)
-        except pynvml.NVMLError as error:
-            if error.value in (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND):
-                return None
-            raise
+        return nvml_instances.unless(_UNSUPPORTED, query, self._handle)
 
 
 def _say(message: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ _GONE = (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 
 def profiles(card: Any) -> list[Any]:
     kinds = range(pynvml.NVML_GPU_INSTANCE_PROFILE_COUNT)
-    found = (_unless(_ABSENT, pynvml.nvmlDeviceGetGpuInstanceProfileInfo, card, kind) for kind in kinds)
+    found = (unless(_ABSENT, pynvml.nvmlDeviceGetGpuInstanceProfileInfo, card, kind) for kind in kinds)
     return sorted(filter(None, found), key=lambda info: (info.sliceCount, info.memorySizeMB, name_of(info)))
 
 
@@ -39,7 +39,7 @@ def compute_profiles(instance: Any) -> list[Any]:
         pynvml.NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED,
     )
     kinds = range(pynvml.NVML_COMPUTE_INSTANCE_PROFILE_COUNT)
-    return list(filter(None, (_unless(_ABSENT, query, instance, kind, shared) for kind in kinds)))
+    return list(filter(None, (unless(_ABSENT, query, instance, kind, shared) for kind in kinds)))
 
 
 def name_of(profile: Any) -> str:
@@ -48,7 +48,7 @@ def name_of(profile: Any) -> str:
 
 def describe(card: Any, profile: Any) -> dict[str, Any]:
     query, kind = pynvml.nvmlDeviceGetGpuInstancePossiblePlacements, pynvml.c_nvmlGpuInstancePlacement_t
-    places = _unless(_ABSENT, _listed, query, card, profile.id, kind) or []
+    places = unless(_ABSENT, _listed, query, card, profile.id, kind) or []
     return {
         "name": name_of(profile),
         "slices": profile.sliceCount,
@@ -65,8 +65,8 @@ def gpu_instances(card: Any, offered: Sequence[Any]) -> Iterator[tuple[Any, Any,
     """Each one's handle, its id and placement, and its profile."""
     for profile in offered:
         query, kind = pynvml.nvmlDeviceGetGpuInstances, pynvml.c_nvmlGpuInstance_t
-        for handle in _unless(_ABSENT, _listed, query, card, profile.id, kind) or []:
-            if info := _unless(_GONE, pynvml.nvmlGpuInstanceGetInfo, handle):
+        for handle in unless(_ABSENT, _listed, query, card, profile.id, kind) or []:
+            if info := unless(_GONE, pynvml.nvmlGpuInstanceGetInfo, handle):
                 yield handle, info, profile
 
 
@@ -79,7 +79,7 @@ def instances(card: Any, offered: Sequence[Any]) -> list[dict[str, Any]]:
     """The MIG devices. A GPU instance with no compute instance is none, since nothing can run on it."""
     wholes = {info.id: (info.placement, name_of(profile)) for _, info, profile in gpu_instances(card, offered)}
     count = pynvml.nvmlDeviceGetMaxMigDeviceCount(card) if wholes else 0
-    found = filter(None, (_unless(_GONE, _device, card, index, wholes) for index in range(count)))
+    found = filter(None, (unless(_GONE, _device, card, index, wholes) for index in range(count)))
     return sorted(found, key=lambda each: (each["start"], each["profile"], each["compute_instance"]))
 
 
@@ -105,7 +105,7 @@ def _listed(query: Callable[..., Any], owner: Any, profile_id: int, kind: Any) -
     return list(array[: count.value])
 
 
-def _unless(codes: Sequence[int], query: Callable[..., Any], *arguments: Any) -> Any:
+def unless(codes: Sequence[int], query: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return query(*arguments)
     except pynvml.NVMLError as error:

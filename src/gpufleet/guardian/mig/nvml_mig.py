@@ -10,6 +10,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Layout, mix
+from msgspec import convert
 
 from ..hardware.nvml import Facts, explain
 
@@ -73,4 +74,4 @@ def _ask(doing: str, **request: Any) -> Facts:
         raise MigError(UNKNOWN, f"{failure}: NVML's process ended with status {child.returncode}.") from None
     if "facts" not in answer:
         raise MigError(answer["code"], f"{failure}: {answer['error'] if answer.get('refused') else explain(answer)}.")
-    return Facts.from_json(answer["facts"])
+    return convert(answer["facts"], Facts)
