@@ -21,6 +21,13 @@ DEEPEST = 100
 # What all aliases together may stand for, in characters: so many for any text, and so many more for each of its own.
 _FREE, _PER_CHARACTER = 1_000_000, 30
 _VALUE = 10  # What a value counts for, beside its characters.
+# For a syntax error, by what stands in its line or the one before.
+_FIXES = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"^```": "Remove the lines with ```.",
+    r"\xa0": "It has a no-break space: type the spaces again.",
+    "": "Check its indentation and quotes.",
+}
 Spelling = Callable[[str], str]
 
 
@@ -81,8 +88,9 @@ def load_all(content: bytes | str, subject: object, loader: Any = TYPED, unique:
         _check(text, subject, loader, unique)
         return [each for each in yaml.load_all(text, loader) if each is not None]
     except (yaml.scanner.ScannerError, yaml.parser.ParserError) as error:
-        tabbed = error.problem_mark and re.match(r" *\t", f"{text}\n\n".splitlines()[error.problem_mark.line])
-        fix = "Indent with spaces, not tabs." if tabbed else "Check its indentation and quotes."
+        line = error.problem_mark.line if error.problem_mark else 0
+        near = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
+        fix = next(fix for sign, fix in _FIXES.items() if re.search(sign, near, re.MULTILINE))
         raise BadYaml(subject, error.problem_mark, f"it is not valid YAML ({error.problem}). {fix}") from None
     except yaml.MarkedYAMLError as error:
         fix = "Write `name: value`, and put a value that starts with ! or * in quotes."
@@ -104,7 +112,7 @@ def load_handwritten(text: str, subject: object, unique: Spelling = str.strip) -
 
 def tidy(text: str) -> str:
     """With one kind of space and of line end, and no space around the text."""
-    return textwrap.dedent("".join(re.sub(r"[^\S\t]", " ", line).rstrip() + "\n" for line in text.splitlines()))
+    return textwrap.dedent("".join(line.replace("\xa0", " ").rstrip() + "\n" for line in text.splitlines()))
 
 
 def entries(text: str) -> list[tuple[yaml.Node, yaml.Node]]:

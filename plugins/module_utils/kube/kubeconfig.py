@@ -57,13 +57,7 @@ def explaining_faults(file: Path) -> Iterator[None]:
 
 
 def _parse(file: Path) -> Any:
-    import yaml
 
     from ..base import safe_yaml
 
-    try:
-        return safe_yaml.load(file.read_bytes())
-    except safe_yaml.Excessive as error:
-        raise FleetError(error.about(file)) from None
-    except yaml.YAMLError:
-        raise ValueError from None
+    return safe_yaml.load(file.read_bytes(), file)

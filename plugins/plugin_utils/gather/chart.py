@@ -24,7 +24,7 @@ def gather_chart(folder: Folder, request: Request, source: Source, report: Repor
     version = request.chart_version
     name = f"{NAME}-{version}.tgz"
     try:
-        entries = safe_yaml.load(source.read("index.yaml"), safe_yaml.AS_TEXT)["entries"][NAME]
+        entries = safe_yaml.load(source.read("index.yaml"), "index.yaml", safe_yaml.AS_TEXT)["entries"][NAME]
         entry = next((each for each in entries if each["version"].removeprefix("v") == version[1:]), None)
         if not entry:
             raise FleetError(f"{download.shown(source.url)} has no {NAME} {version}. Check gpu_operator_version.")
@@ -37,7 +37,7 @@ def gather_chart(folder: Folder, request: Request, source: Source, report: Repor
             content = download.fetch(url, source.setting, entry["digest"], source.proxy)
         report.images.update(images(content))
         own = {key: entry[key] for key in ("apiVersion", "name", "version", "digest")} | {"urls": [name]}
-    except (yaml.YAMLError, tarfile.TarError, AttributeError, LookupError, TypeError):
+    except (safe_yaml.BadYaml, tarfile.TarError, AttributeError, LookupError, TypeError):
         raise FleetError(f"{download.shown(source.url)} has no usable {NAME} chart. Check {source.setting}.") from None
     folder.write(f"helm/{name}", content)
     folder.write("helm/index.yaml", yaml.safe_dump({"apiVersion": "v1", "entries": {NAME: [own]}}).encode())
@@ -49,7 +49,7 @@ def images(chart: bytes) -> set[str]:
 
         def read(name: str) -> Mapping[str, Any]:
             file = archive.extractfile(f"{NAME}/{name}")
-            document: Mapping[str, Any] = safe_yaml.load(file.read() if file else b"", safe_yaml.AS_TEXT)
+            document: Mapping[str, Any] = safe_yaml.load(file.read() if file else b"", name, safe_yaml.AS_TEXT)
             return document
 
         values, own = read("values.yaml"), read("Chart.yaml")["appVersion"]

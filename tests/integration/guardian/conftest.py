@@ -16,7 +16,7 @@ from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.decide import decider, reshape_queue
 from gpufleet.guardian.detect import holders, usage
 from gpufleet.guardian.kubelet import job_monitor
-from gpufleet.guardian.owner import policy_file, watcher
+from gpufleet.guardian.owner import watcher
 from gpufleet.guardian.service import Notifier
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver
@@ -100,7 +100,6 @@ def machine(host, toolkit, programs, kubelet, api, nvml_library, tmp_path, monke
     monkeypatch.setattr(host, "path", lambda path: kubelet.folder if path == "/plugins" else real_path(path))
     for module, name in ((watcher, "STEADY_SECONDS"), (job_monitor, "LENT_SECONDS"), (job_monitor, "ALERT_SECONDS")):
         monkeypatch.setattr(module, name, 0.02)
-    monkeypatch.setattr(watcher, "check", lambda content: policy_file.parse(content, settings.POLICY))
     for module, name in (
         (decider, "CLAIMANTS_FIRST_SECONDS"),
         (reshape_queue, "LAST_RETRY_SECONDS"),

@@ -157,6 +157,6 @@ def test_a_kubeconfig_that_cannot_work_is_explained(server, cluster, user, messa
 @pytest.mark.parametrize("text", ["", "users: [token: s3cret", "- s3cret", "current-context: s3cret\ncontexts: []"])
 def test_a_broken_kubeconfig_is_not_quoted(tmp_path, text):
     (tmp_path / "config").write_text(text)
-    with pytest.raises(FleetError, match="not a complete kubeconfig") as caught:
+    with pytest.raises(FleetError, match=r"not a complete kubeconfig|line 2: it is not valid YAML") as caught:
         KubeClient(tmp_path / "config")
     assert "s3cret" not in str(caught.value)

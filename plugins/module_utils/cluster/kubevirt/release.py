@@ -6,8 +6,6 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import yaml
-
 from ...base import safe_yaml
 from ...base.errors import FleetError
 from ...host.engine import download
@@ -72,13 +70,13 @@ def fetch(settings: Settings) -> Release:
     except FleetError as error:
         raise FleetError(f"{error} To do without virtual machines, set gpufleet_kubevirt: false.") from None
     try:
-        objects = [each for each in safe_yaml.load_all(content) if each]
+        objects = [each for each in safe_yaml.load_all(content, ASSET) if each]
         by_name = {(kind, name): each for each in objects for _, kind, _, name in [reference(each)]}
         namespace, operator = by_name["Namespace", NAMESPACE], by_name["Deployment", OPERATOR]
         for container in operator["spec"]["template"]["spec"]["containers"]:
             _move_images(container, settings.registry or UPSTREAM_REGISTRY)
         image = operator_image(operator)
-    except (yaml.YAMLError, AttributeError, LookupError, TypeError):
+    except (FleetError, AttributeError, LookupError, TypeError):
         raise FleetError(f"{download.shown(url)} is not KubeVirt's operator manifest. Check kubevirt_mirror.") from None
     if not image.endswith(f":{settings.version}"):
         fix = "Check kubevirt_version and kubevirt_mirror."

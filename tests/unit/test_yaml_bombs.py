@@ -93,6 +93,12 @@ def test_no_message_quotes_a_value(text):
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.parametrize(("text", "fix"), [("a:\xa01\nb: 2", "no-break space"), ("```yaml\na: 1", "Remove the lines")])
+def test_a_syntax_error_names_what_was_pasted_in(text, fix):
+    with pytest.raises(safe_yaml.BadYaml, match=fix):
+        safe_yaml.load(text, "It")
+
+
 def test_a_merged_key_is_not_given_twice():
     text = "a: &a {k: 1}\nb: &b {<<: *a, k: 2}\nc: {<<: *b, v: k, w: k}\n"
     assert safe_yaml.load(text, "It", unique=str)["c"] == {"k": 2, "v": "k", "w": "k"}
