@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import metrics, tables
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.prometheus import CONTENT_TYPE
 from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Response
@@ -52,4 +53,4 @@ def export_resources(
 @router.get("/metrics", response_class=PlainTextResponse)
 def read_metrics(ctx: Reader, cluster: str = "") -> Response:
     """The numbers for Prometheus."""
-    return Response(metrics.render(capacity.read(ctx, cluster)), media_type=metrics.CONTENT_TYPE)
+    return Response(metrics.render(capacity.read(ctx, cluster)), media_type=CONTENT_TYPE)

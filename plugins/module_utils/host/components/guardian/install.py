@@ -84,8 +84,9 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-# Outside the sandbox, which could not make it under /etc.
+# Outside the sandbox, which could not write under /etc.
 ExecStartPre=+/bin/mkdir -p {quote(settings.cdi_dir, command=True)}
+ExecStartPre=-+{PYTHON} -I -m gpufleet.guardian.owner.migration
 ExecStart={PYTHON} -I -m gpufleet.guardian --config {CONFIG}
 Environment=GRPC_VERBOSITY=ERROR GRPC_ENABLE_FORK_SUPPORT=0
 # It must run on a full or read-only disk.
