@@ -6,6 +6,8 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 
+NODES, REGISTRATIONS = "/api/v1/nodes", "/apis/gpufleet.io/v1/noderegistrations"
+
 
 def merge(target, patch):
     for key, value in patch.items():
@@ -65,26 +67,23 @@ class FakeApi(KubeClient):
 
     def _answer(self, method, path, body):
         path, _, selector = unquote(path).partition("?fieldSelector=")
-        match method, path.split("/", 3 if "?labelSelector=" in path else -1)[1:]:
-            case "GET", ["api", "v1", listing] if listing.startswith("nodes?labelSelector="):
-                label = listing.partition("=")[2]
-                return {"items": [node for node in self.nodes.values() if label in node["metadata"]["labels"]]}
-            case "GET", ["api", "v1", "nodes"]:
-                return {"items": list(self.nodes.values())}
-            case "GET", ["api", "v1", "nodes", name] if name in self.nodes:
-                return self.nodes[name]
-            case "PATCH", ["api", "v1", "nodes", name]:
-                return self._patch(self.nodes[name], body)
-            case "GET", ["api", "v1", "pods"]:
-                return {"items": [pod for pod in self.pods if self._selected(pod, selector)]}
-            case "POST", ["api", "v1", "namespaces", _, "pods", name, "eviction"]:
-                return self._evict(name, body["deleteOptions"]["preconditions"]["uid"])
-            case "GET", ["apis", "gpufleet.io", "v1", "noderegistrations"]:
-                return {"items": list(self.registrations.values())}
-            case "GET", ["apis", "gpufleet.io", "v1", "noderegistrations", name] if name in self.registrations:
-                return self.registrations[name]
-            case "POST", ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"]:
-                return {"status": {"userInfo": {"username": self.user}}}
+        path, _, label = path.partition("?labelSelector=")
+        folder, _, name = path.rpartition("/")
+        for collection, objects in ((NODES, self.nodes), (REGISTRATIONS, self.registrations)):
+            if (method, path) == ("GET", collection):
+                return {
+                    "items": [each for each in objects.values() if not label or label in each["metadata"]["labels"]]
+                }
+            if (method, folder) == ("GET", collection) and name in objects:
+                return objects[name]
+        if (method, folder) == ("PATCH", NODES):
+            return self._patch(self.nodes[name], body)
+        if (method, path) == ("GET", "/api/v1/pods"):
+            return {"items": [pod for pod in self.pods if self._selected(pod, selector)]}
+        if (method, name) == ("POST", "eviction"):
+            return self._evict(folder.rpartition("/")[2], body["deleteOptions"]["preconditions"]["uid"])
+        if (method, path) == ("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews"):
+            return {"status": {"userInfo": {"username": self.user}}}
         raise ApiRefused(404, {})
 
     def _patch(self, node, patch):

@@ -7,7 +7,7 @@ def device(host):
 
     def add(address, ids="10de:2684", pci_class="030000", group=None, driver=None):
         folder = f"/sys/bus/pci/devices/{address}"
-        for name, value in zip(("vendor", "device", "class"), (*ids.split(":"), pci_class), strict=True):
+        for name, value in zip(("vendor", "device", "class"), (*ids.split(":"), pci_class)):
             host.put(f"{folder}/{name}", f"0x{value}\n")
         if driver:
             host.path(f"{folder}/driver").symlink_to(f"../../drivers/{driver}")

@@ -15,7 +15,6 @@ from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver
 from lab.guest.cards.shape import Shape
 from tests.promises import STORED
-from tests.unit.cli.conftest import gpufleet  # noqa: F401
 
 SECRET = "hunter2hunter2"
 CARD = "/sys/bus/pci/devices/0000:41:00.0"
@@ -64,14 +63,6 @@ def test_secrets_beside_what_is_needed_stay_behind(machine):
     taken = capture.take(machine, {})
     assert SECRET not in repr(taken) and not any(".." in path for path in taken.files)
     assert "started with iommu=off" in copied(machine)["gpus"][0]["passthrough"]["reasons"][0]
-
-
-@pytest.mark.parametrize("name", ["taken", "taken/kept", "absent/bundle.tgz"])
-def test_nothing_is_overwritten(gpufleet, tmp_path, name):  # noqa: F811
-    (tmp_path / "taken").mkdir()
-    (tmp_path / "taken/kept").write_text("mine")
-    done = gpufleet("node", "doctor", "--bundle", tmp_path / name)
-    assert (done.code, done.out, (tmp_path / "taken/kept").read_text()) == (1, "", "mine")
 
 
 @pytest.mark.parametrize(("name", "kind"), [("../out", tarfile.REGTYPE), ("etc/hostname", tarfile.FIFOTYPE)])

@@ -76,7 +76,8 @@ def test_adding_twice_and_removing_gives_back_the_original_bytes(machines, loade
         original, earlier, ours = machine.files(), lines(), [ON, "iommu=pt"]
 
         machine.run(ours)
-        for old, new in zip(earlier, lines(), strict=True):
+        assert len(earlier) == len(lines())
+        for old, new in zip(earlier, lines()):
             assert [word for word in new if word not in ours] == [word for word in old if word not in ours], seed
             assert [new.count(word) for word in ours] == [old.count(word) or 1 for word in ours], seed
         assert machine.run(ours).steps == [], seed

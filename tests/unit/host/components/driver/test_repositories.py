@@ -91,7 +91,7 @@ def toolkit(host, tmp_path):
     """Plans and applies the toolkit's source, from a folder with a synthetic key."""
     body = f"Version: 1\n\n{base64.encodebytes(KEY).decode()}=abcd\n"
     armored = f"-----BEGIN PGP PUBLIC KEY BLOCK-----\n{body}-----END PGP PUBLIC KEY BLOCK-----\n"
-    (tmp_path / "gpgkey").write_text(armored, newline="\r\n")
+    (tmp_path / "gpgkey").write_bytes(armored.replace("\n", "\r\n").encode())
 
     def run(**options):
         settings = Settings(toolkit_mirror=tmp_path.as_uri(), **options)

@@ -4,7 +4,6 @@ import os
 import subprocess
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.action.admin_key import save
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates, data
@@ -12,8 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
-from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
-from ansible_collections.gpufleet.core.plugins.plugin_utils.earlier_cluster import traces
+
+from tests.runtime import needs_runtime
 
 from tests.kube_fakes import serve_on
 
@@ -148,6 +147,8 @@ def survey(name, role="agent", **more):
 
 
 def codes(elsewhere=(), **surveys):
+    from ansible_collections.gpufleet.core.plugins.plugin_utils.compare import compare
+
     found = compare(surveys, 60, elsewhere)
     return {name: [problem.code for problem in problems] for name, problems in found.items() if problems}
 
@@ -155,6 +156,7 @@ def codes(elsewhere=(), **surveys):
 BARE = survey("hub", "server", first=True, founds_unasked=True)
 
 
+@needs_runtime
 def test_any_trace_of_an_earlier_cluster_stops_every_host():
     stopped = {"hub": ["earlier_cluster"], "ws": ["earlier_cluster"]}
     assert codes(hub=BARE, ws=survey("ws")) == {}
@@ -165,6 +167,7 @@ def test_any_trace_of_an_earlier_cluster_stops_every_host():
     assert codes(hub={**BARE, "founds_unasked": False}, ws=survey("ws", joined=True)) == {}
 
 
+@needs_runtime
 def test_a_server_beside_living_ones_is_sent_to_them_and_may_then_join():
     living = {name: survey(name, "server", joined=True) for name in ("h2", "h3")}
     emptied = {**BARE, "founds_unasked": False, "joined": True, "lost_data": True}
@@ -172,7 +175,10 @@ def test_a_server_beside_living_ones_is_sent_to_them_and_may_then_join():
     assert codes(h2={**living["h2"], "first": True}, h3=living["h3"], hub=survey("hub", "server")) == {}
 
 
+@needs_runtime
 def test_the_controllers_files_count_if_they_are_this_servers(tmp_path):
+    from ansible_collections.gpufleet.core.plugins.plugin_utils.earlier_cluster import traces
+
     key, config = tmp_path / "hub.admin-key", tmp_path / "kubeconfig"
 
     def found(address):
@@ -188,7 +194,10 @@ def test_the_controllers_files_count_if_they_are_this_servers(tmp_path):
     assert found("192.0.2.1") == 0
 
 
+@needs_runtime
 def test_a_new_admin_key_keeps_the_old_one(tmp_path):
+    from ansible_collections.gpufleet.core.plugins.action.admin_key import save
+
     for text in ("first", "second", "third"):
         save(tmp_path / "hub.admin-key", text)
     assert sorted(file.read_text() for file in tmp_path.glob("hub.*")) == ["first\n", "second\n", "third\n"]

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.
 from tests.kube_fakes import serve_on
 
 SETTINGS = SimpleNamespace(node_name="gpu-07", role="agent")
-START = datetime.fromisoformat("2030-01-01T12:00:00.5Z").timestamp()
+START = datetime.fromisoformat("2030-01-01T12:00:00.500+00:00").timestamp()
 
 
 @pytest.fixture

@@ -11,9 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
-from gpufleet import protection
-from lab.guest.k3s.processes import arguments
 from tests.kube_fakes import Answering, serve_on
+from tests.runtime import needs_runtime
 from tests.unit.host.lifecycle.uninstall.conftest import machine
 
 __all__ = ["machine"]
@@ -71,7 +70,10 @@ def test_a_server_keeps_more_than_a_node_and_either_leaves_most_to_the_pods(size
     assert all(0 < agent[key] < server[key] <= whole[key] / 3 for key in whole)
 
 
+@needs_runtime
 def test_the_operators_own_arguments_come_last(machine, converge):
+    from lab.guest.k3s.processes import arguments
+
     converge()
     flags = arguments({}, ["pod-max-pids=100", "kube-reserved=memory=9Gi", *written(machine.host)])
     last = dict(flag.split("=", 1) for flag in flags)
@@ -142,7 +144,10 @@ def test_every_public_address_is_published_once(host):
     assert len(patches) == 1
 
 
+@needs_runtime
 def test_the_gate_opens_only_on_a_servers_word_that_no_policy_is_enforced(host, monkeypatch):
+    from gpufleet import protection
+
     answers = [ApiUnreachable("down"), {}, {"DisableNPC": True}, ApiUnreachable("down"), {"DisableNPC": False}]
 
     def respond(method, path):

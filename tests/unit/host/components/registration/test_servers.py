@@ -17,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
 
-from gpufleet.cli.common import access
+from tests.runtime import needs_runtime
 
 A, B, C = "192.0.2.1:8443", "192.0.2.2:8443", "[2001:db8::3]:8443"
 CLUSTER = {"url": "https://192.0.2.1:6443", "hub": {"addresses": [A, B, C]}}
@@ -106,7 +106,10 @@ def test_an_agent_restarts_once_for_each_restore(host, hub):
     assert not follow(host)
 
 
+@needs_runtime
 def test_a_login_keeps_new_addresses_but_undoes_no_logout(tmp_path, monkeypatch):
+    from gpufleet.cli.common import access
+
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     access.save_login(access.Login("ada", [A], "pin", "key"))
     access.resolve().hub.remember([B, A])

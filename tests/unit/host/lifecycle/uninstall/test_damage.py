@@ -26,7 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import p
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST, SECTIONS, Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import joined_name
 
-from gpufleet.cli.common import access
+from tests.runtime import needs_runtime
 from tests.unit.host.lifecycle.uninstall.test_removal import ALL, UNITS, install, roles
 
 CARD = "0000:41:00.0"
@@ -109,8 +109,11 @@ def test_with_every_file_damaged_an_uninstall_leaves_no_trace(lent, before, way)
     assert lent.state() == before
 
 
+@needs_runtime
 @pytest.mark.parametrize("way", DAMAGES)
 def test_with_no_copy_it_removes_what_is_certainly_ours_and_says_what_is_left(lent, before, way):
+    from gpufleet.cli.common import access
+
     host = lent.host
     theirs = (f"{UNITS}/gpufleet-backup.timer", "/etc/rancher/k3s/registries.yaml", "/var/lib/kubelet/config.json")
     for path in theirs:

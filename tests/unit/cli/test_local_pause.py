@@ -16,7 +16,10 @@ from gpufleet.cli.common import access
 from gpufleet.cli.common.output import Format
 from gpufleet.cli.node import pause as node_holds
 from gpufleet.cli.node import pause_here
+from tests.unit.host.lifecycle.uninstall.conftest import machine
 from tests.unit.host.lifecycle.uninstall.test_removal import install
+
+__all__ = ["machine"]
 
 
 @pytest.fixture
