@@ -155,4 +155,4 @@ def _number(text: str) -> int:
 
 def _later(stamp: str, delay: timedelta) -> str:
     """Such stamps sort as their times do, so that one which a node made up need not be parsed."""
-    return (datetime.fromisoformat(stamp) + delay).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return (datetime.fromisoformat(stamp.removesuffix("Z")) + delay).strftime("%Y-%m-%dT%H:%M:%SZ")

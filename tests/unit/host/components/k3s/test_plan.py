@@ -36,7 +36,7 @@ def certificate(end):
 
 
 def in_days(days):
-    return datetime.datetime.now(datetime.UTC).replace(microsecond=0, tzinfo=None) + datetime.timedelta(days)
+    return datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0, tzinfo=None) + datetime.timedelta(days)
 
 
 def joined(host, days=300):
@@ -55,7 +55,7 @@ def planned(host, cluster=CLUSTER, token=TOKEN, **options):
 @pytest.mark.parametrize("end", [datetime.datetime(2031, 5, 6, 7, 8, 9), datetime.datetime(2060, 1, 1)])
 def test_a_certificates_end_is_read(host, end):
     host.put("/leaf.crt", certificate(end) + certificate(in_days(1)))
-    assert certificates.expiry(host, "/leaf.crt") == end.replace(tzinfo=datetime.UTC).timestamp()
+    assert certificates.expiry(host, "/leaf.crt") == end.replace(tzinfo=datetime.timezone.utc).timestamp()
 
 
 @pytest.mark.parametrize("text", ["", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----"])
