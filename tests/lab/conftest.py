@@ -6,14 +6,21 @@ import pytest
 from lab.control import Lab
 from lab.playbook import run_playbook
 
+# They start first, or the run would end with one of them alone.
+LONGEST = ["released", "lending", "site_playbook", "sharing", "test_guardian", "isolation"]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Each file or folder here has hosts of its own, so they can run side by side, each on one worker."""
     here = Path(__file__).parent
+    ranks = {}
     for item in items:
         if item.path.is_relative_to(here):
-            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(here).parts[0].removesuffix(".py")))
+            group = item.path.relative_to(here).parts[0].removesuffix(".py")
+            item.add_marker(pytest.mark.xdist_group(group))
+            ranks[item] = [*LONGEST, group].index(group)
+    items.sort(key=lambda item: ranks.get(item, 0))
 
 
 @pytest.fixture(scope="session")

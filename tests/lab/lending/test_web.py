@@ -153,8 +153,11 @@ def test_a_deleted_node_leaves_the_totals(page, cluster, spare):
 
 
 def test_an_owner_pauses_and_resumes(browser, address, cluster, gpufleet, undo):
+    def spec(kind, name):
+        return json.loads(cluster.kubectl("get", kind, name, "-ojsonpath={.spec}").stdout)
+
     def give_to(owner):
-        change = json.dumps({"spec": {"owner": owner}})
+        change = json.dumps({"spec": {"owner": owner, "ownerId": owner and spec("users.gpufleet.io", owner)["id"]}})
         cluster.kubectl("patch", "noderegistration", cluster.node, "--type=merge", "-p", change)
 
     def cordoned():
@@ -162,7 +165,7 @@ def test_an_owner_pauses_and_resumes(browser, address, cluster, gpufleet, undo):
 
     key = json.loads(gpufleet("user add web-owner -o json"))["key"]
     undo(gpufleet, "user remove web-owner")
-    undo(give_to, cluster.kubectl("get", "noderegistration", cluster.node, "-ojsonpath={.spec.owner}").stdout)
+    undo(give_to, spec("noderegistration", cluster.node)["owner"])
     undo(gpufleet, f"node resume {cluster.node} --hold owner")
     give_to("web-owner")
     with browsing.tab(browser, address, **browsing.PHONE) as page:

@@ -12,9 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 
-from tests.runtime import needs_runtime
-
 from tests.kube_fakes import serve_on
+from tests.runtime import needs_runtime
 
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": str(PINNED), "ca_hash": "a" * 64, "nodes": ["box"]}
 OTHER = {**CLUSTER, "ca_hash": "b" * 64, "nodes": []}
