@@ -142,3 +142,10 @@ def test_some_module_installs_each_component():
     modules = "".join(file.read_text() for file in (ROOT / "plugins/modules").glob("*.py"))
     for component in registry.COMPONENTS:
         assert f'install(module, "{component.planned_with or component.name}"' in modules
+
+
+def test_site_takes_the_roles_in_the_order_of_the_registry():
+    (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
+    roles = [entry["role"].removeprefix("gpufleet.core.") for entry in play["roles"]]
+    names = [component.name for component in registry.COMPONENTS]
+    assert [role for role in roles if role in names] == [name for name in names if name in roles] != []

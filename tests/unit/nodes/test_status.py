@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.services import local_services
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.systemd import local_services
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
 
 HELD = {"cordoned": True, "annotations": {holds.PREFIX + "owner": ""}}

@@ -2,21 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from ...base.errors import Problem
+from ...base.values import as_bool, as_count, setting
 from ..engine.manifest import Manifest
 from ..engine.plan import Plan
 from ..engine.system import Host
 
 if TYPE_CHECKING:
     from .diagnosis import Check
-    from .removal import Removal, UninstallOptions
 
 Options = Mapping[str, Any]
+Entries = dict[str, dict[str, Any]]
+LONGEST_WAIT = 7 * 24 * 3600
 DOCTOR = "Run `sudo gpufleet node doctor` on it."
+
+
+@dataclass(frozen=True)
+class UninstallOptions:
+    force: bool = setting(False, as_bool)
+    purge_driver: bool = setting(False, as_bool)
+    keep_cli: bool = setting(False, as_bool)
+    delete_cluster: bool = setting(False, as_bool)
+    delete_volumes: bool = setting(False, as_bool)
+    timeout: int = setting(60, as_count, 0, LONGEST_WAIT)
+    leaving: Collection[str] = setting((), lambda names, _: names or ())
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What an uninstall tells each component."""
+
+    options: UninstallOptions
+    say: Callable[[str], object]
+    node_name: str
+    has_k3s: bool
+    is_server: bool
+    going: Entries
+    """By section, the manifest's entries that are undone."""
+    paths: Collection[str]
+    """Those of them that go before the packages do, which is all but the runtime's."""
+    units: Collection[str]
+    """The units that gpufleet wrote among those."""
 
 
 class Layer(Enum):

@@ -14,11 +14,10 @@ from ...base.errors import Problem
 from ..engine.manifest import Manifest
 from ..engine.plan import Plan
 from ..engine.system import Host
-from .component import DOCTOR, Component, Layer, Options
+from .component import DOCTOR, Component, Layer, Options, Removal, UninstallOptions
 
 if TYPE_CHECKING:
     from .diagnosis import Check
-    from .removal import Removal, UninstallOptions
 
 
 class Runtime(Component):

@@ -43,7 +43,7 @@ def fingerprint(host: Host, path: str) -> str:
 
 
 class Plan:
-    """Each method looks at the host, adds a step if something differs, and says whether it did.
+    """Each method looks at the host, and adds a step if something differs.
 
     `triggers` names follow-ups, such as a unit to restart. They are saved before the change that causes them and
     cleared once done, so that a run which is killed in between still owes them.
@@ -92,7 +92,7 @@ class Plan:
     def triggered(self, name: str) -> bool:
         return name in self._triggered
 
-    def follow_up(self, name: str, summary: str, action: Callable[[], object]) -> bool:
+    def follow_up(self, name: str, summary: str, action: Callable[[], object]) -> None:
         """Add a step only if `name` was triggered, in this run or an unfinished one."""
 
         def apply() -> None:
@@ -101,14 +101,11 @@ class Plan:
 
         if self.triggered(name):
             self.add(summary, apply)
-        return self.triggered(name)
 
-    def settings(self, role: str, values: dict[str, Any]) -> bool:
+    def settings(self, role: str, values: dict[str, Any]) -> None:
         """Keep a role's settings in the manifest, which is no place for a secret."""
-        if self.manifest.section("settings").get(role) == values:
-            return False
-        self.add(f"record the {role} settings", lambda: self.manifest.set("settings", role, values))
-        return True
+        if self.manifest.section("settings").get(role) != values:
+            self.add(f"record the {role} settings", lambda: self.manifest.set("settings", role, values))
 
     def file(
         self,
@@ -120,46 +117,45 @@ class Plan:
         group: str | None = None,
         secret: bool = False,
         triggers: Sequence[str] = (),
-    ) -> bool:
+    ) -> None:
         wanted = content.encode() if isinstance(content, str) else content
         found = self.host.read_bytes(path)
         if found == wanted:
-            return self.permissions(path, mode, owner, group)
+            self.permissions(path, mode, owner, group)
+            return
         diff = None
         if isinstance(content, str) and not secret:
             before = (found or b"").decode(errors="replace")
             diff = {"before_header": path, "after_header": path, "before": before, "after": content}
         self.add(f"write {path}", lambda: self.put(path, wanted, mode, owner, group), triggers, diff)
-        return True
 
     def stored(
         self, path: str, text: str, mode: int = 0o644, *, secret: bool = False, triggers: Sequence[str] = ()
-    ) -> bool:
-        """A state file and its last good copy. Says whether the file itself changes. A later release's is left."""
+    ) -> None:
+        """A state file and its last good copy. A later release's is left."""
         with suppress(stored.Damaged):
             stored.read(self.host.path(path), json.loads(text)["version"], dict)
-        changes = self.file(path, text, mode, secret=secret, triggers=triggers)
+        self.file(path, text, mode, secret=secret, triggers=triggers)
         self.file(path + stored.COPY, text, mode, secret=True)
-        return changes
 
-    def permissions(self, path: str, mode: int, owner: str | None = None, group: str | None = None) -> bool:
+    def permissions(self, path: str, mode: int, owner: str | None = None, group: str | None = None) -> None:
         status = self.host.path(path).stat()
         uid = user_id(self.host, owner) if owner else os.geteuid()
         gid = group_id(self.host, group) if group else status.st_gid
         if (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, uid, gid):
-            return False
+            return
 
         def apply() -> None:
             self.claim(path)
             self._hand_over(path, mode, owner, group)
 
         self.add(f"give {path} to {owner or 'root'}, with mode {mode:04o}", apply)
-        return True
 
-    def directory(self, path: str, mode: int = 0o755, owner: str | None = None, group: str | None = None) -> bool:
+    def directory(self, path: str, mode: int = 0o755, owner: str | None = None, group: str | None = None) -> None:
         """A folder of gpufleet's own. If it was not there before, uninstall removes it with all that it holds."""
         if self.host.path(path).is_dir():
-            return self.permissions(path, mode, owner, group)
+            self.permissions(path, mode, owner, group)
+            return
 
         def apply() -> None:
             self.claim(path)
@@ -167,9 +163,8 @@ class Plan:
             self._hand_over(path, mode, owner, group)
 
         self.add(f"make the folder {path}", apply)
-        return True
 
-    def state(self, *paths: str) -> bool:
+    def state(self, *paths: str) -> None:
         """Put files or trees on record that a service will make, and that are that service's alone.
 
         Call it before the service starts. Uninstall removes them, except for what is there already.
@@ -183,15 +178,14 @@ class Plan:
 
         if new:
             self.add(f"record what stands at {', '.join(new)}", apply)
-        return bool(new)
 
-    def user(self, name: str, home: str = "/nonexistent", shell: str = "/usr/sbin/nologin", comment: str = "") -> bool:
+    def user(self, name: str, home: str = "/nonexistent", shell: str = "/usr/sbin/nologin", comment: str = "") -> None:
         """A system user with a group of the same name. It has no password, yet is not locked, which sshd would refuse.
 
         Its home is not made. A user of that name that is already there stays as it is.
         """
         if user_id(self.host, name) is not None:
-            return False
+            return
 
         def apply() -> None:
             had_group = group_id(self.host, name) is not None
@@ -201,25 +195,24 @@ class Plan:
             self.host.must("useradd", "--system", "--no-create-home", *group, *account, name)
 
         self.add(f"add the user {name}", apply)
-        return True
 
-    def unit(self, name: str, text: str, inputs: str = "", *, now: bool = True) -> bool:
+    def unit(self, name: str, text: str, inputs: str = "", *, now: bool = True) -> None:
         """A unit of gpufleet's own: its file, and its `service`."""
         self.file(f"{UNIT_DIR}/{name}", text, triggers=[name])
-        return self.service(name, inputs, now=now)
+        self.service(name, inputs, now=now)
 
-    def timer(self, name: str, service: str, timer: str) -> bool:
+    def timer(self, name: str, service: str, timer: str) -> None:
         self.file(f"{UNIT_DIR}/{name}.service", service, triggers=[f"{name}.timer"])
-        return self.unit(f"{name}.timer", timer)
+        self.unit(f"{name}.timer", timer)
 
     def restart(self, unit: str) -> None:
         """Have the unit's `service` restart it, though nothing differs."""
         self.add(f"have {unit} start afresh", lambda: None, [unit])
 
-    def link(self, path: str, target: str, triggers: Sequence[str] = ()) -> bool:
+    def link(self, path: str, target: str, triggers: Sequence[str] = ()) -> None:
         link = self.host.path(path)
         if self.host.link(path) == target:
-            return False
+            return
 
         def apply() -> None:
             self.claim(path)
@@ -228,12 +221,11 @@ class Plan:
             self._note(path)
 
         self.add(f"link {path} to {target}", apply, triggers)
-        return True
 
-    def withdraw(self, path: str, triggers: Sequence[str] = ()) -> bool:
+    def withdraw(self, path: str, triggers: Sequence[str] = ()) -> None:
         """Remove a file that gpufleet created and no longer wants. Anyone else's stays."""
         if self.manifest.section("paths").get(path, True) is not None or not self.host.exists(path):
-            return False
+            return
 
         def apply() -> None:
             for each in (path + stored.COPY, path):
@@ -242,15 +234,12 @@ class Plan:
                     self.manifest.drop("paths", each)
 
         self.add(f"remove {path}", apply, triggers)
-        return True
 
-    def packages(self, wanted: Sequence[str], triggers: Sequence[str] = ()) -> bool:
+    def packages(self, wanted: Sequence[str], triggers: Sequence[str] = ()) -> None:
         """Entries are `name` or `name=version`. Nothing is ever removed to make room."""
-        missing = self.package_manager.missing(wanted)
-        if missing:
+        if missing := self.package_manager.missing(wanted):
             summary = f"install {', '.join(missing)}"
             self.add(summary, lambda: self.package_manager.install(missing, self.manifest), triggers)
-        return bool(missing)
 
     def service(
         self, unit: str, inputs: str = "", launch: Callable[[], object] | None = None, *, now: bool = True
@@ -258,7 +247,7 @@ class Plan:
         """Have a unit enabled and running. It restarts only if it was triggered or `inputs` differs from last time.
 
         `launch` replaces the plain `systemctl restart`, for a unit whose start needs watching. Without `now` the unit
-        is only enabled, for a reboot to start.
+        is only enabled, for a reboot to start. Says whether that takes a step.
         """
         state = unit_state(self.host, unit)
         outdated = self.triggered(unit) or self.manifest.section("inputs").get(unit, "") != inputs

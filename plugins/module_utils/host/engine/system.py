@@ -90,6 +90,10 @@ class Host:
         data = self.read_bytes(path)
         return None if data is None else data.decode("utf-8-sig", errors="replace").strip()
 
+    def nearest(self, path: str) -> str:
+        """`path`, or else the closest folder above it that exists. Its disk is the one that would hold `path`."""
+        return next(str(each) for each in (Path(path), *Path(path).parents) if os.access(self.path(str(each)), os.F_OK))
+
     def names(self, directory: str) -> list[str]:
         try:
             return sorted(entry.name for entry in self.path(directory).iterdir())

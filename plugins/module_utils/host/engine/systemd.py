@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...base.errors import FleetError
+from .k3s_layout import UNITS
 from .system import Host
 
 UNIT_DIR = "/etc/systemd/system"
@@ -16,6 +17,7 @@ RestrictRealtime=yes
 RestrictSUIDSGID=yes
 LockPersonality=yes
 SystemCallArchitectures=native"""
+_OURS = (*UNITS.values(), "gpufleet-*.service")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class UnitState:
 
 def unit_state(host: Host, unit: str) -> UnitState:
     shown = host.run("systemctl", "show", "-p", "LoadState,UnitFileState,ActiveState,NRestarts", unit)
-    fields = dict(line.split("=", 1) for line in shown.out.splitlines() if "=" in line)
+    fields = _properties(shown.out)
     return UnitState(
         exists=fields.get("LoadState", "not-found") != "not-found",
         enablement=fields.get("UnitFileState", ""),
@@ -65,3 +67,20 @@ def quote(word: str, *, command: bool = False) -> str:
     """One word of a unit file that systemd takes literally. Only command lines expand `$`."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
     return '"' + (escaped.replace("$", "$$") if command else escaped) + '"'
+
+
+def _properties(text: str) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+
+
+def local_services(host: Host) -> dict[str, str]:
+    """systemd's word for the state of each of our services that should be running, by unit."""
+    shown = host.run("systemctl", "show", "--all", "-p", "Id,LoadState,ActiveState,SubState,Type", *_OURS, timeout=5)
+    units = [_properties(block) for block in shown.out.split("\n\n")]
+    states = {
+        unit["Id"]: "restarting" if unit["SubState"] == "auto-restart" else unit["ActiveState"]
+        for unit in units
+        if unit.get("LoadState") in ("loaded", "masked")
+        and not (unit.get("Type") == "oneshot" and unit["ActiveState"] == "inactive")
+    }
+    return dict(sorted(states.items()))

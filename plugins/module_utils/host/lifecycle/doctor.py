@@ -102,8 +102,7 @@ def install(facts: Facts) -> Finding:
 def disk(facts: Facts) -> Finding:
     problems, warnings, seen = [], [], {}
     for path in (DATA, KUBELET_ROOT, STATE_DIR):
-        place = facts.host.path(path)
-        place = next(each for each in (place, *place.parents) if os.access(each, os.F_OK))
+        place = facts.host.path(facts.host.nearest(path))
         if (device := place.stat().st_dev) in seen:
             continue
         usage, counts = shutil.disk_usage(place), os.statvfs(place)

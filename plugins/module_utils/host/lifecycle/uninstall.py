@@ -6,11 +6,11 @@ from typing import Any
 
 from ...base.values import read_or_refuse
 from ..components import registry
+from ..components.component import Entries, Removal, UninstallOptions
 from ..components.driver import nouveau
 from ..components.guardian import settings as guardian_settings
 from ..components.k3s import ownership
 from ..components.registration.removal import registered_name
-from ..components.removal import Entries, Removal, UninstallOptions
 from ..engine import mounts, stored, undo
 from ..engine.k3s_layout import DATA, JOIN_TOKEN, UNITS
 from ..engine.layout import HOME

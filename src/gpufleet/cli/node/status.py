@@ -167,8 +167,8 @@ def _in_background(ask: Callable[[], Report], seconds: float) -> Callable[[], Re
 
 def _local() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel import status as tunnel
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.systemd import local_services
     from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.local_pause import stands
-    from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.services import local_services
 
     host = Host()
     return {"services": local_services(host), "tunnel": tunnel.read(host), "paused": stands(host), **_guardian()}

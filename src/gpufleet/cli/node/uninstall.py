@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import typer
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.removal import UninstallOptions
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.component import UninstallOptions
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.uninstall import (
     has_traces,

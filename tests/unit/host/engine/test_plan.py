@@ -55,7 +55,9 @@ def test_only_our_own_files_are_withdrawn(host):
     host.put("/etc/theirs")
     plan = host.plan()
     plan.put("/etc/ours", b"")
-    assert (plan.withdraw("/etc/theirs"), plan.withdraw("/etc/ours")) == (False, True)
+    plan.withdraw("/etc/theirs")
+    plan.withdraw("/etc/ours")
+    assert [step.summary for step in plan.steps] == ["remove /etc/ours"]
 
 
 def test_a_package_manager_that_claims_success_is_not_believed(host):

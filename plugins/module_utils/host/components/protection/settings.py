@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from ....base.errors import FleetError, Problem
@@ -38,8 +37,7 @@ def measure(host: Host, path: str = KUBELET_ROOT) -> Machine:
     memory = re.search(r"^MemTotal:\s*([0-9]+)", host.read("/proc/meminfo") or "", re.MULTILINE)
     if not spans or not memory:
         raise FleetError("This machine's CPUs or memory cannot be read. Check that /sys and /proc are mounted.")
-    folder = next(each for each in (path, *map(str, PurePosixPath(path).parents)) if host.exists(each))
-    disk = shutil.disk_usage(host.path(folder))
+    disk = shutil.disk_usage(host.path(host.nearest(path)))
     return Machine(
         sum(int(span[-1]) - int(span[0]) + 1 for span in spans), int(memory[1]) * 1024, disk.total, disk.free
     )

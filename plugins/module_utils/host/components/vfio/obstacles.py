@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
 import shutil
 from collections.abc import Collection, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ....base.errors import Problem
@@ -32,8 +32,7 @@ class Users(NamedTuple):
 def full_disks(host: Host) -> list[Problem]:
     """Otherwise a switch would fail only after it has ended people's work."""
     problems = []
-    for file in (RECORD, BOOT_SCRIPT, JOURNAL):
-        folder = next(each for each in map(str, PurePosixPath(file).parents) if host.exists(each))
+    for folder in (host.nearest(posixpath.dirname(file)) for file in (RECORD, BOOT_SCRIPT, JOURNAL)):
         usage = shutil.disk_usage(host.path(folder))
         # Not `free`, which leaves out the blocks that are kept for root. Some file systems give no size.
         if usage.total and usage.total - usage.used < LEAST_FREE:

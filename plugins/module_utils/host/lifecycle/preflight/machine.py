@@ -50,7 +50,7 @@ def disk(host: Host, least_gib: int, gpu_node: bool, in_service: bool) -> list[P
         needs.update({"/opt": min(least_gib, 1), "/usr": min(least_gib, DRIVER_GIB if gpu_node else 1)})
     found, seen = [], set()
     for path, gib in needs.items():
-        place = next(place for place in (host.path(path), *host.path(path).parents) if place.exists())
+        place = host.path(host.nearest(path))
         free, device = shutil.disk_usage(place).free, place.stat().st_dev
         if free < gib * GIB and device not in seen:
             seen.add(device)

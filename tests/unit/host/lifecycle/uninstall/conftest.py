@@ -1,7 +1,7 @@
 """A synthetic machine: a folder, with systemd and the mount table played by dictionaries."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.removal import UninstallOptions
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.component import UninstallOptions
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result

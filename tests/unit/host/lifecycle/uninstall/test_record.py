@@ -18,10 +18,12 @@ def test_a_change_belongs_to_the_role_that_made_it_first(host):
 def test_state_records_what_was_there_once(host):
     host.put("/var/lib/old/theirs")
     plan = host.plan()
-    assert plan.state("/var/lib/old", "/srv/deep/new")
+    plan.state("/var/lib/old", "/srv/deep/new")
+    assert plan.steps
     plan.apply()
     host.put("/srv/deep/new/data")
-    assert not host.plan().state("/var/lib/old", "/srv/deep/new")
+    (again := host.plan()).state("/var/lib/old", "/srv/deep/new")
+    assert again.steps == []
     assert Manifest(host).section("state") == {"/var/lib/old": ["theirs"], "/srv/deep/new": None}
     assert set(Manifest(host).section("parents")) == {"/srv", "/srv/deep"}
 

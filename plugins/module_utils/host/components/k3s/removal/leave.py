@@ -15,8 +15,8 @@ from ....engine.k3s_layout import DATA, KUBELET_KUBECONFIG, KUBELET_ROOT, KUBEVI
 from ....engine.plan import Plan
 from ....engine.system import Host
 from ....engine.systemd import HEADER, UNIT_DIR, unit_state
+from ...component import Entries, Removal
 from ...registration.removal import DROPPED
-from ...removal import Entries, Removal
 from .. import footprint, ownership
 from ..api import connect
 from . import containers, network, sysctls
