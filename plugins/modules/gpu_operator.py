@@ -54,13 +54,14 @@ nodes:
   returned: success
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.cluster.gpu_operator.chart import REPOSITORY, VERSION
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.client import KubeClient
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
 
 
 def main() -> None:
@@ -75,12 +76,12 @@ def main() -> None:
         }
     )
 
-    def act(api: KubeClient, log: Callable[..., None]) -> dict[str, Any]:
+    def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.gpu_operator.install import converge
 
-        return converge(api, module.params, module.check_mode, log)
+        return converge(ctx.api, module.params, module.check_mode, ctx.audit)
 
-    with_rest(module, act)
+    with_context(module, act)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ from typing import TYPE_CHECKING
 
 from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import enter_runtime, open_store
+from ..module_utils.glue.cluster_module import enter_runtime, open_context
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.runtime.presets import way_out
 from ..module_utils.host.engine.system import Host
@@ -127,7 +127,8 @@ def main() -> None:
             raise FleetError("gpufleet's own code is not installed here. Run the runtime role first.")
         from ..module_utils.cluster.setup.install import Setup
 
-        return Setup(*open_store(), way_out(Host()))
+        ctx = open_context()
+        return Setup(ctx.store, ctx.principal, way_out(Host()))
 
     install(module, "hub", read_cluster=look)
 

@@ -60,19 +60,16 @@ deployed:
 """
 
 import os
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.cluster.kubevirt import settings
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.host_module import report
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.principal import Principal
-    from ..module_utils.cluster.store import Store
+    from ..module_utils.service.core import Context
 
 
 def main() -> None:
@@ -95,13 +92,12 @@ def main() -> None:
         changes = settings.first_changes(chosen) if chosen.state == "present" else []
         return {"changed": bool(changes), "changes": changes, "deployed": False}
 
-    def act(store: "Store", caller: "Principal") -> dict[str, Any]:
+    def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.kubevirt.run import run
         from ..module_utils.cluster.kubevirt.work import Work
-        from ..module_utils.kube.client import KubeClient
 
-        work = Work(KubeClient(Path(module.params["kubeconfig"] or ADMIN_KUBECONFIG), 60), module.check_mode)
-        result = run(work, settings.read(module.params), partial(store.audit, caller))
+        work = Work(ctx.api, module.check_mode)
+        result = run(work, settings.read(module.params), ctx.audit)
         for warning in work.warnings:
             module.warn(warning)
         return result
@@ -109,7 +105,7 @@ def main() -> None:
     if module.check_mode and not module.params["kubeconfig"] and not os.path.lexists(ADMIN_KUBECONFIG):
         report(module, foresee)
     else:
-        with_store(module, act)
+        with_context(module, act, timeout=60)
 
 
 if __name__ == "__main__":

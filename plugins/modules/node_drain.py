@@ -66,7 +66,7 @@ nodes:
 
 from ..module_utils.cluster.holds import node_drain
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 
 
 def main() -> None:
@@ -83,7 +83,7 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         }
     )
-    with_rest(module, lambda api, log: node_drain.run(api, module.params, module.check_mode, log))
+    with_context(module, lambda ctx: node_drain.run(ctx.api, module.params, module.check_mode, ctx.audit))
 
 
 if __name__ == "__main__":

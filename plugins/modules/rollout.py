@@ -79,19 +79,18 @@ changes:
   returned: for V(release) and V(announce)
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.host.lifecycle.upgrade.survey import versions
 
 if TYPE_CHECKING:
-    from ..module_utils.kube.client import KubeClient
+    from ..module_utils.service.core import Context
 
 
 def main() -> None:
@@ -118,38 +117,38 @@ def main() -> None:
     )
     given, step = module.params, module.params["step"]
 
-    def act(api: "KubeClient", log: Callable[..., None]) -> dict[str, Any]:
+    def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.rollout import gate, lock, steps
         from ..module_utils.kube.errors import ApiUnreachable
         from ..module_utils.nodes.names import NAMESPACE
 
         changes = []
         if given["holder"] and step != "gate":
-            lock.confirm(api, given["holder"])
+            lock.confirm(ctx.api, given["holder"])
         if step == "look":
-            return {**steps.look(api, given["kubevirt"]), "versions": versions(Host(), Manifest(Host()))}
+            return {**steps.look(ctx.api, given["kubevirt"]), "versions": versions(Host(), Manifest(Host()))}
         if step == "announce":
-            changes = steps.announce(api, given["notices"], module.check_mode)
+            changes = steps.announce(ctx.api, given["notices"], module.check_mode)
         elif module.check_mode:
             pass
         elif step == "admit":
-            return {"changed": True, "outcomes": steps.admit(api, given["going"], given["limits"], log)}
+            return {"changed": True, "outcomes": steps.admit(ctx.api, given["going"], given["limits"], ctx.audit)}
         elif step == "gate":
-            read_log = partial(api.pod_log, NAMESPACE)
+            read_log = partial(ctx.api.pod_log, NAMESPACE)
             image, seconds = given["limits"]["probe_image"], given["limits"]["timeout"]
             try:
-                probe = gate.check(api, read_log, given["name"], given["advertised"], image, seconds, given["k3s"])
+                probe = gate.check(ctx.api, read_log, given["name"], given["advertised"], image, seconds, given["k3s"])
             finally:
                 # Afterwards, since a server's API may still be coming back as its gate begins.
                 if given["holder"]:
                     with suppress(ApiUnreachable):
-                        lock.confirm(api, given["holder"])
+                        lock.confirm(ctx.api, given["holder"])
             return {"probe": probe}
         else:
-            changes = steps.release(api, given["name"], given["failure"], log)
+            changes = steps.release(ctx.api, given["name"], given["failure"], ctx.audit)
         return {"changed": bool(changes), "changes": changes}
 
-    with_rest(module, act)
+    with_context(module, act)
 
 
 if __name__ == "__main__":

@@ -45,16 +45,15 @@ holder:
 
 import os
 import shutil
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
 
 if TYPE_CHECKING:
-    from ..module_utils.kube.client import KubeClient
+    from ..module_utils.service.core import Context
 
 
 def kubectl(kubeconfig: "str | None") -> "list[str]":
@@ -83,17 +82,17 @@ def main() -> None:
     )
     given = module.params
 
-    def act(api: "KubeClient", log: Callable[..., None]) -> dict[str, Any]:
+    def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.rollout import lock
 
         if given["state"] == "released":
-            lock.give_back(api, given["holder"])
+            lock.give_back(ctx.api, given["holder"])
             return {}
         command = kubectl(given["kubeconfig"])
-        lock.take(api, given["holder"], given["seconds"])
+        lock.take(ctx.api, given["holder"], given["seconds"])
         return {"kubectl": command}
 
-    with_rest(module, act)
+    with_context(module, act)
 
 
 if __name__ == "__main__":

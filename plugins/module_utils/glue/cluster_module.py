@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import getpass
 import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,46 +36,33 @@ def enter_runtime(module: Module) -> bool:
     return usable
 
 
-def open_store(kubeconfig: str | None = None) -> tuple[Store, Principal]:
-    """The store, and the caller that the audit log names. Whoever holds the kubeconfig is an admin."""
-    from ..cluster.principal import Principal
-    from ..cluster.store import Store
-    from ..kube.client import KubeClient
+def open_context(kubeconfig: str | None = None, timeout: float = 10) -> Context:
+    from ..service.core import Context
 
     if not kubeconfig and not os.access(ADMIN_KUBECONFIG, os.R_OK):
         raise FleetError(f"{ADMIN_KUBECONFIG} cannot be read. Run this on a server as root, or give `kubeconfig`.")
-    login = os.environ.get("SUDO_USER") or getpass.getuser()
-    return Store(KubeClient(Path(kubeconfig or ADMIN_KUBECONFIG))), Principal("admin", f"({login})", "ansible")
+    return Context.open(Path(kubeconfig or ADMIN_KUBECONFIG), "ansible", timeout)
 
 
-def with_store(module: Module, act: Callable[[Store, Principal], dict[str, Any]]) -> None:
-    """Return what `act` does. It must import from `cluster/` only once it is called."""
+def with_context(module: Module, act: Callable[[Context], dict[str, Any]], timeout: float = 10) -> None:
+    """Return what `act` does. It must import from `service/` and `cluster/` only once it is called."""
     usable = enter_runtime(module)
 
     def run(_: object) -> dict[str, Any]:
         if not usable:
             fix = "Run it on a server, or set ansible_python_interpreter to a Python that has the gpufleet package."
             raise FleetError(f"This module needs Python 3.11 or later with lightkube, unlike {sys.executable}. {fix}")
-        return act(*open_store(module.params["kubeconfig"]))
+        return act(open_context(module.params["kubeconfig"], timeout))
 
     report(module, run)
 
 
+def with_store(module: Module, act: Callable[[Store, Principal], dict[str, Any]]) -> None:
+    with_context(module, lambda ctx: act(ctx.store, ctx.principal))
+
+
 def with_rest(module: Module, act: Callable[[KubeClient, Callable[..., None]], dict[str, Any]]) -> None:
-    """Like `with_store`, for holds and status. `act` is given a client and a function that logs a change."""
-
-    with_store(module, lambda store, caller: act(store.api, partial(store.audit, caller)))
-
-
-def with_context(module: Module, act: Callable[[Context], dict[str, Any]]) -> None:
-    """Return what `act` does. It must import from `service/` only once it is called."""
-
-    def run(store: Store, caller: Principal) -> dict[str, Any]:
-        from ..service.core import Context
-
-        return act(Context(store.api, caller))
-
-    with_store(module, run)
+    with_context(module, lambda ctx: act(ctx.api, ctx.audit))
 
 
 def _has_runtime() -> bool:

@@ -44,7 +44,7 @@ def serve(store: Store, rest: KubeClient, port: int, address: str = "") -> None:
     listener = socket.create_server((address, port), family=family, dualstack_ipv6=both)
     # asyncio leaves Nagle's algorithm on for such a socket, and a body then waits for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    work = (store, rest, app.state.joins_begun, lambda: load_certificate(store, context))
+    work = (store, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
     app.state.cache.start()
     connections.Server(app, context).run([listener])

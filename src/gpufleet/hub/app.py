@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client imp
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from gpufleet import __version__
@@ -25,7 +25,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW
 
 
 class Health(BaseModel, extra="allow"):
-    __pydantic_extra__: dict[str, str]
+    __pydantic_extra__: dict[str, str] = Field(init=False)
     status: str
     version: str
 
@@ -50,8 +50,7 @@ def create_app(store: Store, rest: KubeClient | None = None) -> FastAPI:
         app.include_router(router, prefix=API, responses={"4XX": {"model": Failure}, 503: {"model": Failure}})
     for router in routes.PAGES:
         app.include_router(router)
-    for router in web.ROUTERS:
-        app.include_router(router, include_in_schema=False)
+    app.include_router(web.router, include_in_schema=False)
     for kind in (FleetError, httpx2.HTTPError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _failure)
     app.middleware("http")(_account)

@@ -9,13 +9,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.holds import kept_holds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 
 log = logging.getLogger(__name__)
 _WHILE_JOINING, _IDLE, _TIDY, _RENEW = 2, 20, 60, 86400  # seconds
 
 
-def run(store: Store, rest: KubeClient, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
+def run(store: Store, joins_begun: threading.Event, renew: Callable[[], object]) -> None:
     """Never returns. A chore that fails is due again in the next round."""
     periods = {lambda: housekeeping.tidy(store): _TIDY, renew: _RENEW}
     done = {renew: time.time()}
@@ -24,7 +23,7 @@ def run(store: Store, rest: KubeClient, joins_begun: threading.Event, renew: Cal
         joining = False
         try:
             joining = housekeeping.end_joins(store)
-            joining |= kept_holds.restore(store, rest, housekeeping.HUB_ITSELF)
+            joining |= kept_holds.restore(store, housekeeping.HUB_ITSELF)
             for chore, period in periods.items():
                 if abs(time.time() - done.get(chore, 0)) >= period:
                     chore()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ...kube.client import KubeClient
 from ...nodes import holds
 from ...nodes.holds import NoSuchNode
 from ..policy import Object
@@ -26,16 +25,16 @@ def forget(store: Store, name: str) -> None:
         store.delete(earlier)
 
 
-def restore(store: Store, api: KubeClient, caller: Principal) -> bool:
+def restore(store: Store, caller: Principal) -> bool:
     """Put kept holds on the Nodes that have come back. Says whether one is about to."""
     expected = False
     for kept in store.list(KeptHolds):
         try:
-            back = holds.get_node(api, kept.name)["metadata"]["uid"] != kept.node_uid
+            back = holds.get_node(store.api, kept.name)["metadata"]["uid"] != kept.node_uid
         except NoSuchNode:
             back = False
         if back:
-            holds.restore(api, kept.name, kept.holds)
+            holds.restore(store.api, kept.name, kept.holds)
             caller.audit("hold.restore", kept.name, holders=sorted(kept.holds))
             store.delete(kept)
         elif store.get(Registration, kept.name):

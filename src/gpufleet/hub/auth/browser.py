@@ -4,16 +4,17 @@ import hmac
 import threading
 import time
 from collections import OrderedDict
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qs
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import ANY
 from fastapi import Depends, Request, Response
 
 from ..limits import remember
@@ -80,7 +81,7 @@ class RecentSessions:
         return role if time.monotonic() - when < OUTAGE_SECONDS else ""
 
 
-def _visitor(request: Request, fields: TheFields) -> Principal:
+def _visitor(request: Request, fields: TheFields) -> Context:
     # Before anything is read, so that a change during this request is not missed by the page that it makes.
     request.state.version = cache.version if (cache := request.app.state.cache) else 0
     if not (text := request.cookies.get(COOKIE)):
@@ -100,22 +101,26 @@ def _visitor(request: Request, fields: TheFields) -> Principal:
     request.state.caller, request.state.ticket = caller, ticket
     if request.method == "POST" and not hmac.compare_digest(fields.one("csrf").encode(), form_token(ticket).encode()):
         raise Denied(403, "stale_form", "This form is not from your present session. Load its page again.")
-    return caller
+    return context(request, caller)
 
 
-TheVisitor = Annotated[Principal, Depends(_visitor)]
+PageContext = Annotated[Context, Depends(_visitor)]
 
 
-async def _as_visitor(request: Request, visitor: TheVisitor) -> Context:
-    return context(request, visitor)
+async def _principal(ctx: PageContext) -> Principal:
+    return ctx.principal
 
 
-PageContext = Annotated[Context, Depends(_as_visitor)]
+TheVisitor = Annotated[Principal, Depends(_principal)]
 
 
-async def admin(visitor: TheVisitor) -> Principal:
-    visitor.require(ADMIN)
-    return visitor
+def page_needs(action: str) -> Any:
+    """The dependency of pages that show more than their use cases return, such as what the cache holds."""
+
+    async def check(ctx: PageContext) -> None:
+        ctx.require(action, ANY)
+
+    return Depends(check)
 
 
 def form_token(ticket: Ticket) -> str:

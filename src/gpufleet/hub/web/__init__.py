@@ -1,8 +1,8 @@
 """The hub's web pages. They are rendered here, work without script, and call what the REST routes call."""
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter
 
-from ..auth.browser import RecentSessions, admin
+from ..auth.browser import RecentSessions, page_needs
 from . import (
     assets,
     capacity,
@@ -19,9 +19,18 @@ from . import (
 )
 from .failures import failure, wants_page
 
-_for_admins = APIRouter(dependencies=[Depends(admin)])
-for _area in (capacity, node, node_config, node_actions, operations, reservations, pools):
-    _for_admins.include_router(_area.router)
+router = APIRouter()
+for _area in (assets, sign_in, changes, my_nodes, tokens):
+    router.include_router(_area.router)
+for _area, _action in (
+    (capacity, "capacity.read"),
+    (node, "capacity.read"),
+    (node_config, "nodes.operate"),
+    (node_actions, "nodes.operate"),
+    (operations, "operations.read"),
+    (reservations, "reservations.read"),
+    (pools, "pools.read"),
+):
+    router.include_router(_area.router, dependencies=[page_needs(_action)])
 
-ROUTERS: list[APIRouter] = [assets.router, sign_in.router, changes.router, my_nodes.router, tokens.router, _for_admins]
-__all__ = ["ROUTERS", "RecentSessions", "failure", "wants_page"]
+__all__ = ["RecentSessions", "failure", "router", "wants_page"]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from ..auth.browser import TheVisitor
+from ..auth import PageContext
 from ..cache.access import TheCache
 
 router = APIRouter()
@@ -12,7 +12,7 @@ router = APIRouter()
 
 @router.get("/changes")
 async def changes(
-    visitor: TheVisitor, cache: TheCache, after: int, seconds: Annotated[int, Query(ge=0, le=60)]
+    ctx: PageContext, cache: TheCache, after: int, seconds: Annotated[int, Query(ge=0, le=60)]
 ) -> Response:
     """The answer is empty: the page then asks for itself, and so shows only what its visitor may see by then."""
     await cache.changed(after, seconds)

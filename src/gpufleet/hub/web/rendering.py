@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from ..auth.bearer import context
 from ..auth.browser import form_token, set_cookie
 from . import assets, pictures, wording
 
@@ -29,6 +30,13 @@ HEADERS = {
 _NOTE = "__Host-gpufleet-note"
 # Our script sends this with each request that is not the visitor going to a page.
 _IN_PLACE = "x-gpufleet-in-place"
+# The menu: each path, its title, and the right that shows it.
+_SECTIONS = (
+    ("capacity", "Capacity", "capacity.read"),
+    ("reservations", "Reservations", "reservations.read"),
+    ("pools", "Pools", "pools.read"),
+    ("my-nodes", "My nodes", "tokens.manage"),
+)
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -38,7 +46,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"asset": assets.address, "edition": assets.edition}
+_TEMPLATES.globals |= {"asset": assets.address, "edition": assets.edition, "sections": _SECTIONS}
 _TEMPLATES.filters |= {
     "counted": wording.count,
     "relative": wording.relative,
@@ -59,7 +67,7 @@ def page(request: Request, template: str, /, status: int = 200, **values: Any) -
     ticket = getattr(request.state, "ticket", None)
     note = "" if _IN_PLACE in request.headers else unquote(request.cookies.get(_NOTE, ""))
     shared = {
-        "visitor": request.state.caller if ticket else None,
+        "visitor": context(request, request.state.caller) if ticket else None,
         "csrf": form_token(ticket) if ticket else "",
         "here": here(request),
         "version": getattr(request.state, "version", 0),
