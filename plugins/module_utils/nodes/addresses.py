@@ -5,9 +5,10 @@ from __future__ import annotations
 import ipaddress
 import json
 from collections.abc import Mapping
-from typing import Any, Union
+from typing import TYPE_CHECKING, Any, Union
 
-from ..kube.client import KubeClient
+if TYPE_CHECKING:
+    from ..kube.client import KubeClient
 
 Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 ANNOTATION, FORMAT = "gpufleet.io/public-addresses", 1

@@ -26,14 +26,13 @@ from ...engine.k3s_layout import (
 )
 from ...engine.plan import Plan
 from ...engine.systemd import UNIT_DIR, unit_state
-from ..protection.service import plan_node
+from ..protection.reserve import plan_node
 from . import address as servers
 from . import certificates, cluster, data, files, footprint, isolation, ownership, tokens
 from .address import Address, forwarded_ip, own_address
 from .downloads import binary_asset, download, plan_image_sources
 from .joining import must_join, must_start_over
 from .launch import await_ready, launch
-from .reset import plan_reset
 from .settings import Settings, read_settings
 
 # How long a k3s that was already running may take to show as Ready.
@@ -84,6 +83,8 @@ def plan_k3s(
     join_url = None if settings.first else url
     running = unit_state(host, unit).active and not afresh
     if afresh:
+        from .reset import plan_reset  # Rare, and it brings half of the other components along.
+
         plan_reset(plan, settings)
     selinux = _plan_packages(plan, settings)
     plan_image_sources(plan, settings, options, version, server)

@@ -13,9 +13,8 @@ from ...engine.systemd import HEADER, UNIT_DIR, unit_state
 from ..k3s import files
 from ..k3s.settings import address_ranges
 from . import firewall
-from .reserve import pid_args, pid_capacity
 from .service import UNIT, plan_service
-from .settings import LEAST_RECLAIM, MEMORY_MARGIN, ROLE, choose, effective, measure, size_text
+from .settings import LEAST_RECLAIM, MEMORY_MARGIN, ROLE, choose, effective, measure, pid_args, pid_capacity, size_text
 
 K3S = UNITS["agent"]
 K3S_CONFIG = f"{DROP_INS}/50-gpufleet-owner.yaml"

@@ -7,28 +7,37 @@ the operator's own `kubelet-arg` wins.
 from collections.abc import Mapping
 from typing import Any
 
-from ....base.errors import FleetError
 from ....base.quantities import count
 from ....kube.errors import ApiError
 from ....kube.paths import NODES, PODS
 from ...engine.k3s_layout import DATA, KUBELET_KUBECONFIG, RESERVE_CONFIG, UNITS
+from ...engine.manifest import UPGRADING
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ..k3s import files
 from ..k3s.api import connect
-from .settings import GIB, LEAST_RECLAIM, MEMORY_MARGIN, MIB, Machine, measure, size_text
+from .service import plan_service
+from .settings import GIB, LEAST_RECLAIM, MEMORY_MARGIN, MIB, ROLE, Machine, measure, pid_args, pid_capacity, size_text
 
 RECORD = "reserve"
-MOST_PIDS_PER_POD = 65536
 # The kernel's figures differ a little from boot to boot, and each new amount restarts k3s.
 _STEPS = {"cpu": 1, "memory": 64 * MIB, "nodefs": 64 * MIB, "imagefs": 64 * MIB}
-_PID_STEP = 1024
 # With systemd's cgroup driver, with kubelet's own, and on cgroup v1.
 _POD_CGROUPS = ("kubepods.slice", "kubepods", "memory/kubepods.slice", "memory/kubepods")
 _WORKING_SET = ("active_anon", "inactive_anon", "active_file", "unevictable")
 
 # Thousandths of a CPU, and bytes: of memory, of the disk that kubelet uses, and of the disk with the images and etcd.
 Amounts = dict[str, int]
+
+
+def plan_node(plan: Plan, role: str, node_name: str) -> None:
+    """The reserve and the firewall of a machine that is not lent. Call it before k3s' service is planned."""
+    upgrade = plan.manifest.section("pending").get(UPGRADING)
+    # An upgrade may yet be taken back, and then restores only versions.
+    if plan.manifest.has(ROLE) or (upgrade and not upgrade.get("failed")):
+        return
+    plan_reserve(plan, role, node_name)
+    plan_service(plan, not_lent=node_name)
 
 
 def plan_reserve(plan: Plan, role: str, node_name: str) -> None:
@@ -77,21 +86,6 @@ def kubelet_args(kept: Mapping[str, int], pids: int) -> list[str]:
         f"eviction-hard-={','.join([*evict, 'nodefs.inodesFree<1%'])}",
         f"eviction-minimum-reclaim-={LEAST_RECLAIM}",
     ]
-
-
-def pid_args(capacity: int) -> list[str]:
-    """Threads count too. A quarter stays with the machine, and one pod gets at most a quarter of the rest."""
-    kept = capacity // 4
-    return [f"pod-max-pids-={min((capacity - kept) // 4, MOST_PIDS_PER_POD)}", f"kube-reserved-=pid={kept}"]
-
-
-def pid_capacity(host: Host) -> int:
-    """As kubelet reckons it."""
-    limits = [(host.read(f"/proc/sys/kernel/{name}") or "").strip() for name in ("pid_max", "threads-max")]
-    if not all(limit.isdigit() for limit in limits):
-        raise FleetError("This machine's limits on processes cannot be read. Check that /proc is mounted.")
-    least = min(map(int, limits))
-    return least // _PID_STEP * _PID_STEP or least
 
 
 def _spare(host: Host, node_name: str, machine: Machine, data: Machine) -> Amounts:

@@ -4,26 +4,14 @@ from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ...engine.k3s_layout import UNITS
 from ...engine.layout import PYTHON, RELEASE
-from ...engine.manifest import UPGRADING
 from ...engine.plan import Plan
 from ...engine.system import Host
 from ...engine.systemd import HEADER
 from . import firewall
-from .reserve import plan_reserve
 from .settings import ROLE
 
 UNIT = "gpufleet-protection.service"
 NOT_LENT = "--not-lent"
-
-
-def plan_node(plan: Plan, role: str, node_name: str) -> None:
-    """The reserve and the firewall of a machine that is not lent. Call it before k3s' service is planned."""
-    upgrade = plan.manifest.section("pending").get(UPGRADING)
-    # An upgrade may yet be taken back, and then restores only versions.
-    if plan.manifest.has(ROLE) or (upgrade and not upgrade.get("failed")):
-        return
-    plan_reserve(plan, role, node_name)
-    plan_service(plan, not_lent=node_name)
 
 
 def plan_after_upgrade(plan: Plan, node_name: str) -> None:

@@ -22,6 +22,10 @@ LEAST_FOR_PODS = 512 * MIB
 LEAST_RECLAIM = "nodefs.available=100Mi,imagefs.available=100Mi"
 _UNITS = {"k": 2**10, "m": MIB, "g": GIB, "t": 2**40}
 
+MOST_PIDS_PER_POD = 65536
+# The kernel's figures differ a little from boot to boot, and each new amount restarts k3s.
+_PID_STEP = 1024
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -41,6 +45,21 @@ def measure(host: Host, path: str = KUBELET_ROOT) -> Machine:
     return Machine(
         sum(int(span[-1]) - int(span[0]) + 1 for span in spans), int(memory[1]) * 1024, disk.total, disk.free
     )
+
+
+def pid_args(capacity: int) -> list[str]:
+    """Threads count too. A quarter stays with the machine, and one pod gets at most a quarter of the rest."""
+    kept = capacity // 4
+    return [f"pod-max-pids-={min((capacity - kept) // 4, MOST_PIDS_PER_POD)}", f"kube-reserved-=pid={kept}"]
+
+
+def pid_capacity(host: Host) -> int:
+    """As kubelet reckons it."""
+    limits = [(host.read(f"/proc/sys/kernel/{name}") or "").strip() for name in ("pid_max", "threads-max")]
+    if not all(limit.isdigit() for limit in limits):
+        raise FleetError("This machine's limits on processes cannot be read. Check that /proc is mounted.")
+    least = min(map(int, limits))
+    return least // _PID_STEP * _PID_STEP or least
 
 
 def defaults(machine: Machine) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components impo
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import (
     firewall,
     install,
-    service,
+    reserve,
     settings,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
@@ -72,7 +72,7 @@ def test_a_lent_machine_keeps_pids_for_its_owner_and_no_reserve_beyond_their_sha
     protect()
     written = machine.host.read(install.K3S_CONFIG)
     assert '"pod-max-pids-=65536", "kube-reserved-=pid=128000"' in written
-    assert machine.change("k3s", lambda plan: service.plan_node(plan, "agent", "gpu-1")).steps == []
+    assert machine.change("k3s", lambda plan: reserve.plan_node(plan, "agent", "gpu-1")).steps == []
     assert not machine.host.exists(k3s_layout.RESERVE_CONFIG)
 
 

@@ -5,7 +5,6 @@ import json
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall, reserve, service
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import service as node
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection.settings import GIB, MIB, Machine
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
@@ -28,7 +27,7 @@ def converge(machine, monkeypatch):
     machine.host.on("nft", "table")
     machine.host.put("/proc/sys/kernel/pid_max", "32768\n")
     machine.host.put("/proc/sys/kernel/threads-max", "512345\n")
-    return lambda role="server": machine.change("k3s", lambda plan: node.plan_node(plan, role, "gpu-1"))
+    return lambda role="server": machine.change("k3s", lambda plan: reserve.plan_node(plan, role, "gpu-1"))
 
 
 def written(host):
