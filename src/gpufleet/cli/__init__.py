@@ -9,7 +9,7 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 from .. import __version__
-from .common.loader import Group, Table, load
+from .common.loader import Group, LazyGroup, Table, load
 from .common.output import say
 
 # Where each command is: a function, or a `typer.Typer`. One that has a `help` is a group of commands.
@@ -61,7 +61,9 @@ COMMANDS: Table = {
     "operation": "fleet.operation:app",
 }
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    cls=LazyGroup, no_args_is_help=True, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+)
 
 
 def _show_version(wanted: bool) -> None:

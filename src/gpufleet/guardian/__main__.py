@@ -21,6 +21,7 @@ log = logging.getLogger(__package__)
 
 
 def main() -> int:
+    # Not typer, which would stay in memory with pydantic for the sake of one option.
     parser = argparse.ArgumentParser(prog="python -m gpufleet.guardian", description="Offer GPUs to kubelet.")
     parser.add_argument("--config", type=Path, default=Path(guardian_settings.CONFIG), help="default: %(default)s")
     path = parser.parse_args().config

@@ -1,14 +1,14 @@
 """The keeper's service. While the API server is away, the last grants stand, so that an admin can still get in."""
 
-import argparse
 import logging
 import pwd
 import sys
 import threading
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
@@ -48,12 +48,16 @@ def serve(kubeconfig: Path, server: str, endpoint: tunnels.Endpoint, keeper: Kee
             time.sleep(SURVEY_SECONDS)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m gpufleet.tunnel", description=__doc__)
-    parser.add_argument("--kubeconfig", type=Path, required=True)
-    parser.add_argument("--server", required=True, help="this server's node name")
-    parser.add_argument("--port", type=int, required=True, help="the endpoint's port")
-    options = parser.parse_args()
+command = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@command.command()
+def main(
+    kubeconfig: Annotated[Path, typer.Option(parser=Path, metavar="FILE", help="Of a cluster admin.")],
+    server: Annotated[str, typer.Option(help="This server's node name.")],
+    port: Annotated[int, typer.Option(help="The endpoint's port.")],
+) -> None:
+    """Grant the nodes their tunnels, and report which are up."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     host, uid = Host(), pwd.getpwnam(tunnel_layout.SSHD_USER).pw_uid
     host_key, admin_key = (
@@ -61,9 +65,9 @@ def main() -> None:
     )
     if not host_key or not admin_key:
         sys.exit(f"A key in {tunnel_layout.ENDPOINT_DIR} is missing or damaged. Run the site playbook.")
-    endpoint = tunnels.Endpoint(port=options.port, host_key=host_key, admin_key=admin_key)
-    serve(options.kubeconfig, options.server, endpoint, Keeper(host, admin_key, lambda: sessions.scan(uid)))
+    endpoint = tunnels.Endpoint(port=port, host_key=host_key, admin_key=admin_key)
+    serve(kubeconfig, server, endpoint, Keeper(host, admin_key, lambda: sessions.scan(uid)))
 
 
 if __name__ == "__main__":
-    main()
+    command()

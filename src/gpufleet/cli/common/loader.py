@@ -1,15 +1,17 @@
 """Builds typer's tree of commands so that a command pays only for what it uses."""
 
+import ast
 import pkgutil
 from collections import UserDict
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 
 class Group(NamedTuple):
@@ -26,7 +28,7 @@ class _Commands(UserDict[str, Any]):
     def __getitem__(self, name: str) -> Any:
         entry = self.data[name]
         if isinstance(entry, Group):
-            group = TyperGroup(name=name, help=entry.help, no_args_is_help=True, rich_markup_mode=None)
+            group = LazyGroup(name=name, help=entry.help, no_args_is_help=True, rich_markup_mode=None)
             group.commands = _Commands(entry.commands)
             return _without_pydantic(group)
         found = pkgutil.resolve_name(f"gpufleet.cli.{entry}")
@@ -43,8 +45,38 @@ class _Commands(UserDict[str, Any]):
         return command
 
 
+class LazyGroup(TyperGroup):
+    """It names its commands and says what they do without importing them."""
+
+    commands: _Commands
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(self.commands)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        outlines = [TyperCommand(name, help=_help(name, entry)) for name, entry in self.commands.data.items()]
+        TyperGroup(commands=outlines).format_commands(ctx, formatter)
+
+
+def _help(name: str, entry: str | Group) -> str | None:
+    """From the source: a function's docstring, or a Typer's `help`, or else the docstring of its one command."""
+    if isinstance(entry, Group):
+        return entry.help
+    module, _, attribute = entry.partition(":")
+    source = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+    for statement in ast.parse(source.read_bytes()).body:
+        match statement:
+            case ast.FunctionDef() if statement.name in (attribute, name):
+                return ast.get_docstring(statement)
+            case ast.Assign([ast.Name(target)], ast.Call(keywords=[ast.keyword("help", text), *_])) if (
+                target == attribute
+            ):
+                return str(ast.literal_eval(text))
+    return None
+
+
 def load(app: typer.Typer, table: Table) -> TyperGroup:
-    """The root command: the options of `app`, and the commands of `table`."""
+    """The root command: the options of `app`, whose class is LazyGroup, and the commands of `table`."""
     root: TyperGroup = _without_pydantic(typer.main.get_command(app))
     root.commands = _Commands(table)
     return root

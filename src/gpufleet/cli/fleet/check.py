@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ...api import Drift, Event, Output
-from ..common.inventories import open_fleet
+from ...api import Drift, Event, Fleet, Output
+from ..common import variables
 from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, time_option
 from ..common.outcomes import split
 from ..common.output import Format, FormatOption, emit, say, show
@@ -39,7 +39,7 @@ def check(
         if verbose and isinstance(event, Output):
             say(event.text)
 
-    fleet = open_fleet(inventory, extra_vars)
+    fleet = Fleet(inventory, variables=variables.parse(extra_vars or []))
     if not quiet:
         say("Comparing the hosts and the cluster with the inventory. Nothing is changed.")
     found = fleet.check(

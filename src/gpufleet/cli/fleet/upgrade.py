@@ -8,9 +8,8 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import describe, lines
 
-from ...api import Event, Output, Result, TaskFinished, TaskStarted, TaskStatus
-from ..common import prompts
-from ..common.inventories import open_fleet
+from ...api import Event, Fleet, Output, Result, TaskFinished, TaskStarted, TaskStatus
+from ..common import prompts, variables
 from ..common.options import ExtraVarsOption, InventoryOption, LimitOption, VerboseOption, YesOption
 from ..common.output import Format, FormatOption, emit, say, show, table
 
@@ -53,7 +52,7 @@ def upgrade(
     continues a rollout that stopped.
     """
     prompts.need_terminal_or_consent(dry_run or yes)
-    fleet = open_fleet(inventory, extra_vars)
+    fleet = Fleet(inventory, variables=variables.parse(extra_vars or []))
 
     def tell(event: Event) -> None:
         if not verbose:

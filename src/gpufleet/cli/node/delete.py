@@ -9,14 +9,15 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import regis
 
 from ..common import prompts
 from ..common.access import KubeconfigOption, connect
+from ..common.options import DryRunOption, YesOption
 from ..common.output import say
 
 
 def delete(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The node's name.")],
     release: Annotated[bool, typer.Option("--release", help="For admins: let any owner take the name.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete it without asking.")] = False,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Make the cluster forget a machine that is gone.

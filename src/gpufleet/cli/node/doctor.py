@@ -30,15 +30,13 @@ def doctor(
             help="Also write a capture without secrets, for `node inspect --root`: a new folder, or a .tar.gz file.",
         ),
     ] = None,
-    timeout: Annotated[int, time_option("How long a card or a server may take to answer.")] = 10,
+    timeout: Annotated[int, time_option("How long a card or a server may take to answer.", allow_zero=False)] = 10,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Check this machine from its cards to its pods, and give a fix for each failure.
 
     It changes nothing. It exits 1 if a check failed or could not run, and several need root.
     """
-    if timeout < 1:
-        raise typer.BadParameter("Allow at least a second.", param_hint="--timeout")
     if bundle:
         capture_files.check_destination(bundle := bundle.expanduser())
     host = Host()

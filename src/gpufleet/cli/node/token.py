@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import token
 from ..common.access import KubeconfigOption, checked_id, connect
 from ..common.output import Format, FormatOption, emit, say, show, table
 
-app = typer.Typer(help="Make the tokens with which machines join.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Make the tokens with which machines join.")
 
 
 @app.command()

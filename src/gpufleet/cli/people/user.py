@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import invit
 from ..common.access import KubeconfigOption, checked_id, connect
 from ..common.output import Format, FormatOption, emit, say, show, table
 
-app = typer.Typer(help="Invite people to the hub, or remove them.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Invite people to the hub, or remove them.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.", show_default=False)]
 
