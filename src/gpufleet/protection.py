@@ -17,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 
-from .guardian.service import Notifier
+from .systemd import Notifier
 
 NETLINK_NETFILTER = 12
 # The kernel's multicast groups, as masks: addresses and routes of IPv4 and IPv6, and changes to nftables.

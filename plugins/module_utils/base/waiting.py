@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import time
 from collections.abc import Callable
 
@@ -13,3 +14,16 @@ def wait_until(condition: Callable[[], object], seconds: float, interval: float 
             return False
         time.sleep(interval)
     return True
+
+
+def take_lock(descriptor: int, seconds: float = 0, interval: float = 0.25) -> bool:
+    """Whether the file's exclusive lock was had in that time. It lasts until the descriptor is closed."""
+
+    def taken() -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    return wait_until(taken, seconds, interval)

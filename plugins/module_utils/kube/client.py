@@ -133,6 +133,13 @@ class KubeClient:
             return True
         return False
 
+    def evict(self, namespace: str, pod: str, options: Json, dry_run: bool = False) -> None:
+        """Unlike a deletion, it is refused where the pod's disruption budget says so."""
+        metadata = {"name": pod, "namespace": namespace}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        path = member(collection("v1", "Pod", namespace), pod)
+        self.request("POST", f"{path}/eviction{'?dryRun=All' if dry_run else ''}", eviction)
+
     def pod_log(self, namespace: str, pod: str) -> str:
         """Its end."""
         path = f"{member(collection('v1', 'Pod', namespace), pod)}/log?tailLines=200"

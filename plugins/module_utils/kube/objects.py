@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any, Optional
 
 from .client import Json
@@ -60,3 +61,21 @@ def config_map(namespace: str, name: str, data: Mapping[str, str] | None = None)
     """Without `data`, applying it leaves what it holds."""
     made: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}}
     return made if data is None else made | {"data": dict(data)}
+
+
+def event(name: str, about: Json, source: Json, kind: str, reason: str, message: str) -> Json:
+    """`about` refers to an object of the core API. Events about one that has no namespace are kept in `default`."""
+    now = f"{datetime.now(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": name, "namespace": about.get("namespace", "default")},
+        "involvedObject": {"apiVersion": "v1", **about},
+        "source": source,
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "count": 1,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    }

@@ -202,15 +202,9 @@ def _path(work: Work) -> str:
 
 
 def _evict(api: KubeClient, work: Work, dry_run: bool = False) -> bool:
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": work["pod"], "namespace": work["namespace"]},
-        # A StatefulSet gives the pod's successor the same name, and that one may be on another node by now.
-        "deleteOptions": {"preconditions": {"uid": work["uid"]}},
-    }
     try:
-        api.request("POST", f"{_path(work)}/eviction{'?dryRun=All' if dry_run else ''}", eviction)
+        # A StatefulSet gives the pod's successor the same name, and that one may be on another node by now.
+        api.evict(work["namespace"], work["pod"], {"preconditions": {"uid": work["uid"]}}, dry_run)
     except ApiRefused as error:
         # The server answers 500 for a pod with two budgets, and for a webhook that is down.
         if isinstance(error, TooManyRequests) or error.code >= SERVER_ERROR or "being terminated" in error.message:

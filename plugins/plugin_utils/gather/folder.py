@@ -1,6 +1,5 @@
 """The folder being filled. A file appears under its name only when it is whole and checked."""
 
-import fcntl
 import hashlib
 import http.client
 import os
@@ -13,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ...module_utils.base.errors import FleetError
+from ...module_utils.base.waiting import take_lock
 from ...module_utils.host.engine import download
 from ...module_utils.host.engine.proxy import Proxy
 
@@ -64,10 +64,8 @@ class Folder:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             with (self.root / MARK).open("a") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise FleetError(f"Another run is filling {self.root}. Let it end, then run again.") from None
+                if not take_lock(lock.fileno()):
+                    raise FleetError(f"Another run is filling {self.root}. Let it end, then run again.")
                 yield
         finally:
             os.umask(before)

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
-from . import service
+from .. import systemd
 from .daemon import Guardian
 
 log = logging.getLogger(__package__)
@@ -25,12 +25,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m gpufleet.guardian", description="Offer GPUs to kubelet.")
     parser.add_argument("--config", type=Path, default=Path(guardian_settings.CONFIG), help="default: %(default)s")
     path = parser.parse_args().config
-    service.log_to_stderr(log)
+    systemd.log_to_stderr(log)
     threading.excepthook = _die
     try:
         settings = guardian_settings.read(path)
-        guardian = Guardian(settings, Host(), service.Notifier())
-        service.on_signals({signal.SIGTERM: guardian.stop, signal.SIGINT: guardian.stop, signal.SIGUSR1: guardian.look})
+        guardian = Guardian(settings, Host(), systemd.Notifier())
+        systemd.on_signals({signal.SIGTERM: guardian.stop, signal.SIGINT: guardian.stop, signal.SIGUSR1: guardian.look})
         guardian.run()
     except (FleetError, OSError) as error:
         log.error("%s", error)

@@ -4,7 +4,6 @@ Only this loop changes what is known about the cards, and it never blocks. Whate
 process of its own, which wakes the loop when it has news.
 """
 
-import fcntl
 import logging
 import os
 import threading
@@ -14,6 +13,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import take_lock
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.prometheus import Metric
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import mig_shapes
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
@@ -28,6 +28,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 
+from ..systemd import WATCHDOG_SECONDS, Notifier
 from .cluster.allocatable import Allocatable
 from .cluster.cpu_pods import CpuPods
 from .cluster.desired import Desired, DesiredWatcher
@@ -51,7 +52,6 @@ from .owner.policy import Policy
 from .owner.watcher import OwnerWatcher
 from .report import metrics, status
 from .report.view import View
-from .service import WATCHDOG_SECONDS, Notifier
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -127,10 +127,8 @@ class Guardian:
     def run(self) -> None:
         self._host.path(RUN_DIR).mkdir(parents=True, exist_ok=True)
         with self._host.path(f"{RUN_DIR}/lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FleetError("Another guardian is running on this machine. Stop it first.") from None
+            if not take_lock(lock.fileno()):
+                raise FleetError("Another guardian is running on this machine. Stop it first.")
             try:
                 for worker in self._workers:
                     worker.start()

@@ -1,4 +1,4 @@
-"""Sleeping until the entries of some folders change."""
+"""Noticing that a file has changed, and sleeping until the entries of some folders do."""
 
 import ctypes
 import os
@@ -40,3 +40,12 @@ class FolderWatch:
     def close(self) -> None:
         for source in self._sources:
             os.close(source)
+
+
+def stamp(path: Path) -> tuple[int, int, int] | None:
+    """More than the inode's number, which a new file often gets from the one that it replaces."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
-from ..guardian.service import Notifier, log_to_stderr
+from ..systemd import Notifier, log_to_stderr
 from .cluster import Cluster
 from .service import serve
 

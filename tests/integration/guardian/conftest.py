@@ -17,7 +17,7 @@ from gpufleet.guardian.decide import decider, reshape_queue
 from gpufleet.guardian.detect import holders, usage
 from gpufleet.guardian.kubelet import job_monitor
 from gpufleet.guardian.owner import watcher
-from gpufleet.guardian.service import Notifier
+from gpufleet.systemd import Notifier
 from lab.guest.cards import tree
 from lab.guest.cards.driver import Driver
 from lab.guest.cards.shape import Shape

@@ -60,7 +60,7 @@ from gpufleet.guardian.daemon import Guardian
 from gpufleet.guardian.decide.records import found_layouts
 from gpufleet.guardian.hardware import cdi_spec
 from gpufleet.guardian.owner import policy_file, reclaims, watcher
-from gpufleet.guardian.service import Notifier
+from gpufleet.systemd import Notifier
 from tests.kube_fakes import Answering
 from tests.promises import STORED, stored_objects
 from tests.unit.host.lifecycle.uninstall.conftest import Machine

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from datetime import datetime, timezone
 
 from ...kube.client import Json, KubeClient
 from ...kube.errors import ApiRefused, Conflict, NotFound
+from ...kube.objects import event
 from ...nodes.names import K3S_DATA
 from . import volumes
 
@@ -127,23 +127,12 @@ def _mark(api: KubeClient, volume: Json, claim: Json, node: Json | None) -> list
     path = f"{namespace}/persistentvolumeclaims/{metadata['name']}"
     with suppress(NotFound):
         api.patch(path, {"metadata": {"annotations": {MARK: mark}}})
-    now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-    about = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
-    event = {
-        # Named by the claim as it was read, so that several servers make one event.
-        "metadata": {"name": f"{metadata['uid']}.{metadata['resourceVersion']}.{state}"},
-        "involvedObject": about | {key: metadata[key] for key in ("namespace", "name", "uid")},
-        "source": {"component": "gpufleet-worker"},
-        "type": kind,
-        "reason": reason,
-        "message": message,
-        "count": 1,
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-    }
+    about = {"kind": "PersistentVolumeClaim"} | {key: metadata[key] for key in ("namespace", "name", "uid")}
+    # Named by the claim as it was read, so that several servers make one event.
+    unique = f"{metadata['uid']}.{metadata['resourceVersion']}.{state}"
     # A namespace that is being deleted takes no event.
     with suppress(ApiRefused):
-        api.request("POST", f"{namespace}/events", event)
+        api.create(event(unique, about, {"component": "gpufleet-worker"}, kind, reason, message))
     return [f"{metadata['namespace']}/{metadata['name']}: {message}"]
 
 

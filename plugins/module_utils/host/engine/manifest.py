@@ -4,7 +4,6 @@ An entry is saved before its change is made, so a run that is killed leaves noth
 """
 
 import errno
-import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from ...base.errors import FleetError
-from ...base.waiting import wait_until
+from ...base.waiting import take_lock
 from . import stored
 from .layout import RELEASE
 from .system import Host
@@ -182,15 +181,7 @@ def host_lock(host: Host, timeout: float = 1800) -> Iterator[None]:
         file = path.open("r+")
     except PermissionError:
         raise FleetError("Changing this machine needs root. Use `become: true`, or sudo.") from None
-
-    def taken() -> bool:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
     with file:
-        if not wait_until(taken, timeout):
+        if not take_lock(file.fileno(), timeout):
             raise FleetError(f"Another gpufleet run still holds {LOCK}. Let it end, then run again.")
         yield

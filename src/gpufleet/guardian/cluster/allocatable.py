@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
+from ..background import Background
 from . import link
 
 # Often enough that the server does not close the connection, which would cost the next patch a handshake.
@@ -25,32 +26,21 @@ class Count(NamedTuple):
     healthy: int
 
 
-class Allocatable:
+class Allocatable(Background):
     def __init__(self, name: str, kubeconfig: Path) -> None:
+        super().__init__("allocatable")
         self.patches = self.failures = 0
         self._path = f"/api/v1/nodes/{name}"
         self._api = link.connect(kubeconfig)
         self._counts: Mapping[str, Count] = {}
         self._tried: Mapping[str, Count] = {}
         self._progress = threading.Condition()
-        self._wakeup = threading.Event()
-        self._stopping = False
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="allocatable", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self.look()
 
     def want(self, counts: Mapping[str, Count]) -> None:
         """Only for resources that kubelet has registered: it would reject the pods that any other count attracts."""
         if counts != self._counts:
             self._counts = counts
             self.look()
-
-    def look(self) -> None:
-        self._wakeup.set()
 
     def wait(self) -> None:
         """Until the counts that are wanted now have been written, or that has failed."""

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,11 +9,12 @@ from pathlib import Path
 from typing import Protocol
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Conflict, NotFound
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import PODS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import MOST_PODS
 
+from ..background import Background
 from . import link
 
 log = logging.getLogger(__name__)
@@ -44,19 +44,14 @@ class Termination:
     """When it is killed. Without one, it is only asked to go, within its disruption budget."""
 
 
-def evict(api: KubeClient, namespace: str, name: str, options: Mapping[str, object]) -> None:
-    metadata = {"name": name, "namespace": namespace}
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
-    api.request("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
-
-
 class Announce(Protocol):
     def __call__(self, kind: str, reason: str, message: str, *, pod: Json | None = None) -> None: ...
 
 
-class Evictions:
+class Evictions(Background):
     def __init__(self, node: str, kubeconfig: Path, announce: Announce, scheduler_told: Callable[[], None]) -> None:
         """`scheduler_told` returns once the Node no longer counts what has been withdrawn."""
+        super().__init__("evictions")
         self.count = 0
         self._node, self._api, self._announce = node, link.connect(kubeconfig), announce
         self._scheduler_told = scheduler_told
@@ -64,15 +59,6 @@ class Evictions:
         self._taken: set[Job] = set()
         self._request: object = None
         self._for_layout: list[str] = []
-        self._wakeup = threading.Event()
-        self._stopping = False
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="evictions", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self._wakeup.set()
 
     def want(self, terminations: Mapping[Job, Termination]) -> None:
         self._terminations = terminations
@@ -103,10 +89,8 @@ class Evictions:
                     if not isinstance(error, (NotFound, Conflict)):
                         continue  # Meanwhile a job with a deadline is ended on this machine.
                 self._taken.add(job)
-            left = [termination for job, termination in owed.items() if job not in self._taken]
-            self._wakeup.wait(
-                min((BUDGET_SECONDS if o.deadline is None else RETRY_SECONDS for o in left), default=None)
-            )
+            left = [termination.deadline for job, termination in owed.items() if job not in self._taken]
+            self._wakeup.wait(min((BUDGET_SECONDS if end is None else RETRY_SECONDS for end in left), default=None))
 
     def _end(self, job: Job, termination: Termination) -> None:
         pod = self._find(job)
@@ -120,7 +104,7 @@ class Evictions:
         options = {"gracePeriodSeconds": max(grace, 1), "preconditions": {"uid": uid}}
         try:
             # An eviction marks the pod as disrupted, which a Job can be told not to count as a failure.
-            evict(self._api, namespace, name, options)
+            self._api.evict(namespace, name, options)
         except ApiRefused:
             if termination.deadline is None:
                 raise

@@ -26,6 +26,6 @@ class Watch(Informer):
         self._deliver = deliver
 
     def on_failure(self, error: FleetError) -> None:
-        """The Node's keeper reports an API server that is out of reach."""
+        """The Node's controller reports an API server that is out of reach."""
         if isinstance(error, Forbidden | NotFound):
             self._deliver([] if isinstance(error, NotFound) else None)

@@ -7,11 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.kube import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import (
     ApiRefused,
@@ -23,8 +23,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import (
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import PODS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
 
+from ..background import Background
 from . import link, rejected_pods
-from .evictions import evict
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +83,9 @@ def _recorded(annotations: Mapping[str, str]) -> list[str]:
         return []
 
 
-class NodeController:
+class NodeController(Background):
     def __init__(self, name: str, kubeconfig: Path, changed: Callable[[], None]) -> None:
+        super().__init__("node")
         self.observed = ObservedNode()
         self._name = name
         self._api = link.connect(kubeconfig)
@@ -94,16 +95,13 @@ class NodeController:
         self._routine_from = -float("inf")
         self._alert_until = 0.0
         self._sweep_problem = ""
-        self._wakeup, self._hurry = threading.Event(), threading.Event()
-        self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="node", daemon=True)
+        self._hurry = threading.Event()
 
     def want(self, desired: DesiredNode) -> None:
         if desired != self._desired:
             self._desired, self._alert_until = desired, time.monotonic() + ALERT_SECONDS
             self._wakeup.set()
-        if self._thread.ident is None:
-            self._thread.start()
+        self.start()
 
     def announce(self, kind: str, reason: str, message: str, routine: bool = False, pod: Json | None = None) -> None:
         """Post an event on the Node or on a pod, now or when the API server is back."""
@@ -114,33 +112,16 @@ class NodeController:
             self._routine_from = owed
         if len(self._events) >= MOST_EVENTS:
             return
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        event: Json = {
-            # A fixed name, so that sending it twice makes one event.
-            "metadata": {"name": f"{self._name}.{time.time_ns():x}", "namespace": "default"},
-            # `kubectl describe node` finds events whose uid is the node's name, as kubelet writes them.
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": self._name},
-            "source": {"component": COMPONENT, "host": self._name},
-            "type": kind,
-            "reason": reason,
-            "message": message,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        if pod:
-            event["metadata"]["namespace"] = pod["namespace"]
-            event["involvedObject"] = {"apiVersion": "v1", "kind": "Pod", **pod}
-        self._events.append(event)
+        # `kubectl describe node` finds events whose uid is the node's name, as kubelet writes them.
+        about = {"kind": "Pod", **pod} if pod else {"kind": "Node", "name": self._name, "uid": self._name}
+        # A fixed name, so that sending it twice makes one event.
+        name, source = f"{self._name}.{time.time_ns():x}", {"component": COMPONENT, "host": self._name}
+        self._events.append(objects.event(name, about, source, kind, reason, message))
         self._wakeup.set()
 
     def look(self) -> None:
         self._hurry.set()
         self._wakeup.set()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self.look()
 
     def _run(self) -> None:
         while not self._stopping:
@@ -200,7 +181,7 @@ class NodeController:
         name = f"{pod['namespace']}/{pod['name']}"
         try:
             # By UID: a StatefulSet gives the pod's successor the same name. Budgets ignore failed pods.
-            evict(self._api, pod["namespace"], pod["name"], {"preconditions": {"uid": pod["uid"]}})
+            self._api.evict(pod["namespace"], pod["name"], {"preconditions": {"uid": pod["uid"]}})
         except ApiRefused as error:
             return "" if isinstance(error, (NotFound, Conflict)) else f"pod {name} cannot be removed: {error}"
         message = f"removed pod {name}, which kubelet had rejected because it could not be given a GPU"
@@ -211,8 +192,7 @@ class NodeController:
     def _post_events(self) -> None:
         while self._events:
             try:
-                event = self._events[0]
-                self._api.request("POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event)
+                self._api.create(self._events[0])
             except ApiRefused as error:
                 if error.code >= SERVER_ERROR or isinstance(error, (Unauthorized, TooManyRequests)):
                     raise

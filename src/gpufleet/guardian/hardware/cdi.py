@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.cdi import missing_paths
 
+from ..inotify import stamp
 from . import cdi_spec
 from .cdi_spec import Entry, Generated
 
@@ -62,7 +63,7 @@ class SpecFile:
 
     def inspect(self) -> None:
         """Look at the files that the spec depends on. Too dear for every update."""
-        self._files = tuple(self._stamp(path) for path in (*WITNESSES, *toolkit.programs(self._host)))
+        self._files = tuple(stamp(self._host.path(path)) for path in (*WITNESSES, *toolkit.programs(self._host)))
         self._broken = bool(self._made.spec and missing_paths(self._host, self._made.spec))
 
     def update(self, driver: str, entries: Sequence[Entry], all_answer: bool, now: float) -> None:
@@ -72,7 +73,7 @@ class SpecFile:
             self._inputs, self._made = self._results.get()
             self._busy, self._broken, self._retry = False, False, now + RETRY_SECONDS
             self._write(announce=self._made != before)
-        elif self._inputs and (self._write_problem or self._stamp(self._path) != self._written):
+        elif self._inputs and (self._write_problem or stamp(self._host.path(self._path)) != self._written):
             self._write(announce=not self._write_problem)
 
         incomplete = self._made.problem and (all_answer or self.coverage.left_out)
@@ -102,7 +103,7 @@ class SpecFile:
                 self._host.write(self._path, content, 0o644)
         except OSError as error:
             spec, self._write_problem = None, f"{self._path} cannot be written: {error.strerror}"
-        self._written = self._stamp(self._path)
+        self._written = stamp(path)
         named = {device["name"] for device in spec["devices"]} if spec else set()
         self.coverage = Coverage(
             {entry.uuid: entry.minor for entry in self._inputs.entries if entry.uuid in named},
@@ -112,10 +113,3 @@ class SpecFile:
         if announce and spec:
             note = f" ({self._made.problem})" if self._made.problem else ""
             log.info("%s names %d of the cards, for driver %s%s", self._path, len(named), self._inputs.driver, note)
-
-    def _stamp(self, path: str) -> tuple[int, int, int] | None:
-        try:
-            status = self._host.path(path).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns

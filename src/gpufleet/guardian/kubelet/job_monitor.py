@@ -5,13 +5,13 @@ import math
 import os
 import select
 import signal
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..background import Background
 from ..cluster.evictions import Evictions, Job, Termination
 from ..detect.processes import Proc, Process
 from .allocator import Allocator
@@ -40,10 +40,11 @@ class _Watched:
     killed: float | None = None
 
 
-class JobMonitor:
+class JobMonitor(Background):
     def __init__(
         self, plugin_dir: Path, proc: Proc, allocator: Allocator, evictions: Evictions, changed: Callable[[], None]
     ) -> None:
+        super().__init__("jobs")
         self.pod_resources: PodResources | None = None
         self._client, self._allocator = PodResourcesClient(plugin_dir, proc), allocator
         self._proc, self._evictions, self._changed = proc, evictions, changed
@@ -52,26 +53,21 @@ class JobMonitor:
         self._watched: dict[Job, _Watched] = {}
         self._exits: dict[Job, float] = {}
         self._expected = -math.inf
-        self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._stopping = False
+        self._interrupt = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="jobs", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopping = True
-        os.eventfd_write(self._wakeup, 1)
+    def look(self) -> None:
+        os.eventfd_write(self._interrupt, 1)
 
     def expect(self) -> None:
         """Kubelet has given out a card or has just started, and will list more pods in a moment."""
         self._expected = time.monotonic()
-        os.eventfd_write(self._wakeup, 1)
+        self.look()
 
     def want(self, terminations: Mapping[Job, Termination]) -> None:
         if terminations != self._terminations:
             self._terminations = terminations
             self._evictions.want({job: termination for job, termination in terminations.items() if termination.reason})
-            os.eventfd_write(self._wakeup, 1)
+            self.look()
 
     def _run(self) -> None:
         while not self._stopping:
@@ -110,11 +106,11 @@ class JobMonitor:
     def _sleep(self, seconds: float) -> None:
         """The scheduler reuses a card the moment kubelet reports its job's end. A container's exit comes earlier."""
         sources = select.poll()
-        for source in (self._wakeup, *(pidfd for watched in self._watched.values() for pidfd in watched.containers)):
+        for source in (self._interrupt, *(pidfd for watched in self._watched.values() for pidfd in watched.containers)):
             sources.register(source, select.POLLIN)
         ready = {source for source, _ in sources.poll(seconds * 1000)}
-        if self._wakeup in ready:
-            os.eventfd_read(self._wakeup)
+        if self._interrupt in ready:
+            os.eventfd_read(self._interrupt)
         for job, watched in self._watched.items():
             for pidfd in ready.intersection(watched.containers):
                 watched.containers.remove(pidfd)

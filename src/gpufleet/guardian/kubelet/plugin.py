@@ -12,7 +12,8 @@ from typing import Any
 import grpc
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
-from ..inotify import FolderWatch
+from ..background import Background
+from ..inotify import FolderWatch, stamp
 from . import protocol
 from .allocator import AllocationRefused, Allocator, Device
 
@@ -28,10 +29,11 @@ CHANNEL_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_sub
 OPTIONS = protocol.Options(pre_start_required=True, preferred_allocation=True)
 
 
-class Plugin:
+class Plugin(Background):
     """It counts as registered only while kubelet is reading the device list."""
 
     def __init__(self, resource: str, folder: Path, changed: Callable[[], None], allocator: Allocator) -> None:
+        super().__init__(resource)
         self.resource = resource
         self.refused = 0
         self._allocator = allocator
@@ -45,11 +47,9 @@ class Plugin:
         self._readers: set[object] = set()
         self._state = threading.Condition()
         self._server: grpc.Server | None = None
-        self._listening: tuple[int, int] | None = None
+        self._listening: object = None
         self._workers = ThreadPoolExecutor(WORKERS, "grpc")
         self._watch = FolderWatch(folder)
-        self._stopping = False
-        self._thread = threading.Thread(target=self._run, name=resource, daemon=True)
 
     @property
     def registered(self) -> bool:
@@ -69,12 +69,13 @@ class Plugin:
             if self._devices != tuple(devices):
                 self._devices = tuple(devices)
                 self._state.notify_all()
-        if self._thread.ident is None:
-            self._thread.start()
+        self.start()
+
+    def look(self) -> None:
+        self._watch.interrupt()
 
     def stop(self) -> None:
-        self._stopping = True
-        self._watch.interrupt()
+        super().stop()
         if self._thread.ident is not None:
             self._thread.join()
         self._workers.shutdown()
@@ -84,8 +85,8 @@ class Plugin:
         kubelet = None
         pause, next_try = FIRST_RETRY_SECONDS, 0.0
         while not self._stopping:
-            found = _identity(self._kubelet)
-            if found != kubelet or (self._server and _identity(self._socket) != self._listening):
+            found = stamp(self._kubelet)
+            if found != kubelet or (self._server and stamp(self._socket) != self._listening):
                 self._close()
                 kubelet, pause, next_try = found, FIRST_RETRY_SECONDS, 0.0
             if not self.registered and time.monotonic() >= next_try:
@@ -142,7 +143,7 @@ class Plugin:
         self._socket.unlink(missing_ok=True)
         server.add_insecure_port(f"unix:{self._socket}")
         server.start()
-        self._server, self._listening = server, _identity(self._socket)
+        self._server, self._listening = server, stamp(self._socket)
 
     def _close(self) -> None:
         if self._server:
@@ -218,12 +219,3 @@ def _listing(devices: Sequence[Device]) -> bytes:
         if device.numa_node is not None:
             entry.topology.nodes.add(id=device.numa_node)
     return bytes(message.SerializeToString())
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """A new socket often gets the inode number of the one it replaces."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns

@@ -3,7 +3,6 @@
 What the disk does not take is kept in /run. That outranks the disk, until the guardian has moved it there.
 """
 
-import fcntl
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
+from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import take_lock
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
     CONFIG,
     RECLAIMS,
@@ -69,21 +68,13 @@ def is_unsaved(host: Host) -> bool:
 @contextmanager
 def lock(host: Host, seconds: float) -> Iterator[bool]:
     """For one change of the owner's files at a time. Yields whether it was had: any user could hold it for ever."""
-
-    def take() -> bool:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
     try:
         folder = os.open(host.path(CONFIG).parent, os.O_RDONLY)
     except FileNotFoundError:
         yield False
         return
     try:
-        yield wait_until(take, seconds, 0.02)
+        yield take_lock(folder, seconds, 0.02)
     finally:
         os.close(folder)
 

@@ -1,7 +1,6 @@
 """Follows the two files in which the owner says what they want: the policy, and the cards taken back."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
+from ..background import Background
 from ..inotify import FolderWatch
 from ..store import Store
 from . import policy_file, reclaims
@@ -40,8 +40,9 @@ class Terms:
     """A pause that the cluster has not heard of. It withdraws the cards, and ends no job."""
 
 
-class OwnerWatcher:
+class OwnerWatcher(Background):
     def __init__(self, host: Host, changed: Callable[[], None]) -> None:
+        super().__init__("policy")
         self.terms = Terms()
         self.problems: dict[str, str] = {}
         """Why a file is not in force, by its path."""
@@ -51,15 +52,13 @@ class OwnerWatcher:
         self._started = self._reclaims_lost = False
         self._next_mending = 0.0
         self._watch = FolderWatch(*(host.path(path).parent for path in (POLICY, RECLAIMS, reclaims.UNSAVED)))
-        self._stopping = False
 
     def start(self) -> None:
         """Returns once both files have been read, so that no card is offered against them."""
         self.refresh()
-        threading.Thread(target=self._run, name="policy", daemon=True).start()
+        super().start()
 
-    def stop(self) -> None:
-        self._stopping = True
+    def look(self) -> None:
         self._watch.interrupt()
 
     def refresh(self) -> None:
