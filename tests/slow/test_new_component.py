@@ -67,18 +67,8 @@ def test_install_drift_doctor_and_uninstall_all_handle_it(lab, play, server, env
         return next(check["status"] for check in checks if check["name"] == "beacon")
 
     def drift():
-        command = [
-            *lab.bridge.enter,
-            sys.executable,
-            "-m",
-            "gpufleet",
-            "fleet",
-            "check",
-            "-i",
-            lab.inventory([HOST]),
-            "-o",
-            "json",
-        ]
+        check = ("-m", "gpufleet", "fleet", "check", "-i", lab.inventory([HOST]), "-o", "json")
+        command = [*lab.bridge.enter, sys.executable, *check]
         done = subprocess.run(command, capture_output=True, env=environment, check=False, stdin=subprocess.DEVNULL)
         (host,) = json.loads(done.stdout)["hosts"]
         return host["state"], host["changes"]
@@ -87,7 +77,9 @@ def test_install_drift_doctor_and_uninstall_all_handle_it(lab, play, server, env
     assert (server(f"systemctl is-active {UNIT}"), doctor(), drift()) == ("active", "ok", ("in_sync", []))
 
     server(f"echo edited >{CONFIG}")
-    assert (doctor(), drift()) == ("failed", ("drifted", [f"write {CONFIG}", f"restart {UNIT}"]))
+    mending = [f"write {CONFIG}", f"restart {UNIT}"]
+    assert (doctor(), drift()) == ("failed", ("drifted", mending))
+    assert play("site", [HOST], env=environment).changes[HOST] == mending
 
     gone = play("uninstall", [HOST], extra_vars={"uninstall_delete_cluster": True}, env=environment)
     assert "put out the lamp" in gone.changes[HOST]
