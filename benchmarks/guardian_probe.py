@@ -38,7 +38,7 @@ WRITE = re.compile(
 class Node:
     def __init__(self, name: str) -> None:
         self.api = KubeClient(Path("/etc/rancher/k3s/k3s.yaml"))
-        self._address, _, self._tls, _ = self.api._transport._target  # type: ignore[attr-defined]
+        self._address, _, self._tls, _ = self.api._transport._target  # type: ignore[union-attr]
         self.path = f"/api/v1/nodes/{name}"
         self.heartbeats: set[str] = set()
         self._changes: queue.SimpleQueue[tuple[float, Json]] = queue.SimpleQueue()

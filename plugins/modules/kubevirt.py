@@ -66,6 +66,7 @@ from ..module_utils.cluster.kubevirt import settings
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.host_module import report
+from ..module_utils.host.engine import download
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def main() -> None:
         from ..module_utils.cluster.kubevirt.run import run
         from ..module_utils.cluster.kubevirt.work import Work
 
-        work = Work(ctx.api, module.check_mode)
+        work = Work(ctx.api, download.fetch, module.check_mode)
         result = run(work, settings.read(module.params), ctx.audit)
         for warning in work.warnings:
             module.warn(warning)

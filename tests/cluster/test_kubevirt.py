@@ -22,6 +22,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.car
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import (
@@ -102,7 +103,7 @@ class Fleet:
     def converge(self, version=NEW, check_mode=False, **values):
         usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
         values = {**usual, "version": version, "registry": "", "spec": {}, "timeout": PATIENCE, **values}
-        work = Work(self.api, check_mode)
+        work = Work(self.api, download.fetch, check_mode)
         return run(work, settings.read(values), lambda *_, **__: None) | {"warnings": work.warnings}
 
     @property

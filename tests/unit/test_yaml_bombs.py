@@ -67,10 +67,12 @@ def test_a_chart_cannot_hold_a_bomb():
         chart.images(packed.getvalue())
 
 
-def test_kubevirts_manifest_cannot_hold_a_bomb(monkeypatch):
-    monkeypatch.setattr(release.download, "fetch", lambda *_: BOMBS["merges"].encode())
+def test_kubevirts_manifest_cannot_hold_a_bomb():
     with pytest.raises(FleetError, match="not KubeVirt's operator manifest") as caught:
-        release.fetch(SimpleNamespace(mirror="https://mirror.example", version="v1.9.0", sha256=""))
+        release.fetch(
+            SimpleNamespace(mirror="https://mirror.example", version="v1.9.0", sha256=""),
+            lambda *_: BOMBS["merges"].encode(),
+        )
     assert re.search(REFUSAL, str(caught.value.__context__))
 
 

@@ -393,9 +393,9 @@ def test_the_commands(bench, fleet):
 
 
 def test_a_watch_opens_on_a_collection_that_has_long_been_quiet(fleet):
-    fleet.api.request("GET", ops.PATH)
     fleet.add_node()
-    assert {json.loads(line)["type"] for line in fleet.api.watch(ops.PATH, 4)} <= {"ADDED"}
+    since = next(fleet.api.pages(ops.PATH))["metadata"]["resourceVersion"]
+    assert "ERROR" not in {json.loads(line)["type"] for line in fleet.api.watch(ops.PATH, 4, resourceVersion=since)}
 
 
 def test_the_service_is_woken_by_its_watches_also_after_an_outage(bench, fleet, tmp_path):

@@ -48,7 +48,7 @@ def converge(work: Work, settings: Settings) -> None:
     wanted = resource.wanted(settings.spec, settings.version)
     new_operator = not (record and _is_installed(work, record, settings))
     new_resource = not resource.is_stored(found, wanted)
-    fetched = release.fetch(settings) if new_operator else None
+    fetched = release.fetch(settings, work.download) if new_operator else None
     if new_resource and found and record:
         _try(work, resource.wanted(settings.spec, record.release))
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ...base import safe_yaml
 from ...base.errors import FleetError
-from ...host.engine import download
 from ...kube.client import Json
 from ...kube.objects import annotations_of
 from ...nodes.kubevirt_names import NAMESPACE, OPERATOR
@@ -19,6 +19,8 @@ UPSTREAM_REGISTRY = "quay.io/kubevirt"
 # On the namespace, which is made first and removed last.
 RECORD = "gpufleet.io/kubevirt"
 FORMAT = 1
+# Given an address, the setting that it comes from, and the digest that the content must have.
+Download = Callable[[str, str, str], bytes]
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,10 @@ class Release:
     image: str
 
 
-def fetch(settings: Settings) -> Release:
-    url = f"{settings.mirror}/{settings.version}/{ASSET}"
+def fetch(settings: Settings, download: Download) -> Release:
+    asset = f"{settings.version}/{ASSET}"
     try:
-        content = download.fetch(url, "kubevirt_mirror", settings.sha256)
+        content = download(f"{settings.mirror}/{asset}", "kubevirt_mirror", settings.sha256)
     except FleetError as error:
         raise FleetError(f"{error} To do without virtual machines, set gpufleet_kubevirt: false.") from None
     try:
@@ -77,10 +79,10 @@ def fetch(settings: Settings) -> Release:
             _move_images(container, settings.registry or UPSTREAM_REGISTRY)
         image = operator_image(operator)
     except (FleetError, AttributeError, LookupError, TypeError):
-        raise FleetError(f"{download.shown(url)} is not KubeVirt's operator manifest. Check kubevirt_mirror.") from None
+        raise FleetError(f"The mirror's {asset} is not KubeVirt's operator manifest. Check kubevirt_mirror.") from None
     if not image.endswith(f":{settings.version}"):
         fix = "Check kubevirt_version and kubevirt_mirror."
-        raise FleetError(f"{download.shown(url)} installs {image}, which is not {settings.version}. {fix}")
+        raise FleetError(f"The mirror's {asset} installs {image}, which is not {settings.version}. {fix}")
     return Release(namespace, [each for each in objects if each is not namespace], image)
 
 

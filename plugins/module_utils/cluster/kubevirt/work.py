@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ...kube.client import Json, KubeClient
 from ...kube.paths import collection
+from .release import Download
 
 POLL_SECONDS = 1
 FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."
@@ -15,6 +16,7 @@ FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."
 @dataclass
 class Work:
     api: KubeClient
+    download: Download
     check_mode: bool = False
     changes: list[str] = field(default_factory=list)
     diffs: list[dict[str, str]] = field(default_factory=list)
