@@ -1,6 +1,5 @@
 """`python -m gpufleet.hub`, as gpufleet-hub.service runs it."""
 
-import argparse
 import logging
 import socket
 import ssl
@@ -8,7 +7,9 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
@@ -18,17 +19,20 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_trans
 from . import chores, connections
 from .app import create_app
 
+command = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m gpufleet.hub", description="Serve the hub's REST API and pages.")
-    parser.add_argument("--kubeconfig", type=Path, required=True, help="of the hub's ServiceAccount")
-    parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--address", default="", help="to listen on; default: all")
-    options = parser.parse_args()
+
+@command.command()
+def main(
+    kubeconfig: Annotated[Path, typer.Option(parser=Path, metavar="FILE", help="Of the hub's ServiceAccount.")],
+    port: Annotated[int, typer.Option()],
+    address: Annotated[str, typer.Option(help="To listen on. Default: all.")] = "",
+) -> None:
+    """Serve the hub's REST API and pages."""
     logging.basicConfig(format="%(levelname)s %(message)s")
     try:
-        api = KubeClient(options.kubeconfig, manager="gpufleet-hub", transport=LightkubeTransport)
-        serve(Store(api), api, options.port, options.address)
+        api = KubeClient(kubeconfig, manager="gpufleet-hub", transport=LightkubeTransport)
+        serve(Store(api), api, port, address)
     except (FleetError, OSError) as error:
         sys.exit(f"The hub cannot start: {error}")
 
@@ -62,4 +66,4 @@ def load_certificate(store: Store, context: ssl.SSLContext) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    command()

@@ -214,7 +214,7 @@ def test_the_cluster_commands(hub, plane, rest, gpufleet, further):
         ("twin", "live", 3),
     ]
     assert "Cluster twin is removed." in gpufleet("cluster", "remove", "twin", *own).stderr
-    assert clusters.listing(rest) == []
+    assert clusters.stored(rest) == {}
 
 
 def test_the_manuals_account_is_enough_and_no_more(hub, plane, rest, cache, further, tmp_path):
@@ -246,7 +246,7 @@ def test_the_modules(hub, plane, rest, further, tmp_path):
     assert [result["changed"] for result in run.results["here"]] == [True, True, False, False, True]
     assert [(row["cluster"], row["allocated"]) for row in run.results["here"][3]["nodes"]] == [("twin", 3)]
     assert json.loads(hub.kubeconfig.read_text())["users"][0]["user"]["token"] not in run.output
-    assert clusters.listing(rest) == []
+    assert clusters.stored(rest) == {}
 
 
 class Stalled(KubeClient):

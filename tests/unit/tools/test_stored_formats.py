@@ -249,7 +249,7 @@ def test_the_clusters_settings(store, objects):
     assert (sharing.default_slicing, sharing.mig("first").name) == ("time-slice-2", "first")
     assert taint.is_on(store)
     api = answering(objects["Secret", "gpufleet-clusters"])
-    assert clusters.listing(api) == [{"name": "east", "server": "east.example:6443"}]
+    assert clusters.connect("east", clusters.stored(api)["east"]).server == "east.example:6443"
 
 
 @pytest.mark.parametrize("read", [HubSettings.from_object, lambda found: directory.read(answering(found))])

@@ -72,10 +72,6 @@ def connect(name: str, entry: str, timeout: float = PATIENCE) -> KubeClient:
     return kubeconfigs.connect(name, _access(name, entry), timeout)
 
 
-def listing(api: KubeClient) -> list[Cluster]:
-    return [_public(name, entry) for name, entry in stored(api).items()]
-
-
 def add(
     api: KubeClient, name: object, kubeconfig: bytes, context: str = "", *, check: bool = True, dry_run: bool = False
 ) -> ClusterChange:

@@ -67,7 +67,7 @@ def prepare(
         if dry_run or not plan.ok:
             _finish(plan, output, reboot)
             return
-        _ask(_machine(plan), reboot)
+        _ask(plan.hosts["localhost"], reboot)
     _finish(run(check=False), output, reboot)
 
 
@@ -81,10 +81,6 @@ def _check_switches(settings: Mapping[str, object], reboot: bool) -> None:
             raise typer.BadParameter(f"{name} has no effect here. Use --reboot.", param_hint="-e")
 
 
-def _machine(result: Result) -> HostResult:
-    return result.hosts["localhost"]
-
-
 def _ask(plan: HostResult, reboot: bool) -> None:
     if not (plan.changes or plan.reboot_required):
         return
@@ -95,7 +91,7 @@ def _ask(plan: HostResult, reboot: bool) -> None:
 
 
 def _finish(result: Result, output: Format, reboot: bool) -> None:
-    machine = _machine(result)
+    machine = result.hosts["localhost"]
 
     def list_changes() -> None:
         if machine.changes:

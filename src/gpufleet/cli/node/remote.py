@@ -17,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import a
 from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations
 
 from ...client import NeedsKubeconfig
-from ..common import access
+from ..common import access, local_plan
 from ..common.access import KubeconfigOption
 from ..common.options import DryRunOption
 from ..common.output import Format, FormatOption, emit, say, show
@@ -75,8 +75,7 @@ def remote_admin(
             if not dry_run:
                 plan.apply()
         changes = [step.summary for step in plan.steps]
-        for warning in plan.warnings:
-            say(f"Warning: {warning}")
+        local_plan.warn(plan)
 
     def for_people() -> None:
         for change in changes if dry_run else ():

@@ -55,10 +55,6 @@ class Cache:
         """The version, as soon as it differs from this one, or after `timeout`."""
         return await self._changes.after(version, timeout)
 
-    def wait(self, version: int, timeout: float) -> int:
-        self._changes.wait_for(lambda: self.version != version, timeout)
-        return self.version
-
     def loaded(self, timeout: float) -> bool:
         """Waits until the hub's own cluster has been read, or has failed."""
         self.start()
