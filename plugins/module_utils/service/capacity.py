@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Annotated, TypedDict, cast
+
+from annotated_types import Interval
 
 from ..base.errors import Denied
-from ..base.values import BadSetting
 from ..cluster import node_events
 from ..cluster.capacity import clusters, live, tables
 from ..cluster.capacity.clusters import ClusterChange
@@ -17,6 +17,8 @@ from .core import Context, use_case
 
 # Only a hub that has just started has to wait.
 _LOADING_SECONDS = 10
+_Number = Annotated[int, Interval(ge=1)]
+_Size = Annotated[int, Interval(ge=1, le=tables.LARGEST_PAGE)]
 
 
 class _Page(TypedDict):
@@ -55,16 +57,16 @@ def list_nodes(
     product: str = "",
     type: str = "",
     available: bool = False,
-    page: int = 1,
-    size: int = 25,
+    page: _Number = 1,
+    size: _Size = 25,
 ) -> NodePage:
     """`search` has words of the name, IP address, product or status. `sort` is a field, after `-` for the greatest
-    first. `available` leaves out the nodes with nothing available. `size` is 500 at most.
+    first. `available` leaves out the nodes with nothing available.
     """
     report = read(ctx, cluster)
     filters = {"status": status, "product": product, "type": type, "available": available}
-    found: NodePage = _paged(report, tables.NODES.select(report["nodes"], search, sort, **filters), page, size)
-    return found
+    rows = tables.NODES.select(report["nodes"], search, sort, **filters)
+    return cast(NodePage, {**tables.paged(rows, page, size), "clusters": report["clusters"]})
 
 
 @use_case("capacity.read", "GET /capacity/resources")
@@ -76,14 +78,13 @@ def list_resources(
     kind: str = "",
     type: str = "",
     available: bool = False,
-    page: int = 1,
-    size: int = 25,
+    page: _Number = 1,
+    size: _Size = 25,
 ) -> ResourcePage:
     """One page of the resources, chosen and sorted as the nodes are."""
     report = read(ctx, cluster)
     rows = tables.RESOURCES.select(report["resources"], search, sort, kind=kind, type=type, available=available)
-    found: ResourcePage = _paged(report, rows, page, size)
-    return found
+    return cast(ResourcePage, {**tables.paged(rows, page, size), "clusters": report["clusters"]})
 
 
 @use_case("capacity.read", "GET /capacity/nodes/{cluster}/{name}", local=("wait",))
@@ -128,9 +129,3 @@ def _audited(ctx: Context, change: ClusterChange, dry_run: bool) -> ClusterChang
     if change["changed"] and not dry_run and (cluster := change["after"] or change["before"]):
         ctx.audit(f"cluster.{clusters.verb(change)}", cluster["name"])
     return change
-
-
-def _paged(report: Report, rows: Sequence[Any], page: int, size: int) -> Any:
-    if page < 1:
-        raise BadSetting("The page", f"is {page}", "Count from 1.")
-    return {**tables.paged(rows, page, size), "clusters": report["clusters"]}
