@@ -1,7 +1,5 @@
 """A machine's record gives back the settings that it was installed with, and no secret is in it."""
 
-import json
-
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
@@ -16,6 +14,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import MANIFEST
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import restore
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
+
+from tests.kube_fakes import serve_on
 
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": str(PINNED), "ca_hash": "a" * 64, "nodes": ["gpu-07"]}
 ASKED = {"node_name": "gpu-07", "cluster": CLUSTER, "ready": True, "variables": {}, "allow_reboot": False}
@@ -109,16 +109,30 @@ def test_what_cannot_be_restored_is_found_before_the_drain(host, harm, reason):
         steps(host, "check")
 
 
-def switch(host, wanted, pods=()):
+@pytest.fixture
+def patches():
+    return []
+
+
+@pytest.fixture
+def switch(monkeypatch, patches):
     node = {"metadata": {"annotations": {"gpufleet.io/guardian-labels": '{"keys": ["gpu.count"]}'}}}
-    host.on(k3s_layout.BINARY, lambda argv: json.dumps({"items": pods} if "pods?" in argv[-1] else node))
-    plan = host.plan()
-    backend.plan_backend(plan, {"backend": wanted, "node_name": None})
-    plan.apply()
-    return plan.steps
+
+    def run(host, wanted, pods=()):
+        def answer(method, path, body=None):
+            patches.extend([body["metadata"]] if method == "PATCH" else [])
+            return {"items": pods} if "pods?" in path else node
+
+        serve_on(monkeypatch, host, answer)
+        plan = host.plan()
+        backend.plan_backend(plan, {"backend": wanted, "node_name": None})
+        plan.apply()
+        return plan.steps
+
+    return run
 
 
-def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host):
+def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host, switch, patches):
     install(host)
     host.put(guardian.PYTHON)
     for path in (f"/etc/systemd/system/{guardian.UNIT}", CONFIG):
@@ -130,7 +144,8 @@ def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host):
     assert switch(host, " Operator") and not switch(host, "operator")
     assert not any(map(host.exists, (SHIM, CONFIG, "/run/cdi/gpufleet.io-gpu.json")))
     assert f"systemctl disable --now {guardian.UNIT}" in host.commands
-    assert any('"nvidia.com/gpu.count": null' in line and '"gpufleet.io/cards": null' in line for line in host.commands)
+    (patch,) = patches
+    assert patch["labels"] == {"nvidia.com/gpu.count": None} and patch["annotations"]["gpufleet.io/cards"] is None
     assert f"write {SHIM}" not in steps(host) and steps(host, "gpu_guardian") == []
     with pytest.raises(Refused, match="GPU Operator"):
         guardian.plan_guardian(host.plan(), {"timeout": 1})
@@ -141,7 +156,7 @@ def test_a_machine_has_the_guardian_or_nvidias_runtime_and_never_both(host):
     guardian.plan_guardian(host.plan(), {"timeout": 1})
 
 
-def test_a_busy_or_lent_machine_keeps_its_backend(host):
+def test_a_busy_or_lent_machine_keeps_its_backend(host, switch):
     install(host)
     before = host.read(MANIFEST)
     spec = {"containers": [{}], "initContainers": [{"resources": {"limits": {"nvidia.com/mig-1g.5gb": "1"}}}]}
