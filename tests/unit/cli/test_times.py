@@ -11,7 +11,7 @@ def test_a_timeout_takes_seconds_or_units(gpufleet, monkeypatch, given, seconds)
         seen.append(timeout)
         raise SystemExit
 
-    monkeypatch.setattr(uninstall, "Options", options)
+    monkeypatch.setattr(uninstall, "UninstallOptions", options)
     gpufleet("node", "uninstall", *(["--timeout", given] if given else []))
     assert seen == [seconds]
 
