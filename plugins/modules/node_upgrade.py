@@ -73,8 +73,8 @@ from ..module_utils.glue.host_module import report
 from ..module_utils.host.components.protection.settings import ROLE as PROTECTION
 from ..module_utils.host.engine.manifest import Manifest, host_lock
 from ..module_utils.host.engine.system import Host
-from ..module_utils.host.lifecycle.upgrade import proof
 from ..module_utils.host.lifecycle.upgrade.steps import Upgrade
+from ..module_utils.host.lifecycle.upgrade.survey import check_versions
 from ..module_utils.nodes.maintenance import Declined
 
 
@@ -105,7 +105,7 @@ def main() -> None:
                 elif given["state"] == "reverted":
                     result["reboot_required"] = bool(upgrade.back("it failed", may_reboot))
                 else:
-                    proof.check(host, given["target"])
+                    check_versions(host, given["target"])
                     upgrade.keep()
             except Declined as error:
                 result["declined"] = str(error)

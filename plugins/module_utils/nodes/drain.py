@@ -5,6 +5,7 @@ Pods are evicted, never deleted. The one exception needs consent: the pod of a V
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -16,7 +17,6 @@ from ..kube.client import KubeClient
 from ..kube.errors import ApiRefused, ApiUnreachable, Conflict, NotFound, TooManyRequests
 from . import holds, last_server, resources
 from . import kubevirt_names as kubevirt
-from .eviction_refusals import Refusals
 from .lent_accounts import is_system
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -30,6 +30,26 @@ MIGRATION_SECONDS = 120
 SERVER_ERROR = 500
 # A wait may last for hours, and should outlive a server's restart.
 LONGEST_OUTAGE = 120
+# After a longer silence, a refusal belongs to another drain.
+LONGEST_GAP = 60
+
+
+class Refusals:
+    """For how long each pod's eviction has been refused. A drain is separate calls, which share only this."""
+
+    def __init__(self) -> None:
+        self._spans: dict[str, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def note(self, uid: str, now: float) -> float:
+        """The seconds since that pod's first refusal."""
+        with self._lock:
+            self._spans = {key: span for key, span in self._spans.items() if now - span[1] <= LONGEST_GAP}
+            first = self._spans.get(uid, (now, now))[0]
+            self._spans[uid] = (first, now)
+        return now - first
+
+
 _refusals = Refusals()
 
 

@@ -1,7 +1,7 @@
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.eviction_refusals import LONGEST_GAP, Refusals
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.drain import LONGEST_GAP, Refusals
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 VM = {"labels": {"kubevirt.io": "virt-launcher"}}

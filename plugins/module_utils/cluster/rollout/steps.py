@@ -27,7 +27,7 @@ def look(api: KubeClient, kubevirt: Data | None) -> Json:
     listing = api.get(REGISTRATIONS) or {"items": []}
     registrations = {each["metadata"]["name"]: each["spec"] for each in listing["items"]}
     nodes = {}
-    for name, node in _nodes(api).items():
+    for name, node in api.by_name(NODES).items():
         registration, (notice, done) = registrations.get(name, {}), notices.read(node)
         variables = registration.get("variables") or {}
         choices = {key: variables.get(f"nvidia_driver_{key}") for key in notices.DRIVER_CHOICES}
@@ -52,7 +52,7 @@ def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log) -> dic
 
     These are the maintenance routine's first two steps, for a whole batch at once.
     """
-    nodes = _nodes(api)
+    nodes = api.by_name(NODES)
     earlier = {name for name, node in nodes.items() if holds.of(node, holds.UPGRADE)}
     held = set(earlier)
     outcomes: dict[str, Json] = {}
@@ -103,7 +103,7 @@ def release(api: KubeClient, name: str, failure: str, log: Log) -> list[str]:
 
 def announce(api: KubeClient, owed: Mapping[str, Notice | None], check_mode: bool) -> list[str]:
     changes = []
-    for name, node in _nodes(api).items():
+    for name, node in api.by_name(NODES).items():
         if name in owed and notices.read(node)[0] != (notice := owed[name]):
             told = f"tell the owner of {name} about {notices.describe(notice)}" if notice else ""
             changes.append(told or f"withdraw the note to the owner of {name}")
@@ -147,7 +147,3 @@ def _kubevirt(api: KubeClient, values: Data) -> Json | None:
         return None
     install.check_step(running, wanted.version)
     return {"from": running, "to": wanted.version}
-
-
-def _nodes(api: KubeClient) -> dict[str, Json]:
-    return api.by_name(NODES)

@@ -9,9 +9,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driv
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.offers import Offer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.driver.survey import Survey
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import guard, proof, record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Declined, Upgrade
-from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import survey
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade import guard, record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.steps import Upgrade
+from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgrade.survey import check_versions, survey
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.maintenance import Declined
 
 from tests.unit.host.components.driver.conftest import machine
 
@@ -158,8 +159,8 @@ def test_site_is_refused_during_an_upgrade_and_from_another_release(node, host):
 
 def test_a_machine_counts_as_upgraded_only_with_the_wanted_versions(node, host):
     for driver in ({"branch": 595, "version": ""}, {"branch": 595, "version": "595.58.03"}, None):
-        proof.check(host, {"k3s": "v1.35.3+k3s1", "gpufleet": "", "driver": driver})
+        check_versions(host, {"k3s": "v1.35.3+k3s1", "gpufleet": "", "driver": driver})
     with pytest.raises(FleetError, match=r"k3s v1.35.3\+k3s1, not v1.36.5\+k3s1; driver 595.58.03, not 595.45.04"):
-        proof.check(host, {"k3s": "v1.36.5+k3s1", "driver": {"branch": 595, "version": "595.45.04"}})
+        check_versions(host, {"k3s": "v1.36.5+k3s1", "driver": {"branch": 595, "version": "595.45.04"}})
     with pytest.raises(FleetError, match=r"gpufleet none, not 0\.2\.0"):
-        proof.check(host, {"gpufleet": "0.2.0+aaaaaaaa"})
+        check_versions(host, {"gpufleet": "0.2.0+aaaaaaaa"})

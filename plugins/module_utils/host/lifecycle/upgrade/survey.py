@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from ....base.errors import Problem, Refused
+from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import parse_version
 from ....base.values import Checker, as_bool
 from ....nodes.releases import DRIVER, GPUFLEET, K3S
@@ -19,11 +19,27 @@ from ...components.vfio.layout import JOURNAL
 from ...engine.manifest import Manifest
 from ...engine.packages import package_manager
 from ...engine.system import Host
+from ...hardware.driver_state import loaded_module
 from . import old_toolkit, record
 
 
 def versions(host: Host, manifest: Manifest) -> dict[str, str]:
     return {K3S: str(installed_binary(manifest)[0] or ""), GPUFLEET: record.release_of(record.installed_code(host))}
+
+
+def check_versions(host: Host, target: Mapping[str, Any]) -> None:
+    """Whatever else has touched the machine meanwhile. `target` may name `k3s`, `gpufleet` and the `driver`."""
+    have = versions(host, Manifest(host))
+    wrong = [
+        (part, have[part], target[part]) for part in (K3S, GPUFLEET) if target.get(part) not in (None, "", have[part])
+    ]
+    if driver := target.get(DRIVER):
+        loaded, wanted = loaded_module(host), str(driver["version"] or driver["branch"])
+        if not (loaded and f"{loaded.version}.".startswith(f"{wanted}.")):
+            wrong.append((DRIVER, loaded.version if loaded else "", wanted))
+    if wrong:
+        found = "; ".join(f"{part} {version or 'none'}, not {wanted}" for part, version, wanted in wrong)
+        raise FleetError(f"The machine has {found}. Something else has changed it meanwhile.")
 
 
 def in_use(host: Host) -> str:
