@@ -19,9 +19,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, 
 from ansible_collections.gpufleet.core.plugins.module_utils.service import users
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.testclient import TestClient
-from typer.testing import CliRunner
 
-from gpufleet import cli
 from gpufleet.hub.app import create_app
 from gpufleet.worker import dispatch, machine, reprovision, service
 from gpufleet.worker.claim import Claim
@@ -376,15 +374,16 @@ def test_the_commands(bench, fleet):
     fleet.add_pod(node)
 
     def gpufleet(command):
-        return CliRunner().invoke(cli.app, [*command.split(), f"--kubeconfig={fleet.plane.kubeconfig}"])
+        argv = [sys.executable, "-m", "gpufleet", *command.split(), f"--kubeconfig={fleet.plane.kubeconfig}"]
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
     assert f"pod default/{node}" in gpufleet(f"node reprovision {node} --dry-run").stderr
-    assert gpufleet(f"node reprovision {node}").exit_code != 0
+    assert gpufleet(f"node reprovision {node}").returncode != 0
     assert ops.listing(fleet.api, node) == []
     id_ = gpufleet(f"node reprovision {node.upper()} --yes --no-wait --timeout 1s").stdout.strip()
     bench.end(id_)
     followed = gpufleet(f"operation show {id_} --follow")
-    assert "Draining." in followed.stderr and "Work is left after 1 seconds" in str(followed.exception)
+    assert "Draining." in followed.stderr and "Work is left after 1 seconds" in followed.stderr
     assert gpufleet(f"operation list --node {node}").stdout.splitlines()[1].split()[:3] == [
         id_,
         "reprovision",

@@ -95,6 +95,10 @@ def test_after_an_outage_the_kubeconfig_is_read_again(server, connect):
     assert client.read("/")
 
 
+def test_a_log_is_given_as_text(server, connect):
+    assert connect(server.kubeconfig()).pod_log("team", "job") == '{"message": "no such thing"}'
+
+
 def test_a_lazy_client_may_be_older_than_its_kubeconfig(server, tmp_path):
     client = KubeClient(tmp_path / "config", lazy=True)
     with pytest.raises(FleetError, match="cannot be used"):
