@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ..base.errors import Denied
 from ..kube.client import KubeClient
 from ..kube.errors import Conflict
+from ..kube.objects import config_map
 from ..kube.paths import collection
 from ..nodes import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
@@ -45,9 +46,7 @@ class HubSettings:
             raise Denied(503, "no_hub", hub_settings.NO_HUB) from None
 
     def to_object(self) -> Object:
-        data = hub_settings.encode(asdict(self))
-        metadata = {"name": HUB, "namespace": NAMESPACE}
-        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        return config_map(NAMESPACE, HUB, hub_settings.encode(asdict(self)))
 
 
 class Store:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ..base.values import printable
 from ..kube.client import Json, KubeClient
 from ..kube.errors import Forbidden, NotFound
+from ..kube.objects import condition, labels_of
 from ..kube.paths import NODES
 from . import card_states, drain, holds, notices, passthrough_states, resources
 from .drain import Work
@@ -18,6 +20,8 @@ from .tunnels import Reports, TunnelState
 
 PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
 REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"
+# A kubelet may not read registrations, and a cluster without a hub has none.
+_UNREADABLE = (Forbidden, NotFound)
 # Not a reservation's name, which is a second one for the same card.
 OFFERED = ("nvidia.com/", resources.VM_PREFIX)
 # kubelet stamps its first conditions by its own clock, just before the server stamps the Node.
@@ -54,9 +58,7 @@ def derive(node: Mapping[str, Any] | None, work: Sequence[Work] = ()) -> tuple[s
         return PROVISIONING, "it is registered and has not joined yet"
     if any(hold["holder"] == holds.REPROVISION for hold in holds.read(node)):
         return PROVISIONING, "it is being re-provisioned"
-    conditions = node.get("status", {}).get("conditions") or []
-    ready = next((condition for condition in conditions if condition["type"] == "Ready"), None)
-    if ready is None:
+    if not (ready := condition(node, "Ready")):
         return PROVISIONING, "it has joined and has not reported yet"
     if ready["status"] != "True":
         message = printable(" ".join(ready.get("message", "").split())[:200]) or "no cause was given"
@@ -88,7 +90,9 @@ def assemble(name: str, node: Json | None, work: list[Work], registration: Json 
 
 def of_node(api: KubeClient, name: str) -> Status:
     name = holds.as_node_name(name)
-    registration = _readable(api, f"{REGISTRATIONS}/{name}")
+    registration = None
+    with suppress(*_UNREADABLE):
+        registration = api.read(REGISTRATIONS, name)
     try:
         node = holds.get_node(api, name)
     except NoSuchNode:
@@ -100,8 +104,9 @@ def of_node(api: KubeClient, name: str) -> Status:
 
 def of_all(api: KubeClient) -> list[Status]:
     """Four requests at most, however many nodes there are."""
-    nodes = _by_name(api.read(NODES))
-    registrations = _by_name(_readable(api, REGISTRATIONS) or {"items": []})
+    nodes, registrations = api.by_name(NODES), {}
+    with suppress(*_UNREADABLE):
+        registrations = api.by_name(REGISTRATIONS)
     work = defaultdict(list)
     for item in drain.list_work(api):
         work[item["node"]].append(item)
@@ -111,7 +116,7 @@ def of_all(api: KubeClient) -> list[Status]:
 
 
 def cards(node: Mapping[str, Any], work: Sequence[Work]) -> Cards:
-    labels = node.get("metadata", {}).get("labels") or {}
+    labels = labels_of(node)
     allocatable = node.get("status", {}).get("allocatable") or {}
     return Cards(
         product=labels.get("nvidia.com/gpu.product"),
@@ -133,20 +138,8 @@ def count_work(work: Sequence[Work]) -> str:
     return " and ".join(f"{count} {word}{'s' if count > 1 else ''}" for word, count in counts.items() if count)
 
 
-def _readable(api: KubeClient, path: str) -> Json | None:
-    """A kubelet may not read registrations, and a cluster without a hub has none."""
-    try:
-        return api.read(path)
-    except (Forbidden, NotFound):
-        return None
-
-
 def _tunnels(api: KubeClient, registrations: Iterable[Json | None]) -> Reports:
     return Reports.read(api) if any(each and each["spec"].get("tunnelKey") for each in registrations) else Reports({})
-
-
-def _by_name(listing: Json) -> dict[str, Json]:
-    return {item["metadata"]["name"]: item for item in listing["items"]}
 
 
 def _number(text: str) -> int:

@@ -6,6 +6,7 @@ import secrets
 import string
 from dataclasses import replace
 
+from ...kube.objects import condition
 from ...kube.paths import NODES, SYSTEM_SECRETS
 from ...nodes.names import JOIN_GROUP, JOIN_LABEL
 from ..policy import Object
@@ -71,13 +72,8 @@ def is_live(registration: Registration) -> bool:
 
 def has_served(store: Store, registration: Registration) -> bool:
     """Whether the node has come up since its token was made. From then on its certificate will do."""
-    node = store.api.get(NODES, registration.name) or {}
-    return any(
-        condition["type"] == "Ready"
-        and condition["status"] == "True"
-        and condition.get("lastTransitionTime", "") >= registration.join_started
-        for condition in node.get("status", {}).get("conditions", [])
-    )
+    ready = condition(store.api.get(NODES, registration.name), "Ready")
+    return ready.get("status") == "True" and ready.get("lastTransitionTime", "") >= registration.join_started
 
 
 def _random(length: int) -> str:

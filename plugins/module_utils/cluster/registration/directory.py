@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 
 from ...base.errors import FleetError
 from ...kube.client import Json, KubeClient
+from ...kube.objects import labels_of, name_of
+from ...kube.paths import NODES
 from ...nodes import hub_settings, status
 from ...nodes.names import HUB, NAMESPACE, SERVER_LABEL
 from ...nodes.tunnels import Endpoint, Reports
@@ -42,31 +44,29 @@ def read(api: KubeClient) -> Directory:
         raise FleetError("This cluster has no hub. Run the site playbook on its servers.")
     if not (settings := hub_settings.decode(hub)):
         raise FleetError(hub_settings.NO_HUB)
-    registrations, nodes = (api.list(path) for path in (status.REGISTRATIONS, "/api/v1/nodes"))
+    registrations, nodes = (api.list(path) for path in (status.REGISTRATIONS, NODES))
     return assemble(settings["addresses"], registrations, nodes, Reports.read(api))
 
 
 def assemble(
     addresses: Sequence[str], registrations: Iterable[Json], nodes: Iterable[Json], reports: Reports
 ) -> Directory:
-    by_name = {node["metadata"]["name"]: node for node in nodes}
+    by_name = {name_of(node): node for node in nodes}
     # By the Node where there is one: a run registers its machines all at once, after the first server has started.
     ordered = sorted(
-        registrations, key=lambda each: (by_name.get(each["metadata"]["name"]) or each)["metadata"]["creationTimestamp"]
+        registrations, key=lambda each: (by_name.get(name_of(each)) or each)["metadata"]["creationTimestamp"]
     )
     entries = [
-        _entry(each, by_name.get(each["metadata"]["name"]), reports)
-        for each in ordered
-        if not each["spec"].get("removing")
+        _entry(each, by_name.get(name_of(each)), reports) for each in ordered if not each["spec"].get("removing")
     ]
     return Directory(addresses=list(addresses), endpoint=reports.endpoint(), nodes=entries)
 
 
 def _entry(registration: Json, node: Json | None, reports: Reports) -> Entry:
     spec, cards, tunnel = registration["spec"], status.cards(node or {}, ()), reports.state(registration)
-    labels = (node or {}).get("metadata", {}).get("labels") or {}
+    labels = labels_of(node)
     return Entry(
-        name=registration["metadata"]["name"],
+        name=name_of(registration),
         owner=spec.get("owner", ""),
         lent=bool(spec.get("lent")),
         # Playbooks trust servers with the cluster's secrets, so a label alone does not make a lent machine one.

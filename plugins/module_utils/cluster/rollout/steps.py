@@ -9,7 +9,7 @@ from typing import Any
 from ...base.errors import Refused
 from ...base.values import printable
 from ...kube.client import Json, KubeClient
-from ...kube.objects import is_ready
+from ...kube.objects import is_ready, labels_of, name_of
 from ...kube.paths import NODES
 from ...nodes import drain, holds, maintenance, notices
 from ...nodes.drain import Work
@@ -24,8 +24,7 @@ Log = Callable[..., None]
 
 
 def look(api: KubeClient, kubevirt: Data | None) -> Json:
-    listing = api.get(REGISTRATIONS) or {"items": []}
-    registrations = {each["metadata"]["name"]: each["spec"] for each in listing["items"]}
+    registrations = {name_of(each): each["spec"] for each in api.list_if_served(REGISTRATIONS)}
     nodes = {}
     for name, node in api.by_name(NODES).items():
         registration, (notice, done) = registrations.get(name, {}), notices.read(node)
@@ -33,7 +32,7 @@ def look(api: KubeClient, kubevirt: Data | None) -> Json:
         choices = {key: variables.get(f"nvidia_driver_{key}") for key in notices.DRIVER_CHOICES}
         nodes[name] = {
             "ready": is_ready(node),
-            "server": SERVER_LABEL in node["metadata"].get("labels", {}),
+            "server": SERVER_LABEL in labels_of(node),
             "lent": bool(registration.get("lent")),
             "holds": [hold["holder"] for hold in holds.read(node)],
             "kubelet": node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")[:40],

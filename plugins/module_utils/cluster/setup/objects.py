@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...kube.objects import config_map
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from ...nodes.tunnel_layout import REPORTS
 from .. import node_events
@@ -58,7 +59,7 @@ def objects() -> list[Object]:
         *(record.definition() for record in RECORDS),
         long_operations.definition(),
         # Its data is the hub's to write.
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": ROSTER, "namespace": NAMESPACE}},
+        config_map(NAMESPACE, ROSTER),
         *sharing.OBJECTS,
         *POLICIES,
         {

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import listed
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.card_states import CardState, MigInstance
 
 from . import wording
@@ -63,12 +64,12 @@ def _picture(card: CardState, takes_work: bool) -> Picture:
     state = "idle" if card["state"] == "free" and not takes_work else card["state"]
     instances = sorted(card["instances"], key=lambda each: each["start"] or 0)
     claimed = [f"{pod} (claimant)" if pod in card["claimants"] else pod for pod in card["pods"]]
-    users = [("Used by", _named(claimed))] if claimed else []
+    users = [("Used by", listed(claimed, _MOST_NAMED))] if claimed else []
     if card["state"] == "vfio":
         mode, parts = "VFIO mode", [Part("gap", 1, "Passed through to VMs", "Passed through to VMs")]
     elif card["mig_enabled"]:
         mode, parts = "MIG mode", list(_instances(card, instances, idle))
-        users = [(_place(each), _named(each["pods"])) for each in instances if each["pods"]] or users
+        users = [(_place(each), listed(each["pods"], _MOST_NAMED)) for each in instances if each["pods"]] or users
     elif card["replicas"] > 1 and not card["claimants"]:
         mode, parts = wording.count(card["replicas"], "time slice"), _slices(card, idle)
     else:
@@ -113,14 +114,9 @@ def _slices(card: CardState, idle: str) -> list[Part]:
 
 
 def _part(label: str, what: str, size: int, pods: Sequence[str], idle: str) -> Part:
-    told = f"used by {_named(pods)}" if pods else "free" if idle == "free" else "unavailable"
+    told = f"used by {listed(pods, _MOST_NAMED)}" if pods else "free" if idle == "free" else "unavailable"
     return Part("used" if pods else idle, size, label, f"{what}: {told}")
 
 
 def _place(instance: MigInstance) -> str:
     return instance["profile"] + ("" if instance["start"] is None else f" at {instance['start']}")
-
-
-def _named(pods: Sequence[str]) -> str:
-    more = len(pods) - _MOST_NAMED
-    return ", ".join(pods[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from urllib.parse import quote
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....kube.client import Json, KubeClient
 from ....kube.errors import Conflict, NotFound
+from ....kube.paths import PODS
 from ....nodes import drain, holds, passthrough_states, resources
 from ....nodes.drain import Work
 from ....nodes.kubevirt_handlers import comes_with_a_card
@@ -86,7 +86,7 @@ class Node:
         return [item for item in work if has_it(item)]
 
     def pod_name(self, uid: str) -> str:
-        pods = self._pods("/api/v1/pods", "")
+        pods = self._pods(PODS, "")
         return next((f"{pod['namespace']}/{pod['name']}" for pod in pods if pod["uid"] == uid), uid)
 
     def withdraw_from_pods(self) -> None:
@@ -130,8 +130,8 @@ class Node:
         return holds.of(self.read(), holds.MODE_SWITCH)
 
     def _pods(self, folder: str, labels: str) -> list[Json]:
-        query = f"fieldSelector={quote(f'spec.nodeName={self.name}')}&labelSelector={quote(labels)}"
-        return [pod["metadata"] for pod in self.api.list(f"{folder}?{query}")]
+        found = self.api.list(folder, fieldSelector=f"spec.nodeName={self.name}", labelSelector=labels)
+        return [pod["metadata"] for pod in found]
 
     def _allocatable(self) -> dict[str, int]:
         listed = self.read().get("status", {}).get("allocatable") or {}
