@@ -67,31 +67,29 @@ tenant_kubeconfig:
   returned: with O(return_kubeconfig), except in check mode
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.principal import Principal
-    from ..module_utils.cluster.store import Store
+    from ..module_utils.service.core import Context
 
 
-def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.pools import pools, tenants
+def run(module: Module, ctx: "Context") -> dict[str, Any]:
+    from ..module_utils.cluster.pools import tenants
+    from ..module_utils.service import pools
 
     given, dry_run = module.params, module.check_mode
     if given["state"] == "absent":
-        outcome = pools.delete(store, caller, given["name"], allow_busy=given["allow_busy"], dry_run=dry_run)
-        return result(module, outcome, "pool")
-    server = tenants.checked_server(store, given["server"] or "")
-    outcome = pools.put(
-        store, caller, given["name"], given["quota"], opened=given["open"], limits=given["limits"], dry_run=dry_run
-    )
+        return result(module, pools.delete(ctx, given["name"], given["allow_busy"], dry_run), "pool")
+    server = tenants.checked_server(ctx.store, given["server"] or "")
+    outcome = pools.put(ctx, given["name"], given["quota"], given["open"], given["limits"], dry_run)
     found = result(module, outcome, "pool")
     if given["return_kubeconfig"] and not dry_run:
-        found["tenant_kubeconfig"] = pools.kubeconfig(store, caller, given["name"], server=server)
+        found["tenant_kubeconfig"] = pools.kubeconfig(ctx, given["name"], server)
     return found
 
 
@@ -110,7 +108,7 @@ def main() -> None:
         },
         required_if=[("state", "present", ("quota",))],
     )
-    with_store(module, lambda store, caller: run(store, caller, module))
+    with_context(module, partial(run, module))
 
 
 if __name__ == "__main__":

@@ -52,23 +52,24 @@ reservation:
   returned: when present
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.principal import Principal
-    from ..module_utils.cluster.store import Store
+    from ..module_utils.service.core import Context
 
 
-def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.pools import declared, reservations
+def run(module: Module, ctx: "Context") -> dict[str, Any]:
+    from ..module_utils.service import reservations, sharing_inventory
 
-    wish = declared.wish({key: value for key, value in module.params.items() if key != "kubeconfig"})
-    outcome = reservations.apply(store, caller, [wish], remember=True, dry_run=module.check_mode)[0]
-    return result(module, outcome, "reservation")
+    spec = sharing_inventory.reservation_spec(
+        {key: value for key, value in module.params.items() if key != "kubeconfig"}
+    )
+    return result(module, reservations.apply(ctx, [spec], module.check_mode, remember=True)[0], "reservation")
 
 
 def main() -> None:
@@ -83,7 +84,7 @@ def main() -> None:
         },
         required_if=[("state", "present", ("gpus", "namespaces"))],
     )
-    with_store(module, lambda store, caller: run(store, caller, module))
+    with_context(module, partial(run, module))
 
 
 if __name__ == "__main__":

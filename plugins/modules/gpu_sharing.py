@@ -87,31 +87,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.principal import Principal
-    from ..module_utils.cluster.store import Store
+    from ..module_utils.service.core import Context
 
 
-def converge(module: Module, store: "Store", caller: "Principal") -> dict[str, Any]:
-    from ..module_utils.cluster.pools import declared as tenancy
-    from ..module_utils.cluster.sharing import declared
-    from ..module_utils.kube.client import KubeClient
+def run(module: Module, ctx: "Context") -> dict[str, Any]:
+    from ..module_utils.service import sharing_inventory
 
-    options = module.params
-    lists = {key: options[key] for key in ("taint", "pools", "reservations")}
-    result = declared.run(
-        KubeClient(Path(options["kubeconfig"] or ADMIN_KUBECONFIG)),
-        options,
-        module.check_mode,
-        partial(store.audit, caller),
-        lambda dry_run: tenancy.converge(store, caller, **lists, dry_run=dry_run),
-    )
-    for warning in result.pop("warnings"):
+    found = sharing_inventory.apply(ctx, module.params, module.check_mode)
+    for warning in found.pop("warnings"):
         module.warn(warning)
-    return result
+    return found
 
 
 def main() -> None:
@@ -137,7 +126,7 @@ def main() -> None:
         changes = ["set how cards are shared, once there is a cluster"]
         nodes = {str(node.get("name")): {"msg": "There is no cluster yet."} for node in module.params["nodes"]}
         module.exit_json(changed=True, changes=changes, fleet_changes=changes, nodes=nodes)
-    with_store(module, partial(converge, module))
+    with_context(module, partial(run, module))
 
 
 if __name__ == "__main__":

@@ -28,22 +28,25 @@ nodes:
   returned: success
 """
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_rest
-from ..module_utils.kube.client import KubeClient
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+
+if TYPE_CHECKING:
+    from ..module_utils.service.core import Context
 
 
-def read(api: KubeClient, name: Any) -> dict[str, Any]:
-    from ..module_utils.cluster.sharing import changes
+def run(module: Module, ctx: "Context") -> dict[str, Any]:
+    from ..module_utils.service import sharing
 
-    return changes.overview(api, name)
+    return dict(sharing.read(ctx, module.params["name"]))
 
 
 def main() -> None:
     module = Module({"name": {}, **KUBECONFIG_OPTION})
-    with_rest(module, lambda api, log: read(api, module.params["name"]))
+    with_context(module, partial(run, module))
 
 
 if __name__ == "__main__":

@@ -30,21 +30,21 @@ taint:
   returned: success
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_store
+from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.outcome_module import result
 
 if TYPE_CHECKING:
-    from ..module_utils.cluster.principal import Principal
-    from ..module_utils.cluster.store import Store
+    from ..module_utils.service.core import Context
 
 
-def run(store: "Store", caller: "Principal", module: Module) -> dict[str, Any]:
-    from ..module_utils.cluster.pools import taint
+def run(module: Module, ctx: "Context") -> dict[str, Any]:
+    from ..module_utils.service import taint
 
-    return result(module, taint.switch(store, caller, module.params["enabled"], dry_run=module.check_mode), "taint")
+    return result(module, taint.switch(ctx, module.params["enabled"], module.check_mode), "taint")
 
 
 def main() -> None:
@@ -54,7 +54,7 @@ def main() -> None:
             **KUBECONFIG_OPTION,
         }
     )
-    with_store(module, lambda store, caller: run(store, caller, module))
+    with_context(module, partial(run, module))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..module_utils.base.errors import FleetError, Problem
 from ..module_utils.cluster.sharing import fields, files
-from ..module_utils.cluster.sharing.wishes import FleetWish, NodeWish
+from ..module_utils.cluster.sharing.specs import FleetSpec, NodeSpec
 
 _BY_NAME = ("time_slicing_configs", "mig_configs")
 _LISTS = ("pools", "reservations")
@@ -25,12 +25,12 @@ def merge(hosts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[Prob
     problems = []
     for host in hosts:
         try:
-            NodeWish.of(host["host"], **host["own"])
+            NodeSpec.of(host["host"], **host["own"])
             merged.take(host)
         except FleetError as error:
             problems.append(str(error))
     try:
-        FleetWish.of(merged.options)
+        FleetSpec.of(merged.options)
     except FleetError as error:
         problems.append(str(error))
     fix = "See the variables of the role gpu_sharing."

@@ -4,7 +4,6 @@ import itertools
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy, sweep
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
@@ -13,6 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import K
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import lent_accounts
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import packaged
@@ -154,7 +155,7 @@ def fleet(before):
     wait_until(lambda: "gpufleet.io/lent" in str(before.admin.request("PATCH", path, {})), PATIENCE, "the roster")
     before.planned = before.plan()
     before.planned.sweep(PATIENCE)
-    pools.put(before.store, OPERATOR, "team", {GPU: 8})
+    pools.put(Context(before.store.api, OPERATOR), "team", {GPU: 8})
     for name in ("default", "made-by-an-admin"):
         before.account("team", name)
     return before

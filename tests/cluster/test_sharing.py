@@ -9,11 +9,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes, settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER, NAMESPACE
+from ansible_collections.gpufleet.core.plugins.module_utils.service import sharing, sharing_inventory
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
@@ -25,6 +27,7 @@ from tests.kube_fakes import Answering
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GPU = "nvidia.com/gpu"
 CARDS = {"a100": {"name": "A100", "pci_id": "10de:20b0", "mig_capable": True}, "t4": {"name": "T4"}}
+ADMIN = Principal("admin", "root")
 OFF = [{"devices": "all", "mig-enabled": False}]
 
 
@@ -69,8 +72,8 @@ def command(plane, api):
 
 
 def declare(api, check_mode=False, **options):
-    options = {"nodes": [], "reservations": [], "wait": False, "timeout": 1, **options}
-    return declared.run(api, options, check_mode, lambda *_, **__: None, lambda dry_run: {})
+    options = {"nodes": [], "pools": [], "reservations": [], "taint": None, "wait": False, "timeout": 1, **options}
+    return sharing_inventory.apply(Context(api, ADMIN), options, check_mode)
 
 
 def stored(api):
@@ -115,7 +118,7 @@ def test_one_node_that_cannot_have_its_setting_stops_every_change(api, node, mes
 
 
 def test_a_label_that_was_wrong_already_stops_no_other_node(api):
-    nodes.relabel(api, "a100", {MIG_LABEL: "typo"})
+    api.patch("/api/v1/nodes/a100", {"metadata": {"labels": {MIG_LABEL: "typo"}}})
     result = declare(api, mig_configs={"off": OFF}, nodes=[{"name": "a100"}, {"name": "t4", "time_slicing": 2}])
     assert result["changes"] == ["add the MIG configuration off", "set the time-slicing of t4 to time-slice-2"]
 
@@ -176,7 +179,7 @@ def test_a_node_never_falls_under_a_default_that_is_not_meant_for_it(api):
 
 def test_admins_who_load_at_once_lose_nothing(api):
     def load(name):
-        changes.change_fleet(api, {"mig_configs": {name: OFF}}, False, lambda *_, **__: None)
+        sharing.change(Context(api, ADMIN), mig_configs={name: OFF})
 
     threads = [threading.Thread(target=load, args=(name,)) for name in "abcd"]
     for thread in threads:

@@ -9,9 +9,9 @@ from typing import TypedDict
 from ..base.errors import Denied
 from ..base.node_names import derive
 from ..cluster.holds import kept_holds
-from ..cluster.pools import reservations
 from ..cluster.records import Registration, Reservation, Token, timestamp
 from ..cluster.registration import bootstrap, roster, volumes
+from ..cluster.reservations.changes import forget_node
 from ..cluster.store import Store, retrying
 from ..kube.paths import NODES, SYSTEM_SECRETS
 from ..nodes.names import SERVER_LABEL, password_secret
@@ -61,7 +61,7 @@ def remove_node(ctx: Context, name: str, release: bool = False) -> Removal:
     else:
         retrying(lambda: kept_holds.keep(store, name, ctx.api.get(NODES, name)))
     ctx.api.delete(NODES, name)
-    unreserved = reservations.forget_node(store, ctx.principal, name)
+    unreserved = forget_node(store, ctx.principal, name)
     password = ctx.api.delete(SYSTEM_SECRETS, password_secret(name))
     if found:
         store.delete(found)

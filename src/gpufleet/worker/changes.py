@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, sharing
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+from ansible_collections.gpufleet.core.plugins.module_utils.service.outcome import Outcome
 
 from .claim import Claim
 from .cluster import Cluster
@@ -17,36 +18,35 @@ SHARING_SECONDS = 120
 
 def configure(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     claim.step("Choosing the configuration")
-    for note in nodes.choose(api, name, parameters.get("time_slicing"), parameters.get("mig")).remarks:
+    for note in sharing.label(_context(api, claim), name, **parameters)["notes"]:
         claim.say(f"  {note}")
     claim.step("Waiting for the node")
     return nodes.summary(await_sharing(api, claim, name))
 
 
-def await_sharing(api: Cluster, claim: Claim, name: str) -> nodes.View:
+def await_sharing(api: Cluster, claim: Claim, name: str) -> nodes.NodeSharing:
     return nodes.await_choice(api, name, SHARING_SECONDS, lambda line: claim.say(f"  {line}"))
 
 
 def set_pool(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     claim.step("Setting the pool")
-    opened, limits = parameters.get("open"), parameters.get("limits")
-    outcome = pools.put(api.store, _caller(claim), name, parameters["quota"], opened=opened, limits=limits)
-    return _told(claim, outcome, f"The pool {name} is set.")
+    return _told(claim, pools.put(_context(api, claim), name, **parameters), f"The pool {name} is set.")
 
 
 def delete_pool(api: Cluster, claim: Claim, name: str, parameters: Mapping[str, Any]) -> str:
     claim.step("Deleting the pool")
-    outcome = pools.delete(api.store, _caller(claim), name, allow_busy=parameters["allow_busy"])
-    return _told(claim, outcome, f"The pool {name} is deleted.")
+    return _told(claim, pools.delete(_context(api, claim), name, **parameters), f"The pool {name} is deleted.")
 
 
-def _caller(claim: Claim) -> Principal:
-    return Principal(ADMIN, claim.spec.get("by", "").removeprefix(f"{ADMIN}:"), f"operation {claim.id}")
+def _context(api: Cluster, claim: Claim) -> Context:
+    asker = claim.spec.get("by", "").removeprefix(f"{ADMIN}:")
+    return Context(api, Principal(ADMIN, asker, f"operation {claim.id}"))
 
 
-def _told(claim: Claim, outcome: Outcome, result: str) -> str:
+def _told(claim: Claim, outcome: Outcome, message: str) -> str:
+    claim.result = dict(outcome)
     for change in outcome["changes"]:
         claim.say(f"  {change}.")
     for warning in outcome["warnings"]:
         claim.say(f"  Warning: {warning}")
-    return result if outcome["changed"] else "Nothing was changed."
+    return message if outcome["changed"] else "Nothing was changed."

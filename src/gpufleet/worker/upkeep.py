@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.network import API_SERVICE
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.upkeep import follow_nodes, follow_pools
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reconcile import follow_nodes, follow_pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import follow_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES

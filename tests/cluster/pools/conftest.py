@@ -11,17 +11,20 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending import lent_policy
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.policy import served_version
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, pools, reservations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.objects import mutations
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import index
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations.reservation import PATH
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings, Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from lab.control_plane import ControlPlane
 
@@ -67,6 +70,7 @@ class World:
     def __init__(self, plane):
         self.plane, self.store, self.rest = plane, Store(KubeClient(plane.kubeconfig)), KubeClient(plane.kubeconfig)
         self.api = self.store.api
+        self.ctx = Context(self.api, ADMIN)
 
     def store_of(self, user, *groups):
         return Store(KubeClient(self.plane.kubeconfig_for(user, *groups)))
@@ -78,7 +82,7 @@ class World:
 
     def pool(self, quota, **settings):
         name = f"pool-{next(_numbers)}"
-        pools.put(self.store, ADMIN, name, quota, **settings)
+        pools.put(self.ctx, name, quota, **settings)
         self._with_account(name)
         self.admitted(pod(name, {}))
         return name
@@ -136,7 +140,7 @@ class World:
         self.patch(node, {"metadata": {"annotations": {"gpufleet.io/cards": text}}})
 
     def reserve(self, name, gpus=None, namespaces=None, **more):
-        return reservations.put(self.store, ADMIN, name, gpus, namespaces, wait=0, **more)
+        return reservations.put(self.ctx, name, gpus, namespaces, wait=0, **more)
 
     def reserved(self):
         return {each.display_name: {card.uuid for card in each.cards} for each in index.read(self.store)}
@@ -165,7 +169,7 @@ class World:
 
     def clear(self):
         _this_test["test"] = str(next(_numbers))
-        for place in (index.PLACE, NODES):
+        for place in (PATH, NODES):
             for each in self.api.list(place):
                 self.api.delete(place, each["metadata"]["name"])
         self.api.delete(collection("v1", "ConfigMap", "gpufleet-system"), "gpufleet-taint")
@@ -190,10 +194,11 @@ def shared_world(tmp_path_factory):
         # The toleration comes last, so once it is given, all that comes before it is in force.
         for each in (*objects(), settings.to_object(), *lent_policy.objects(version), *mutations(version)):
             made.api.apply(each)
-        eventually(lambda: made.api.list(index.PLACE) == [])
+        eventually(lambda: made.api.list(PATH) == [])
         eventually(lambda: GPU in str(made.admitted(pod("default"))["spec"]["tolerations"]))
         index.publish(made.store)
         made.hub = made.store_of(HUB_USER)
+        made.hub_ctx = Context(made.hub.api, ADMIN, direct=False)
         yield made
 
 
@@ -207,7 +212,7 @@ def world(shared_world):
 def tenant_of(world, tmp_path):
     def connected(pool, **options):
         file = tmp_path / f"{len(list(tmp_path.iterdir()))}.kubeconfig"
-        file.write_text(pools.kubeconfig(world.store, ADMIN, pool, **options))
+        file.write_text(pools.kubeconfig(world.ctx, pool, **options))
         api = KubeClient(file)
         api.rest = KubeClient(file)
         eventually(lambda: not world.refusal(pod(pool, {}), api))

@@ -3,12 +3,13 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import index, reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import index
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import NAMESPACE
+from ansible_collections.gpufleet.core.plugins.module_utils.service import reservations
 
-from .conftest import ADMIN, GPU, LABEL, container, eventually, pod
+from .conftest import GPU, LABEL, container, eventually, pod
 
 RESERVED = "reserved.gpufleet.io/certainone"
 
@@ -74,7 +75,7 @@ def test_admission_has_followed_when_a_change_returns(world, team):
     world.reserve("CertainOne", namespaces=[other])
     assert "may not claim" in world.refusal(pod(team, claim="CertainOne"))
     assert not world.refusal(pod(other, claim="CertainOne"))
-    reservations.delete(world.store, ADMIN, "certainone", wait=0)
+    reservations.delete(world.ctx, "certainone", wait=0)
     assert "no GPU reservation" in world.refusal(pod(other, claim="CertainOne"))
 
 
@@ -88,7 +89,7 @@ def test_a_claimants_file_can_be_applied_again(world, team):
 
 def test_existing_pods_can_be_labelled_and_outlive_their_reservation(world, team):
     ordinary, claimant = world.api.create(pod(team)), world.api.create(pod(team, claim="CertainOne"))
-    reservations.delete(world.store, ADMIN, "CertainOne", wait=0)
+    reservations.delete(world.ctx, "CertainOne", wait=0)
     for each in (ordinary, claimant):
         path = f"/api/v1/namespaces/{team}/pods/{each['metadata']['name']}"
         after = world.rest.request("PATCH", path, {"metadata": {"labels": {LABEL: "CertainOne", "new": "yes"}}})

@@ -13,12 +13,13 @@ from types import SimpleNamespace
 import pytest
 import uvicorn
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, pool_settings, pools, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import namespaces
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import settings as pool_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER
-from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, sharing_inventory, taint, users
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet import cli
@@ -91,6 +92,11 @@ def offline(world):
     return node
 
 
+def converge_lists(world, dry_run=False, **lists):
+    options = {"nodes": [], "pools": [], "reservations": [], "taint": None, "wait": False, "timeout": 1, **lists}
+    return sharing_inventory.apply(world.ctx, options, dry_run)
+
+
 def test_reservation_commands(world, gpufleet):
     node = offline(world)
     first, second, _ = world.uuids(node)
@@ -131,6 +137,15 @@ def test_pool_commands(world, gpufleet):
         assert rows() == []
 
 
+@pytest.mark.usefixtures("worker")
+def test_a_pools_change_has_the_same_answer_from_the_worker_as_from_a_kubeconfig(world, gpufleet):
+    name = f"equal-by-{gpufleet.way}"
+    planned = pools.put(world.ctx, name, {GPU: 1}, open=["10.1.0.0/24"], dry_run=True)
+    assert json.loads(gpufleet(f"pool set {name} --quota gpu=1 --open 10.1.0.0/24 -o json").out) == planned
+    planned = pools.delete(world.ctx, name, dry_run=True)
+    assert json.loads(gpufleet(f"pool delete {name} -o json").out) == planned
+
+
 def test_the_kubeconfig_and_the_taint_need_wide_rights(world, gpufleet, tmp_path):
     pool, node, file = world.pool({}), world.node(), tmp_path / "tenants.yaml"
     if gpufleet.way == "hub":
@@ -163,11 +178,11 @@ def test_an_inventorys_lists_are_checked_whole_before_any_change(world):
     reservation = {"name": "One", "gpus": [f"{node}:0"], "namespaces": ["listed"]}
     wanted = {"taint": "true", "pools": [{"name": "listed", "quota": {GPU: 1}}], "reservations": [reservation]}
     unjoined = {**wanted, "reservations": [{**reservation, "gpus": ["later:0"]}]}
-    with pytest.raises(FleetError, match="There is no node later"):
-        declared.converge(world.store, ADMIN, **unjoined)
-    assert "cannot be checked yet" in declared.converge(world.store, ADMIN, **unjoined, dry_run=True)["warnings"][0]
-    assert not pools.find(world.store, "listed")
-    results = [declared.converge(world.store, ADMIN, **wanted, dry_run=dry_run) for dry_run in (True, False) * 2]
+    refused = converge_lists(world, **unjoined)
+    assert refused["failed"] and "There is no node later" in refused["msg"]
+    assert "cannot be checked yet" in converge_lists(world, **unjoined, dry_run=True)["warnings"][0]
+    assert not namespaces.find(world.api, "listed")
+    results = [converge_lists(world, **wanted, dry_run=dry_run) for dry_run in (True, False) * 2]
     assert results[0]["changes"] == results[1]["changes"]
     assert [each["changed"] for each in results] == [True, True, False, False]
 
@@ -196,10 +211,10 @@ def test_the_modules_check_apply_and_then_change_nothing(world, tmp_path):
     done = subprocess.run(argv, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "* Create the pool played" in done.stdout
-    assert pool_settings.read(pools.find(world.store, "played")).view() == settings
+    assert pool_settings.read(namespaces.find(world.api, "played"))._asdict() == settings
     assert "token" not in done.stdout + done.stderr
     assert world.reserved() == {"Played": {world.uuids(node)[0]}}
-    assert taint.describe(world.store) == {"enabled": True, "nodes": [node]}
+    assert taint.describe(world.ctx) == {"enabled": True, "nodes": [node]}
 
 
 @pytest.mark.usefixtures("worker")
@@ -223,10 +238,8 @@ def test_a_command_keeps_the_settings_that_it_does_not_name(world, gpufleet):
 
 def test_an_inventory_keeps_the_settings_that_it_does_not_name(world):
     def converge(**settings):
-        changed = declared.converge(world.store, ADMIN, pools=[{"name": "declared", "quota": {}, **settings}])[
-            "changed"
-        ]
-        return changed, *pool_settings.read(pools.find(world.store, "declared"))
+        changed = converge_lists(world, pools=[{"name": "declared", "quota": {}, **settings}])["changed"]
+        return changed, *pool_settings.read(namespaces.find(world.api, "declared"))
 
     assert converge(open=["10.1.0.0/24"], limits={"pods": 9}) == (True, ["10.1.0.0/24"], {"pods": "9"})
     assert converge() == (False, ["10.1.0.0/24"], {"pods": "9"})

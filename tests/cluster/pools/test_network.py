@@ -4,13 +4,14 @@ import ipaddress
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, pools, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, reconcile
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
-from .conftest import ADMIN, GPU, container, eventually, pod
+from .conftest import GPU, container, eventually, pod
 
 SERVER, PUBLIC, PUBLIC_6 = "192.168.7.2", "203.0.113.9", "2001:db8:1::9"
 
@@ -58,7 +59,7 @@ def passes(world, source, target):
 def report(world, node, *reported):
     listed = [{"type": "ExternalIP", "address": each} for each in reported]
     world.patch(node, {"status": {"addresses": listed}}, "/status")
-    upkeep.follow_pools(world.store)
+    reconcile.follow_pools(world.store)
 
 
 def write_endpoints(world, *servers):
@@ -76,12 +77,12 @@ def write_endpoints(world, *servers):
 
 def publish(world, node, *ranges):
     addresses.publish(world.rest, node, list(ranges))
-    upkeep.follow_pools(world.store)
+    reconcile.follow_pools(world.store)
 
 
 def serve_api(world, *servers):
     write_endpoints(world, *servers)
-    upkeep.follow_pools(world.store)
+    reconcile.follow_pools(world.store)
 
 
 @pytest.fixture(scope="module")
@@ -99,23 +100,23 @@ def test_pools_are_apart_until_an_admin_opens_one_way(world, pool):
     other, system = world.pool({}), world.namespace()
     assert passes(world, other, other) and passes(world, system, other)
     assert not any(passes(world, *pair) for pair in ((other, pool), (pool, other), (other, system)))
-    pools.put(world.store, ADMIN, other, {}, opened=[pool, system])
+    pools.put(world.ctx, other, {}, open=[pool, system])
     assert passes(world, other, pool) and passes(world, other, system) and not passes(world, pool, other)
-    pools.put(world.store, ADMIN, other, {}, opened=[])
+    pools.put(world.ctx, other, {}, open=[])
     assert not passes(world, other, pool)
     assert other not in str(rules(world, pool, "ingress"))
 
 
 def test_an_opening_ends_with_its_pool_and_does_not_pass_to_the_next_of_that_name(world):
     host = world.pool({})
-    guest = world.pool({}, opened=[host, "10.1.0.0/24"])
-    planned = pools.delete(world.store, ADMIN, host, dry_run=True)["changes"]
+    guest = world.pool({}, open=[host, "10.1.0.0/24"])
+    planned = pools.delete(world.ctx, host, dry_run=True)["changes"]
     assert passes(world, guest, host)
-    assert pools.delete(world.store, ADMIN, host)["changes"] == planned
+    assert pools.delete(world.ctx, host)["changes"] == planned
     assert planned[1:] == [f"Close {host} to {guest}"]
     assert host not in str(rules(world, guest, "egress"))
-    pools.put(world.store, ADMIN, host, {})
-    upkeep.follow_pools(world.store)
+    pools.put(world.ctx, host, {})
+    reconcile.follow_pools(world.store)
     assert not passes(world, guest, host)
     assert reaches(world, guest, "10.1.0.1")
 
@@ -135,9 +136,9 @@ def test_a_nodes_public_addresses_are_closed_for_as_long_as_it_has_them(world, p
     assert reaches(world, pool, "1.2.3.4")
     publish(world, node, "1.2.3.4/32")
     assert not reaches(world, pool, "1.2.3.4")
-    assert upkeep.follow_pools(world.store) == []
+    assert reconcile.follow_pools(world.store) == []
     world.api.delete(NODES, node)
-    assert f"Set the network policy of {pool}" in upkeep.follow_pools(world.store)
+    assert f"Set the network policy of {pool}" in reconcile.follow_pools(world.store)
     assert reaches(world, pool, PUBLIC)
 
 
@@ -156,7 +157,7 @@ def test_a_lent_node_that_lies_closes_little_and_opens_nothing(world, pool):
 
 
 def test_a_range_opens_no_node_or_pod_within_it_and_an_address_opens_itself(world):
-    pool = world.pool({}, opened=["10.0.0.0/8", "10.5.0.2"])
+    pool = world.pool({}, open=["10.0.0.0/8", "10.5.0.2"])
     report(world, world.node(), "10.5.0.1", "10.5.0.2")
     asked = ("10.5.0.1", "10.5.0.2", "10.5.0.3", "10.42.0.9", "192.168.1.20")
     assert [address for address in asked if reaches(world, pool, address)] == ["10.5.0.2", "10.5.0.3"]
@@ -172,14 +173,14 @@ def test_an_earlier_pool_is_closed_and_its_admins_policy_is_not_widened(world):
 
     own = closing(sealed)
     assert passes(world, plain, "default")
-    upkeep.follow_pools(world.store)
+    reconcile.follow_pools(world.store)
     closing(plain)
-    assert upkeep.follow_pools(world.store) == []
+    assert reconcile.follow_pools(world.store) == []
     assert not passes(world, plain, "default")
     assert (reaches(world, plain, PUBLIC), reaches(world, sealed, PUBLIC)) == (True, False)
     assert world.api.get(collection_of(own), "own") == own
     world.api.delete(collection_of(own), "own")
-    upkeep.follow_pools(world.store)
+    reconcile.follow_pools(world.store)
     assert reaches(world, sealed, PUBLIC)
 
 

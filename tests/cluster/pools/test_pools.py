@@ -4,19 +4,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools, tenants, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile, tenants
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING, FORMAT_ANNOTATION
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
-from .conftest import ADMIN, GPU, container, eventually, pod
+from .conftest import GPU, container, eventually, pod
 
 RESERVED, MIG, VM = "reserved.gpufleet.io/one", "nvidia.com/mig-1g.5gb", "vm.gpufleet.io/10de-2684"
 
 
 def listed(world, name):
-    return next((each for each in pools.listing(world.hub, ADMIN) if each["name"] == name), None)
+    return next((each for each in pools.listing(world.hub_ctx) if each["name"] == name), None)
 
 
 def started(api, wanted):
@@ -63,7 +64,7 @@ def test_a_type_that_is_not_listed_is_zero(world):
     world.admitted(pod(pool, {MIG: 1, GPU: 0}))
     for kind in (GPU, "nvidia.com/gpu.shared", "nvidia.com/mig-9g.99gb", VM, RESERVED):
         assert f"The pool {pool} has no quota for {kind}" in world.refusal(pod(pool, {kind: 1}))
-    pools.put(world.store, ADMIN, pool, {VM: 1})
+    pools.put(world.ctx, pool, {VM: 1})
     eventually(lambda: "no quota for" in world.refusal(pod(pool, {MIG: 1})))
 
 
@@ -151,18 +152,18 @@ def test_a_node_from_before_the_policy_is_opened_to_pools(world):
         eventually(lambda: ACCOUNTING not in world.patch(node, strip, "/status")["status"]["capacity"])
     finally:
         world.api.create({**binding, "metadata": {"name": "gpufleet-pool-nodes"}})
-    eventually(lambda: upkeep.follow_nodes(world.store) == [f"Open {node} to pools"])
+    eventually(lambda: reconcile.follow_nodes(world.store) == [f"Open {node} to pools"])
     assert ACCOUNTING in world.api.get(NODES, node)["status"]["capacity"]
 
 
 def test_a_second_run_changes_nothing_and_a_cut_one_is_finished(world):
     pool = world.pool({GPU: 1000})
-    assert not pools.put(world.store, ADMIN, pool, {"gpu": "1000"})["changed"]
+    assert not pools.put(world.ctx, pool, {"gpu": "1000"})["changed"]
     world.api.delete(collection("v1", "ResourceQuota", pool), "gpufleet-pool")
     world.api.delete(tenants.SECRETS, tenants.account(pool))
     assert listed(world, pool)["state"] == "incomplete"
     eventually(lambda: world.refusal(pod(pool)))
-    assert len(pools.put(world.store, ADMIN, pool, {GPU: 1})["changes"]) == 3
+    assert len(pools.put(world.ctx, pool, {GPU: 1})["changes"]) == 3
     world.admitted(pod(pool))
 
 
@@ -173,9 +174,9 @@ def test_a_namespace_that_is_not_ours_is_neither_adopted_nor_deleted(world, requ
     for name, reason in ((world.namespace(), "is not a pool"), (later, "later release")):
         before = world.api.get(pools.NAMESPACES, name)
         with pytest.raises(Denied, match=reason):
-            pools.put(world.store, ADMIN, name, {GPU: 1})
+            pools.put(world.ctx, name, {GPU: 1})
         with pytest.raises(Denied, match=reason):
-            pools.delete(world.store, ADMIN, name, allow_busy=True)
+            pools.delete(world.ctx, name, allow_busy=True)
         assert world.api.get(pools.NAMESPACES, name) == before
 
 
@@ -184,11 +185,11 @@ def test_deleting_work_needs_consent_and_old_kubeconfigs_end(world, tenant_of):
     old = tenant_of(pool)
     tenant = tenant_of(pool, rotate=True)
     eventually(lambda: tenant.create(pod(pool, name="train")))
-    with pytest.raises(pools.Busy, match=r"holds 1 pod \(train\). Nothing was changed"):
-        pools.delete(world.store, ADMIN, pool)
+    with pytest.raises(Denied, match=r"holds 1 pod \(train\). Nothing was changed"):
+        pools.delete(world.ctx, pool)
     assert listed(world, pool)["state"] == "ready"
-    assert pools.delete(world.store, ADMIN, pool, allow_busy=True)["changed"]
-    assert not pools.delete(world.store, ADMIN, pool)["changed"]
-    pools.put(world.store, ADMIN, pool, {GPU: 1})
+    assert pools.delete(world.ctx, pool, allow_busy=True)["changed"]
+    assert not pools.delete(world.ctx, pool)["changed"]
+    pools.put(world.ctx, pool, {GPU: 1})
     for each in (old, tenant):
         eventually(lambda each=each: "401" in world.refusal(pod(pool, {}), each))

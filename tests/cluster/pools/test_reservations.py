@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import declared, index, reservations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import Card, Reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import housekeeping
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import index
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations.reservation import Card, Reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
-from ansible_collections.gpufleet.core.plugins.module_utils.service import removal
+from ansible_collections.gpufleet.core.plugins.module_utils.service import removal, reservations, sharing_inventory
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from .conftest import ADMIN, PATIENCE, eventually, pod
@@ -16,8 +16,8 @@ from .conftest import ADMIN, PATIENCE, eventually, pod
 
 def declare(world, *listed, dry_run=False):
     entries = [{"namespaces": ["default"], **each} for each in listed]
-    wishes = [declared.wish(each) for each in entries]
-    return reservations.apply(world.store, ADMIN, wishes, remember=True, wait=0, dry_run=dry_run)
+    wishes = [sharing_inventory.reservation_spec(each) for each in entries]
+    return reservations.apply(world.ctx, wishes, remember=True, wait=0, dry_run=dry_run)
 
 
 def test_a_reservation_is_moved_widened_and_narrowed(world):
@@ -33,8 +33,8 @@ def test_a_reservation_is_moved_widened_and_narrowed(world):
         assert world.reserve("One", gpus, ["default"])["changed"]
         assert world.reserved() == {"One": cards}
         assert not world.reserve("ONE", gpus[::-1], ["default"])["changed"]
-    assert reservations.delete(world.store, ADMIN, "one", wait=0)["changed"]
-    assert not reservations.delete(world.store, ADMIN, "one", wait=0)["changed"]
+    assert reservations.delete(world.ctx, "one", wait=0)["changed"]
+    assert not reservations.delete(world.ctx, "one", wait=0)["changed"]
 
 
 def test_g4_the_reservation_stays_with_the_card_when_indices_shift(world):
@@ -44,7 +44,7 @@ def test_g4_the_reservation_stays_with_the_card_when_indices_shift(world):
     world.show(node, [{**card, "index": card["index"] - 1} for card in cards[1:]])
     assert not declare(world, entry)[0]["changed"]
     assert world.reserved() == {"One": {cards[1]["uuid"]}}
-    assert reservations.listing(world.store, ADMIN)[0]["cards"][0]["index"] == 0
+    assert reservations.listing(world.ctx)[0]["cards"][0]["index"] == 0
     # What is typed now means the card that has that index now.
     world.reserve("One", [f"{node}:1"])
     assert world.reserved() == {"One": {cards[2]["uuid"]}}
@@ -75,7 +75,7 @@ def test_of_several_who_race_for_a_card_one_gets_it(world):
 
     def reserve(name):
         try:
-            return reservations.put(world.hub, ADMIN, name, [f"{node}:0"], ["default"], wait=0)["changed"]
+            return reservations.put(world.hub_ctx, name, [f"{node}:0"], ["default"], wait=0)["changed"]
         except Denied as error:
             return error.code
 
@@ -128,7 +128,7 @@ def test_success_means_that_the_node_shows_it(world):
     cards = world.cards(node)
 
     def put(gpu, wait):
-        return reservations.put(world.store, ADMIN, "One", [f"{node}:{gpu}"], ["default"], wait=wait)
+        return reservations.put(world.ctx, "One", [f"{node}:{gpu}"], ["default"], wait=wait)
 
     for _ in range(2):
         with pytest.raises(Denied, match=f"is stored, but after 0.1 s it does not show on {node}"):

@@ -4,11 +4,12 @@ import json
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, pools, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
-from .conftest import ADMIN, GPU, container, eventually, pod
+from .conftest import GPU, container, eventually, pod
 
 MIG, VM = "nvidia.com/mig-1g.5gb", "vm.gpufleet.io/10de-2684"
 KINDS = ("cpu", "memory", "ephemeral-storage")
@@ -65,10 +66,10 @@ def test_ceilings_follow_the_cards_unless_an_admin_says_otherwise(world):
     large = [pod(pool, {kind: amount}) for kind, amount in zip(KINDS, ("30", "100Gi", "200Gi"), strict=True)]
     large.append(thing(pool, "PersistentVolumeClaim", spec=claim))
     assert all("exceeded quota" in world.refusal(each) for each in large)
-    pools.put(world.store, ADMIN, pool, {MIG: 7})
+    pools.put(world.ctx, pool, {MIG: 7})
     assert all(map(world.admitted, large))
-    pools.put(world.store, ADMIN, pool, {MIG: 7}, limits={"memory": "14G", "default-cpu": 3})
-    pools.put(world.store, ADMIN, pool, {MIG: 7, GPU: 0})
+    pools.put(world.ctx, pool, {MIG: 7}, limits={"memory": "14G", "default-cpu": 3})
+    pools.put(world.ctx, pool, {MIG: 7, GPU: 0})
     eventually(lambda: "exceeded quota" in world.refusal(large[1]))
     eventually(lambda: given(world.admitted(pod(pool, {MIG: 1})))[1] == "1Gi")
     assert given(world.admitted(pod(pool, {})))[0] == "3"
@@ -118,15 +119,15 @@ def test_an_earlier_pool_gains_its_bounds_and_keeps_all_that_it_had(world):
     kept = [running, *map(world.start, own)]
     before = [world.api.get(collection_of(each), each["metadata"]["name"])["spec"] for each in kept]
 
-    assert f"Set the ceilings of {pool}" in upkeep.follow_pools(world.store)
+    assert f"Set the ceilings of {pool}" in reconcile.follow_pools(world.store)
     eventually(lambda: "exceeded quota: gpufleet-pool-share" in world.refusal(pod(pool, {})))
     assert [world.api.get(collection_of(each), each["metadata"]["name"])["spec"] for each in kept] == before
     world.rest.request(
         "PATCH", f"/api/v1/namespaces/{pool}/pods/{running['metadata']['name']}", {"metadata": {"labels": {"a": "b"}}}
     )
     world.api.replace({**large, "data": {"a": "y" * 400_000}})
-    assert "uses 50 of limits.cpu" in str(pools.put(world.store, ADMIN, pool, {GPU: 1})["warnings"])
-    pools.put(world.store, ADMIN, pool, {GPU: 1}, limits={"cpu": 99})
+    assert "uses 50 of limits.cpu" in str(pools.put(world.ctx, pool, {GPU: 1})["warnings"])
+    pools.put(world.ctx, pool, {GPU: 1}, limits={"cpu": 99})
     assert given(world.admitted(pod(pool, {})))[:2] == ["1", "3Gi"]
 
 
@@ -135,17 +136,17 @@ def test_settings_that_cannot_be_read_are_left_alone_and_stop_no_other_pool(worl
     pool, other = world.pool({}), world.earlier_pool(1)
 
     def annotate(text):
-        patch = {"metadata": {"annotations": {pool_settings.ANNOTATION: text}}}
+        patch = {"metadata": {"annotations": {settings.ANNOTATION: text}}}
         world.rest.request("PATCH", f"/api/v1/namespaces/{pool}", patch)
 
     annotate(stored)
     try:
         with pytest.raises(Denied, match=reason):
-            pools.put(world.store, ADMIN, pool, {})
+            pools.put(world.ctx, pool, {})
         with pytest.raises(FleetError, match=reason):
-            upkeep.follow_pools(world.store)
+            reconcile.follow_pools(world.store)
         assert world.api.get(collection("v1", "ResourceQuota", other), "gpufleet-pool-share")
-        assert pool in [each["name"] for each in pools.listing(world.hub, ADMIN)]
+        assert pool in [each["name"] for each in pools.listing(world.hub_ctx)]
     finally:
         annotate(None)
 

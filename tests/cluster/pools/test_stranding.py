@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import spare, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile, spare
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import ACCOUNTING
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, collection_of
 
@@ -130,6 +130,6 @@ def test_a_node_from_before_the_policy_gets_what_it_can_spare(world, modest):
         eventually(lambda: spare.is_lacking(world.patch(node, strip, "/status")))
     finally:
         world.api.create({**binding, "metadata": {"name": "gpufleet-pool-spare"}})
-    upkeep.await_nodes(world.store, 120)
+    reconcile.await_nodes(world.store, 120)
     assert not spare.is_lacking(world.api.get(NODES, node))
     assert world.placement(world.start(pod(modest, {}))) == node

@@ -1,15 +1,16 @@
 """The GPU taint, and who tolerates it."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import taint, upkeep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.service import taint
 
-from .conftest import ADMIN, GPU, container, pod
+from .conftest import GPU, container, pod
 
 
 def tainted(world):
-    return set(taint.describe(world.store)["nodes"])
+    return set(taint.describe(world.ctx)["nodes"])
 
 
 def test_gpu_nodes_are_tainted_also_later_and_only_our_taints_come_off(world):
@@ -18,24 +19,24 @@ def test_gpu_nodes_are_tainted_also_later_and_only_our_taints_come_off(world):
     other = {"key": "site", "effect": "NoSchedule"}
     world.patch(theirs, {"spec": {"taints": [taint.TAINT]}})
     world.patch(gpu, {"spec": {"taints": [other]}})
-    planned = taint.switch(world.store, ADMIN, True, dry_run=True)
+    planned = taint.switch(world.ctx, True, dry_run=True)
     assert tainted(world) == {theirs}
-    assert taint.switch(world.store, ADMIN, True) == planned
+    assert taint.switch(world.ctx, True) == planned
     assert f"{server} is a server" in planned["warnings"][0]
-    assert not taint.switch(world.store, ADMIN, True)["changed"]
+    assert not taint.switch(world.ctx, True)["changed"]
     later = world.node()
-    assert upkeep.follow_nodes(world.store) == [f"Taint {later}"]
+    assert reconcile.follow_nodes(world.store) == [f"Taint {later}"]
     assert tainted(world) == {gpu, operators, theirs, later}
-    taint.switch(world.store, ADMIN, False)
+    taint.switch(world.ctx, False)
     assert tainted(world) == {theirs}
     assert world.api.get(NODES, gpu)["spec"]["taints"] == [other]
-    assert upkeep.follow_nodes(world.store) == []
+    assert reconcile.follow_nodes(world.store) == []
 
 
 def test_only_pods_that_ask_for_a_gpu_get_onto_a_tainted_node(world):
     team = world.namespace()
     node = world.node(cordoned=True)
-    taint.switch(world.store, ADMIN, True)
+    taint.switch(world.ctx, True)
     world.patch(node, {"spec": {"unschedulable": False}})
     assert world.placement(world.api.create(pod(team))) == node
     world.waits(world.api.create(pod(team, {GPU: 0})), "untolerated taint")

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, share
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings, network
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
@@ -15,7 +15,7 @@ from .test_network import PUBLIC, SERVER, reaches, write_endpoints
 def bounds(world, pool):
     places = {
         network.NAME: network.POLICIES._replace(namespace=pool),
-        share.QUOTA: collection("v1", "ResourceQuota", pool),
+        ceilings.QUOTA: collection("v1", "ResourceQuota", pool),
     }
     return [world.api.get(place, name) for name, place in places.items()]
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.service import users
@@ -280,7 +280,7 @@ def test_deleting_needs_the_name_and_takes_the_cards_out_of_reservations(root, f
 
 
 def test_the_pool_form_keeps_the_settings_that_it_does_not_send(root, fleet):
-    stored = pool_settings.Settings(["10.1.0.0/24"], {"pods": "9"}).annotations() | {"gpufleet.io/pool-version": "1"}
+    stored = settings.Settings(["10.1.0.0/24"], {"pods": "9"}).annotations() | {"gpufleet.io/pool-version": "1"}
     for name, fields, asked in (
         ("named", {"open": "Team-B", "limits": ""}, {"open": ["team-b"], "limits": {}}),
         ("unnamed", {}, {}),

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
-from ansible_collections.gpufleet.core.plugins.module_utils.service import users
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, users
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.testclient import TestClient
 
@@ -340,9 +339,9 @@ def test_a_configuration_logs_the_pod_that_it_evicts(bench, fleet):
 
 def test_a_pool_is_set_and_deleted_but_no_other_namespace(bench, fleet):
     assert bench.end(bench.ask("team-a", "pool-set", quota={"gpu": 2}))["state"] == "succeeded"
-    assert [pool["quota"] for pool in pools.listing(fleet.store, fleet.admin)] == [{"nvidia.com/gpu": 2}]
+    assert [pool["quota"] for pool in pools.listing(Context(fleet.store.api, fleet.admin))] == [{"nvidia.com/gpu": 2}]
     assert bench.end(bench.ask("team-a", "pool-delete"))["message"] == "The pool team-a is deleted."
-    assert pools.listing(fleet.store, fleet.admin) == []
+    assert pools.listing(Context(fleet.store.api, fleet.admin)) == []
     fleet.api.request("POST", "/api/v1/namespaces", {"metadata": {"name": "theirs"}})
     for name in ("theirs", "kube-system"):
         stored = bench.store(f"pool.{name}.1", kind="pool-delete", subject=name, parameters={"allow_busy": True})

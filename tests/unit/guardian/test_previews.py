@@ -5,17 +5,21 @@ import random
 from collections import Counter
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, declared, nodes
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import changes, nodes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import totals
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import FleetWish, NodeWish
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.specs import FleetSpec, NodeSpec
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CARDS_ANNOTATION
+from ansible_collections.gpufleet.core.plugins.module_utils.service import sharing, sharing_inventory
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet.guardian.cluster.desired import Reserved
 from gpufleet.hub.web import node_config
 from tests.unit.guardian.model import ADDRESS, AMPERE, HALVES, HOPPER, ODD, A, Model
 
+ADMIN = Principal("admin", "root")
 NAMED = {"first": [{"devices": [0], "mig-enabled": True, "mig-devices": {"2g.10gb": 1, "1g.5gb": 2}}]}
 LAYOUTS = ["", "", "", "all-disabled", "all-enabled", "all-balanced", "all-3g.20gb", "first", "all-7g.80gb"]
 SLICES = ["", "", "time-slice-2", "time-slice-3"]
@@ -48,19 +52,19 @@ def change(dice):
         "mig_evict": dice.random() < 0.7,
         "mig_strategy": dice.choice(["mixed", "mixed", "single"]),
     }
-    own = NodeWish(dice.choice([None, *SLICES]), dice.choice([None, *LAYOUTS]))
+    own = NodeSpec(dice.choice([None, *SLICES]), dice.choice([None, *LAYOUTS]))
     return dice.choice([({}, {"gpu-1": own}), (dict(dice.sample(sorted(fleet.items()), 2)), {})])
 
 
 def compare(model, dice, seen):
     options, asked = change(dice)
     try:
-        made = changes.plan(model, FleetWish.of(options), asked)
+        made = changes.plan(model, FleetSpec.of(options), asked)
     except BadConfig:
         return
-    wish = asked.get("gpu-1", NodeWish())
+    spec = asked.get("gpu-1", NodeSpec())
     try:
-        preview = nodes.preview_node(model.node(), made.after, wish.slicing, wish.mig)
+        preview = nodes.preview_node(model.node(), made.after, spec.slicing, spec.mig)
     except BadConfig:
         preview = None
     effect, before, model.evicted = made.effects.get("gpu-1"), dict(model.layouts), []
@@ -123,12 +127,15 @@ def test_undoing_a_layout_shows_the_former_shape_and_names_the_pod_wherever_it_i
     assert page.resources == (("nvidia.com/mig-1g.5gb", 6, 0), ("nvidia.com/gpu", 0, 3))
     assert (page.pods, page.evicts) == ((balanced.pod,), True)
 
-    answer = changes.describe(nodes.choose(balanced, "gpu-1", mig="", dry_run=True))
+    answer = sharing.preview(Context(balanced, ADMIN), "gpu-1", mig="")
     assert (answer["resources"], answer["evicts"]) == ({"nvidia.com/gpu": 3}, [balanced.pod])
     assert answer["notes"] == [f"The change of the MIG layout on gpu-1 evicts pod {balanced.pod}."]
 
     options = {"nodes": [{"name": "gpu-1", "mig": ""}], "timeout": 1, "reservations": []}
-    assert declared.run(balanced, options, True, print, lambda _: {})["warnings"] == answer["notes"]
+    assert (
+        sharing_inventory.apply(Context(balanced, ADMIN), {**options, "pools": [], "taint": None}, True)["warnings"]
+        == answer["notes"]
+    )
     assert balanced.desired.mig_label == "all-balanced"
 
 
@@ -142,14 +149,14 @@ def test_a_guardian_that_publishes_no_former_shape_gets_no_promise(balanced):
 
 def test_turning_eviction_on_names_the_pods_that_a_layout_is_waiting_for(balanced):
     balanced.ask(sharing=Settings(), mig_label="all-3g.20gb")
-    answer = changes.change_fleet(balanced, {"mig_evict": True}, True, print)
+    answer = sharing.change(Context(balanced, ADMIN), mig_evict=True, dry_run=True)
     assert (answer["evicts"], answer["affected"]) == ([balanced.pod], ["gpu-1"])
 
 
 def test_profiles_that_only_the_guardian_remembers_serve_the_preview():
     model = Model(dict.fromkeys(ADDRESS, HALVES), device="ffff")
     model.ask(mig_label="all-disabled")
-    assert nodes.choose(model, "gpu-1", mig="all-1g.5gb", dry_run=True).resources == {"nvidia.com/mig-1g.5gb": 21}
+    assert nodes.choice_for(model, "gpu-1", mig="all-1g.5gb").resources == {"nvidia.com/mig-1g.5gb": 21}
 
 
 def test_a_card_whose_change_has_failed_loses_its_pod_only_when_a_layout_is_asked_for_anew():
@@ -157,9 +164,9 @@ def test_a_card_whose_change_has_failed_loses_its_pod_only_when_a_layout_is_aske
     model.broken = {A}
     model.ask(mig_label="all-3g.20gb", sharing=Settings(mig_evict=True))
     model.start_pod("nvidia.com/gpu", A)
-    assert nodes.choose(model, "gpu-1", slicing="time-slice-2").effect.evicted == []
+    assert sharing.label(Context(model, ADMIN), "gpu-1", "time-slice-2")["evicts"] == []
     model.run()
     assert model.evicted == []
-    named = changes.change_fleet(model, {"default_time_slicing": 3}, False, lambda *_, **__: None)["evicts"]
+    named = sharing.change(Context(model, ADMIN), default_time_slicing=3)["evicts"]
     model.run()
     assert model.evicted == named != []

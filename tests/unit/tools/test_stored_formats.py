@@ -19,14 +19,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators, sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import release
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import (
-    index,
-    pool,
-    pool_settings,
-    pools,
-    taint,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import namespaces, pool, taint
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import settings as pool_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory, lost_volumes
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import index
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
@@ -247,7 +243,7 @@ def test_the_clusters_settings(store, objects):
     assert tunnels.Reports(objects["ConfigMap", "gpufleet-tunnels"]["data"]).endpoint()["port"] == 2222
     sharing = Settings.from_object(objects["ConfigMap", "gpufleet-sharing"])
     assert (sharing.default_slicing, sharing.mig("first").name) == ("time-slice-2", "first")
-    assert taint.is_on(store)
+    assert taint.is_on(store.api)
     api = answering(objects["Secret", "gpufleet-clusters"])
     assert clusters.connect("east", clusters.stored(api)["east"]).server == "east.example:6443"
 
@@ -282,8 +278,8 @@ def test_the_marks_on_namespaces(store, objects):
         "v1.9.0",
         [["apps/v1", "Deployment", "kubevirt", "virt-operator"]],
     )
-    assert pools.find(store, "team-a")
-    assert pool.describe(objects["ResourceQuota", "gpufleet-pool"])["quota"] == {"nvidia.com/gpu": 2}
+    assert namespaces.find(store.api, "team-a")
+    assert pool.counted(objects["ResourceQuota", "gpufleet-pool"]).quota == {"nvidia.com/gpu": 2}
     assert chart.is_ours(objects["Namespace", "gpu-operator"])
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from ...nodes.lent_accounts import PROVISIONER, SYSTEM_NAMESPACES, SYSTEM_PREFIX, VOLUME_HELPER
 from ...nodes.names import ADMITS_LABEL, GPU_WORK, GROUP
+from ..cel import AGAIN_IF_CHANGED, check, is_gpu
 from ..policy import Object, add, admission_policy, forbid_unless, mutating_policy
-from ..pools.expressions import AGAIN_IF_CHANGED, check, is_gpu
 from ..pools.pool import LABEL as POOL_LABEL
 from .nodes import ROSTER_BINDING, WITH_ROSTER, is_lent
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...base.node_names import derive
 from ...base.values import BadSetting, as_bool, as_text
 from ...kube.client import KubeClient
-from ..pools import pool, pool_settings
+from ..pools import pool, settings
 from ..sharing import nodes
 from . import reprovision
 
@@ -39,12 +39,12 @@ def _configure(api: KubeClient, name: str, given: Parameters) -> Parameters:
     names = {key: as_text(value, key) for key, value in given.items() if value is not None}
     if not names:
         raise BadSetting("The request", "changes nothing", "Give mig, time_slicing or both.")
-    nodes.choose(api, name, names.get("time_slicing"), names.get("mig"), dry_run=True)
+    nodes.choice_for(api, name, names.get("time_slicing"), names.get("mig"))
     return names
 
 
 def _set_pool(api: KubeClient, name: str, given: Parameters) -> Parameters:
-    return {"quota": pool.checked(name, given["quota"])[1], **pool_settings.given(name, given["open"], given["limits"])}
+    return {"quota": pool.checked(name, given["quota"])[1], **settings.given(name, given["open"], given["limits"])}
 
 
 def _delete_pool(api: KubeClient, name: str, given: Parameters) -> Parameters:

@@ -1,1 +1,1 @@
-"""Pools, reservations and the taint."""
+"""Pools: namespaces with a GPU quota, and the policies that keep them apart."""

@@ -13,7 +13,7 @@ from ...nodes.addresses import PRIVATE, Network, published
 from ...nodes.names import GROUP, LENT_LABEL
 from ..policy import Object
 from .pool import LABEL
-from .pool_settings import is_range
+from .settings import is_range
 
 NAME = "gpufleet-pool"
 POLICIES = collection("networking.k8s.io/v1", "NetworkPolicy")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ...nodes.names import GROUP, NAMESPACE
 from ..policy import RBAC, Object, rule
-from . import index, pool_policy, reservation_policy, share_policy, spare, taint, tenants
-from .reservation import DEFINITION, PLURAL
+from ..reservations import index, reservation_policy
+from ..reservations.reservation import DEFINITION, PLURAL
+from . import ceiling_policy, pool_policy, spare, taint, tenants
 
 _READERS = "gpufleet-reservation-readers"
 
@@ -15,7 +16,7 @@ OBJECTS: list[Object] = [
     {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": index.NAME, "namespace": NAMESPACE}},
     *reservation_policy.OBJECTS,
     *pool_policy.OBJECTS,
-    *share_policy.OBJECTS,
+    *ceiling_policy.OBJECTS,
     tenants.CLUSTER_ROLE,
     {
         "apiVersion": f"{RBAC}/v1",
@@ -45,6 +46,6 @@ def mutations(version: str) -> list[Object]:
         *pool_policy.accounting(version),
         *pool_policy.no_raw_sockets(version),
         *spare.offering(version),
-        *share_policy.defaults(version),
+        *ceiling_policy.defaults(version),
         *taint.tolerating(version),
     ]

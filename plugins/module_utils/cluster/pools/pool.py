@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.errors import Denied
 from ...base.quantities import count
 from ...base.values import BadSetting, as_count, as_text
+from ...kube.objects import dig
 from ...kube.paths import collection
 from ...nodes.names import GROUP
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, VM_PREFIX, WHOLE, is_gpu
 from ..policy import Object
-from .reservation import checked_namespace
+from ..reservations.reservation import checked_namespace
 
 LABEL = f"{GROUP}/pool"
 FORMAT_ANNOTATION, FORMAT = f"{GROUP}/pool-version", "1"
-NAMESPACES = collection("v1", "Namespace")
+IN_POOLS = {"matchResources": {"namespaceSelector": {"matchExpressions": [{"key": LABEL, "operator": "Exists"}]}}}
 QUOTA = "gpufleet-pool"
 # A quota counts each resource alone, and a claimant's has another name. So both kinds of pod also ask for this one.
 ACCOUNTING = f"quota.{GROUP}/gpu"
@@ -29,14 +30,21 @@ _KEPT = re.compile("default|kubevirt|gpu-operator|(kube|gpufleet)-.*")
 _NO_NODE_PORTS = {"services.nodeports": 0, "services.loadbalancers": 0}
 
 
+class Counts(NamedTuple):
+    """By GPU type."""
+
+    quota: dict[str, int]
+    used: dict[str, int]
+
+
+def quotas(pool: str | None = None) -> str:
+    return collection("v1", "ResourceQuota", pool)
+
+
 def is_pool(namespace: Object) -> bool:
     metadata = namespace["metadata"]
     is_marked = FORMAT_ANNOTATION in metadata.get("annotations", {})
     return is_marked and metadata.get("labels", {}).get(LABEL) == metadata["name"]
-
-
-def is_going(namespace: Object) -> bool:
-    return "deletionTimestamp" in namespace["metadata"]
 
 
 def require_format(namespace: Object) -> None:
@@ -94,16 +102,17 @@ def hard(quota: Mapping[str, int]) -> dict[str, int]:
     return {**{REQUESTS + kind: amount for kind, amount in counts.items()}, **_NO_NODE_PORTS}
 
 
-def describe(quota: Mapping[str, Any]) -> Object:
+def has(part: Mapping[str, Any], quota: Mapping[str, int]) -> bool:
+    """Whether a ResourceQuota's spec or status is that quota. As numbers, since Kubernetes writes 1000 as 1k."""
+    return {key: count(amount) for key, amount in part.get("hard", {}).items()} == hard(quota)
+
+
+def counted(found: Object | None) -> Counts:
     """From the pool's ResourceQuota. Claimants count as whole cards."""
-    limits, used = _counts(quota.get("spec", {}).get("hard", {})), _counts(quota.get("status", {}).get("used", {}))
+    limits, used = _counts(dig(found, "spec", "hard") or {}), _counts(dig(found, "status", "used") or {})
     used[WHOLE] = max(used.get(WHOLE, 0), used.get(ACCOUNTING, 0))
     kinds = sorted(filter(is_gpu, limits))
-    return {
-        "name": quota["metadata"]["namespace"],
-        "quota": {kind: limits[kind] for kind in kinds},
-        "used": {kind: used.get(kind, 0) for kind in kinds},
-    }
+    return Counts({kind: limits[kind] for kind in kinds}, {kind: used.get(kind, 0) for kind in kinds})
 
 
 def _counts(amounts: Mapping[str, str]) -> dict[str, int]:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
-from ..policy import Object, add, admission_policy, mutating_policy
-from .expressions import (
+from ..cel import (
     AGAIN_IF_CHANGED,
     CONTAINERS,
     GROUPS,
-    IN_POOLS,
     amounts,
     asked,
     asks,
@@ -19,7 +17,8 @@ from .expressions import (
     is_whole,
     listed,
 )
-from .pool import ACCOUNTING, QUOTA, REQUESTS
+from ..policy import Object, add, admission_policy, mutating_policy
+from .pool import ACCOUNTING, IN_POOLS, QUOTA, REQUESTS
 
 PODS = "gpufleet-pool-pods"
 # More than any node's cards or slices, so that it never limits scheduling.

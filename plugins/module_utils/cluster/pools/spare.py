@@ -10,9 +10,10 @@ from __future__ import annotations
 
 from ...nodes.names import CARDS_ANNOTATION, GROUP, SERVER_LABEL
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX
+from ..cel import GROUPS, amounts, check, in_units, is_gpu, listed, pod_total
 from ..policy import Object, add, admission_policy, mutating_policy
-from .expressions import GROUPS, IN_POOLS, amounts, check, in_units, is_gpu, listed, pod_total
-from .share import CPU, DISK, MEMORY
+from .ceilings import CPU, DISK, MEMORY
+from .pool import IN_POOLS
 
 PREFIX = f"spare.{GROUP}/"
 _PODS = "pods"

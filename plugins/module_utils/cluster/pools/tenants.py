@@ -10,9 +10,10 @@ import yaml
 from ...base.errors import Denied, FleetError
 from ...base.values import BadSetting, as_url
 from ...base.waiting import wait_until
-from ...kube.paths import collection
+from ...kube.client import KubeClient
+from ...kube.paths import collection, path_of
 from ...nodes.names import NAMESPACE
-from ..policy import RBAC, Object, rule
+from ..policy import RBAC, Object, covers, rule
 from ..store import Store
 from .pool import LABEL
 
@@ -71,10 +72,26 @@ def objects(namespace: Object) -> list[Object]:
     ]
 
 
-def revoke(store: Store, pool: str) -> None:
+def grant(api: KubeClient, namespace: Object, dry_run: bool = False) -> bool:
+    """Whether anything was lacking."""
+    wanted = objects(namespace)
+    found = [api.get(path_of(each)) for each in wanted]
+    if all(map(covers, found, wanted)):
+        return False
+    if not dry_run:
+        # An account that an earlier pool of this name left must not let that pool's tenants in.
+        owners = wanted[0]["metadata"]["ownerReferences"]
+        if found[0] and not covers(found[0]["metadata"].get("ownerReferences"), owners):
+            revoke(api, namespace["metadata"]["name"])
+        for each in wanted:
+            api.apply(each)
+    return True
+
+
+def revoke(api: KubeClient, pool: str) -> None:
     """A token names its account's UID, so no later account of that name brings it back."""
-    store.api.delete(SECRETS, account(pool))
-    store.api.delete(collection("v1", "ServiceAccount", NAMESPACE), account(pool))
+    api.delete(SECRETS, account(pool))
+    api.delete(collection("v1", "ServiceAccount", NAMESPACE), account(pool))
 
 
 def checked_server(store: Store, server: str) -> str:
@@ -89,11 +106,11 @@ def checked_server(store: Store, server: str) -> str:
     return str(store.api.cluster["server"])
 
 
-def kubeconfig(store: Store, pool: str, server: str) -> str:
+def kubeconfig(api: KubeClient, pool: str, server: str) -> str:
     data: dict[str, str] = {}
 
     def issued() -> bool:
-        data.update((store.api.get(SECRETS, account(pool)) or {}).get("data", {}))
+        data.update((api.get(SECRETS, account(pool)) or {}).get("data", {}))
         return "token" in data and "ca.crt" in data
 
     if not wait_until(issued, 60, interval=0.1):

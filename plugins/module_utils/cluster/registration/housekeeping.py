@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
-from ..pools import index
 from ..principal import ADMIN, Principal
 from ..records import Registration, Reservation, Token, timestamp
+from ..reservations import index
 from ..store import Store, retrying
 from . import bootstrap, roster
 

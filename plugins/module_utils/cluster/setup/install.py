@@ -25,8 +25,7 @@ from ..lending import lent_policy, pods
 from ..lending.sweep import Sweep, in_force
 from ..policy import Object, covers, served_version
 from ..pools import objects as tenancy
-from ..pools import upkeep as pool_upkeep
-from ..pools.bounds import Bounds
+from ..pools import reconcile
 from ..principal import ADMIN, Principal
 from ..records import RECORDS, User
 from ..registration import roster
@@ -85,10 +84,10 @@ class Setup:
             self.warnings += found.left
         wanted = [*map(_stamped, [*objects(), *policies]), self.identity.to_object(), described.to_object()]
         self.outdated = [each for each in wanted if not covers(self._store.api.get(path_of(each)), each)]
-        bounds = Bounds(self._store, variables=described.variables)
-        self.outdated += bounds.outdated()
+        pools = reconcile.Reconciler(self._store, variables=described.variables)
+        self.outdated += pools.outdated()
         behind = [node["metadata"]["name"] for node in self._store.api.list(NODES) if notices.waiting(node)]
-        self.warnings += [*bounds.warnings, *notices.reminders(behind)]
+        self.warnings += [*pools.warnings, *notices.reminders(behind)]
 
     def apply(self, seconds: float) -> None:
         for wanted in self.outdated:
@@ -109,7 +108,7 @@ class Setup:
         self.account_token = self._read_account_token()
         roster.synchronise(self._store)
         if self._listed:
-            pool_upkeep.await_nodes(self._store, seconds)
+            reconcile.await_nodes(self._store, seconds)
         self.sweep(seconds)
 
     def sweep(self, seconds: float) -> None:

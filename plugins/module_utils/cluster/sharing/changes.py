@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...kube.client import Json, KubeClient
-from ...kube.errors import ApiRefused, Conflict
-from ...kube.paths import NODES
+from ...kube.paths import NODES, member
 from ...nodes.holds import NoSuchNode
+from ..store import retrying
 from . import nodes
 from .effects import Effect
 from .names import CONFIG_MAP, MIG_LABEL, SLICING_LABEL, BadConfig, UnknownName
 from .nodes import Choice, Node
-from .settings import COLLECTION, KEY, PATH, Settings, listed
-from .wishes import FleetWish, NodeWish
+from .settings import KEY, PATH, Settings, listed
+from .specs import FleetSpec, NodeSpec
 
 # Every guardian holds them in memory, and a ConfigMap takes 1 MiB.
 MOST_STORED_BYTES = 512 * 1024
-_ATTEMPTS = 10
 _TOPICS = {SLICING_LABEL: "time-slicing", MIG_LABEL: "MIG layout"}
 
 
 @dataclass
 class Plan:
-    wish: FleetWish
+    spec: FleetSpec
     before: Settings
     after: Settings
     choices: dict[str, Choice] = field(default_factory=dict)
@@ -83,10 +81,10 @@ def lines(choice: Choice) -> list[str]:
     ]
 
 
-def plan(api: KubeClient, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Plan:
+def plan(api: KubeClient, spec: FleetSpec, asked: Mapping[str, NodeSpec]) -> Plan:
     """A named node that cannot have its setting stops everything. Any other only warns: it may claim any cards."""
     before = nodes.read_settings(api)
-    made = Plan(wish, before, _sized(wish.onto(before)), warnings=list(wish.notes))
+    made = Plan(spec, before, _sized(spec.onto(before)), warnings=list(spec.notes))
     everyone = api.by_name(NODES)
     refusals = []
     for name, own in asked.items():
@@ -98,7 +96,7 @@ def plan(api: KubeClient, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Pla
             made.effects[name] = made.choices[name].effect
         except BadConfig as error:
             # A label that was wrong already is that node's trouble alone.
-            if own == NodeWish() and _outcome(node, before) == _outcome(node, made.after):
+            if own == NodeSpec() and _outcome(node, before) == _outcome(node, made.after):
                 effect = nodes.under_way(node, made.after)
                 made.choices[name] = Choice(name, {}, nodes.labels_of(node), None, [str(error)], effect)
                 made.effects[name] = effect
@@ -121,73 +119,31 @@ def plan(api: KubeClient, wish: FleetWish, asked: Mapping[str, NodeWish]) -> Pla
     return made
 
 
-def apply(api: KubeClient, made: Plan, log: Callable[..., None]) -> None:
+def apply(api: KubeClient, made: Plan, audit: Callable[..., None]) -> None:
     """A node gets its own choice before a new default, and loses it after, so that it never starts on a third."""
-
-    def relabel(removing: bool) -> None:
-        for choice in made.choices.values():
-            if labels := {key: name for key, name in choice.labels.items() if (name is None) == removing}:
-                nodes.relabel(api, choice.name, labels)
-                log("sharing.choose", choice.name, labels=labels)
-
-    relabel(removing=False)
+    for choice in made.choices.values():
+        relabel(api, choice.name, {key: name for key, name in choice.labels.items() if name is not None}, audit)
     if made.after != made.before:
-        _store(api, made.wish)
-        log("sharing.settings", CONFIG_MAP, changes=made.fleet_changes)
-    relabel(removing=True)
+        retrying(lambda: _store(api, made.spec))
+        audit("sharing.settings", CONFIG_MAP, changes=made.fleet_changes)
+    for choice in made.choices.values():
+        relabel(api, choice.name, {key: name for key, name in choice.labels.items() if name is None}, audit)
 
 
-def change_fleet(api: KubeClient, options: Mapping[str, Any], dry_run: bool, log: Callable[..., None]) -> Json:
-    made = plan(api, FleetWish.of(options), {})
-    if not dry_run:
-        apply(api, made, log)
-    return {
-        "changed": bool(made.changes),
-        "changes": made.changes,
-        "warnings": made.warnings,
-        "affected": made.affected,
-        "evicts": made.evicts,
-    }
+def relabel(api: KubeClient, name: str, labels: Mapping[str, str | None], audit: Callable[..., None]) -> None:
+    if labels:
+        api.patch(member(NODES, name), {"metadata": {"labels": labels}})
+        audit("sharing.choose", name, labels=labels)
 
 
-def overview(api: KubeClient, name: str | None = None) -> Json:
-    stored = nodes.read_settings(api)
-    settings = {
-        "time_slicing_configs": stored.slicing_configs,
-        "mig_configs": stored.mig_configs,
-        "default_time_slicing": stored.default_slicing,
-        "default_mig": stored.default_mig,
-        "mig_strategy": stored.mig_strategy,
-        "mig_evict": stored.mig_evict,
-    }
-    return {"settings": settings, "nodes": nodes.views(api, None if name is None else [name])}
-
-
-def describe(choice: Choice) -> Json:
-    return {
-        "changed": choice.changed,
-        "changes": lines(choice),
-        "resources": choice.resources,
-        "notes": choice.remarks,
-        "evicts": choice.effect.evicted,
-    }
-
-
-def _store(api: KubeClient, wish: FleetWish) -> None:
+def _store(api: KubeClient, spec: FleetSpec) -> None:
     """Compare and swap, so that another admin's change stays."""
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        stored = nodes.read_stored(api)
-        wanted = _sized(wish.onto(Settings.from_object(stored))).to_object()
-        try:
-            if stored:
-                api.request("PUT", PATH, {**stored, "data": {**stored.get("data", {}), **wanted["data"]}})
-            else:
-                api.request("POST", COLLECTION, wanted)
-        except ApiRefused as error:
-            if not isinstance(error, Conflict) or not attempts_left:
-                raise
-        else:
-            return
+    stored = api.get(PATH)
+    wanted = _sized(spec.onto(Settings.from_object(stored))).to_object()
+    if stored:
+        api.replace({**stored, "data": {**stored.get("data", {}), **wanted["data"]}})
+    else:
+        api.create(wanted)
 
 
 def _sized(settings: Settings) -> Settings:
@@ -197,7 +153,7 @@ def _sized(settings: Settings) -> Settings:
     return settings
 
 
-def _still_chosen(made: Plan, others: list[Node]) -> list[str]:
+def _still_chosen(made: Plan, others: Sequence[Node]) -> list[str]:
     refusals = []
     for label, old, new, find in (
         (SLICING_LABEL, made.before.slicing_configs, made.after.slicing_configs, made.after.slicing),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ...base.errors import FleetError
 from ...base.values import printable
-from ...kube.client import Json, KubeClient
+from ...kube.client import KubeClient
 from ...kube.objects import is_ready
 from ...kube.paths import NODES
 from ...nodes import card_states
@@ -25,6 +25,7 @@ from .offers import Preview, counted, preview, totals
 from .settings import PATH, Settings, listed
 
 READY, PENDING, FAILED, UNWATCHED = "ready", "pending", "failed", "unwatched"
+UNMET = (PENDING, FAILED)
 # Far beyond any card. They bound the placement search, whatever a node claims to have.
 MOST_PROFILES, MOST_STARTS, MOST_MEMORY_SLICES = 32, 8, 16
 _FEW_NODES = 8
@@ -32,7 +33,7 @@ _FEW_NODES = 8
 Node = Mapping[str, Any]
 
 
-class CardView(TypedDict):
+class CardSharing(TypedDict):
     index: int | None
     uuid: str | None
     name: str | None
@@ -40,7 +41,7 @@ class CardView(TypedDict):
     offers: dict[str, int]
 
 
-class View(TypedDict):
+class NodeSharing(TypedDict):
     name: str
     time_slicing: str
     """The Node's own label, or empty where the fleet's default counts. `mig` likewise."""
@@ -50,7 +51,7 @@ class View(TypedDict):
     message: str
     resources: dict[str, int]
     """What it advertises now."""
-    cards: list[CardView]
+    cards: list[CardSharing]
     evicted: list[str]
     """The pods that its guardian has evicted for this layout."""
 
@@ -69,17 +70,9 @@ class Choice(NamedTuple):
     def remarks(self) -> list[str]:
         return [*self.notes, *self.effect.lines(self.name)]
 
-    @property
-    def changed(self) -> bool:
-        return bool(self.labels)
-
-
-def read_stored(api: KubeClient) -> Json | None:
-    return api.get(PATH)
-
 
 def read_settings(api: KubeClient) -> Settings:
-    return Settings.from_object(read_stored(api))
+    return Settings.from_object(api.get(PATH))
 
 
 def gpus_of(node: Node) -> list[Gpu]:
@@ -143,29 +136,23 @@ def under_way(node: Node, settings: Settings) -> Effect:
     return effects.on_work(node, withdrawn, settings.mig_evict)
 
 
-def relabel(api: KubeClient, name: str, labels: Mapping[str, str | None]) -> None:
-    if labels:
-        api.patch(f"/api/v1/nodes/{name}", {"metadata": {"labels": labels}})
+def choice_for(api: KubeClient, name: str, slicing: str | None = None, mig: str | None = None) -> Choice:
+    return consider(get_node(api, name), read_settings(api), slicing, mig)
 
 
-def choose(
-    api: KubeClient, name: str, slicing: str | None = None, mig: str | None = None, dry_run: bool = False
-) -> Choice:
-    choice = consider(get_node(api, name), read_settings(api), slicing, mig)
-    if not dry_run:
-        relabel(api, choice.name, choice.labels)
-    return choice
-
-
-def await_choice(api: KubeClient, name: str, seconds: float, progress: Callable[[str], None] | None = None) -> View:
+def await_choice(
+    api: KubeClient, name: str, seconds: float, progress: Callable[[str], None] | None = None
+) -> NodeSharing:
     """Returns once the Node advertises what its labels ask for, or at once if it has no guardian to say."""
     (found,) = settle(lambda: views(api, [name]), seconds, progress)
-    if found["state"] in (PENDING, FAILED):
+    if found["state"] in UNMET:
         raise FleetError(summary(found))
     return found
 
 
-def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[str], None] | None = None) -> list[View]:
+def settle(
+    read: Callable[[], list[NodeSharing]], seconds: float, progress: Callable[[str], None] | None = None
+) -> list[NodeSharing]:
     """Read until none is pending, or the time is up."""
     deadline, told = time.monotonic() + seconds, set()
     while True:
@@ -182,9 +169,9 @@ def settle(read: Callable[[], list[View]], seconds: float, progress: Callable[[s
         time.sleep(0.25 if len(found) <= _FEW_NODES else 2)
 
 
-def views(api: KubeClient, names: Sequence[str] | None = None) -> list[View]:
+def views(api: KubeClient, names: Sequence[str] | None = None) -> list[NodeSharing]:
     """By default, of every node that has cards or a choice."""
-    stored = read_stored(api)
+    stored = api.get(PATH)
     if names is not None and len(names) <= _FEW_NODES:
         found = [get_node(api, name) for name in names]
     else:
@@ -198,11 +185,11 @@ def is_concerned(node: Node) -> bool:
     return bool(card_states.read(node) or any(labels_of(node).values()) or advertised(node))
 
 
-def view(node: Node, settings: Settings, revision: str) -> View:
+def view(node: Node, settings: Settings, revision: str) -> NodeSharing:
     labels, (state, message) = labels_of(node), _judge(node, settings, revision)
     if state == PENDING and not is_ready(node):
         state, message = FAILED, "It is offline, and will take the setting up when it is back."
-    return View(
+    return NodeSharing(
         name=node["metadata"]["name"],
         time_slicing=labels[SLICING_LABEL],
         mig=labels[MIG_LABEL],
@@ -210,7 +197,7 @@ def view(node: Node, settings: Settings, revision: str) -> View:
         message=printable(message),
         resources=advertised(node),
         cards=[
-            CardView(index=c["index"], uuid=c["uuid"], name=c["name"], state=c["state"], offers=_published(c))
+            CardSharing(index=c["index"], uuid=c["uuid"], name=c["name"], state=c["state"], offers=_published(c))
             for c in card_states.read(node) or ()
         ],
         evicted=list(map(printable, card_states.evicted(node))) if _has_heard(node, revision) else [],
@@ -230,7 +217,7 @@ def gpu_counts(amounts: Mapping[str, str]) -> dict[str, int]:
     return found
 
 
-def summary(found: View) -> str:
+def summary(found: NodeSharing) -> str:
     name, message = found["name"], " ".join([found["message"], *evictions(found)]).strip()
     if found["state"] == PENDING:
         return (
@@ -241,7 +228,7 @@ def summary(found: View) -> str:
     return f"{name} advertises {counted(found['resources'])}. {message}".strip()
 
 
-def evictions(found: View) -> list[str]:
+def evictions(found: NodeSharing) -> list[str]:
     """A hub of an earlier release does not list them."""
     return [f"Evicted pod {pod} for the MIG layout." for pod in found.get("evicted", ())]
 

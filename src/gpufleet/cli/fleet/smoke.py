@@ -9,11 +9,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.probes import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.run import Smoke
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target, shortfall
+from ansible_collections.gpufleet.core.plugins.module_utils.service.smoke import prepare
 
-from ..common.access import KubeconfigOption
+from ..common.access import KubeconfigOption, connect
 from ..common.options import time_option
 from ..common.output import Format, FormatOption, emit, printable, say, table
-from ..sharing.verify import reach
 
 
 def smoke(
@@ -44,7 +44,7 @@ def smoke(
     for hint, name in (("--image", image), ("--vm-image", vm_image)):
         if len(name.split()) != 1:
             raise typer.BadParameter("Give an image's name, without spaces.", param_hint=hint)
-    test = Smoke(*reach(kubeconfig, namespace), Settings(namespace, image.strip(), vm_image.strip(), timeout, parallel))
+    test = prepare(connect(kubeconfig), Settings(namespace, image.strip(), vm_image.strip(), timeout, parallel))
     results, left = test.plan(nodes or ()), ""
     if not dry_run:
         left = _run(test, results)

@@ -1,14 +1,28 @@
 """`gpufleet sharing`."""
 
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import files, nodes, offline
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.layouts import MigConfig
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import config_name
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import listed
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.slicing import Slicing
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.specs import ABSENT
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.holds import as_node_name
+from ansible_collections.gpufleet.core.plugins.module_utils.service import sharing
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
-from ..common.access import KubeconfigOption
-from ..common.options import time_option
-from ..common.output import Format, FormatOption
+from ..common.access import KubeconfigOption, connect
+from ..common.options import DryRunOption, time_option
+from ..common.output import Format, FormatOption, emit, say, show, table
+from ..common.prompts import on_interrupt
+from . import tables
 
 app = typer.Typer(help="Slice cards, or partition them with MIG.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -20,7 +34,6 @@ TimeSlicing = Annotated[
 Mig = Annotated[str | None, typer.Option(metavar="NAME", help='A layout, such as all-balanced. "" unsets it.')]
 Wait = Annotated[bool, typer.Option(help="Wait until the nodes advertise it.")]
 Timeout = Annotated[int, time_option("How long to wait, such as 90s or 10m.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]
 
 
 class Strategy(StrEnum):
@@ -49,21 +62,24 @@ def plan(
     """
     if not file and not config:
         raise typer.BadParameter("Give a FILE, or a built-in name with --config.")
-    from . import plan as sharing_plan
+    if file and not file.exists() and (Slicing.built_in(str(file)) or MigConfig.built_in(str(file))):
+        raise FleetError(f"There is no file {file}. For the built-in configuration, write --config {file}.")
+    contents = files.read(file) if file else files.Contents()
+    found = offline.plan(contents, config or [], ",".join(gpus).split(","), mig_strategy.value)
+    for note in found["notes"]:
+        say(f"Note: {note}")
+    emit(found, output, lambda: tables.show_plan(found))
 
-    sharing_plan.run(file, config or [], ",".join(gpus).split(","), mig_strategy.value, output)
 
-
-@app.command()
-def show(
+@app.command("show")
+def show_(
     node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="Show this node's cards.")] = None,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Show the fleet's settings, and what each node advertises."""
-    from . import cluster
-
-    cluster.show_all(kubeconfig, node, output)
+    found = sharing.read(connect(kubeconfig), node)
+    emit(found, output, lambda: tables.show_sharing(found, cards=node is not None))
 
 
 @app.command("set")
@@ -73,7 +89,7 @@ def set_(
     mig: Mig = None,
     wait: Wait = True,
     timeout: Timeout = 300,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -84,9 +100,11 @@ def set_(
     """
     if time_slicing is None and mig is None:
         raise typer.BadParameter("Give --time-slicing, --mig or both.")
-    from . import cluster
-
-    cluster.choose(kubeconfig, node, time_slicing, mig, timeout if wait else None, dry_run, output)
+    node, session = as_node_name(node), connect(kubeconfig)
+    found = sharing.choose(session, node, time_slicing, mig, dry_run)
+    if dry_run and found["resources"] is not None:
+        say(f"{node} would advertise {counted(found['resources'])}.")
+    _finish(session, found, found["notes"], [node], timeout if wait else 0, dry_run, output)
 
 
 @app.command()
@@ -97,7 +115,7 @@ def defaults(
     evict: Annotated[bool | None, typer.Option("--evict/--no-evict", help="Whether a new layout evicts work.")] = None,
     wait: Wait = True,
     timeout: Timeout = 300,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -110,9 +128,7 @@ def defaults(
     }
     if all(value is None for value in options.values()):
         raise typer.BadParameter("Give at least one setting. `gpufleet sharing show` shows them.")
-    from . import cluster
-
-    cluster.change(kubeconfig, options, timeout if wait else None, dry_run, output)
+    _change(connect(kubeconfig), options, timeout if wait else 0, dry_run, output)
 
 
 @app.command()
@@ -123,7 +139,7 @@ def load(
     ] = None,
     wait: Wait = True,
     timeout: Timeout = 300,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
@@ -131,9 +147,13 @@ def load(
 
     One that has the name of a stored one replaces it, and the nodes that use it follow.
     """
-    from . import cluster
-
-    cluster.change(kubeconfig, cluster.read(file, name), timeout if wait else None, dry_run, output)
+    contents = files.read(file)
+    if name is not None and files.BARE not in contents.sound().slicing:
+        raise FleetError(f"{file} names its configurations itself. Leave --name out.")
+    for note in dict.fromkeys(note for config in contents.slicing.values() for note in config.notes):
+        say(f"Note: {note}")
+    options = contents.as_options(file.stem if name is None else name)
+    _change(connect(kubeconfig), options, timeout if wait else 0, dry_run, output)
 
 
 @app.command()
@@ -141,14 +161,18 @@ def unload(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A stored configuration.", show_default=False)],
     wait: Wait = True,
     timeout: Timeout = 300,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Remove a named configuration that no node uses."""
-    from . import cluster
-
-    cluster.unload(kubeconfig, name, timeout if wait else None, dry_run, output)
+    name, session = config_name(name), connect(kubeconfig)
+    settings = sharing.read(session)["settings"]
+    stored = sorted({*settings["time_slicing_configs"], *settings["mig_configs"]})
+    if name not in stored:
+        say(f"No stored configuration is named {name}. Stored are: {listed(stored) or 'none'}.")
+    options = {"time_slicing_configs": {name: ABSENT}, "mig_configs": {name: ABSENT}}
+    _change(session, options, timeout if wait else 0, dry_run, output)
 
 
 @app.command()
@@ -167,6 +191,49 @@ def verify(
 
     It takes only free units. It needs a kubeconfig, or root on a server.
     """
-    from . import verify as sharing_verify
+    node = as_node_name(node)
+    seen = sharing.verify(connect(kubeconfig), node, pods, image, namespace, timeout, say)
+    failed = sum(bool(each["problem"]) for each in seen)
+    rows = [[each["pod"], each["resource"], ",".join(each["uuids"]) or "-", each["problem"] or "ok"] for each in seen]
+    emit({"node": node, "ok": not failed, "pods": seen}, output, lambda: table(["POD", "ASKED", "GOT", "RESULT"], rows))
+    if failed:
+        raise FleetError(f"{failed} of {len(seen)} pods did not get their device. All have been removed.")
+    say("The pods have been removed.")
 
-    sharing_verify.run(kubeconfig, node, pods, image, namespace, timeout, output)
+
+def _change(session: Session, options: Mapping[str, Any], seconds: int, dry_run: bool, output: Format) -> None:
+    found = sharing.change(session, **options, dry_run=dry_run)
+    if dry_run and found["affected"]:
+        say(f"That would change {listed(found['affected'])}.")
+    _finish(session, found, found["warnings"], found["affected"], seconds, dry_run, output)
+
+
+def _finish(
+    session: Session,
+    found: Mapping[str, Any],
+    notes: Sequence[str],
+    names: Sequence[str],
+    seconds: int,
+    dry_run: bool,
+    output: Format,
+) -> None:
+    for line in found["changes"]:
+        say(f"{'Would' if dry_run else 'Asked to' if 'operation' in found else 'Done:'} {line}.")
+    for note in notes:
+        say(f"Note: {note}")
+    if not found["changes"]:
+        say("There is nothing to change.")
+    views = []
+    if names and seconds and not dry_run:
+        with on_interrupt("The setting stands, and `gpufleet sharing show` follows it."):
+            views = sharing.await_nodes(session, names, seconds, say, found.get("operation", ""))
+    missed = [view for view in views if view["state"] in nodes.UNMET]
+
+    def for_people() -> None:
+        for view in views:
+            if view not in missed:
+                show(nodes.summary({**view, "message": ""} if view["message"] in notes else view))
+
+    emit({**found, "dry_run": dry_run, "nodes": views}, output, for_people)
+    if missed:
+        raise FleetError("\n".join(map(nodes.summary, missed)))

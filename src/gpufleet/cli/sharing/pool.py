@@ -1,19 +1,17 @@
 """`gpufleet pool`."""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
-from ..common.access import KubeconfigOption
-from ..common.outcomes import DryRun, admin_access, split, tell, wide_access
+from ..common.access import KubeconfigOption, connect
+from ..common.options import DryRunOption
+from ..common.outcomes import split, tell
 from ..common.output import Format, FormatOption, emit, say, show, table
-
-if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
-
-    from ..common.access import Access
 
 app = typer.Typer(help="Give a team a namespace with a GPU quota.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -37,33 +35,20 @@ def set_(
         list[str] | None,
         typer.Option(metavar="KEY=AMOUNT", help="A ceiling such as memory=512Gi or pods=500, or none. Repeatable."),
     ] = None,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Make a pool, or change it. Each option that you give replaces its whole list, so a type left out is zero."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool, pool_settings
-
-    name = pool.checked_name(name)
-    settings = pool_settings.given(name, opened or None, limit or None)
-    counts = pool.checked(name, _pairs(quota or []))[1] if quota or not settings else None
-    way = admin_access(kubeconfig)
-    if counts is None and (counts := next((e["quota"] for e in _listing(way) if e["name"] == name), None)) is None:
-        raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")
-    if way.hub:
-        outcome = _through_hub(way.hub, name, {"quota": counts, **settings}, dry_run)
-    else:
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-
-        opened, limits = settings.get("open"), settings.get("limits")
-        outcome = dict(pools.put(*way.store(), name, counts, opened=opened, limits=limits, dry_run=dry_run))
+    counts = _pairs(quota or []) if quota or not (opened or limit) else None
+    outcome = pools.change(connect(kubeconfig), name, counts, opened or None, limit or None, dry_run, say)
     tell(outcome, dry_run, output, f"{name} is already so.")
 
 
 @app.command("list")
 def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
     """List the pools, with a row for each GPU type."""
-    found = _listing(admin_access(kubeconfig))
+    found = pools.listing(connect(kubeconfig))
     rows = [
         [each["name"], kind, str(each["used"].get(kind, 0)), str(count), each["state"]]
         for each in found
@@ -71,7 +56,7 @@ def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TAB
     ]
     emit({"pools": found}, output, lambda: table(("NAME", "TYPE", "USED", "QUOTA", "STATE"), rows))
     for each in found if output is Format.TABLE else []:
-        words = [*(f"--open {target}" for target in each.get("open", ()))]
+        words = [f"--open {target}" for target in each.get("open", ())]
         words += [f"--limit {key}={amount}" for key, amount in each.get("limits", {}).items()]
         if words:
             say(f"{each['name']} has {' '.join(words)}")
@@ -81,20 +66,12 @@ def list_(kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TAB
 def delete(
     name: Name,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Consent to the loss of its pods, VMs and volumes.")] = False,
-    dry_run: DryRun = False,
+    dry_run: DryRunOption = False,
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Delete a pool with all that is in it. One that holds pods, VMs or volumes needs --yes."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool
-
-    name, way = pool.checked_name(name), admin_access(kubeconfig)
-    if way.hub:
-        outcome = _through_hub(way.hub, name, None, dry_run, allow_busy=yes)
-    else:
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-
-        outcome = dict(pools.delete(*way.store(), name, allow_busy=yes or dry_run, dry_run=dry_run))
+    outcome = pools.remove(connect(kubeconfig), name, yes, dry_run, say)
     tell(outcome, dry_run, output, f"There is no pool {name}.")
 
 
@@ -107,12 +84,9 @@ def kubeconfig_(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Print the kubeconfig for a pool's tenants. It is a secret."""
-    import os
-
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
 
     def fetch() -> str:
-        return pools.kubeconfig(*wide_access(kubeconfig), name, server=server, rotate=rotate)
+        return pools.kubeconfig(connect(kubeconfig), name, server, rotate)
 
     if not file:
         show(fetch().rstrip())
@@ -130,14 +104,6 @@ def kubeconfig_(
     say(f"Send {file} to the tenants of {name} privately.")
 
 
-def _listing(way: "Access") -> list[dict[str, Any]]:
-    if way.hub:
-        return list(way.hub.request("GET", "/pools"))
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-
-    return pools.listing(*way.store())
-
-
 def _pairs(typed: list[str]) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for each in split(typed) or [""]:
@@ -146,28 +112,3 @@ def _pairs(typed: list[str]) -> dict[str, str]:
             raise typer.BadParameter("Give each type once, as in nvidia.com/gpu=2.", param_hint="--quota")
         pairs[kind] = count
     return pairs
-
-
-def _through_hub(
-    hub: "HubClient", name: str, asked: dict[str, Any] | None, dry_run: bool, allow_busy: bool = False
-) -> dict[str, Any]:
-    """The worker carries it out, and its log tells the details."""
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool
-
-    from ..node.operations import Operations
-
-    listed = (each for each in hub.request("GET", "/pools") if each["name"] == name)
-    blank = {"name": name, "quota": {}, "open": [], "limits": {}}
-    before = next(({key: each.get(key, blank[key]) for key in blank} for each in listed), None)
-    after: dict[str, Any] | None = asked and {**(before or blank), **asked}
-    if not dry_run:
-        if asked:
-            begun = hub.request("PUT", f"/pools/{name}", asked)
-        else:
-            begun = hub.request("DELETE", f"/pools/{name}" + "?allow_busy=true" * allow_busy)
-        say(f"Waiting for the worker to carry out operation {begun['id']}.")
-        if (ended := Operations(None).follow(begun))["state"] != "succeeded":
-            raise FleetError(ended["message"])
-    changes = [f"{'Set' if after else 'Delete'} the pool {name}"] * (before != after)
-    warnings = pool.left_out(before["quota"], after["quota"]) if dry_run and before and after else []
-    return {"changed": bool(changes), "changes": changes, "before": before, "after": after, "warnings": warnings}

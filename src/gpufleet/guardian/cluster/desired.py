@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservation
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import reservation
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import names, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from msgspec import convert, to_builtins

@@ -2,22 +2,9 @@
 
 from fastapi import APIRouter
 
-from . import (
-    capacity,
-    installer,
-    pools,
-    reservations,
-    sharing,
-    use_cases,
-)
+from . import capacity, installer, use_cases
 
 # Served below /api/v1.
-API: list[APIRouter] = [
-    use_cases.router(),
-    capacity.router,
-    sharing.router,
-    reservations.router,
-    pools.router,
-]
+API: list[APIRouter] = [use_cases.router(), capacity.router]
 # Served at the root.
 PAGES: list[APIRouter] = [installer.router]

@@ -3,7 +3,6 @@
 from typing import Any
 from urllib.parse import quote
 
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NodeDetail
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
@@ -26,12 +25,6 @@ _RECENT = 10
 
 def address(row: NodeRow) -> str:
     return with_query(f"/nodes/{quote(row['name'], safe='')}", cluster=row["cluster"] != MAIN and row["cluster"])
-
-
-def find(cache: Cache, name: str, cluster: str = MAIN) -> NodeDetail:
-    if not (detail := cache.node(cluster, name)):
-        raise Denied(404, "not_found", f"Cluster {cluster[:80]} has no GPU node {name[:80]}. It may have been deleted.")
-    return detail
 
 
 def obstacles(cache: Cache, row: NodeRow) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NodeDetail
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, offers
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Gpu
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, SLICING_LABEL
@@ -14,13 +15,16 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.prod
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import VM_PREFIX
+from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity, operations, sharing
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth.browser import TheFields
+from ..auth import PageContext, TheFields
 from ..cache import Cache
 from ..cache.access import TheCache
-from . import node, operations
+from . import node
 from .failures import refused
+from .operations import watch
 from .rendering import local, page
 
 router = APIRouter()
@@ -42,26 +46,28 @@ class Effect(NamedTuple):
 
 
 @router.get("/nodes/{name}/config")
-def form(name: str, request: Request, cache: TheCache, back: str = "") -> Response:
-    return _form(request, cache, name, {}, back)
+def form(name: str, request: Request, ctx: PageContext, cache: TheCache, back: str = "") -> Response:
+    return _form(request, ctx, cache, name, {}, back)
 
 
 @router.post("/nodes/{name}/config")
-def apply(name: str, request: Request, cache: TheCache, fields: TheFields) -> Response:
+def apply(name: str, request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
     chosen = {field: fields.one(field) for field in _LABELS if field in fields.values}
     if fields.one("preview"):
-        return _form(request, cache, name, chosen, fields.one("back"))
+        return _form(request, ctx, cache, name, chosen, fields.one("back"))
     try:
-        return operations.start(request, "configure", name, chosen)
+        return watch(request, operations.configure(ctx, name, chosen.get("mig"), chosen.get("time_slicing")))
     except FleetError as error:
-        return _form(request, cache, name, chosen, fields.one("back"), **refused(error))
+        return _form(request, ctx, cache, name, chosen, fields.one("back"), **refused(error))
 
 
-def _form(request: Request, cache: Cache, name: str, chosen: Mapping[str, str], back: str, **failure: Any) -> Response:
-    detail = node.find(cache, name)
+def _form(
+    request: Request, ctx: Context, cache: Cache, name: str, chosen: Mapping[str, str], back: str, **failure: Any
+) -> Response:
+    detail = capacity.read_node(ctx, MAIN, name, wait=False)
     if obstacle := node.obstacles(cache, detail["row"])["config"]:
         raise Denied(409, "no_cards", f"{name} cannot be configured. {obstacle}")
-    settings, gpus = nodes.read_settings(request.app.state.rest), _gpus(detail)
+    settings, gpus = sharing.settings(ctx), _gpus(detail)
     labels = nodes.labels_of(detail["node"] or {"metadata": {}})
     mig, slicing = (chosen.get(field, labels[label]) for field, label in _LABELS.items())
     look = partial(_preview, gpus, settings)

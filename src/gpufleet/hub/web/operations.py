@@ -1,8 +1,7 @@
-"""Long operations: starting one, and its live log."""
+"""A long operation's live log."""
 
 from collections.abc import Mapping
 
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
 from ansible_collections.gpufleet.core.plugins.module_utils.service import operations
 from fastapi import APIRouter, Request, Response
 
@@ -10,11 +9,6 @@ from ..auth import PageContext
 from .rendering import go, page
 
 router = APIRouter()
-
-
-def start(request: Request, kind: str, subject: str, parameters: Mapping[str, object]) -> Response:
-    operation = long_operations.submit(request.app.state.rest, kind, subject, parameters, str(request.state.caller))
-    return go(request, f"/operations/{operation['id']}")
 
 
 def watch(request: Request, begun: Mapping[str, object]) -> Response:

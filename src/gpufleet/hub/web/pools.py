@@ -5,19 +5,16 @@ from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pools
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
+from ansible_collections.gpufleet.core.plugins.module_utils.service import operations, pools
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth.bearer import TheStore
-from ..auth.browser import Fields, TheFields, TheVisitor
+from ..auth import Fields, PageContext, TheFields
 from ..cache import Cache
 from ..cache.access import TheCache
-from . import operations
 from .failures import refused
+from .operations import watch
 from .rendering import page
 
 router = APIRouter()
@@ -37,9 +34,9 @@ class Draft(NamedTuple):
 
 
 @router.get("/pools")
-def listing(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    recent = [each for each in long_operations.listing(request.app.state.rest) if each["kind"].startswith("pool")]
-    return page(request, "pools", pools=pools.listing(store, visitor), operations=recent[:_RECENT])
+def listing(request: Request, ctx: PageContext) -> Response:
+    recent = [each for each in operations.listing(ctx) if each["kind"].startswith("pool")]
+    return page(request, "pools", pools=pools.listing(ctx), operations=recent[:_RECENT])
 
 
 @router.get("/pools/new")
@@ -48,35 +45,33 @@ def new_form(request: Request, cache: TheCache) -> Response:
 
 
 @router.post("/pools/new")
-def create(request: Request, store: TheStore, cache: TheCache, fields: TheFields) -> Response:
-    return _save(request, store, cache, _typed(fields, fields.one("name").lower()), new=True)
+def create(request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
+    return _save(request, ctx, cache, _typed(fields, fields.one("name").lower()), new=True)
 
 
 @router.get("/pools/{name}/edit")
-def edit_form(name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor) -> Response:
-    pool = _find(store, visitor, name)
+def edit_form(name: str, request: Request, ctx: PageContext, cache: TheCache) -> Response:
+    pool = _find(ctx, name)
     limits = " ".join(f"{key}={amount}" for key, amount in pool["limits"].items())
     return _form(request, cache, Draft(name, pool["quota"], opened=" ".join(pool["open"]), limits=limits), new=False)
 
 
 @router.post("/pools/{name}/edit")
-def edit(
-    name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor, fields: TheFields
-) -> Response:
-    return _save(request, store, cache, _typed(fields, _find(store, visitor, name)["name"]), new=False)
+def edit(name: str, request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
+    return _save(request, ctx, cache, _typed(fields, _find(ctx, name)["name"]), new=False)
 
 
 @router.get("/pools/{name}/delete")
-def delete_form(name: str, request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    return page(request, "pool_delete", name=_find(store, visitor, name)["name"], allow_busy=False)
+def delete_form(name: str, request: Request, ctx: PageContext) -> Response:
+    return page(request, "pool_delete", name=_find(ctx, name)["name"], allow_busy=False)
 
 
 @router.post("/pools/{name}/delete")
-def delete(name: str, request: Request, fields: TheFields) -> Response:
+def delete(name: str, request: Request, ctx: PageContext, fields: TheFields) -> Response:
     allow_busy = bool(fields.one("allow_busy"))
     try:
         fields.confirm(name)
-        return operations.start(request, "pool-delete", name, {"allow_busy": allow_busy})
+        return watch(request, pools.submit_delete(ctx, name, allow_busy))
     except FleetError as error:
         return page(request, "pool_delete", name=name, allow_busy=allow_busy, **refused(error))
 
@@ -87,16 +82,16 @@ def _typed(fields: Fields, name: str) -> Draft:
     return Draft(name, quota, fields.one("other"), fields.one("other_quota"), opened, limits)
 
 
-def _save(request: Request, store: Store, cache: Cache, draft: Draft, new: bool) -> Response:
+def _save(request: Request, ctx: Context, cache: Cache, draft: Draft, new: bool) -> Response:
     quota = {resource: most for resource, most in draft.quota.items() if most != ""}
     try:
-        if new and any(pool["name"] == draft.name for pool in pools.listing(store, request.state.caller)):
+        if new and any(pool["name"] == draft.name for pool in pools.listing(ctx)):
             raise Denied(409, "exists", f"There is a pool {draft.name} already. Edit it, or choose another name.")
         if bool(draft.other) != bool(draft.other_quota) or draft.other in quota:
             raise Denied(422, "bad_request", "The last row needs both a type that has no quota above, and a number.")
         further = {draft.other: draft.other_quota} if draft.other else {}
-        parameters = {"quota": quota | further, "open": draft.opened, "limits": draft.limits}
-        return operations.start(request, "pool-set", draft.name, parameters)
+        typed: Any = {"quota": quota | further, "open": draft.opened, "limits": draft.limits}
+        return watch(request, pools.submit_put(ctx, draft.name, **typed))
     except FleetError as error:
         return _form(request, cache, draft, new, **refused(error))
 
@@ -107,8 +102,7 @@ def _form(request: Request, cache: Cache, draft: Draft, new: bool, **failure: An
     return page(request, "pool_form", new=new, offered=offered, **shown._asdict(), **failure)
 
 
-def _find(store: Store, visitor: Principal, name: str) -> Mapping[str, Any]:
-    for pool in pools.listing(store, visitor):
-        if pool["name"] == name:
-            return pool
-    raise Denied(404, "not_found", f"There is no pool {name[:80]}. It may have been deleted.")
+def _find(ctx: Context, name: str) -> pools.Pool:
+    if not (found := next((pool for pool in pools.listing(ctx) if pool["name"] == name), None)):
+        raise Denied(404, "not_found", f"There is no pool {name[:80]}. It may have been deleted.")
+    return found

@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reservations
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.outcome import Outcome
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reservation import LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations.reservation import LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states
+from ansible_collections.gpufleet.core.plugins.module_utils.service import reservations
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+from ansible_collections.gpufleet.core.plugins.module_utils.service.outcome import Outcome
 from fastapi import APIRouter, Request, Response
 
-from ..auth.bearer import TheStore
-from ..auth.browser import Fields, TheFields, TheVisitor
+from ..auth import Fields, PageContext, TheFields
 from ..cache import Cache
 from ..cache.access import TheCache
 from . import pictures
@@ -44,42 +42,40 @@ class Choice(NamedTuple):
 
 
 @router.get("/reservations")
-def listing(request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    return page(request, "reservations", reservations=reservations.listing(store, visitor), label=f"{LABEL}: NAME")
+def listing(request: Request, ctx: PageContext) -> Response:
+    return page(request, "reservations", reservations=reservations.listing(ctx), label=f"{LABEL}: NAME")
 
 
 @router.get("/reservations/new")
-def new_form(request: Request, store: TheStore, cache: TheCache) -> Response:
-    return _form(request, store, cache, Draft(), new=True)
+def new_form(request: Request, ctx: PageContext, cache: TheCache) -> Response:
+    return _form(request, ctx, cache, Draft(), new=True)
 
 
 @router.post("/reservations/new")
-def create(request: Request, store: TheStore, cache: TheCache, fields: TheFields) -> Response:
-    return _save(request, store, cache, _typed(fields, fields.one("name")), new=True)
+def create(request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
+    return _save(request, ctx, cache, _typed(fields, fields.one("name")), new=True)
 
 
 @router.get("/reservations/{name}/edit")
-def edit_form(name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor) -> Response:
-    found = _find(store, visitor, name)
+def edit_form(name: str, request: Request, ctx: PageContext, cache: TheCache) -> Response:
+    found = _find(ctx, name)
     draft = Draft(found["name"], _cards(found), "", ", ".join(found["namespaces"]), found["exclusive"])
-    return _form(request, store, cache, draft, new=False)
+    return _form(request, ctx, cache, draft, new=False)
 
 
 @router.post("/reservations/{name}/edit")
-def edit(
-    name: str, request: Request, store: TheStore, cache: TheCache, visitor: TheVisitor, fields: TheFields
-) -> Response:
-    return _save(request, store, cache, _typed(fields, _find(store, visitor, name)["name"]), new=False)
+def edit(name: str, request: Request, ctx: PageContext, cache: TheCache, fields: TheFields) -> Response:
+    return _save(request, ctx, cache, _typed(fields, _find(ctx, name)["name"]), new=False)
 
 
 @router.get("/reservations/{name}/delete")
-def delete_form(name: str, request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    return page(request, "reservation_delete", name=_find(store, visitor, name)["name"])
+def delete_form(name: str, request: Request, ctx: PageContext) -> Response:
+    return page(request, "reservation_delete", name=_find(ctx, name)["name"])
 
 
 @router.post("/reservations/{name}/delete")
-def delete(name: str, request: Request, store: TheStore, visitor: TheVisitor) -> Response:
-    return _change(request, f"{name} is deleted.", lambda: reservations.delete(store, visitor, name))
+def delete(name: str, request: Request, ctx: PageContext) -> Response:
+    return _change(request, f"{name} is deleted.", lambda: reservations.delete(ctx, name))
 
 
 def _change(request: Request, done: str, make: Callable[[], Outcome]) -> Response:
@@ -97,10 +93,10 @@ def _typed(fields: Fields, name: str) -> Draft:
     return Draft(name, fields.all("gpu"), fields.one("more"), fields.one("namespaces"), bool(fields.one("exclusive")))
 
 
-def _save(request: Request, store: Store, cache: Cache, draft: Draft, new: bool) -> Response:
-    visitor, gpus = request.state.caller, [*draft.gpus, *_words(draft.more)]
+def _save(request: Request, ctx: Context, cache: Cache, draft: Draft, new: bool) -> Response:
+    gpus = [*draft.gpus, *_words(draft.more)]
     try:
-        if new and _lookup(store, visitor, draft.name):
+        if new and _lookup(ctx, draft.name):
             raise Denied(
                 409, "exists", f"There is a reservation {draft.name} already. Edit it, or choose another name."
             )
@@ -108,14 +104,14 @@ def _save(request: Request, store: Store, cache: Cache, draft: Draft, new: bool)
             raise Denied(422, "no_cards", "Choose at least one card.")
         if not (namespaces := _words(draft.namespaces)):
             raise Denied(422, "no_namespaces", "Name at least one namespace.")
-        put = partial(reservations.put, store, visitor, draft.name, gpus, namespaces, draft.exclusive)
+        put = partial(reservations.put, ctx, draft.name, gpus, namespaces, draft.exclusive)
         return _change(request, f"{draft.name} is saved.", put)
     except FleetError as error:
-        return _form(request, store, cache, draft, new, **refused(error))
+        return _form(request, ctx, cache, draft, new, **refused(error))
 
 
-def _form(request: Request, store: Store, cache: Cache, draft: Draft, new: bool, **failure: Any) -> Response:
-    others = [each for each in reservations.listing(store, request.state.caller) if new or each["name"] != draft.name]
+def _form(request: Request, ctx: Context, cache: Cache, draft: Draft, new: bool, **failure: Any) -> Response:
+    others = [each for each in reservations.listing(ctx) if new or each["name"] != draft.name]
     known = _reservable(cache, taken={card for each in others for card in _cards(each)})
     # A chosen card stays in the list whatever its node says now, or saving the form would drop it unasked.
     chosen = [known.pop(value, Choice(value, value, "It is not on offer now.")) for value in dict.fromkeys(draft.gpus)]
@@ -136,12 +132,12 @@ def _reservable(cache: Cache, taken: set[str]) -> dict[str, Choice]:
     return found
 
 
-def _lookup(store: Store, visitor: Principal, name: str) -> Mapping[str, Any] | None:
-    return next((each for each in reservations.listing(store, visitor) if each["name"].lower() == name.lower()), None)
+def _lookup(ctx: Context, name: str) -> Mapping[str, Any] | None:
+    return next((each for each in reservations.listing(ctx) if each["name"].lower() == name.lower()), None)
 
 
-def _find(store: Store, visitor: Principal, name: str) -> Mapping[str, Any]:
-    if not (found := _lookup(store, visitor, name)):
+def _find(ctx: Context, name: str) -> Mapping[str, Any]:
+    if not (found := _lookup(ctx, name)):
         raise Denied(404, "not_found", f"There is no reservation {name[:80]}. It may have been deleted.")
     return found
 

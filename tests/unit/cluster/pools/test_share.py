@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool_settings, share, tenants
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings, settings, tenants
 
 GPU = "nvidia.com/gpu"
 
@@ -17,16 +17,16 @@ GPU = "nvidia.com/gpu"
     ],
 )
 def test_parts_of_a_card_come_to_a_cards_share(quota):
-    assert share.ceilings(quota, {})["memory"] == share.ceilings({GPU: 1}, {})["memory"] == 144 * share.GI
+    assert ceilings.of(quota, {})["memory"] == ceilings.of({GPU: 1}, {})["memory"] == 144 * ceilings.GI
 
 
 @pytest.mark.parametrize("limits", [{}, {"cpu": "1", "memory": "1Gi", "ephemeral-storage": "1Gi"}])
 @pytest.mark.parametrize("quota", [{}, {GPU: 0}, {GPU: 3, "nvidia.com/mig-1g.5gb": 5}, {f"{GPU}.shared": 1}])
 def test_plain_pods_on_all_cards_and_two_without_fit_under_the_ceilings(quota, limits):
-    for resource, unit in (("cpu", 0.001), ("memory", share.MI), ("ephemeral-storage", share.MI)):
-        table = share.defaults(resource, quota, limits)
-        taken = sum(table[kind] * number for kind, number in quota.items() if number) + 2 * table[share.NO_CARD]
-        assert 0 < taken * unit <= share.ceilings(quota, limits)[resource]
+    for resource, unit in (("cpu", 0.001), ("memory", ceilings.MI), ("ephemeral-storage", ceilings.MI)):
+        table = ceilings.defaults(resource, quota, limits)
+        taken = sum(table[kind] * number for kind, number in quota.items() if number) + 2 * table[ceilings.NO_CARD]
+        assert 0 < taken * unit <= ceilings.of(quota, limits)[resource]
 
 
 def test_every_kind_that_a_tenant_may_create_is_counted():
@@ -37,14 +37,14 @@ def test_every_kind_that_a_tenant_may_create_is_counted():
         if "create" in rule["verbs"] and "/" not in kind
     }
     assert "count/jobs.batch" in kinds
-    assert kinds <= share.wanted("a", {}, {})["spec"]["hard"].keys()
+    assert kinds <= ceilings.wanted("a", {}, {})["spec"]["hard"].keys()
 
 
 @pytest.mark.parametrize(("cards", "mebibytes"), [(0, 40), (1, 55), (16, 290), (200, 400)])
 def test_a_pool_full_of_the_largest_objects_is_a_part_of_etcd(cards, mebibytes):
-    hard = share.wanted("a", {GPU: cards}, {})["spec"]["hard"]
+    hard = ceilings.wanted("a", {GPU: cards}, {})["spec"]["hard"]
     objects = sum(int(most) for name, most in hard.items() if name.startswith("count/"))
-    assert objects * share.ceilings({GPU: cards}, {})["object-size"] <= mebibytes * share.MI
+    assert objects * ceilings.of({GPU: cards}, {})["object-size"] <= mebibytes * ceilings.MI
     assert int(hard["count/pods"]) > cards
 
 
@@ -58,7 +58,7 @@ def test_a_pool_full_of_the_largest_objects_is_a_part_of_etcd(cards, mebibytes):
 )
 def test_limits_are_read_as_people_type_them(typed):
     clean = {"cpu": "64", "ephemeral-storage": "1536Gi", "memory": "512Gi", "pods": "0", "storage": "0"}
-    assert pool_settings.checked_limits("a", typed) == pool_settings.checked_limits("a", clean) == clean
+    assert settings.checked_limits("a", typed) == settings.checked_limits("a", clean) == clean
 
 
 @pytest.mark.parametrize(
@@ -67,13 +67,13 @@ def test_limits_are_read_as_people_type_them(typed):
 )
 def test_a_limit_that_makes_no_sense_is_refused(typed):
     with pytest.raises(BadSetting, match=r"limits? of a"):
-        pool_settings.checked_limits("a", typed)
+        settings.checked_limits("a", typed)
 
 
 def test_what_is_opened_is_read_as_people_type_it():
     typed = ["192.168.1.5/24, Team-B", "2001:DB8::1 a", "team-b"]
-    assert pool_settings.checked_opened("a", typed) == ["192.168.1.0/24", "2001:db8::1/128", "team-b"]
-    assert pool_settings.checked_opened("a", "None") == pool_settings.checked_opened("a", "") == []
+    assert settings.checked_opened("a", typed) == ["192.168.1.0/24", "2001:db8::1/128", "team-b"]
+    assert settings.checked_opened("a", "None") == settings.checked_opened("a", "") == []
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_what_is_opened_is_read_as_people_type_it():
 )
 def test_only_addresses_and_namespaces_are_opened(typed):
     with pytest.raises(BadSetting, match="What is opened to a"):
-        pool_settings.checked_opened("a", typed)
+        settings.checked_opened("a", typed)

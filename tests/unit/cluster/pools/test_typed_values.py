@@ -2,7 +2,9 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import cards, declared, pool, reservation
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import pool
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import cards, reservation
+from ansible_collections.gpufleet.core.plugins.module_utils.service.sharing_inventory import reservation_spec
 
 UUID = "GPU-5a1b2c3d-0000-4000-8000-0123456789ab"
 ENTRY = {"name": "CertainOne", "gpus": ["a:0"], "namespaces": ["team-a"]}
@@ -46,11 +48,11 @@ def test_what_names_no_card_is_refused(typed):
 )
 def test_a_bad_reservation_is_refused_with_the_reason(change, reason):
     with pytest.raises(BadSetting, match=reason):
-        declared.wish({**ENTRY, **change})
+        reservation_spec({**ENTRY, **change})
 
 
 def test_a2_a_switch_given_as_text_means_what_it_says():
-    assert declared.wish({**ENTRY, "exclusive": "false"}).exclusive is False
+    assert reservation_spec({**ENTRY, "exclusive": "false"}).exclusive is False
 
 
 def test_a_quota_has_one_spelling():

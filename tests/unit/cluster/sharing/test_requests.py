@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, products
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import BadConfig
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.wishes import FleetWish, NodeWish
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.specs import FleetSpec, NodeSpec
 from ansible_collections.gpufleet.core.plugins.plugin_utils.sharing import merge
 
 from tests.paths import ROOT
@@ -74,16 +74,16 @@ def test_s1_a_count_that_is_no_count_is_refused(value):
 
 @pytest.mark.parametrize(("value", "count"), [(1, 1), (" 1 ", 1), ("time-slice-10", 10), ("", 4)])
 def test_s1_a_host_outranks_the_default(value, count):
-    settings = FleetWish.of({"default_time_slicing": 4}).onto(Settings())
-    assert nodes.consider(node(), settings, NodeWish.of("n", value, None).slicing).resources == {GPU: count}
+    settings = FleetSpec.of({"default_time_slicing": 4}).onto(Settings())
+    assert nodes.consider(node(), settings, NodeSpec.of("n", value, None).slicing).resources == {GPU: count}
 
 
 def test_an_inventorys_yaml_guesses_are_undone_or_refused():
     entry = {"device-filter": 0x20B010DE, "devices": "all", "mig-enabled": True, "mig-devices": {}}
-    assert FleetWish.of({"mig_configs": {"a": [entry]}}).mig_configs["a"][0]["device-filter"] == ["0x20B010DE"]
+    assert FleetSpec.of({"mig_configs": {"a": [entry]}}).mig_configs["a"][0]["device-filter"] == ["0x20B010DE"]
     rules = [{"name": "mig-1g.5gb", "replicas": 2, "devices": [60]}]
     with pytest.raises(BadConfig, match="in quotes"):
-        FleetWish.of({"time_slicing_configs": {"a": {"sharing": {"timeSlicing": {"resources": rules}}}}})
+        FleetSpec.of({"time_slicing_configs": {"a": {"sharing": {"timeSlicing": {"resources": rules}}}}})
 
 
 @pytest.mark.parametrize(

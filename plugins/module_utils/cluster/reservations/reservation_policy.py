@@ -4,19 +4,9 @@ from __future__ import annotations
 
 from ...nodes.names import GROUP, NAMESPACE
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
+from ..cel import AGAIN_IF_CHANGED, CONTAINERS, amounts, asked, asks, check, container_patches, first_asked, is_gpu
 from ..policy import Object, admission_policy, mutating_policy
 from . import index
-from .expressions import (
-    AGAIN_IF_CHANGED,
-    CONTAINERS,
-    amounts,
-    asked,
-    asks,
-    check,
-    container_patches,
-    first_asked,
-    is_gpu,
-)
 from .reservation import LABEL, PLURAL
 
 _LABELLED = f"'{LABEL}' in object.metadata.?labels.orValue({{}})"

@@ -14,14 +14,11 @@ from contextlib import contextmanager, suppress
 from ...base.errors import Denied, FleetError
 from ...base.waiting import wait_until
 from ...kube.errors import ApiError, NotFound
-from ...kube.paths import collection
-from ...nodes.names import GROUP, VERSION
+from ..prerequisites import not_set_up
 from ..store import CONFIG_MAPS, Store, retrying
-from .outcome import not_set_up
-from .reservation import KIND, Reservation, oldest_first
+from .reservation import PATH, Reservation, oldest_first
 
 NAME = "gpufleet-reservations"
-PLACE = collection(f"{GROUP}/{VERSION}", KIND)
 # Admission refuses a reservation of this name, and tells which revision it has seen.
 PROBE = "gpufleet-admission-probe"
 # The other keys are a reservation's name, for its namespaces, and UUID.NODE, for that card's reservation.
@@ -34,7 +31,7 @@ _PATIENCE = 60
 def read(store: Store) -> list[Reservation]:
     """Oldest first."""
     with suppress(NotFound):
-        return oldest_first(store.api.list(PLACE))
+        return oldest_first(store.api.list(PATH))
     raise not_set_up("reservations")
 
 

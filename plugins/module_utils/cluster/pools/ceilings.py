@@ -1,4 +1,4 @@
-"""A pool's share of everything but cards: its ceilings, and the limits of a container that states none."""
+"""A pool's ceilings on everything but cards, and the limits of a container that states none."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def cards(kind: str) -> Fraction:
     return (Fraction(int(profile[1]), 7) if profile else Fraction(1)) / (4 if kind.endswith(SHARED_SUFFIX) else 1)
 
 
-def ceilings(quota: Mapping[str, int], limits: Mapping[str, str]) -> dict[str, int]:
+def of(quota: Mapping[str, int], limits: Mapping[str, str]) -> dict[str, int]:
     """By key, in CPUs, bytes or objects."""
     held = _held(quota)
     found = {}
@@ -87,7 +87,7 @@ def defaults(resource: str, quota: Mapping[str, int], limits: Mapping[str, str])
     Plain pods on all of the pool's cards come to half of its ceiling, which leaves room for sidecars and other work.
     """
     unit = Fraction(1, 1000) if resource == CPU else Fraction(MI)
-    most = ceilings(quota, limits)[resource]
+    most = of(quota, limits)[resource]
     found = {kind: most * cards(kind) / (2 * _held(quota)) for kind, number in quota.items() if number}
     chosen = limits.get(f"default-{resource}")
     found[NO_CARD] = Fraction(count(chosen)) if chosen else min(Fraction(_WITHOUT_CARD[resource]), Fraction(most, 4))
@@ -101,7 +101,7 @@ def parameter(key: str) -> str:
 
 def wanted(pool: str, quota: Mapping[str, int], limits: Mapping[str, str]) -> Object:
     """Apart from the quota of cards, so that an earlier release's `pool set` leaves it standing."""
-    most = ceilings(quota, limits)
+    most = of(quota, limits)
     hard = {name: text(key, most[key]) for key, each in (_AMOUNTS | _OBJECTS).items() for name in each.counted}
     annotations = {parameter(OBJECT_SIZE): str(most[OBJECT_SIZE])}
     for resource in _WITHOUT_CARD:

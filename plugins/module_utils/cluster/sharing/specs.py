@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.values import BadSetting, as_bool, as_choice, as_text
 from . import fields
@@ -17,22 +17,21 @@ from .slicing import BUILT_IN_PREFIX, MOST_REPLICAS, Slicing
 ABSENT = "absent"
 
 
-@dataclass(frozen=True)
-class NodeWish:
+class NodeSpec(NamedTuple):
     """None leaves a label as it is, and an empty name removes it."""
 
     slicing: str | None = None
     mig: str | None = None
 
     @classmethod
-    def of(cls, node: str, time_slicing: object, mig: object) -> NodeWish:
+    def of(cls, node: str, time_slicing: object, mig: object) -> NodeSpec:
         return cls(
             slicing_name(time_slicing, f"The time-slicing of {node}"), mig_name(mig, f"The MIG layout of {node}")
         )
 
 
 @dataclass(frozen=True)
-class FleetWish:
+class FleetSpec:
     """What is not named stays as it is. A configuration that is None is removed."""
 
     slicing_configs: dict[str, Any] = field(default_factory=dict)
@@ -41,7 +40,8 @@ class FleetWish:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> FleetWish:
+    def of(cls, options: Mapping[str, Any]) -> FleetSpec:
+        """From the options of the module `gpu_sharing`."""
         strategy, evict = options.get("mig_strategy"), options.get("mig_evict")
         values = {
             "default_slicing": slicing_name(options.get("default_time_slicing"), "The default time-slicing"),

@@ -35,6 +35,9 @@ class Card(NamedTuple):
         """With the node, since a node may publish any UUID, and another's too."""
         return self.node, self.uuid
 
+    def __str__(self) -> str:
+        return f"The card {self.uuid} of {self.node}"
+
 
 @dataclass(frozen=True)
 class Reservation:
@@ -63,6 +66,15 @@ class Reservation:
             spec.get("exclusive", False),
             found,
         )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.display_name,
+            "resource": self.resource,
+            "namespaces": list(self.namespaces),
+            "exclusive": self.exclusive,
+            "cards": [{"node": card.node, "uuid": card.uuid} for card in self.cards],
+        }
 
     def to_object(self) -> Object:
         """Fields that a later release has added are kept."""

@@ -1,18 +1,19 @@
-"""Admission for a pool's share: limits for containers that state none, and the size of its objects."""
+"""Admission for a pool's ceilings: limits for containers that state none, and the size of its objects."""
 
 from __future__ import annotations
 
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
+from ..cel import AGAIN_IF_CHANGED, GROUPS, amounts, check, in_units, is_gpu, listed, pod_total, unit
 from ..policy import Object, add, admission_policy, mutating_policy
-from . import share, spare
-from .expressions import AGAIN_IF_CHANGED, GROUPS, IN_POOLS, amounts, check, in_units, is_gpu, listed, pod_total, unit
+from . import ceilings, spare
+from .pool import IN_POOLS
 from .tenants import CLUSTER_ROLE
 
 PODS = "gpufleet-pool-share"
 _BY_QUOTA = {"paramKind": {"apiVersion": "v1", "kind": "ResourceQuota"}}
 # A pool of an earlier release has no such quota until the site playbook or the worker gets to it.
-_BINDING = {"paramRef": {"name": share.QUOTA, "parameterNotFoundAction": "Allow"}, **IN_POOLS}
-_RESOURCES = (share.CPU, share.MEMORY, share.DISK)
+_BINDING = {"paramRef": {"name": ceilings.QUOTA, "parameterNotFoundAction": "Allow"}, **IN_POOLS}
+_RESOURCES = (ceilings.CPU, ceilings.MEMORY, ceilings.DISK)
 _CONTROLLERS = ["system:nodes", "system:serviceaccounts:kube-system", "system:serviceaccounts:kubevirt"]
 
 
@@ -20,7 +21,7 @@ def defaults(version: str) -> list[Object]:
     """Not a LimitRange, which cannot tell a container with cards from one without. An admin's own comes first."""
     variables = [*spare.VARIABLES]
     for resource in _RESOURCES:
-        entries = f"params.metadata.annotations['{share.parameter(resource)}'].split(' ')"
+        entries = f"params.metadata.annotations['{ceilings.parameter(resource)}'].split(' ')"
         table = f"{entries}.transformMapEntry(index, entry, {{entry.split('=')[0]: int(entry.split('=')[1])}})"
         variables += [
             {"name": _name("table", resource), "expression": table},
@@ -54,7 +55,7 @@ def _filling(group: str) -> str:
         # An init container runs alone, so it may have what the pod's cards come to.
         alone = "each.?restartPolicy.orValue('') != 'Always'" if group == "initContainers" else "false"
         for_cards = f"({alone} ? int(variables.{_name('pod', resource)}) : {_for_cards(resource)})"
-        without = f"int(variables.{_name('table', resource)}['{share.NO_CARD}'])"
+        without = f"int(variables.{_name('table', resource)}['{ceilings.NO_CARD}'])"
         default = f"[{for_cards}].map(found, found > 0 ? found : {without})[0]"
         pod_limits, pod_requests = amounts("object.spec", "limits"), amounts("object.spec")
         limit = f"[{default}, {in_units(amounts('each'), resource)}, {in_units(pod_requests, resource)}].max()"
@@ -75,11 +76,11 @@ def _filling(group: str) -> str:
 
 def _size() -> list[Object]:
     """A quota counts objects, and each may have 1.5 MiB. Controllers only copy what was admitted before."""
-    most = f"int(params.metadata.annotations['{share.parameter(share.OBJECT_SIZE)}'])"
+    most = f"int(params.metadata.annotations['{ceilings.parameter(ceilings.OBJECT_SIZE)}'])"
     message = (
         "'An object in the pool ' + request.namespace + ' may take ' + string(variables.most / 1024) + ' KiB, and this"
         " takes ' + string(variables.taken / 1024) + '. Keep data in a volume or an image, or have an admin raise"
-        f" {share.OBJECT_SIZE} with `gpufleet pool set --limit`.'"
+        f" {ceilings.OBJECT_SIZE} with `gpufleet pool set --limit`.'"
     )
     by_person = (
         f"!request.userInfo.?groups.orValue([]).exists(group, group in {_CONTROLLERS})"

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from functools import cache, partial
+from typing import TypedDict
 
 from ...base.errors import Denied
 from ...base.pci_address import canonical
 from ...base.values import BadSetting, as_text, printable
+from ...kube.client import KubeClient
+from ...kube.objects import is_ready
 from ...kube.paths import NODES
 from ...nodes import card_states
 from ...nodes.card_states import CardState
-from ..policy import Object
-from ..store import Store
-from .outcome import NotYet
+from ..prerequisites import NotYet
 from .reservation import NODE_NAME, UUID, Card
 
 OFFLINE, MISSING = "offline", "missing"
+# By a card's state, why it cannot be claimed.
+UNCLAIMABLE = {OFFLINE: "its node is offline", MISSING: "its node no longer shows it", "mig": "it is in MIG mode"}
+
+
+class ReservedCard(TypedDict):
+    node: str
+    uuid: str
+    index: int | None
+    name: str | None
+    state: str
+    pods: list[str]
 
 
 def parse(value: object) -> tuple[str, str]:
@@ -34,12 +46,11 @@ def parse(value: object) -> tuple[str, str]:
     raise BadSetting("A GPU", f"is given as {text[:80]!r}", fix)
 
 
-class Survey:
-    """The nodes as they are now. Each is read once, when it is first asked about."""
+class NodeCards:
+    """The cards as their Nodes show them now. Each Node is read once, when it is first asked about."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._nodes: dict[str, Object | None] = {}
+    def __init__(self, api: KubeClient) -> None:
+        self._node = cache(partial(api.get, NODES))
 
     def resolve(self, node: str, selector: str) -> Card:
         if not self._node(node):
@@ -62,15 +73,11 @@ class Survey:
         node, found = self._node(card.node), self.find(card)
         if not node or not found:
             return MISSING
-        ready = any(
-            (each.get("type"), each.get("status")) == ("Ready", "True")
-            for each in node.get("status", {}).get("conditions", [])
-        )
-        if not ready:
+        if not is_ready(node):
             return OFFLINE
         return "mig" if found["mig_enabled"] else "claimed" if found["claimants"] else printable(found["state"])
 
-    def describe(self, card: Card) -> dict[str, Any]:
+    def describe(self, card: Card) -> ReservedCard:
         found = self.find(card)
         return {
             "node": card.node,
@@ -83,8 +90,3 @@ class Survey:
 
     def _cards(self, node: str) -> list[CardState]:
         return card_states.read(self._node(node) or {}) or []
-
-    def _node(self, name: str) -> Object | None:
-        if name not in self._nodes:
-            self._nodes[name] = self._store.api.get(NODES, name)
-        return self._nodes[name]

@@ -1,15 +1,13 @@
-"""Pieces of admission expressions about what a pod asks for."""
+"""Pieces of admission policies' CEL expressions about what a pod asks for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...nodes.resources import GPU_PREFIXES, RESERVED_PREFIX, WHOLE
-from ..policy import Object
-from .pool import LABEL
+from ..nodes.resources import GPU_PREFIXES, RESERVED_PREFIX, WHOLE
+from .policy import Object
 
 GROUPS = ("containers", "initContainers")
-IN_POOLS = {"matchResources": {"namespaceSelector": {"matchExpressions": [{"key": LABEL, "operator": "Exists"}]}}}
 CONTAINERS = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
 # A webhook may add a container after the first pass.
 AGAIN_IF_CHANGED = {"reinvocationPolicy": "IfNeeded"}

@@ -12,8 +12,8 @@ from ...base.errors import Denied
 from ...base.values import BadSetting, as_text
 from ...nodes.names import GROUP
 from ..policy import Object
-from . import share
-from .reservation import checked_namespace
+from ..reservations.reservation import checked_namespace
+from . import ceilings
 
 ANNOTATION, FORMAT = f"{GROUP}/pool-settings", 1
 MOST_OPENED = 64
@@ -21,21 +21,13 @@ _NONE = "none"
 
 
 class Settings(NamedTuple):
-    """`opened` holds address ranges and namespaces. `limits` holds only what the admin has overridden."""
+    """`open` holds address ranges and namespaces. `limits` holds only what the admin has overridden."""
 
-    opened: list[str]
+    open: list[str]
     limits: dict[str, str]
 
-    def changed(self, pool: str, opened: object, limits: object) -> Settings:
-        """None keeps what is there."""
-        chosen = given(pool, opened, limits)
-        return Settings(chosen.get("open", self.opened), chosen.get("limits", self.limits))
-
-    def view(self) -> dict[str, Any]:
-        return {"open": self.opened, "limits": self.limits}
-
     def annotations(self) -> dict[str, str]:
-        return {ANNOTATION: json.dumps({"version": FORMAT, **self.view()}, sort_keys=True)}
+        return {ANNOTATION: json.dumps({"version": FORMAT, **self._asdict()}, sort_keys=True)}
 
 
 def read(namespace: Object | None) -> Settings:
@@ -53,7 +45,7 @@ def read(namespace: Object | None) -> Settings:
 
 
 def given(pool: str, opened: object, limits: object) -> dict[str, Any]:
-    """Those that are not None, in their clean form and under the names that the surfaces use."""
+    """Those that are not None, in their clean form and under their names in Settings."""
     return {
         **({} if opened is None else {"open": checked_opened(pool, opened)}),
         **({} if limits is None else {"limits": checked_limits(pool, limits)}),
@@ -77,11 +69,11 @@ def checked_limits(pool: str, value: object) -> dict[str, str]:
         pairs = [word.partition("=")[::2] for word in _words(value, what)]
     limits: dict[str, str] = {}
     for typed, amount in pairs:
-        if (key := str(typed).strip().lower().replace("_", "-")) not in share.KEYS:
-            raise BadSetting(what, f"name {key[:80]!r}", f"Use only {', '.join(share.KEYS)}.")
+        if (key := str(typed).strip().lower().replace("_", "-")) not in ceilings.KEYS:
+            raise BadSetting(what, f"name {key[:80]!r}", f"Use only {', '.join(ceilings.KEYS)}.")
         if key in limits:
             raise BadSetting(what, f"name {key} twice", "Give each once.")
-        limits[key] = share.text(key, share.amount(key, amount, f"The limit of {pool} for {key}"))
+        limits[key] = ceilings.text(key, ceilings.amount(key, amount, f"The limit of {pool} for {key}"))
     return dict(sorted(limits.items()))
 
 

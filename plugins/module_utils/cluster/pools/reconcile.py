@@ -1,0 +1,125 @@
+"""What follows from the pools' settings and the Nodes. The worker brings it about whenever they change."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ...base.errors import Denied, FleetError
+from ...base.waiting import wait_until
+from ...kube.errors import ApiError, Conflict, NotFound
+from ...kube.objects import is_terminating
+from ...kube.paths import NAMESPACES, NODES
+from ...nodes.resources import WHOLE
+from ..policy import Object
+from ..store import Store
+from . import ceilings, network, settings, spare, taint
+from .pool import ACCOUNTING, QUOTA, counted, is_pool, quotas, require_format
+
+
+class Reconciler:
+    """Of each pool's NetworkPolicy and ceilings. It starts with the pools as the cluster holds them.
+
+    `warnings` name those that this release cannot read, and leaves alone.
+    """
+
+    def __init__(
+        self, store: Store, nodes: Sequence[Object] | None = None, variables: Mapping[str, str] | None = None
+    ) -> None:
+        self._store, self._nodes, self._variables = store, nodes, variables
+        self._pools: dict[str, tuple[Mapping[str, int], settings.Settings]] = {}
+        self._quotas = {(e["metadata"]["namespace"], e["metadata"]["name"]): e for e in store.api.list(quotas())}
+        self.warnings: list[str] = []
+        self.namespaces = store.api.by_name(NAMESPACES)
+        for name, namespace in self.namespaces.items():
+            if is_pool(namespace) and not is_terminating(namespace):
+                try:
+                    require_format(namespace)
+                    self.want(name, counted(self._quotas.get((name, QUOTA))).quota, settings.read(namespace))
+                except Denied as error:
+                    self.warnings.append(str(error))
+
+    def want(self, pool: str, cards: Mapping[str, int], chosen: settings.Settings) -> None:
+        self._pools[pool] = cards, chosen
+
+    def guests(self, namespace: str) -> list[str]:
+        """The pools to which it is opened."""
+        return [pool for pool, (_, chosen) in self._pools.items() if namespace in chosen.open]
+
+    def outdated(self) -> list[Object]:
+        if not self._pools:
+            return []
+        api, present = self._store.api, defaultdict(list)
+        for each in api.list(network.POLICIES):
+            present[each["metadata"]["namespace"]].append(each)
+        around = network.survey(api, api.list(NODES) if self._nodes is None else self._nodes, self._hub_variables())
+        opened = {pool: chosen.open for pool, (_, chosen) in self._pools.items()}
+        found = []
+        for pool, (cards, chosen) in self._pools.items():
+            policy = network.wanted(pool, opened, around, present[pool])
+            quota = ceilings.wanted(pool, cards, chosen.limits)
+            found += [] if network.is_stored(present[pool], policy) else [policy]
+            found += [] if ceilings.is_stored(self._quotas.get((pool, ceilings.QUOTA)), quota) else [quota]
+        return found
+
+    def _hub_variables(self) -> Mapping[str, str]:
+        with suppress(Denied):
+            return self._store.settings().variables if self._variables is None else self._variables
+        return {}
+
+
+def title(wanted: Object) -> str:
+    what = "network policy" if wanted["kind"] == "NetworkPolicy" else "ceilings"
+    return f"Set the {what} of {wanted['metadata']['namespace']}"
+
+
+def follow_nodes(store: Store) -> list[str]:
+    """Says what it changed."""
+    nodes = store.api.list(NODES)
+    return [*taint.follow(store.api, nodes, taint.is_on(store.api)), *advertise(store, nodes)]
+
+
+def follow_pools(store: Store, nodes: list[Object] | None = None) -> list[str]:
+    """Says what it changed. One pool that fails does not keep the others from following."""
+    reconciler, changes = Reconciler(store, nodes), []
+    problems = list(reconciler.warnings)
+    for each in reconciler.outdated():
+        try:
+            store.api.apply(each)
+            changes.append(title(each))
+        except ApiError as error:
+            problems.append(f"{title(each)}: {error}")
+    if problems:
+        raise FleetError(" ".join(problems))
+    return changes
+
+
+def advertise(store: Store, nodes: list[Object]) -> list[str]:
+    """Admission adds the pools' resources at any write to a Node's status, but those can be minutes apart."""
+    changes = []
+    for name in _closed(nodes):
+        with suppress(Conflict, NotFound):
+            if not _closed([store.api.patch(f"{NODES}/{name}/status", {})]):
+                changes.append(f"Open {name} to pools")
+    return changes
+
+
+def await_nodes(store: Store, seconds: float) -> None:
+    """For a policy that has just been stored. Until a node has its resources, no new pod of a pool can go there."""
+
+    def opened() -> bool:
+        advertise(store, store.api.list(NODES))
+        return not _closed(store.api.list(NODES))
+
+    if not wait_until(opened, seconds):
+        fix = "Restart k3s on this server, and run again."
+        raise FleetError(f"Admission does not open {', '.join(_closed(store.api.list(NODES)))} to pools. {fix}")
+
+
+def _closed(nodes: list[Object]) -> list[str]:
+    def lacks(node: Object) -> bool:
+        capacity = node.get("status", {}).get("capacity", {})
+        return (WHOLE in capacity and ACCOUNTING not in capacity) or spare.is_lacking(node)
+
+    return [node["metadata"]["name"] for node in filter(lacks, nodes)]

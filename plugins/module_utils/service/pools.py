@@ -1,0 +1,281 @@
+"""Pools. The hub may not make namespaces or grant rights, so it leaves each change to the worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypedDict
+
+from ..base.errors import Denied, FleetError
+from ..base.waiting import wait_until
+from ..cluster.operations.long_operations import SUCCEEDED, Operation
+from ..cluster.operations.operation_kinds import POOL_DELETE, POOL_SET
+from ..cluster.policy import Object, covers
+from ..cluster.pools import ceiling_policy, ceilings, namespaces, pool, reconcile, settings, tenants
+from ..cluster.pools.reconcile import Reconciler
+from ..cluster.pools.settings import Settings
+from ..cluster.prerequisites import require_mutation
+from ..cluster.reservations import index
+from ..kube.objects import is_terminating
+from ..kube.paths import NAMESPACES, NODES
+from . import operations
+from .core import Context, Session, use_case
+from .outcome import Outcome, State, outcome
+
+WAIT_SECONDS = 120
+Progress = Callable[[str], None]
+
+
+class Pool(TypedDict):
+    name: str
+    quota: dict[str, int]
+    used: dict[str, int]
+    state: str
+    open: list[str]
+    limits: dict[str, str]
+    ceilings: dict[str, str]
+
+
+@use_case("pools.read", "GET /pools")
+def listing(ctx: Context) -> list[Pool]:
+    """Each pool's quota, what it uses of that, and its settings."""
+    found = ctx.api.list(pool.quotas(), fieldSelector=f"metadata.name={pool.QUOTA}")
+    quotas = {each["metadata"]["namespace"]: each for each in found}
+    rows = []
+    for namespace in filter(pool.is_pool, ctx.api.list(NAMESPACES)):
+        name = namespace["metadata"]["name"]
+        state = "deleting" if is_terminating(namespace) else "ready" if name in quotas else "incomplete"
+        (quota, used), (opened, limits) = pool.counted(quotas.get(name)), _readable_settings(namespace)
+        most = {key: ceilings.text(key, number) for key, number in ceilings.of(quota, limits).items()}
+        rows.append(Pool(name=name, quota=quota, used=used, state=state, open=opened, limits=limits, ceilings=most))
+    return rows
+
+
+@use_case("pools.change")
+def put(
+    ctx: Context,
+    name: object,
+    quota: object,
+    open: object = None,
+    limits: object = None,
+    dry_run: bool = False,
+    wait: float = WAIT_SECONDS,
+) -> Outcome:
+    """`quota` is the whole of it: a type that it leaves out is zero. So are `open` and `limits`, but None keeps."""
+    name, counts = pool.checked(name, quota)
+    api, given = ctx.api, settings.given(name, open, limits)
+    require_mutation(api, ceiling_policy.PODS, "pools")
+    namespace = namespaces.find(api, name)
+    if namespace and is_terminating(namespace):
+        raise Denied(409, "deleting", f"The pool {name} is being deleted. Set it again once it has gone.")
+    earlier = settings.read(namespace)
+    chosen = earlier._replace(**given)
+    found, nodes = api.get(pool.quotas(name), pool.QUOTA), api.list(NODES)
+    reconciler = Reconciler(ctx.store, nodes)
+    reconciler.want(name, counts, chosen)
+    concerned = {name, *earlier.open, *chosen.open}
+    outdated = [each for each in reconciler.outdated() if each["metadata"]["namespace"] in concerned]
+
+    changes = [] if namespace else [f"Create the pool {name}"]
+    if namespace and not covers(namespace["metadata"]["labels"], namespaces.POD_SECURITY):
+        changes.append(f"Restore Pod Security in the pool {name}")
+    if chosen.open != earlier.open:
+        changes.append(f"Open {', '.join(chosen.open) or 'nothing further'} to {name}")
+    if chosen.limits != earlier.limits:
+        changes.append(f"Set the limits of {name} to {_pairs(chosen.limits) or 'what its cards come to'}")
+    if changes and not dry_run:
+        namespace = namespaces.write(api, name, lambda stored: stored._replace(**given))
+    if not found or not pool.has(found.get("spec", {}), counts):
+        changes.append(f"Set the quota of {name} to {_pairs(counts) or 'no GPUs'}")
+        if not dry_run:
+            namespaces.write_quota(api, name, counts)
+    changes += map(reconcile.title, outdated)
+    for each in [] if dry_run else outdated:
+        api.apply(each)
+    if not namespace or tenants.grant(api, namespace, dry_run):
+        changes.append(f"Give the tenants of {name} their account")
+    most = ceilings.wanted(name, counts, chosen.limits)
+    if not dry_run:
+        reconcile.advertise(ctx.store, nodes)
+        _await_quota(ctx, name, counts, most, wait)
+        if changes:
+            ctx.audit("pool.set", name, quota=counts, **chosen._asdict())
+    before = pool.counted(found)
+    warnings = [
+        *_warnings(counts, before, nodes),
+        *ceilings.exceeded(api.get(pool.quotas(name), ceilings.QUOTA), most),
+        *(
+            f"There is no namespace {target} now. Whoever gets that name can be reached from {name}."
+            for target in chosen.open
+            if not settings.is_range(target) and target not in reconciler.namespaces
+        ),
+    ]
+    return outcome(changes, found and _state(name, before.quota, earlier), _state(name, counts, chosen), warnings)
+
+
+@use_case("pools.change")
+def delete(
+    ctx: Context, name: object, allow_busy: bool = False, dry_run: bool = False, wait: float = WAIT_SECONDS
+) -> Outcome:
+    api, name = ctx.api, pool.checked_name(name)
+    if not (namespace := namespaces.find(api, name)):
+        return outcome([], None, None, [])
+    lost = namespaces.contents(api, name)
+    if lost and not allow_busy and not is_terminating(namespace):
+        fix = "Pass --yes, or set allow_busy: true, to delete them with it."
+        raise Denied(409, "pool_busy", f"The pool {name} holds {lost}. Nothing was changed. {fix}")
+    before = _state(name, pool.counted(api.get(pool.quotas(name), pool.QUOTA)).quota, _readable_settings(namespace))
+    warnings = [
+        f"The reservation {each.display_name} still names {name}. Whoever gets that name next may claim it."
+        for each in index.read(ctx.store)
+        if name in each.namespaces
+    ]
+    guests = Reconciler(ctx.store).guests(name)
+    if not dry_run:
+        _close(ctx, name, guests)
+        tenants.revoke(api, name)
+        if not is_terminating(namespace):
+            api.delete(NAMESPACES, name)
+            ctx.audit("pool.delete", name, contents=lost, closed_to=guests)
+        if not wait_until(lambda: not api.get(NAMESPACES, name), wait):
+            left = namespaces.contents(api, name) or "other objects"
+            fix = f"A node that is offline holds its pods back. See `kubectl describe namespace {name}`."
+            raise FleetError(f"The pool {name} is closed, but after {wait:g} s it still holds {left}. {fix}")
+    changes = [f"Delete the pool {name}{f', with {lost}' if lost else ''}"]
+    return outcome([*changes, *(f"Close {name} to {guest}" for guest in guests)], before, None, warnings)
+
+
+@use_case("pools.change")
+def kubeconfig(ctx: Context, name: object, server: str = "", rotate: bool = False) -> str:
+    """A secret. With `rotate`, every earlier one stops working."""
+    name, address = pool.checked_name(name), tenants.checked_server(ctx.store, server)
+    namespace = namespaces.find(ctx.api, name)
+    if not namespace or is_terminating(namespace):
+        raise Denied(404, "not_found", f"There is no pool {name}. See `gpufleet pool list`.")
+    if rotate:
+        tenants.revoke(ctx.api, name)
+        tenants.grant(ctx.api, namespace)
+    text = tenants.kubeconfig(ctx.api, name, address)
+    ctx.audit("pool.kubeconfig", name, rotated=rotate)
+    return text
+
+
+@use_case("pools.change", "PUT /pools/{name}", status=202)
+def submit_put(
+    ctx: Context,
+    name: str,
+    quota: dict[str, int],
+    open: list[str] | None = None,
+    limits: dict[str, str | int] | None = None,
+) -> Operation:
+    """The answer is an operation. A GPU type that `quota` leaves out is zero. `open` and `limits` stay as they are
+    unless they are given.
+    """
+    namespaces.find(ctx.api, pool.checked_name(name))
+    return operations.submit(ctx, POOL_SET, name, {"quota": quota, "open": open, "limits": limits})
+
+
+@use_case("pools.change", "DELETE /pools/{name}", status=202)
+def submit_delete(ctx: Context, name: str, allow_busy: bool = False) -> Operation:
+    """The answer is an operation. Without `allow_busy` it fails if the pool holds pods, VMs or volumes."""
+    namespaces.find(ctx.api, pool.checked_name(name))
+    return operations.submit(ctx, POOL_DELETE, name, {"allow_busy": allow_busy})
+
+
+def change(
+    session: Session, name: str, quota: object, open: object, limits: object, dry_run: bool, progress: Progress
+) -> Outcome:
+    """`put`, at once or by the worker. A `quota` of None stays as it is."""
+    name = pool.checked_name(name)
+    given, before = settings.given(name, open, limits), _listed(session, name)
+    if quota is None and not before:
+        raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")
+    counts = pool.checked(name, before["quota"] if before and quota is None else quota)[1]
+    if session.direct:
+        return put(session, name, counts, **given, dry_run=dry_run)
+    after = {**(before or _state(name, {}, Settings([], {}))), "quota": counts, **given}
+    warnings = pool.left_out(before["quota"], counts) if before and dry_run else []
+    expected = outcome([f"Set the pool {name}"] * (before != after), before, after, warnings)
+    return expected if dry_run else _result(session, submit_put(session, name, counts, **given), expected, progress)
+
+
+def remove(session: Session, name: str, allow_busy: bool, dry_run: bool, progress: Progress) -> Outcome:
+    """`delete`, at once or by the worker. A dry run needs no consent."""
+    name = pool.checked_name(name)
+    if session.direct:
+        return delete(session, name, allow_busy or dry_run, dry_run)
+    before = _listed(session, name)
+    expected = outcome([f"Delete the pool {name}"] if before else [], before, None, [])
+    return expected if dry_run else _result(session, submit_delete(session, name, allow_busy), expected, progress)
+
+
+def _result(session: Session, begun: Operation, expected: Outcome, progress: Progress) -> Outcome:
+    """`expected` is as much as the hub's rights show. It stands in where an earlier release keeps only the log."""
+    progress(f"Waiting for the worker to carry out operation {begun['id']}.")
+    ended = operations.wait(session, begun)
+    if result := ended.get("result"):
+        return outcome(result["changes"], result.get("before"), result.get("after"), result["warnings"])
+    for line in ended["log"]:
+        progress(line)
+    if ended["state"] != SUCCEEDED:
+        raise FleetError(ended["message"])
+    return expected
+
+
+def _listed(session: Session, name: str) -> State:
+    found = next((each for each in listing(session) if each["name"] == name), None)
+    return found and _state(name, found["quota"], Settings(found.get("open", []), found.get("limits", {})))
+
+
+def _state(name: str, quota: Mapping[str, int], chosen: Settings) -> dict[str, Any]:
+    return {"name": name, "quota": quota, **chosen._asdict()}
+
+
+def _readable_settings(namespace: Object) -> Settings:
+    """A pool whose settings cannot be read can still be listed and deleted."""
+    with suppress(Denied):
+        return settings.read(namespace)
+    return Settings([], {})
+
+
+def _close(ctx: Context, name: str, guests: list[str]) -> None:
+    """Or they would reach whoever gets that name next."""
+
+    def without(stored: Settings) -> Settings:
+        return stored._replace(open=[target for target in stored.open if target != name])
+
+    for guest in guests:
+        namespaces.write(ctx.api, guest, without, create=False)
+    for each in Reconciler(ctx.store).outdated() if guests else []:
+        if each["metadata"]["namespace"] in guests:
+            ctx.api.apply(each)
+
+
+def _await_quota(ctx: Context, name: str, counts: Mapping[str, int], most: Object, seconds: float) -> None:
+    def enforced() -> bool:
+        quotas = ctx.api.by_name(pool.quotas(name))
+        status = quotas.get(pool.QUOTA, {}).get("status", {})
+        counted = pool.has(status, counts) and status.get("used", {}).keys() >= pool.hard(counts).keys()
+        return counted and ceilings.is_enforced(quotas.get(ceilings.QUOTA), most)
+
+    if not wait_until(enforced, seconds, interval=0.1):
+        fix = "See `journalctl -u k3s` on the servers."
+        raise FleetError(f"The quota of {name} is stored, but after {seconds:g} s it is not enforced. {fix}")
+
+
+def _warnings(counts: Mapping[str, int], before: pool.Counts, nodes: list[Object]) -> list[str]:
+    offered = {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
+    missing = [kind for kind in counts if counts[kind] and kind not in offered]
+    return [
+        *pool.left_out(before.quota, counts),
+        *(f"No node offers {kind} now. See `gpufleet capacity`." for kind in missing),
+        *(
+            f"The pool uses {used} of {kind}, above its new quota. That work goes on, and no more starts."
+            for kind, used in before.used.items()
+            if used > counts.get(kind, 0)
+        ),
+    ]
+
+
+def _pairs(amounts: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={amount}" for key, amount in amounts.items())

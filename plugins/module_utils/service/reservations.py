@@ -1,0 +1,103 @@
+"""Reservations of single cards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from ..cluster.reservations import changes, index
+from ..cluster.reservations.cards import UNCLAIMABLE, NodeCards, ReservedCard
+from ..cluster.reservations.changes import Spec, Step
+from ..cluster.reservations.reservation import checked_name
+from ..kube.paths import NAMESPACES
+from .core import Context, use_case
+from .outcome import Outcome, outcome
+
+WAIT_SECONDS = 20.0
+
+
+class Reservation(TypedDict):
+    name: str
+    resource: str
+    namespaces: list[str]
+    exclusive: bool
+    cards: list[ReservedCard]
+
+
+@use_case("reservations.read", "GET /reservations")
+def listing(ctx: Context) -> list[Reservation]:
+    """Each reservation, and how its cards fare on their nodes."""
+    cards = NodeCards(ctx.api)
+    return [
+        Reservation(
+            name=each.display_name,
+            resource=each.resource,
+            namespaces=list(each.namespaces),
+            exclusive=each.exclusive,
+            cards=list(map(cards.describe, each.cards)),
+        )
+        for each in sorted(index.read(ctx.store), key=lambda each: each.name)
+    ]
+
+
+@use_case("reservations.change", "PUT /reservations/{name}", query=("dry_run",), local=("wait",))
+def put(
+    ctx: Context,
+    name: str,
+    gpus: list[str] | None = None,
+    namespaces: list[str] | None = None,
+    exclusive: bool | None = None,
+    dry_run: bool = False,
+    wait: float = WAIT_SECONDS,
+) -> Outcome:
+    """Each GPU is NODE:INDEX, NODE:UUID or NODE:PCI-ADDRESS. A field that is left out stays as it is."""
+    return apply(ctx, [Spec.of(name, gpus, namespaces, exclusive)], dry_run, wait=wait)[0]
+
+
+@use_case("reservations.change", "DELETE /reservations/{name}", local=("wait",))
+def delete(ctx: Context, name: str, dry_run: bool = False, wait: float = WAIT_SECONDS) -> Outcome:
+    """Claimants that run are left to finish."""
+    return apply(ctx, [Spec(checked_name(name), absent=True)], dry_run, wait=wait)[0]
+
+
+@use_case("reservations.change")
+def apply(
+    ctx: Context, specs: Sequence[Spec], dry_run: bool = False, remember: bool = False, wait: float = WAIT_SECONDS
+) -> list[Outcome]:
+    """Check all before changing any, then wait up to `wait` seconds for the nodes to show the result.
+
+    With `remember`, an index or address that a reservation was given before still means the card that it meant then.
+    """
+    steps = changes.plan(ctx.store, specs, remember)
+    if not dry_run:
+        if any(step.before != step.after for step in steps):
+            with index.locked(ctx.store):
+                steps = changes.plan(ctx.store, specs, remember)
+                changes.write(ctx.store, ctx.principal, steps)
+        index.publish(ctx.store)
+        if wait:
+            changes.await_nodes(ctx.store, steps, wait)
+    cards = NodeCards(ctx.api)
+    return [_outcome(ctx, cards, step) for step in steps]
+
+
+def _outcome(ctx: Context, cards: NodeCards, step: Step) -> Outcome:
+    before, after = step
+    made, warnings = [], []
+    if after and after != before:
+        what = f"{', '.join(':'.join(card.key) for card in after.cards)} for {', '.join(after.namespaces)}"
+        made.append(f"Reserve {what} as {after.display_name}{', exclusively' * after.exclusive}")
+    elif before and not after:
+        made.append(f"Delete the reservation {before.display_name}")
+    if after:
+        warnings += [
+            f"{card} cannot be claimed now: {UNCLAIMABLE[state]}."
+            for card in after.cards
+            if (state := cards.state(card)) in UNCLAIMABLE
+        ]
+        warnings += [
+            f"There is no namespace {name} yet. Whoever gets that name may claim {after.display_name}."
+            for name in after.namespaces
+            if not ctx.api.get(NAMESPACES, name)
+        ]
+    return outcome(made, before.summary() if before else None, after.summary() if after else None, warnings)

@@ -1,0 +1,12 @@
+"""The smoke test. The hub may not run pods, so this needs a kubeconfig."""
+
+from functools import partial
+
+from ..cluster.smoke.probes import Settings
+from ..cluster.smoke.run import Smoke
+from .core import Context, use_case
+
+
+@use_case("nodes.operate")
+def prepare(ctx: Context, settings: Settings) -> Smoke:
+    return Smoke(ctx.api, partial(ctx.api.pod_log, settings.namespace), settings)

@@ -1,0 +1,50 @@
+"""The tables of `gpufleet sharing`."""
+
+from typing import Any
+
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.offers import counted
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import listed
+from ansible_collections.gpufleet.core.plugins.module_utils.service.sharing import Sharing
+
+from ..common.output import show, table
+
+
+def show_plan(found: dict[str, Any]) -> None:
+    rows = [
+        [str(gpu["index"]), gpu["product"], "on" if gpu["mig_enabled"] else "off", counted(gpu["resources"])]
+        for gpu in found["gpus"]
+    ]
+    table(["CARD", "PRODUCT", "MIG", "OFFERS"], rows)
+    show(f"\nThe node would advertise {counted(found['resources'])}.")
+
+
+def show_sharing(found: Sharing, cards: bool) -> None:
+    settings, views = found["settings"], found["nodes"]
+    rows = [
+        ["Default time-slicing:", settings["default_time_slicing"] or "whole cards"],
+        ["Default MIG layout:", settings["default_mig"] or "none"],
+        ["MIG strategy:", settings["mig_strategy"]],
+        ["A new layout:", "evicts work" if settings["mig_evict"] else "waits for work"],
+        ["Named time-slicing:", listed(sorted(settings["time_slicing_configs"])) or "none"],
+        ["Named MIG layouts:", listed(sorted(settings["mig_configs"])) or "none"],
+    ]
+    table(["", ""], rows)
+    show()
+    rows = [
+        [v["name"], v["time_slicing"] or "-", v["mig"] or "-", counted(v["resources"]), v["state"], v["message"]]
+        for v in views
+    ]
+    table(["NODE", "TIME-SLICING", "MIG", "ADVERTISES", "STATE", "MESSAGE"], rows)
+    for view in views if cards else ():
+        rows = [
+            [
+                "-" if c["index"] is None else str(c["index"]),
+                c["uuid"] or "-",
+                c["name"] or "-",
+                c["state"],
+                counted(c["offers"]),
+            ]
+            for c in view["cards"]
+        ]
+        show()
+        table(["CARD", "UUID", "PRODUCT", "STATE", "OFFERS"], rows)
