@@ -80,7 +80,6 @@ changes:
 """
 
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
@@ -120,7 +119,6 @@ def main() -> None:
     def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.rollout import gate, lock, steps
         from ..module_utils.kube.errors import ApiUnreachable
-        from ..module_utils.nodes.names import NAMESPACE
 
         changes = []
         if given["holder"] and step != "gate":
@@ -134,10 +132,9 @@ def main() -> None:
         elif step == "admit":
             return {"changed": True, "outcomes": steps.admit(ctx.api, given["going"], given["limits"], ctx.audit)}
         elif step == "gate":
-            read_log = partial(ctx.api.pod_log, NAMESPACE)
             image, seconds = given["limits"]["probe_image"], given["limits"]["timeout"]
             try:
-                probe = gate.check(ctx.api, read_log, given["name"], given["advertised"], image, seconds, given["k3s"])
+                probe = gate.check(ctx.api, given["name"], given["advertised"], image, seconds, given["k3s"])
             finally:
                 # Afterwards, since a server's API may still be coming back as its gate begins.
                 if given["holder"]:

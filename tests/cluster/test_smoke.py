@@ -35,6 +35,9 @@ class Played(KubeClient):
     def __init__(self, api, made=None, before=None):
         self._api, self._made, self._before = api, made, before
 
+    def pod_log(self, namespace, pod):
+        return ""
+
     def request(self, method, path, body=None):
         real = method == "POST" and path in (PODS, VMS)
         if real and self._before:
@@ -46,7 +49,7 @@ class Played(KubeClient):
 
 
 def smoke(api, name, seconds=60, namespace="default"):
-    test, ended = Smoke(api, lambda pod: "", Settings(namespace, "image", "disk", seconds, 5)), []
+    test, ended = Smoke(api, Settings(namespace, "image", "disk", seconds, 5)), []
     try:
         test.run(test.plan([name]), ended.append)
     finally:

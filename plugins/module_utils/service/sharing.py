@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NotRequired, TypedDict, cast
 
 from ..base.errors import FleetError
@@ -112,7 +111,7 @@ def label(ctx: Context, name: str, time_slicing: str | None = None, mig: str | N
 def verify(
     ctx: Context, name: str, pods: int | None, image: str, namespace: str, seconds: int, progress: Progress
 ) -> list[Seen]:
-    trial = Trial(ctx.api, partial(ctx.api.pod_log, namespace), namespace, name)
+    trial = Trial(ctx.api, namespace, name)
     counts = trial.counts(pods)
     progress(f"Running pods on {name} for {counted(counts)}.")
     return trial.run(counts, image, seconds)

@@ -1,7 +1,5 @@
 """The smoke test. The hub may not run pods, so this needs a kubeconfig."""
 
-from functools import partial
-
 from ..cluster.smoke.probes import Settings
 from ..cluster.smoke.run import Smoke
 from .core import Context, use_case
@@ -9,4 +7,4 @@ from .core import Context, use_case
 
 @use_case("nodes.operate")
 def prepare(ctx: Context, settings: Settings) -> Smoke:
-    return Smoke(ctx.api, partial(ctx.api.pod_log, settings.namespace), settings)
+    return Smoke(ctx.api, settings)

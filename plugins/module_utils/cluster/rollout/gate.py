@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ...base.errors import FleetError
@@ -54,22 +54,14 @@ def await_cards(api: KubeClient, name: str, before: Mapping[str, int], seconds: 
         raise FleetError(f"{name} did not pass the gate within {seconds} seconds: {why}.")
 
 
-def check(
-    api: KubeClient,
-    read_log: Callable[[str], str],
-    name: str,
-    before: Mapping[str, int],
-    image: str,
-    seconds: int,
-    k3s: str = "",
-) -> str:
+def check(api: KubeClient, name: str, before: Mapping[str, int], image: str, seconds: int, k3s: str = "") -> str:
     """Raises unless the node passes. Returns what the probe saw, or why there was none."""
     await_cards(api, name, before, seconds, k3s)
     if not image:
         return "upgrade_probe_image is empty"
     if holds.of(holds.get_node(api, name), holds.OWNER):
         return "its owner has paused it"
-    trial = Trial(api, read_log, NAMESPACE, name, held=True)
+    trial = Trial(api, NAMESPACE, name, held=True)
     if not (free := trial.free()):
         return "no card is free"
     (seen,) = trial.run({min(free): 1}, image, seconds)

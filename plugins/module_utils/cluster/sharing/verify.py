@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
@@ -37,12 +37,10 @@ class Seen(TypedDict):
 class Trial:
     """The pods run side by side, so that they show how the slices are spread. With `held` they tolerate a cordon."""
 
-    def __init__(
-        self, api: KubeClient, read_log: Callable[[str], str], namespace: str, node: str, held: bool = False
-    ) -> None:
+    def __init__(self, api: KubeClient, namespace: str, node: str, held: bool = False) -> None:
         self._tolerated = [WHOLE, _CORDON] if held else [WHOLE]
         check_namespace(namespace)
-        self._api, self._read_log, self._node = api, read_log, get_node(api, node)
+        self._api, self._namespace, self._node = api, namespace, get_node(api, node)
         self._name, self._id = self._node["metadata"]["name"], secrets.token_hex(3)
         self._path = f"/api/v1/namespaces/{namespace}/pods"
         self._ours = f"{self._path}?labelSelector={LABEL}%3D{self._id}"
@@ -100,7 +98,7 @@ class Trial:
         ended = status.get("phase") in ("Succeeded", "Failed")
         if "running" in state or "terminated" in state:
             try:
-                printed = self._read_log(seen["pod"])
+                printed = self._api.pod_log(self._namespace, seen["pod"])
             except FleetError as error:
                 seen["problem"] = f"Its log cannot be read. {error}"
                 return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...kube.client import Json, KubeClient
@@ -33,10 +32,8 @@ class Sight(NamedTuple):
 class PodProbe(Trial):
     """The pod of `sharing verify`, for a caller that watches many nodes at once."""
 
-    def __init__(
-        self, api: KubeClient, read_log: Callable[[str], str], settings: Settings, target: Target, name: str
-    ) -> None:
-        super().__init__(api, read_log, settings.namespace, target.node)
+    def __init__(self, api: KubeClient, settings: Settings, target: Target, name: str) -> None:
+        super().__init__(api, settings.namespace, target.node)
         self._seen = Seen(pod=name, resource=str(target.resource), uuids=[], problem="")
         self.path = self._path
         self.manifest = self._pod(name, self._seen["resource"], settings.image, settings.seconds + SPARE_SECONDS)

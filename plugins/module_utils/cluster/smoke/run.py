@@ -37,9 +37,9 @@ class _Running(NamedTuple):
 
 
 class Smoke:
-    def __init__(self, api: KubeClient, read_log: Callable[[str], str], settings: Settings) -> None:
+    def __init__(self, api: KubeClient, settings: Settings) -> None:
         check_namespace(settings.namespace)
-        self._api, self._read_log, self._settings = api, read_log, settings
+        self._api, self._settings = api, settings
         self._id = secrets.token_hex(4)
         self._name, self._ours = f"gpufleet-smoke-{self._id}", f"?labelSelector={LABEL}%3D{self._id}"
         self._vm_names = targets.vm_names(api.list_if_served("/apis/kubevirt.io/v1/kubevirts"))
@@ -125,11 +125,7 @@ class Smoke:
         if (now := self._afresh(target)).result != PLANNED:
             return now
         settings = self._settings
-        probe: PodProbe | VmProbe
-        if target.kind == VM:
-            probe = VmProbe(settings, target, name)
-        else:
-            probe = PodProbe(self._api, self._read_log, settings, target, name)
+        probe = VmProbe(settings, target, name) if target.kind == VM else PodProbe(self._api, settings, target, name)
         probe.manifest["metadata"] |= {"labels": {LABEL: self._id}, "ownerReferences": [self._owner]}
         probe.manifest["spec"]["priorityClassName"] = self._name
         refusals: list[str] = []
