@@ -7,10 +7,11 @@ from typing import Any
 
 from ..kube.client import KubeClient
 from ..kube.paths import collection
-from ..nodes.names import HUB_USER, SHARED_USERS
+from ..nodes.names import GROUP, HUB_USER, NAMESPACE, SHARED_USERS, VERSION
 
 Object = dict[str, Any]
 RBAC = "rbac.authorization.k8s.io"
+ALL_NODES = {"apiGroup": RBAC, "kind": "Group", "name": "system:nodes"}
 _ADMISSION_GROUP = "admissionregistration.k8s.io"
 _ADMISSION = f"{_ADMISSION_GROUP}/v1"
 BY_HUB = {"matchConditions": [{"name": "the-hub", "expression": f"request.userInfo.username == {HUB_USER!r}"}]}
@@ -41,6 +42,52 @@ def rule(group: str, resources: Sequence[str], verbs: Sequence[str], names: Sequ
     """An RBAC rule."""
     named = {"resourceNames": list(names)} if names else {}
     return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs), **named}
+
+
+def role(name: str, rules: list[Object], namespace: str | None = None) -> Object:
+    """Without a namespace, a ClusterRole."""
+    kind, metadata = ("Role", {"name": name, "namespace": namespace}) if namespace else ("ClusterRole", {"name": name})
+    return {"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules}
+
+
+def role_binding(granted: Object, subject: Object, namespace: str | None = None) -> Object:
+    """Without a namespace, a ClusterRoleBinding."""
+    name = granted["metadata"]["name"]
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "RoleBinding" if namespace else "ClusterRoleBinding",
+        "metadata": {"name": name, **({"namespace": namespace} if namespace else {})},
+        "roleRef": {"apiGroup": RBAC, "kind": granted["kind"], "name": name},
+        "subjects": [subject],
+    }
+
+
+def grant(name: str, rules: list[Object], subject: Object, namespace: str | None = None) -> list[Object]:
+    """A role and its binding."""
+    granted = role(name, rules, namespace)
+    return [granted, role_binding(granted, subject, namespace)]
+
+
+def service_account(name: str, secret: str, **metadata: Any) -> list[Object]:
+    """One in gpufleet's namespace, and the Secret in which Kubernetes puts its token."""
+    own = {"name": name, "namespace": NAMESPACE, **metadata}
+    marked = {**own, "name": secret, "annotations": {"kubernetes.io/service-account.name": name}}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": own, "automountServiceAccountToken": False},
+        {"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": marked},
+    ]
+
+
+def crd(kind: str, scope: str, schema: Object, columns: list[Object], **more: Any) -> Object:
+    """The definition of one of gpufleet's kinds. `more` are further fields of its version."""
+    plural, served = f"{kind.lower()}s", {"name": VERSION, "served": True, "storage": True}
+    version = {**served, "schema": {"openAPIV3Schema": schema}, "additionalPrinterColumns": columns, **more}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {"group": GROUP, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    }
 
 
 def admission_policy(

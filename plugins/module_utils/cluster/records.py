@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self
 
 from ..nodes.names import GROUP, NAMESPACE, VERSION
-from .policy import Object
+from .policy import Object, crd
 
 _TYPES = {"str": "string", "int": "integer", "bool": "boolean"}
 
@@ -53,24 +53,8 @@ class Record:
         properties = {_camel(n): {"type": _TYPES[t]} if t in _TYPES else free for n, t in cls._types().items()}
         spec = {"type": "object", "properties": properties}
         columns = [{"name": n, **properties[_camel(n)], "jsonPath": f".spec.{_camel(n)}"} for n in cls.COLUMNS]
-        version = {
-            "name": VERSION,
-            "served": True,
-            "storage": True,
-            "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}},
-            "additionalPrinterColumns": columns,
-        }
-        return {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{cls.KIND.lower()}s.{GROUP}"},
-            "spec": {
-                "group": GROUP,
-                "scope": "Namespaced" if cls.IN_NAMESPACE else "Cluster",
-                "names": {"kind": cls.KIND, "plural": f"{cls.KIND.lower()}s"},
-                "versions": [version],
-            },
-        }
+        scope = "Namespaced" if cls.IN_NAMESPACE else "Cluster"
+        return crd(cls.KIND, scope, {"type": "object", "properties": {"spec": spec}}, columns)
 
     @classmethod
     def _types(cls) -> dict[str, str]:

@@ -187,10 +187,12 @@ def change(
 ) -> Outcome:
     """`put`, at once or by the worker. A `quota` of None stays as it is."""
     name = pool.checked_name(name)
-    given, before = settings.given(name, open, limits), _listed(session, name)
-    if quota is None and not before:
-        raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")
-    counts = pool.checked(name, before["quota"] if before and quota is None else quota)[1]
+    given, counts = settings.given(name, open, limits), None if quota is None else pool.checked(name, quota)[1]
+    before = _listed(session, name)
+    if counts is None:
+        if not before:
+            raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")
+        counts = before["quota"]
     if session.direct:
         return put(session, name, counts, **given, dry_run=dry_run)
     after = {**(before or _state(name, {}, Settings([], {}))), "quota": counts, **given}

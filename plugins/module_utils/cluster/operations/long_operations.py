@@ -16,7 +16,7 @@ from ...kube.client import Json, KubeClient
 from ...kube.errors import ApiRefused, ApiUnreachable, Conflict
 from ...nodes.drain import LONGEST_OUTAGE
 from ...nodes.names import GROUP, NAMESPACE, VERSION
-from ..policy import Object, rule
+from ..policy import Object, crd, rule
 from .operation_kinds import KINDS, NODE, POOL, kind_of
 
 PATH = f"/apis/{GROUP}/{VERSION}/namespaces/{NAMESPACE}/operations"
@@ -188,28 +188,8 @@ def definition() -> Object:
     }
     paths = (".spec.kind", ".spec.by", ".status.state", ".status.step")
     columns = [{"name": path.rpartition(".")[2], "type": "string", "jsonPath": path} for path in paths]
-    version = {
-        "name": VERSION,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": schema},
-        "additionalPrinterColumns": [
-            *columns,
-            {"name": "age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-        ],
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"operations.{GROUP}"},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": "Operation", "plural": "operations"},
-            "versions": [version],
-        },
-    }
+    columns.append({"name": "age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+    return crd("Operation", "Namespaced", schema, columns, subresources={"status": {}})
 
 
 def _patiently(read: Callable[[], Operation | None]) -> Operation | None:

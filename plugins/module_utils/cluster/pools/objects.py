@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
+from ...kube.objects import config_map
 from ...nodes.names import GROUP, NAMESPACE
-from ..policy import RBAC, Object, rule
+from ..policy import ALL_NODES, Object, grant, rule
 from ..reservations import index, reservation_policy
 from ..reservations.reservation import DEFINITION, PLURAL
 from . import ceiling_policy, pool_policy, spare, taint, tenants
 
-_READERS = "gpufleet-reservation-readers"
-
 OBJECTS: list[Object] = [
     DEFINITION,
     # Its data is written with each reservation.
-    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": index.NAME, "namespace": NAMESPACE}},
+    config_map(NAMESPACE, index.NAME),
     *reservation_policy.OBJECTS,
     *pool_policy.OBJECTS,
     *ceiling_policy.OBJECTS,
     tenants.CLUSTER_ROLE,
-    {
-        "apiVersion": f"{RBAC}/v1",
-        "kind": "ClusterRole",
-        "metadata": {"name": _READERS},
-        "rules": [rule(GROUP, [PLURAL], ["get", "list", "watch"])],
-    },
-    {
-        "apiVersion": f"{RBAC}/v1",
-        "kind": "ClusterRoleBinding",
-        "metadata": {"name": _READERS},
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": _READERS},
-        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": "system:nodes"}],
-    },
+    *grant("gpufleet-reservation-readers", [rule(GROUP, [PLURAL], ["get", "list", "watch"])], ALL_NODES),
 ]
 HUB_RULES = [
     rule(GROUP, [PLURAL], ["get", "list", "watch", "create", "update", "delete"]),

@@ -11,9 +11,10 @@ from ...base.errors import Denied, FleetError
 from ...base.values import BadSetting, as_url
 from ...base.waiting import wait_until
 from ...kube.client import KubeClient
+from ...kube.kubeconfig import with_one_context
 from ...kube.paths import collection, path_of
 from ...nodes.names import NAMESPACE
-from ..policy import RBAC, Object, covers, rule
+from ..policy import Object, covers, role, role_binding, rule, service_account
 from ..store import Store
 from .pool import LABEL
 
@@ -25,24 +26,20 @@ _VM, _VMI = "virtualmachines", "virtualmachineinstances"
 _VIRTCTL = "subresources.kubevirt.io"
 
 # No DaemonSet and no disruption budget, which would outlast a pause.
-CLUSTER_ROLE: Object = {
-    "apiVersion": f"{RBAC}/v1",
-    "kind": "ClusterRole",
-    "metadata": {"name": ROLE},
-    "rules": [
-        rule("", ["pods", "configmaps", "secrets", "persistentvolumeclaims", "services"], _KEEP),
-        rule("", ["pods/exec", "pods/attach", "pods/portforward"], ["get", "create"]),
-        rule("", ["pods/log", "events", "resourcequotas", "limitranges"], _READ),
-        rule("events.k8s.io", ["events"], _READ),
-        rule("batch", ["jobs", "cronjobs"], _KEEP),
-        rule("apps", ["deployments", "replicasets", "statefulsets"], _KEEP),
-        rule("apps", ["deployments/scale", "replicasets/scale", "statefulsets/scale"], ["get", "update", "patch"]),
-        rule("kubevirt.io", [_VM, _VMI], _KEEP),
-        rule(_VIRTCTL, [f"{_VM}/{action}" for action in ("start", "stop", "restart")], ["update"]),
-        rule(_VIRTCTL, [f"{_VMI}/{action}" for action in ("pause", "unpause", "softreboot")], ["update"]),
-        rule(_VIRTCTL, [f"{_VMI}/console", f"{_VMI}/vnc", f"{_VMI}/portforward", f"{_VM}/portforward"], ["get"]),
-    ],
-}
+_RULES = [
+    rule("", ["pods", "configmaps", "secrets", "persistentvolumeclaims", "services"], _KEEP),
+    rule("", ["pods/exec", "pods/attach", "pods/portforward"], ["get", "create"]),
+    rule("", ["pods/log", "events", "resourcequotas", "limitranges"], _READ),
+    rule("events.k8s.io", ["events"], _READ),
+    rule("batch", ["jobs", "cronjobs"], _KEEP),
+    rule("apps", ["deployments", "replicasets", "statefulsets"], _KEEP),
+    rule("apps", ["deployments/scale", "replicasets/scale", "statefulsets/scale"], ["get", "update", "patch"]),
+    rule("kubevirt.io", [_VM, _VMI], _KEEP),
+    rule(_VIRTCTL, [f"{_VM}/{action}" for action in ("start", "stop", "restart")], ["update"]),
+    rule(_VIRTCTL, [f"{_VMI}/{action}" for action in ("pause", "unpause", "softreboot")], ["update"]),
+    rule(_VIRTCTL, [f"{_VMI}/console", f"{_VMI}/vnc", f"{_VMI}/portforward", f"{_VM}/portforward"], ["get"]),
+]
+CLUSTER_ROLE = role(ROLE, _RULES)
 
 
 def account(pool: str) -> str:
@@ -53,22 +50,10 @@ def objects(namespace: Object) -> list[Object]:
     """The account is outside the pool, where no tenant can make a pod or a Secret that gets a token of its own."""
     pool = namespace["metadata"]["name"]
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": pool, "uid": namespace["metadata"].get("uid", "")}
-    metadata = {"name": account(pool), "namespace": NAMESPACE, "labels": {LABEL: pool}, "ownerReferences": [owner]}
+    name = account(pool)
     return [
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": False},
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": "kubernetes.io/service-account-token",
-            "metadata": {**metadata, "annotations": {"kubernetes.io/service-account.name": account(pool)}},
-        },
-        {
-            "apiVersion": f"{RBAC}/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": ROLE, "namespace": pool},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": ROLE},
-            "subjects": [{"kind": "ServiceAccount", "name": account(pool), "namespace": NAMESPACE}],
-        },
+        *service_account(name, name, labels={LABEL: pool}, ownerReferences=[owner]),
+        role_binding(CLUSTER_ROLE, {"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}, pool),
     ]
 
 
@@ -115,13 +100,7 @@ def kubeconfig(api: KubeClient, pool: str, server: str) -> str:
 
     if not wait_until(issued, 60, interval=0.1):
         raise FleetError(f"Kubernetes has issued no token for the pool {pool}. Set the pool again, or see k3s' log.")
-    name = account(pool)
-    config = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": data["ca.crt"]}}],
-        "users": [{"name": name, "user": {"token": base64.b64decode(data["token"]).decode()}}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": pool}}],
-        "current-context": name,
-    }
+    cluster = {"server": server, "certificate-authority-data": data["ca.crt"]}
+    user = {"token": base64.b64decode(data["token"]).decode()}
+    config = with_one_context(account(pool), cluster, user, namespace=pool)
     return yaml.safe_dump(config, sort_keys=False)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...base.values import BadSetting, as_text
 from ...nodes.names import GROUP, VERSION
 from ...nodes.resources import RESERVED_PREFIX
-from ..policy import Object
+from ..policy import Object, crd
 
 KIND, PLURAL = "GpuReservation", "gpureservations"
 PATH = f"/apis/{GROUP}/{VERSION}/{PLURAL}"
@@ -159,22 +159,4 @@ _COLUMNS = [
     {"name": "Namespaces", "type": "string", "jsonPath": ".spec.namespaces"},
     {"name": "Exclusive", "type": "boolean", "jsonPath": ".spec.exclusive"},
 ]
-DEFINITION: Object = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": f"{PLURAL}.{GROUP}"},
-    "spec": {
-        "group": GROUP,
-        "scope": "Cluster",
-        "names": {"kind": KIND, "plural": PLURAL},
-        "versions": [
-            {
-                "name": VERSION,
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": _SCHEMA},
-                "additionalPrinterColumns": _COLUMNS,
-            }
-        ],
-    },
-}
+DEFINITION = crd(KIND, "Cluster", _SCHEMA, _COLUMNS)

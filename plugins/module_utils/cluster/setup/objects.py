@@ -9,13 +9,12 @@ from .. import node_events
 from ..capacity import clusters
 from ..holds import hold_policy
 from ..operations import long_operations
-from ..policy import Object, rule
+from ..policy import Object, grant, rule, service_account
 from ..pools import objects as tenancy
 from ..records import RECORDS
 from ..sharing import settings as sharing
 from . import admission, flannel_policy
 
-_RBAC = "rbac.authorization.k8s.io"
 _KEEP = ("get", "list", "create", "update", "delete")
 
 # These come before the hub's rights, some of which they limit.
@@ -54,6 +53,7 @@ NAMESPACE_RULES: dict[str, list[Object]] = {
 def objects() -> list[Object]:
     """In the order in which they are applied."""
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    hub = {"kind": "ServiceAccount", "name": HUB, "namespace": NAMESPACE}
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": restricted}},
         *(record.definition() for record in RECORDS),
@@ -62,39 +62,7 @@ def objects() -> list[Object]:
         config_map(NAMESPACE, ROSTER),
         *sharing.OBJECTS,
         *POLICIES,
-        {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"name": HUB, "namespace": NAMESPACE},
-            "automountServiceAccountToken": False,
-        },
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": "kubernetes.io/service-account-token",
-            "metadata": {
-                "name": ACCOUNT_SECRET,
-                "namespace": NAMESPACE,
-                "annotations": {"kubernetes.io/service-account.name": HUB},
-            },
-        },
-        *_grant("ClusterRole", {"name": HUB}, CLUSTER_RULES),
-        *(
-            granted
-            for namespace, rules in NAMESPACE_RULES.items()
-            for granted in _grant("Role", {"name": HUB, "namespace": namespace}, rules)
-        ),
-    ]
-
-
-def _grant(kind: str, metadata: Object, rules: list[Object]) -> list[Object]:
-    return [
-        {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules},
-        {
-            "apiVersion": f"{_RBAC}/v1",
-            "kind": f"{kind}Binding",
-            "metadata": metadata,
-            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": HUB},
-            "subjects": [{"kind": "ServiceAccount", "name": HUB, "namespace": NAMESPACE}],
-        },
+        *service_account(HUB, ACCOUNT_SECRET),
+        *grant(HUB, CLUSTER_RULES, hub),
+        *(each for namespace, rules in NAMESPACE_RULES.items() for each in grant(HUB, rules, hub, namespace)),
     ]

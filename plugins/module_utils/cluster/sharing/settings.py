@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ...kube.objects import config_map
 from ...nodes.names import NAMESPACE
-from ..policy import Object, rule
+from ..policy import ALL_NODES, Object, grant, rule
 from . import layouts
 from .geometry import Gpu
 from .layouts import Entry, MigConfig
@@ -22,22 +23,13 @@ KEY = "sharing.json"
 COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 PATH = f"{COLLECTION}/{CONFIG_MAP}"
 MOST_NAMES_SHOWN = 12
-_RBAC = "rbac.authorization.k8s.io"
-_METADATA = {"name": CONFIG_MAP, "namespace": NAMESPACE}
 _READ = rule("", ["configmaps"], ["get", "list", "watch"], [CONFIG_MAP])
 
 HUB_RULES = [_READ, rule("", ["configmaps"], ["update"], [CONFIG_MAP])]
 OBJECTS: list[Object] = [
     # Made empty, since a right to create it could not be limited to its name.
-    {"apiVersion": "v1", "kind": "ConfigMap", "metadata": _METADATA},
-    {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": _METADATA, "rules": [_READ]},
-    {
-        "apiVersion": f"{_RBAC}/v1",
-        "kind": "RoleBinding",
-        "metadata": _METADATA,
-        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": CONFIG_MAP},
-        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": "system:nodes"}],
-    },
+    config_map(NAMESPACE, CONFIG_MAP),
+    *grant(CONFIG_MAP, [_READ], ALL_NODES, NAMESPACE),
 ]
 
 
@@ -78,8 +70,7 @@ class Settings:
         return {"version": FORMAT, **asdict(self)}
 
     def to_object(self) -> Object:
-        data = {KEY: json.dumps(self.dump(), sort_keys=True)}
-        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": dict(_METADATA), "data": data}
+        return config_map(NAMESPACE, CONFIG_MAP, {KEY: json.dumps(self.dump(), sort_keys=True)})
 
     def slicing(self, label: str | None) -> Slicing:
         name = label or self.default_slicing
