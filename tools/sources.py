@@ -61,8 +61,8 @@ def commands() -> Iterator[tuple[str, Any]]:
 def openapi() -> Spec:
     from gpufleet.hub.app import create_app
 
-    no_store: Any = None
-    return create_app(no_store).openapi()
+    no_cluster: Any = None
+    return create_app(no_cluster).openapi()
 
 
 def routes(document: Spec) -> Iterator[tuple[str, Spec]]:

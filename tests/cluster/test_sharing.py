@@ -11,7 +11,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal im
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.objects import objects
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import nodes, settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import MIG_LABEL, BadConfig
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import HUB_USER, NAMESPACE
 from ansible_collections.gpufleet.core.plugins.module_utils.service import sharing, sharing_inventory
@@ -198,12 +197,16 @@ def test_settings_of_a_newer_release_are_left_alone(api, command):
 
 
 def test_the_hub_changes_the_settings_with_its_own_rights_for_admins_only(api, hub_kubeconfig):
-    app = create_app(Store(KubeClient(hub_kubeconfig)), KubeClient(hub_kubeconfig, 120))
+    app = create_app(KubeClient(hub_kubeconfig, 120))
     client, path = TestClient(app), "/api/v1/sharing"
     assert client.get(path).status_code == 401
-    app.dependency_overrides[bearer._caller] = lambda: Principal("owner", "ann")
+    app.dependency_overrides[bearer._user_or_node] = lambda: Context(
+        app.state.store.api, Principal("owner", "ann"), direct=False
+    )
     assert [client.get(path).status_code, client.patch(path, json={"mig_evict": True}).status_code] == [403, 403]
-    app.dependency_overrides[bearer._caller] = lambda: Principal("admin", "root")
+    app.dependency_overrides[bearer._user_or_node] = lambda: Context(
+        app.state.store.api, Principal("admin", "root"), direct=False
+    )
     assert client.patch(path, json={"default_time_slicing": 0}).status_code == 422
     assert client.patch(path, json={"default_time_slicing": 2}).json()["affected"] == ["a100", "t4"]
     assert client.get(path).json()["settings"]["default_time_slicing"] == "time-slice-2"

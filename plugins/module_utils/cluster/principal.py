@@ -7,7 +7,6 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..base import audit
-from ..base.errors import Denied
 
 if TYPE_CHECKING:
     from .records import Owned, Token, User
@@ -39,14 +38,6 @@ class Principal(NamedTuple):
         if self.role == NODE:
             return (record.KIND, record.name) == ("NodeRegistration", self.name)
         return record.belongs_to(self.user)
-
-    @property
-    def is_admin(self) -> bool:
-        return self.role == ADMIN
-
-    def require(self, *roles: str) -> None:
-        if self.role not in roles:
-            raise Denied(403, "forbidden", f"Only an {' or an '.join(roles)} may do that. Log in as one.")
 
     def audit(self, action: str, subject: str, **details: Any) -> None:
         audit.record(str(self), self.source, action, subject, **details)

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..base.errors import Denied
 from ..kube.client import KubeClient
@@ -16,7 +16,7 @@ from ..kube.paths import collection
 from ..nodes import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
-from .principal import ADMIN, Principal
+from .principal import ADMIN
 from .records import Owned, Record, User
 
 R = TypeVar("R", bound=Record)
@@ -81,9 +81,6 @@ class Store:
 
     def delete(self, record: Record) -> bool:
         return self.api.delete(_collection(type(record)), record.name)
-
-    def audit(self, caller: Principal, action: str, subject: str, **details: Any) -> None:
-        caller.audit(action, subject, **details)
 
 
 def retrying(attempt: Callable[[], T]) -> T:

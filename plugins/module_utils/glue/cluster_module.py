@@ -18,9 +18,6 @@ from .ansible_module import Module
 from .host_module import report
 
 if TYPE_CHECKING:
-    from ..cluster.principal import Principal
-    from ..cluster.store import Store
-    from ..kube.client import KubeClient
     from ..service.core import Context
 
 KUBECONFIG_OPTION = {"kubeconfig": {"type": "path"}}
@@ -55,14 +52,6 @@ def with_context(module: Module, act: Callable[[Context], dict[str, Any]], timeo
         return act(open_context(module.params["kubeconfig"], timeout))
 
     report(module, run)
-
-
-def with_store(module: Module, act: Callable[[Store, Principal], dict[str, Any]]) -> None:
-    with_context(module, lambda ctx: act(ctx.store, ctx.principal))
-
-
-def with_rest(module: Module, act: Callable[[KubeClient, Callable[..., None]], dict[str, Any]]) -> None:
-    with_context(module, lambda ctx: act(ctx.api, ctx.audit))
 
 
 def _has_runtime() -> bool:

@@ -18,6 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_trans
 
 from . import chores, connections
 from .app import create_app
+from .cache import Cache
 
 command = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -32,16 +33,17 @@ def main(
     logging.basicConfig(format="%(levelname)s %(message)s")
     try:
         api = KubeClient(kubeconfig, manager="gpufleet-hub", transport=LightkubeTransport)
-        serve(Store(api), api, port, address)
+        serve(api, port, address)
     except (FleetError, OSError) as error:
         sys.exit(f"The hub cannot start: {error}")
 
 
-def serve(store: Store, rest: KubeClient, port: int, address: str = "") -> None:
+def serve(api: KubeClient, port: int, address: str = "") -> None:
+    store, cache = Store(api), Cache(api)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     load_certificate(store, context)
-    app = create_app(store, rest)
+    app = create_app(api, cache)
     app.state.addresses = store.settings().addresses  # `site` restarts the hub when they change.
     both = not address and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
@@ -50,7 +52,7 @@ def serve(store: Store, rest: KubeClient, port: int, address: str = "") -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     work = (store, app.state.joins_begun, lambda: load_certificate(store, context))
     threading.Thread(target=chores.run, args=work, daemon=True).start()
-    app.state.cache.start()
+    cache.start()
     connections.Server(app, context).run([listener])
 
 

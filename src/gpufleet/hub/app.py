@@ -35,15 +35,13 @@ class Failure(BaseModel):
     message: str
 
 
-def create_app(store: Store, rest: KubeClient | None = None) -> FastAPI:
-    """`rest` serves the routes for holds and status, which share their code with the command line."""
+def create_app(api: KubeClient, cache: Cache | None = None) -> FastAPI:
     # FastAPI's documentation pages would load their scripts from another site.
     app = FastAPI(
         title="gpufleet hub", version=__version__, openapi_url=f"{API}/openapi.json", docs_url=None, redoc_url=None
     )
-    app.state.store, app.state.guesses, app.state.joins_begun = store, Guesses(), threading.Event()
-    app.state.rest, app.state.cache = rest, rest and Cache(rest)
-    app.state.addresses = []
+    app.state.store, app.state.guesses, app.state.joins_begun = Store(api), Guesses(), threading.Event()
+    app.state.cache, app.state.addresses = cache, []
     app.state.recent_sessions = web.RecentSessions()
     app.get("/healthz", tags=["health"])(health)
     for router in routes.API:

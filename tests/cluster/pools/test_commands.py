@@ -37,7 +37,7 @@ def hub(shared_world):
     shared_world.api.apply(identity.to_object())
     shared_world.api.apply(replace(shared_world.store.settings(), pin=identity.pin).to_object())
     load_certificate(shared_world.hub, context)
-    app = create_app(shared_world.hub, KubeClient(shared_world.plane.kubeconfig_for(HUB_USER)))
+    app = create_app(KubeClient(shared_world.plane.kubeconfig_for(HUB_USER)))
     config = uvicorn.Config(app, port=0, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
     config.load()
     config.ssl = context

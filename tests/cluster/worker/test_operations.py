@@ -11,7 +11,6 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import long_operations as ops
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing import settings as sharing
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, status
@@ -351,7 +350,7 @@ def test_a_pool_is_set_and_deleted_but_no_other_namespace(bench, fleet):
 
 def test_the_routes(bench, fleet):
     node, closed = fleet.add_node(owner="ann"), fleet.add_node(remote_admin=False)
-    app = create_app(Store(KubeClient(fleet.hub_kubeconfig)), KubeClient(fleet.hub_kubeconfig))
+    app = create_app(KubeClient(fleet.hub_kubeconfig))
 
     def client(name, role):
         key = users.add(Context(fleet.store.api, fleet.admin), name, role)["key"]

@@ -103,7 +103,7 @@ def hub(store, admin):
     """The real service on a loopback port. `paths` lists the requests that it has received."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     load_certificate(store, context)
-    app, paths = create_app(store), []
+    app, paths = create_app(store.api), []
 
     async def recording(scope, receive, send):
         paths.append(scope["path"])

@@ -80,6 +80,6 @@ def test_deleting_a_node_needs_consent_and_keeps_its_name_unless_released(gpufle
 
 
 def test_the_installer_carries_the_operators_mirrors_and_no_other_variable(hub, store):
-    answer = TestClient(create_app(store)).get("/installer")
+    answer = TestClient(create_app(store.api)).get("/installer")
     with zipfile.ZipFile(BytesIO(answer.content)) as archive:
         assert json.loads(archive.read("presets.json")) == {"k3s_mirror": "http://mirror.example"}

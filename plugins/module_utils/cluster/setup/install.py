@@ -93,7 +93,7 @@ class Setup:
         for wanted in self.outdated:
             self._store.api.apply(wanted)
         changed = [f"{each['kind']}/{each['metadata']['name']}" for each in self.outdated]
-        self._store.audit(self._caller, "hub.setup", HUB, objects=changed)
+        self._caller.audit("hub.setup", HUB, objects=changed)
 
         def served() -> bool:
             try:
@@ -117,7 +117,7 @@ class Setup:
             return
         _await(pods.NAME, lambda: in_force(self._store.api, self._listed), seconds)
         if changes := Sweep(self._store.api, self._listed).run():
-            self._store.audit(self._caller, "lent.sweep", HUB, changes=changes)
+            self._caller.audit("lent.sweep", HUB, changes=changes)
 
     def kubeconfig(self) -> str:
         """For the hub's ServiceAccount, at this server's own API."""

@@ -1,6 +1,5 @@
 """Which way a command reaches the cluster. It imports nothing heavy and opens no connection."""
 
-import getpass
 import json
 import os
 import re
@@ -14,8 +13,6 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 
 if TYPE_CHECKING:
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
-    from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
     from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
     from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
@@ -48,16 +45,6 @@ class Access(NamedTuple):
     kubeconfig: Path | None = None
     hub: "HubClient | None" = None
     user: str = ""
-
-    def store(self) -> "tuple[Store, Principal]":
-        """For KUBECONFIG and SERVER: the hub's state, and the caller that the audit log names."""
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
-        from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-        from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-
-        assert self.kubeconfig
-        account = os.environ.get("SUDO_USER") or getpass.getuser()
-        return Store(KubeClient(self.kubeconfig)), Principal("admin", f"({account})", "kubeconfig")
 
 
 class Login(NamedTuple):

@@ -5,11 +5,9 @@ from typing import Annotated, Any, TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, TOKEN, Principal
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import TOKEN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import RIGHTS
 from fastapi import Depends, Request, Security
@@ -94,29 +92,3 @@ def _parsed(request: Request, parse: Callable[[str], credentials.Credential], te
 
     guesses: Guesses = request.app.state.guesses
     return guesses.attempt(source(request), "malformed", text, fail)
-
-
-async def _store(request: Request) -> Store:
-    store: Store = request.app.state.store
-    return store
-
-
-async def _caller(ctx: Annotated[Context, Depends(_user_or_node)]) -> Principal:
-    return ctx.principal
-
-
-TheStore = Annotated[Store, Depends(_store)]
-TheCaller = Annotated[Principal, Depends(_caller)]
-
-
-async def admin(caller: TheCaller) -> Principal:
-    caller.require(ADMIN)
-    return caller
-
-
-def _node(name: str, request: Request, caller: TheCaller) -> Registration:
-    return registrations.find(context(request, caller), name)
-
-
-TheAdmin = Annotated[Principal, Depends(admin)]
-TheNode = Annotated[Registration, Depends(_node)]

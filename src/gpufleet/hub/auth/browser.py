@@ -107,13 +107,6 @@ def _visitor(request: Request, fields: TheFields) -> Context:
 PageContext = Annotated[Context, Depends(_visitor)]
 
 
-async def _principal(ctx: PageContext) -> Principal:
-    return ctx.principal
-
-
-TheVisitor = Annotated[Principal, Depends(_principal)]
-
-
 def page_needs(action: str) -> Any:
     """The dependency of pages that show more than their use cases return, such as what the cache holds."""
 

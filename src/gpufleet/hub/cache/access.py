@@ -9,10 +9,9 @@ from .fleet import Cache
 
 
 async def _cache(request: Request) -> Cache:
-    cache: Cache | None = getattr(request.app.state, "cache", None)
+    cache: Cache | None = request.app.state.cache
     if cache is None:
         raise Denied(503, "cluster_unavailable", "The hub cannot use the Kubernetes API just now.")
-    cache.start()
     return cache
 
 
