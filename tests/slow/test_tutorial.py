@@ -9,17 +9,18 @@ import pytest
 from lab import paths
 
 pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
+TYPED = r"(?s)(.*?)(sudo scripts/lab exec [^\n]*)\n(.*)\nexit\n(.*)"
 
 
 def test_the_tutorial_ends_with_a_pod_that_sees_one_card(tmp_path):
     page = re.sub(r"(?s)### With real machines.*?(?=###)", "", (paths.CHECKOUT / "docs/tutorial.md").read_text())
-    # The test is root already, and sudo would drop the lab's folder.
-    typed = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)).replace("sudo ", "")
-    before, shell, inside, after = re.fullmatch(r"(?s)(.*?)(scripts/lab exec [^\n]*)\n(.*)\nexit\n(.*)", typed).groups()
-    for name in ("inventories", "scripts"):
-        (tmp_path / name).symlink_to(paths.CHECKOUT / name)
+    typed = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
+    before, shell, inside, after = re.fullmatch(TYPED, typed).groups()
+    (tmp_path / "inventories").symlink_to(paths.CHECKOUT / "inventories")
     (tmp_path / "inside.sh").write_text(inside)
-    script = f"trap 'scripts/lab down' EXIT\n{before}{shell} -e inside.sh\n{after}"
+    script = f"trap 'sudo scripts/lab down' EXIT\n{before}{shell} -e inside.sh\n{after}"
+    # The test is root already, and sudo would drop the lab's folder.
+    script = script.replace("sudo ", f"{paths.CHECKOUT}/")
     # The tutorial's hosts have fixed names, so it gets a lab of its own.
     environment = {**os.environ, "GPUFLEET_LAB_DIR": f"{paths.state_dir()}-tutorial"}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
