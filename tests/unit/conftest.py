@@ -37,7 +37,8 @@ class FakeHost(Host):
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    # A folder has no CPUs, memory or firewall. uninstall/test_reserve.py gives it some, and plans this part.
+    # A folder has no CPUs, memory or firewall. protection/test_reserve.py gives it some, and plans this part.
     monkeypatch.setattr(k3s_install, "plan_node", lambda *_: None)
+    monkeypatch.setattr("os.fsync", lambda _: None)
     (tmp_path / "root").mkdir()
     return FakeHost(tmp_path / "root")
