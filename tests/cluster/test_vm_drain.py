@@ -100,9 +100,7 @@ def leaving(api):
 
 
 @pytest.mark.parametrize("caller", ["hub", "kubelet"])
-def test_r4_a_vm_that_can_never_migrate_is_named_at_once_or_shut_down_with_its_grace(
-    admin, callers, caller, monkeypatch
-):
+def test_a_vm_that_can_never_migrate_is_named_at_once_or_shut_down_with_its_grace(admin, callers, caller, monkeypatch):
     logged = []
     monkeypatch.setattr(Principal, "audit", lambda _, action, *__, **___: logged.append(action))
     ctx = Context(callers[caller], Principal("node", NODE), direct=caller == "kubelet")
@@ -115,7 +113,7 @@ def test_r4_a_vm_that_can_never_migrate_is_named_at_once_or_shut_down_with_its_g
     assert logged == ["pod.evict", "vm.stop", "pod.evict"]
 
 
-def test_r4_the_module_refuses_before_it_places_a_hold(admin):
+def test_the_module_refuses_before_it_places_a_hold(admin):
     options = {"names": [NODE], "timeout": 60, "holder": "admin", "state": "paused", "reason": "", "evict": True}
     with pytest.raises(drain.Immovable):
         node_drain.run(admin, options, False, print)

@@ -63,7 +63,7 @@ def a100(boot):
     return machine
 
 
-def test_a3_check_mode_names_what_the_real_run_does_and_a_second_run_does_nothing(boot):
+def test_check_mode_names_what_the_real_run_does_and_a_second_run_does_nothing(boot):
     machine = boot("workstation")
     files, first_boot = machine.shell(FILES), machine.shell(BOOT_ID)
 
@@ -83,7 +83,7 @@ def test_a3_check_mode_names_what_the_real_run_does_and_a_second_run_does_nothin
     assert machine.play().recap["d1"]["changed"] == 0
 
 
-def test_a2_without_consent_it_stops_and_a_reboot_in_vain_is_not_repeated(boot):
+def test_without_consent_it_stops_and_a_reboot_in_vain_is_not_repeated(boot):
     machine = boot("workstation")
     first_boot = machine.shell(BOOT_ID)
 
@@ -136,7 +136,7 @@ def test_lost_and_hung_cards_are_named(a100):
     assert "0000:c1:00.0" in hung and "no answer within 3 seconds" in hung
 
 
-def test_d3_newer_libraries_need_a_reboot_and_nothing_else(a100):
+def test_newer_libraries_need_a_reboot_and_nothing_else(a100):
     a100.shell("lab-card stale-module 550.90.07")
     first_boot = a100.shell(BOOT_ID)
 
@@ -149,7 +149,7 @@ def test_d3_newer_libraries_need_a_reboot_and_nothing_else(a100):
     assert a100.shell(PERSISTENCE).split() == ["Enabled"] * 4
 
 
-def test_d1_secure_boot_stops_the_install_until_the_advice_is_followed(boot):
+def test_secure_boot_stops_the_install_until_the_advice_is_followed(boot):
     machine = boot("secureboot")
     files = machine.shell(FILES)
 
@@ -166,7 +166,7 @@ def test_d1_secure_boot_stops_the_install_until_the_advice_is_followed(boot):
     assert len(machine.driver(machine.play())["gpus"]) == 1
 
 
-def test_d2_blackwell_gets_open_modules_from_nvidia(boot):
+def test_blackwell_gets_open_modules_from_nvidia(boot):
     machine = boot("blackwell")
     files = machine.shell(FILES)
 

@@ -35,7 +35,7 @@ def state(site):
     return files, objects, site.holds(), starts(site.lab, site.hosts)
 
 
-def test_a3_check_mode_gives_the_plan_and_changes_nothing(site):
+def test_check_mode_gives_the_plan_and_changes_nothing(site):
     before = state(site)
 
     run = site.play("upgrade", "--check", "--diff", **WANTED)

@@ -24,7 +24,7 @@ def switch(play, mode, address, ok=True, allow_display=True):
     return play("gpu_mode", ok=ok, vfio_mode_allow_display=allow_display, **settings)
 
 
-def test_i3_the_iommu_is_turned_on_through_grub_and_a_reboot(guest, play):
+def test_the_iommu_is_turned_on_through_grub_and_a_reboot(guest, play):
     guest.run("mkdir -p /etc/default/grub.d")
     guest.run("cat >/etc/default/grub.d/provider.cfg", input='GRUB_CMDLINE_LINUX_DEFAULT="quiet consoleblank=0"\n')
     guest.run(f"({BOOT_FILES}) >/root/before")
@@ -38,7 +38,7 @@ def test_i3_the_iommu_is_turned_on_through_grub_and_a_reboot(guest, play):
     assert play(role="iommu_check", **CONSENT).recap[NAME]["changed"] == 0
 
 
-def test_v2_a_shared_group_is_refused_before_any_write(guest, play):
+def test_a_shared_group_is_refused_before_any_write(guest, play):
     (problem,) = switch(play, "vfio", SHARING_CARD, ok=False).problems(NAME)
 
     assert problem["code"] == "iommu_group_shared" and SATA in problem["message"]
@@ -46,7 +46,7 @@ def test_v2_a_shared_group_is_refused_before_any_write(guest, play):
     assert overrides(guest, SHARING_CARD, SATA) == {"(null)"}
 
 
-def test_v1_every_function_goes_to_vfio_and_stays_over_a_reboot_and_comes_back(guest, play):
+def test_every_function_goes_to_vfio_and_stays_over_a_reboot_and_comes_back(guest, play):
     assert "display" in switch(play, "vfio", CARD[0], ok=False, allow_display=False).problems(NAME)[0]["message"]
     assert drivers(guest, *CARD) == OWN_DRIVERS
 
@@ -63,7 +63,7 @@ def test_v1_every_function_goes_to_vfio_and_stays_over_a_reboot_and_comes_back(g
     assert drivers(guest, *CARD) == OWN_DRIVERS and overrides(guest, *CARD) == {"(null)"}
 
 
-def test_v4_a_process_that_holds_the_group_is_named(guest, play):
+def test_a_process_that_holds_the_group_is_named(guest, play):
     switch(play, "vfio", CARD[0])
     group = f"/dev/vfio/$(basename $(readlink {DEVICES}/{CARD[0]}/iommu_group))"
     pid = guest.run(f"exec 3<>{group}; sleep 3600 </dev/null >/dev/null 2>&1 & echo $!").stdout.strip()

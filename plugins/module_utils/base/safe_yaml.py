@@ -118,7 +118,8 @@ def tidy(text: str) -> str:
 def entries(text: str) -> list[tuple[yaml.Node, yaml.Node]]:
     """Where each key and value of the top mapping stands, for an edit that leaves all else alone."""
     _check(text, "The text", _HANDWRITTEN, None)
-    return [entry for node in yaml.compose_all(text, _HANDWRITTEN) if node.id == "mapping" for entry in node.value]
+    documents = yaml.compose_all(text, _HANDWRITTEN)
+    return [entry for node in documents if isinstance(node, yaml.MappingNode) for entry in node.value]
 
 
 def _check(text: str, subject: object, loader: Any, unique: Spelling | None) -> None:

@@ -37,7 +37,7 @@ def test_a_reservation_is_moved_widened_and_narrowed(world):
     assert not reservations.delete(world.ctx, "one", wait=0)["changed"]
 
 
-def test_g4_the_reservation_stays_with_the_card_when_indices_shift(world):
+def test_the_reservation_stays_with_the_card_when_indices_shift(world):
     node = world.node()
     cards, entry = world.cards(node), {"name": "One", "gpus": [f"{node}:1"]}
     declare(world, entry)

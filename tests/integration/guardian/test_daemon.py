@@ -35,7 +35,7 @@ def test_cards_are_offered_by_uuid_without_the_api_server_and_labelled_once_it_i
     assert len(kubelet.lists) == 1
 
 
-def test_g3_a_lost_card_alone_is_withdrawn_and_shown_and_then_returns(machine, kubelet, api, until, caplog):
+def test_a_lost_card_alone_is_withdrawn_and_shown_and_then_returns(machine, kubelet, api, until, caplog):
     machine.start()
     until(lambda: kubelet.healthy)
     machine.state.lose(SECOND)
@@ -53,7 +53,7 @@ def test_g3_a_lost_card_alone_is_withdrawn_and_shown_and_then_returns(machine, k
 
 
 @pytest.mark.parametrize("reboot", [False, True])
-def test_g3_a_card_that_is_lost_at_the_start_does_not_take_the_others(machine, toolkit, kubelet, until, reboot):
+def test_a_card_that_is_lost_at_the_start_does_not_take_the_others(machine, toolkit, kubelet, until, reboot):
     toolkit.knows_none = False
     machine.start()
     until(lambda: kubelet.healthy)
@@ -71,7 +71,7 @@ def test_g3_a_card_that_is_lost_at_the_start_does_not_take_the_others(machine, t
     assert machine.spec().keys() == machine.all_but()
 
 
-def test_g3_a_hung_card_reads_as_failed_and_does_not_block_the_rest(machine, kubelet, until):
+def test_a_hung_card_reads_as_failed_and_does_not_block_the_rest(machine, kubelet, until):
     machine.state.hang(FIRST)
     machine.start(nvml_timeout_seconds=0.3)
     until(lambda: kubelet.healthy == machine.all_but(FIRST) and machine.card(FIRST)["state"] == "failed")
@@ -94,7 +94,7 @@ def test_only_a_fatal_xid_fails_a_card_and_a_restart_does_not_clear_it(machine, 
     assert machine.card(THIRD)["reason"] == "it reported Xid 48"
 
 
-def test_g4_cards_on_vfio_or_in_mig_mode_are_not_listed_and_the_rest_keep_their_ids(machine, kubelet, until):
+def test_cards_on_vfio_or_in_mig_mode_are_not_listed_and_the_rest_keep_their_ids(machine, kubelet, until):
     machine.start()
     until(lambda: kubelet.healthy)
     link = machine.host.path(f"/sys/bus/pci/devices/{FIRST}/driver")

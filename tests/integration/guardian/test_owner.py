@@ -74,7 +74,7 @@ def test_an_open_withdraws_every_card_and_nvml_narrows_that_to_the_one_in_use(ru
     until(lambda: api.counts[-1] == 4 and api.labels["gpufleet.io/owner-busy"] == "false")
 
 
-def test_g1_a_graphics_program_is_use_and_the_desktop_monitors_and_pods_are_not(running, kubelet, api, until):
+def test_a_graphics_program_is_use_and_the_desktop_monitors_and_pods_are_not(running, kubelet, api, until):
     running.program(opens=EVERY, uses=EVERY, kind="graphics", name="Xorg")
     running.program(opens=EVERY, name="nvidia-smi")
     running.program(opens=[FIRST], uses=[FIRST], cgroup=IN_POD)
@@ -139,7 +139,7 @@ def test_reclaim_ends_that_cards_job_alone_without_the_api_server(lent, api, unt
     assert lent.states() == ["kept", "free", "free", "free"]
 
 
-def test_g4_keep_stays_with_its_card_and_a_broken_edit_keeps_it_over_a_restart(running, kubelet, until):
+def test_keep_stays_with_its_card_and_a_broken_edit_keeps_it_over_a_restart(running, kubelet, until):
     write(running, POLICY, f"version: 1\nkeep: [{running.uuids[SECOND]}, 0000:81:00.0]")
     until(lambda: running.states() == ["free", "kept", "kept", "free"])
     write(running, POLICY, "version: 1\nkeep: [1]")

@@ -74,7 +74,7 @@ def held_back(kubelet, uuid):
         start.result()
 
 
-def test_s2_slices_come_from_a_label_and_a_bad_one_keeps_them_over_a_reboot(running, kubelet, api, until):
+def test_slices_come_from_a_label_and_a_bad_one_keeps_them_over_a_reboot(running, kubelet, api, until):
     one, two = running.uuids[FIRST], running.uuids[SECOND]
     api.label(SLICING_LABEL, "time-slice-4")
     until(lambda: api.allocatable[GPU] == "16" and len(kubelet.healthy) == 16)
@@ -137,7 +137,7 @@ def test_a_borrower_whose_init_container_has_the_card_is_found_after_a_restart(m
     until(lambda: [name for _, name, _ in api.ended] == ["job"])
 
 
-def test_m3_a_layout_waits_for_work_is_restored_at_boot_and_is_undone(running, kubelet, api, until, monkeypatch):
+def test_a_layout_waits_for_work_is_restored_at_boot_and_is_undone(running, kubelet, api, until, monkeypatch):
     monkeypatch.setattr(evictions, "BUDGET_SECONDS", 0.02)
     api.pods, api.budget = [POD], True
     kubelet.admit("job", UID, running.uuids[FIRST])
@@ -166,7 +166,7 @@ def test_m3_a_layout_waits_for_work_is_restored_at_boot_and_is_undone(running, k
     assert not nvml_mig.read(FIRST).mig_enabled
 
 
-def test_m1_a_card_that_makes_no_instance_is_put_back_and_offered_whole(running, kubelet, api, until):
+def test_a_card_that_makes_no_instance_is_put_back_and_offered_whole(running, kubelet, api, until):
     running.state.mig_ignore(FIRST)
     configure(api, mig_configs=FIRST_IN_SEVEN)
     api.label(MIG_LABEL, "first")
@@ -175,7 +175,7 @@ def test_m1_a_card_that_makes_no_instance_is_put_back_and_offered_whole(running,
     assert SMALL not in kubelet.registrations
 
 
-def test_m2_a_mode_that_stays_pending_names_the_holder_and_offers_nothing(running, kubelet, api, until):
+def test_a_mode_that_stays_pending_names_the_holder_and_offers_nothing(running, kubelet, api, until):
     daemon = running.program(opens=[FIRST], uses=[FIRST], name="nv-hostengine")
     configure(api, mig_configs=FIRST_IN_SEVEN)
     api.label(MIG_LABEL, "first")

@@ -183,7 +183,7 @@ def test_a_node_cannot_touch_an_admins_hold(bench):
     assert bench.status()["holds"] == before
 
 
-def test_r3_a_plain_cordon_is_never_lifted(bench):
+def test_a_plain_cordon_is_never_lifted(bench):
     patch = bench.patch
     bench.kubectl("cordon", bench.node)
     assert refused(patch(cordon(None)), "neither set nor lift")
@@ -201,7 +201,7 @@ def test_r3_a_plain_cordon_is_never_lifted(bench):
     assert bench.status()["status"] == "online"
 
 
-def test_r1_a_budget_holds_back_only_its_own_pod(bench):
+def test_a_budget_holds_back_only_its_own_pod(bench):
     budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep-store"}}
     budget["spec"] = {"minAvailable": 1, "selector": {"matchLabels": {"app": "store-a"}}}
     bench.apply(
@@ -221,7 +221,7 @@ def test_r1_a_budget_holds_back_only_its_own_pod(bench):
     assert "deletionTimestamp" not in bench.get("pod", "web-c")["metadata"]
 
 
-def test_r2_a_pod_that_returns_elsewhere_is_gone(bench):
+def test_a_pod_that_returns_elsewhere_is_gone(bench):
     here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [bench.node]}
     wish = {"weight": 100, "preference": {"matchExpressions": [here]}}
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}

@@ -142,7 +142,7 @@ def test_machines_that_register_at_once_get_different_ports(hub, names):
     assert len(set(ports)) == len(machines) and all(ports)
 
 
-def test_k2_each_bad_token_gets_its_own_message_before_the_host_changes(cluster, hub, lab, play, names, tmp_path):
+def test_each_bad_token_gets_its_own_message_before_the_host_changes(cluster, hub, lab, play, names, tmp_path):
     expired, used, revoked, good = hub.token(ttl="1s"), hub.token(), hub.token(), hub.token()
     hub.redeem(used["token"], names(), credentials.new_machine_key())
     hub.admin.request("DELETE", f"/tokens/{revoked['id']}")
@@ -351,7 +351,7 @@ def test_the_modules_keep_users_and_tokens(cluster, hub, play, names, tmp_path):
     assert [(token["id"], token["state"]) for token in results[-1]["tokens"]] == [(results[3]["id"], "revoked")]
 
 
-def test_k4_a_new_disk_displaces_no_node_and_joins_once_the_old_one_is_deleted(cluster, hub, lab, play):
+def test_a_new_disk_displaces_no_node_and_joins_once_the_old_one_is_deleted(cluster, hub, lab, play):
     node, create = cluster.node, "create --raw /api/v1/nodes -f -"
     old_key = lab.run(node, "cat /etc/gpufleet/machine.key").stdout.strip()
     identity = f"/etc/gpufleet/machine.key /etc/rancher/node/password /etc/rancher/k3s/token {AGENT}/client-kubelet.*"

@@ -184,7 +184,7 @@ def test_the_owner_closes_the_login_and_the_hub_cannot_open_it(tunnel, cluster):
     wait_until(tunnel.works, PATIENCE, "the login")
 
 
-def test_t1_the_client_retries_until_the_hub_has_dropped_a_dead_holder(tunnel, node_key):
+def test_the_client_retries_until_the_hub_has_dropped_a_dead_holder(tunnel, node_key):
     # A frozen client is what a power cut leaves the hub with: the port is held, and nobody answers. Waiting
     # for it by trying the port, as an admin would, also keeps sshd from sending its keep-alives.
     tunnel.on_node(f"systemctl stop {tunnel.unit}")
@@ -201,7 +201,7 @@ def test_t1_the_client_retries_until_the_hub_has_dropped_a_dead_holder(tunnel, n
     assert tunnel.local()["state"] == "up"
 
 
-def test_t2_a_hub_whose_name_does_not_resolve_yet_is_tried_until_it_does(tunnel):
+def test_a_hub_whose_name_does_not_resolve_yet_is_tried_until_it_does(tunnel):
     named = tunnel_layout.client_unit("hub.example.org")
     hosts, since = tunnel.on_node("cat /etc/hosts"), tunnel.on_node("date +%s").strip()
     tunnel.on_node(f"systemctl stop {tunnel.unit}; systemctl start {named}", check=False)

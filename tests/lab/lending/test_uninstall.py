@@ -254,7 +254,7 @@ def test_it_pauses_with_a_full_disk_damaged_files_and_no_hub(home):
     assert "Lifted the owner hold" in home.run(f"kill -0 {home.pid}; gpufleet node resume").stdout
 
 
-def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home, used):
+def test_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home, used):
     volume = "/var/lib/kubelet/plugins/share/mount"
     home.run(f"mkdir -p {volume}; mount --bind /srv/share {volume}")
     home.run(f"systemd-run --quiet --unit reader -pType=exec -pWorkingDirectory={volume} sleep 100000")
@@ -265,7 +265,7 @@ def test_k5_a_busy_volume_stops_the_uninstall_and_keeps_its_files(home, used):
     assert home.run(f"cat {volume}/thesis").stdout == "thesis\n"
 
 
-def test_k4_the_machine_is_as_before_but_for_its_volumes_and_the_hub_has_dropped_it(home, used):
+def test_the_machine_is_as_before_but_for_its_volumes_and_the_hub_has_dropped_it(home, used):
     assert traces(home.before, home.snapshot())
     said = home.run("gpufleet node uninstall --yes").stdout
     assert said.count("Warning") == 1, said

@@ -95,7 +95,7 @@ def test_prepare_needs_no_flags_and_one_reboot(story):
     assert "prepared" in story.type("sudo gpufleet node prepare", YES)
 
 
-def test_k2_each_bad_token_gets_its_own_message_before_the_host_changes(story):
+def test_each_bad_token_gets_its_own_message_before_the_host_changes(story):
     before = story.footprint()
     _, expired = story.token("--ttl 1s")
     revoked_id, revoked = story.token()

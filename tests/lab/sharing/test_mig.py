@@ -55,7 +55,7 @@ def assert_sees_one_instance(trio, name, profile):
     return card
 
 
-def test_m3_layouts_are_applied_card_by_card_refused_whole_and_restored_at_boot(trio):
+def test_layouts_are_applied_card_by_card_refused_whole_and_restored_at_boot(trio):
     choose(trio, "all-1g.5gb", "success")
     trio.until(lambda: trio.offered() == {f"{MIG}1g.5gb": 21})
     assert profiles(trio) == [["1g.5gb"] * 7] * 3

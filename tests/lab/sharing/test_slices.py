@@ -125,7 +125,7 @@ def test_ten_pods_share_one_card_through_a_change_of_count_and_the_owners_use(cl
     admin.await_slices(node, 4)
 
 
-def test_s1_the_playbook_gives_a_default_to_all_and_whole_cards_to_one_host(cluster, admin, play, tmp_path):
+def test_the_playbook_gives_a_default_to_all_and_whole_cards_to_one_host(cluster, admin, play, tmp_path):
     groups = yaml.safe_load(cluster.lab.inventory(cluster.hosts).read_text())
     groups["gpufleet_nodes"]["vars"] = {"gpu_sharing_default_time_slicing": 4}
     groups["gpufleet_nodes"]["hosts"][cluster.node] |= {"gpu_sharing_time_slicing": 1}

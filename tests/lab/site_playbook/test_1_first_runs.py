@@ -24,7 +24,7 @@ def secrets(lab):
     return found
 
 
-def test_a3_check_mode_changes_nothing_on_bare_hosts(site):
+def test_check_mode_changes_nothing_on_bare_hosts(site):
     assert site.after_check == site.bare
 
 

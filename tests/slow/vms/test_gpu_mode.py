@@ -13,7 +13,7 @@ ROLES = """
 """
 
 
-def test_v4_the_owners_program_is_named_and_lives_on(node):
+def test_the_owners_program_is_named_and_lives_on(node):
     node.run("systemd-run -q --collect -u owner -pType=exec -pStandardInput=file:/dev/nvidia1 sleep 100000")
     try:
         pid = node.run("systemctl show -P MainPID owner").stdout.strip()
@@ -47,7 +47,7 @@ def test_one_card_goes_to_vms_while_a_pod_runs_on_the_other(node, tmp_path):
     assert node.get("pod", "stays")["status"]["containerStatuses"] == before
 
 
-def test_v3_with_both_cards_switched_the_guardian_rests_and_the_mode_lasts(node, play, tmp_path):
+def test_with_both_cards_switched_the_guardian_rests_and_the_mode_lasts(node, play, tmp_path):
     hosts, roles = node.cluster.hosts, tmp_path / "roles.yml"
     roles.write_text(ROLES)
     with node.never_twice(tmp_path):

@@ -106,7 +106,7 @@ def test_choices_reach_the_playbook_and_the_result(install, world):
     assert json.loads(done.out)["node"]["kept"]["cpus"] == 2 and "can log in here as root" in done.words
 
 
-def test_k2_a_token_cut_short_is_caught_offline(install, world, monkeypatch):
+def test_a_token_cut_short_is_caught_offline(install, world, monkeypatch):
     monkeypatch.setenv("GPUFLEET_TOKEN", TOKEN[:-1])
     done = install("--yes")
     assert (done.code, world.asked, world.checks) == (1, [], []) and "cut short" in done.err

@@ -92,7 +92,7 @@ def test_a_pasted_token_arrives_whole_and_unseen(terminal, typed):
     assert (ask(), used.prompts) == (TOKEN, 1)
 
 
-def test_k2_a_token_that_lost_its_last_character_is_asked_for_again(terminal, monkeypatch):
+def test_a_token_that_lost_its_last_character_is_asked_for_again(terminal, monkeypatch):
     monkeypatch.setattr(prompts, "_SILENCE_IF_INCOMPLETE", 0.01)
     terminal(TEXT[:-1] + ENTER, TEXT + ENTER)
     assert ask() == TOKEN

@@ -76,14 +76,14 @@ def test_a_driver_that_loads_late_costs_no_wait():
     assert not fault_after(cards, 2)
 
 
-def test_g4_health_follows_the_uuid_to_a_new_address(cards):
+def test_health_follows_the_uuid_to_a_new_address(cards):
     fault_after(cards, 1, facts=A100, xids=(48,))
     cards.see_bus([gpu(B)], 2, True)
     cards.see_reading(Reading(B, A100), 2)
     assert [(card.address, card.health.fault) for card in cards.all()] == [(B, "it reported Xid 48")]
 
 
-def test_g4_a_card_whose_minor_moved_waits_for_a_new_spec(cards):
+def test_a_card_whose_minor_moved_waits_for_a_new_spec(cards):
     spec = Coverage({"GPU-a": 0})
     assert judge(cards, spec).state == "free"
     fault_after(cards, 1, facts=replace(A100, minor=1))

@@ -50,14 +50,14 @@ def test_an_unsound_spec_is_refused(host, toolkit, edit, problem):
     assert problem in made.problem
 
 
-def test_g3_a_first_start_with_a_lost_card_asks_for_the_shared_part_alone(host, toolkit):
+def test_a_first_start_with_a_lost_card_asks_for_the_shared_part_alone(host, toolkit):
     toolkit.fails = lambda: True
     host.put(f"/sys/bus/pci/devices/{A.address}/drm/renderD128/dev")
     host.put("/dev/dri/renderD128")
     assert nodes(cdi_spec.make(host, DRIVER, [A], False)) == {"GPU-a": ["/dev/nvidia0", "/dev/dri/renderD128"]}
 
 
-def test_g3_an_old_toolkit_is_served_from_memory_with_this_boots_numbers(host, toolkit):
+def test_an_old_toolkit_is_served_from_memory_with_this_boots_numbers(host, toolkit):
     cdi_spec.make(host, DRIVER, [A, B], True)
     toolkit.fails, toolkit.knows_none = (lambda: True), False
     made = cdi_spec.make(host, DRIVER, [replace(B, minor=0)], False)

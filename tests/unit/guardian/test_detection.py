@@ -30,7 +30,7 @@ TRAIN = Process(7, "train")
         f"/system.slice/containerd.service/kubepods-burstable-{SLICE}:cri-containerd:0a1b",
     ],
 )
-def test_g2_a_pods_process_is_known_by_its_cgroup(hierarchy, path):
+def test_a_pods_process_is_known_by_its_cgroup(hierarchy, path):
     assert pod_of(f"9:rdma:/\n{hierarchy}:{path}\n") == UID
 
 
@@ -46,7 +46,7 @@ def test_g2_a_pods_process_is_known_by_its_cgroup(hierarchy, path):
         f"/user.slice/user-1000.slice/user@1000.service/kubepods-{SLICE}",
     ],
 )
-def test_g2_the_owners_containers_vms_and_own_clusters_are_the_owners(path):
+def test_the_owners_containers_vms_and_own_clusters_are_the_owners(path):
     assert pod_of(f"0::{path}\n") == ""
 
 

@@ -196,7 +196,7 @@ def test_a_claimant_takes_an_idle_card_first_and_keeps_it_from_the_next_reservat
     assert (node.counts(), node.ended()) == ({GPU: 1}, [])
 
 
-def test_g4_a_reservation_and_a_count_stay_with_their_card_when_the_one_before_it_leaves(node):
+def test_a_reservation_and_a_count_stay_with_their_card_when_the_one_before_it_leaves(node):
     node.ask(reserved={B: ONE})
     node.slice({"name": GPU, "replicas": 2, "devices": [1]})
     node.drivers = {A: "vfio-pci"}
@@ -222,13 +222,13 @@ def test_a_busy_kept_or_reserved_card_is_not_reshaped(node, why):
 
 
 @pytest.mark.parametrize("label", ["all-1g.24gb", "no-such-name"])
-def test_m1_a_layout_that_the_cards_do_not_offer_changes_nothing(node, label):
+def test_a_layout_that_the_cards_do_not_offer_changes_nothing(node, label):
     node.ask(mig_label=label, slicing_label="time-slice-2")
     assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "failed")
     assert [problem["topic"] for problem in node.view.sharing["problems"]] == ["mig"]
 
 
-def test_m3_cards_that_match_are_not_touched_and_single_names_their_instances_like_cards(node):
+def test_cards_that_match_are_not_touched_and_single_names_their_instances_like_cards(node):
     node.instances = {A: HALVES, B: tuple(replace(one, uuid=f"{one.uuid}2") for one in HALVES)}
     node.ask(mig_label="all-3g.20gb", sharing=settings.Settings(mig_strategy="single"))
     assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "success")

@@ -170,7 +170,7 @@ def test_nothing_is_destroyed_while_an_instance_that_must_go_is_in_use(quick, ho
 
 
 @pytest.mark.parametrize("layout", [(Placed(0, 3, "1g.24gb"),), (Placed(1, 2, "2g.10gb"),), (*MIXED, SEVEN[0])])
-def test_m1_a_layout_that_the_card_does_not_offer_changes_nothing(quick, layout):
+def test_a_layout_that_the_card_does_not_offer_changes_nothing(quick, layout):
     nvml_mig.set_mode(CARD, True)
     nvml_mig.set_layout(CARD, SEVEN)
     with pytest.raises(MigError, match=r"it (offers no|has no room)"):
@@ -178,7 +178,7 @@ def test_m1_a_layout_that_the_card_does_not_offer_changes_nothing(quick, layout)
     assert nvml_mig.read(CARD).layout == SEVEN
 
 
-def test_m1_a_success_that_made_nothing_is_a_failure(quick):
+def test_a_success_that_made_nothing_is_a_failure(quick):
     nvml_mig.set_mode(CARD, True)
     quick.mig_ignore(CARD)
     with pytest.raises(MigError, match=r"7 x 1g.5gb: NVML reported no failure, but the card has no instance"):
@@ -203,7 +203,7 @@ def test_instances_made_by_hand_are_named_for_what_they_are_and_mended(quick, ca
     assert nvml_mig.set_layout(CARD, MIXED).layout == MIXED
 
 
-def test_m2_the_mode_stays_pending_while_another_client_holds_the_card(quick, hold):
+def test_the_mode_stays_pending_while_another_client_holds_the_card(quick, hold):
     daemon = hold("clients")
     facts = nvml_mig.set_mode(CARD, True)
     assert (facts.mig_enabled, facts.mig_pending) == (False, True)
@@ -214,7 +214,7 @@ def test_m2_the_mode_stays_pending_while_another_client_holds_the_card(quick, ho
     assert nvml_mig.set_mode(CARD, True).mig_enabled
 
 
-def test_m3_the_mode_outlives_a_reboot_and_the_instances_do_not(quick):
+def test_the_mode_outlives_a_reboot_and_the_instances_do_not(quick):
     nvml_mig.set_mode(CARD, True)
     nvml_mig.set_layout(CARD, SEVEN)
     boot(quick)

@@ -34,7 +34,7 @@ def read(text):
         policy_file.render(EXPECTED).encode(),
     ],
 )
-def test_a1_the_example_reads_the_same_however_it_is_saved(content):
+def test_the_example_reads_the_same_however_it_is_saved(content):
     assert policy_file.parse(content, "policy.yaml") == EXPECTED
 
 

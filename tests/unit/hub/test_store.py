@@ -130,7 +130,7 @@ def test_a_machine_that_lost_its_certificate_keeps_its_name_but_not_with_another
     assert bootstrap and registrations.read(acting(store), after.name) == before
 
 
-def test_k4_a_name_passes_to_a_new_disk_only_once_the_node_is_gone(store, key):
+def test_a_name_passes_to_a_new_disk_only_once_the_node_is_gone(store, key):
     join(store, key)
     assert code(enrolment.redeem, store, token(store), "gpu-07", new_machine_key()) == "name_taken"
     assert code(removal.remove_node, ann(store), "gpu-07", release=True) == "forbidden"

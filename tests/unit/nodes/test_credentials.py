@@ -15,12 +15,12 @@ KEY = generate(credentials.KEY, PIN, ["192.0.2.1:443"], "ann")
 @pytest.mark.parametrize(
     "pasted", ["{}{}", ' "{}{}"\n', "'{}\r\n   {}'", "\u201c{}{}\u201d", "\ufeff`{} {}`", "<{}\u200b{}>\u00a0"]
 )
-def test_k2_quotes_spaces_and_line_breaks_do_no_harm(pasted):
+def test_quotes_spaces_and_line_breaks_do_no_harm(pasted):
     assert parse_token(pasted.format(TOKEN.text[:50], TOKEN.text[50:])) == TOKEN
     assert parse_key(pasted.format(KEY.text[:50].upper(), KEY.text[50:])) == KEY
 
 
-def test_k2_any_one_slip_is_caught_offline_and_not_repeated():
+def test_any_one_slip_is_caught_offline_and_not_repeated():
     text = TOKEN.text
     slips = [text[:n] + new + text[n + 1 :] for n in range(len(text)) for new in ("", "a", "7", "0", text[n] * 2)]
     for slip in {*slips, *(text[:n] for n in range(1, len(text)))} - {text}:

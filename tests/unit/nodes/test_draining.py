@@ -41,7 +41,7 @@ def test_what_counts_as_work(api):
     ]
 
 
-def test_r1_a_refused_pod_is_retried_after_the_others(api):
+def test_a_refused_pod_is_retried_after_the_others(api):
     api.pod("store-a")
     other = api.pod("app-b")
     guard(api, "store-a", lambda: other in api.pods)
@@ -49,7 +49,7 @@ def test_r1_a_refused_pod_is_retried_after_the_others(api):
     assert [path.split("/")[-2] for path in api.writes] == ["store-a", "app-b", "store-a"]
 
 
-def test_r1_the_deadline_names_pod_and_budget_and_nothing_is_deleted(api):
+def test_the_deadline_names_pod_and_budget_and_nothing_is_deleted(api):
     api.pod("store-a")
     guard(api, "store-a")
     with pytest.raises(drain.NotEmpty, match=r"jobs/store-a .*budget store"):
@@ -57,14 +57,14 @@ def test_r1_the_deadline_names_pod_and_budget_and_nothing_is_deleted(api):
     assert {method for method, _ in api.requests} == {"GET", "POST"}
 
 
-def test_r2_a_namesake_on_another_node_is_not_waited_for(api, clock):
+def test_a_namesake_on_another_node_is_not_waited_for(api, clock):
     api.pod("db-0")
     api.on_eviction = lambda pod: (api.pods.remove(pod), api.pod("db-0", node="gpu-2"))
     empty(api)
     assert (len(api.writes), clock.now) == (1, 1)
 
 
-def test_r2_a_namesake_that_appears_after_the_listing_is_not_evicted(api):
+def test_a_namesake_that_appears_after_the_listing_is_not_evicted(api):
     api.pod("app")
     old = api.pod("db-0")
     api.on_eviction = lambda pod: (api.pods.remove(pod), api.pods.remove(old), api.pod("db-0", node="gpu-2"))
@@ -72,7 +72,7 @@ def test_r2_a_namesake_that_appears_after_the_listing_is_not_evicted(api):
     assert [pod["spec"]["nodeName"] for pod in api.pods] == ["gpu-2"]
 
 
-def test_r2_a_terminating_pod_is_not_gone(api):
+def test_a_terminating_pod_is_not_gone(api):
     api.pod("db-0")
     api.on_eviction = lambda pod: pod["metadata"].update(deletionTimestamp="2026-01-01T00:00:00Z")
     with pytest.raises(drain.NotEmpty, match=r"db-0 \(terminating\)"):

@@ -33,7 +33,7 @@ def test_a_standing_hold_keeps_its_reason_unless_given_another(api):
 
 
 @pytest.mark.parametrize("holder", holds.HOLDERS)
-def test_r3_a_foreign_cordon_outlives_our_hold(api, holder):
+def test_a_foreign_cordon_outlives_our_hold(api, holder):
     api.node(cordoned=True)
     assert not holds.lift(api, "gpu-1", holder).changed
     holds.place(api, "gpu-1", holder, "ada")

@@ -30,7 +30,7 @@ def test_a_new_machine_listed_first_does_not_start_a_second_cluster():
     assert codes(hub=survey("hub"), old=survey("old", role="server", joined=True)) == {"hub": ["second_cluster"]}
 
 
-def test_k6_a_newer_node_is_found_before_anything_changes():
+def test_a_newer_node_is_found_before_anything_changes():
     hub = survey("hub", installed_version="v1.31.2+k3s1")
     assert codes(hub=hub, a=survey("a", wanted_version="v1.33.4+k3s1"), b=survey("b")) == {"a": ["bad_setting"]}
 

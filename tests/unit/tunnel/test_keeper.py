@@ -102,7 +102,7 @@ def test_a_session_that_uses_no_port_is_ended_after_its_grace(start, registratio
     assert live[2].ended and not live[1].ended
 
 
-def test_t1_a_holder_that_has_gone_silent_is_ended_even_without_the_api(start, registration, live, monkeypatch):
+def test_a_holder_that_has_gone_silent_is_ended_even_without_the_api(start, registration, live, monkeypatch):
     start().follow([registration(name, 22000 + number) for number, name in enumerate("abc")])
     live |= {pid: Session(frozenset({22000 + pid}), bytes_read=count) for pid, count in enumerate([9, 9, None])}
     kept = start()
@@ -114,7 +114,7 @@ def test_t1_a_holder_that_has_gone_silent_is_ended_even_without_the_api(start, r
     assert [session.ended for session in live.values()] == [True, False, False]
 
 
-def test_t1_a_held_port_is_not_up_unless_the_node_answers(start, registration, live):
+def test_a_held_port_is_not_up_unless_the_node_answers(start, registration, live):
     kept = start(lambda grant: grant.name == "a")
     kept.follow([registration("a", 22000), registration("stale", 22007), registration("away", 22008)])
     live |= {1: Session(frozenset({22000})), 2: Session(frozenset({22007}))}

@@ -49,7 +49,7 @@ def test_the_fields_of_the_command_line_contract():
     assert row.items() >= {"cluster": "main", "name": "gpu-1", "ip": "192.0.2.11", "product": A100, **counts}.items()
 
 
-def test_c1_an_init_container_counts_as_the_scheduler_counts_it():
+def test_an_init_container_counts_as_the_scheduler_counts_it():
     running = pod("a", "n", {GPU: 1}, initContainers=[container("init", {GPU: 2})])
     over = [pod(phase, "n", {GPU: 1}, phase=phase) for phase in ("Succeeded", "Failed")]
     waiting = pod("unscheduled", "", {GPU: 1}, phase="Pending")
@@ -68,7 +68,7 @@ def test_c1_an_init_container_counts_as_the_scheduler_counts_it():
         ("s2 s1", "0", 3),
     ],
 )
-def test_c1_sidecars_run_beside_what_starts_after_them(init, main, expected):
+def test_sidecars_run_beside_what_starts_after_them(init, main, expected):
     def containers(text):
         sidecar = {"restartPolicy": "Always"}
         return [container("c", {GPU: word[-1]}, **(sidecar if "s" in word else {})) for word in text.split()]
@@ -76,7 +76,7 @@ def test_c1_sidecars_run_beside_what_starts_after_them(init, main, expected):
     assert demand.requests(pod("a", initContainers=containers(init), containers=containers(main))) == {GPU: expected}
 
 
-def test_c1_starting_and_terminating_pods_and_overhead_hold_cards():
+def test_starting_and_terminating_pods_and_overhead_hold_cards():
     leaving = pod("b", "n", {GPU: 1}, overhead={GPU: "1"})
     leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     assert figures(node("n", {GPU: 4}), pod("a", "n", {GPU: 1}, phase="Pending"), leaving) == {GPU: (4, 3, 1, {})}
@@ -109,7 +109,7 @@ def test_c1_starting_and_terminating_pods_and_overhead_hold_cards():
         8: 8,
     }.items(),
 )
-def test_c2_every_form_of_a_quantity(text, value):
+def test_every_form_of_a_quantity(text, value):
     assert quantities.count(text) == value
 
 
@@ -119,7 +119,7 @@ def test_what_is_no_quantity_is_refused(text):
         quantities.count(text)
 
 
-def test_c2_one_odd_node_costs_no_other_its_row():
+def test_one_odd_node_costs_no_other_its_row():
     broken = {**node("broken"), "status": "what"}
     garbled = node("garbled", {GPU: 2})
     garbled["metadata"]["annotations"] = {"gpufleet.io/cards": "[" * 5000, passthrough_states.ANNOTATION: "7"}
@@ -158,7 +158,7 @@ def tainted(key, effect="NoSchedule"):
         (node("n", {GPU: 8}, healthy={GPU: 0}), "Ready", "failed"),
     ],
 )
-def test_c3_a_node_that_takes_no_work_has_nothing_available(found, status, reason):
+def test_a_node_that_takes_no_work_has_nothing_available(found, status, reason):
     assert figures(found) == {GPU: (8, 0, 0, {reason: 8})}
     assert only_node(found).items() >= {"status": status, "available": 0, "reasons": {reason: 8}}.items()
 

@@ -51,7 +51,7 @@ def test_a_bad_reservation_is_refused_with_the_reason(change, reason):
         reservation_spec({**ENTRY, **change})
 
 
-def test_a2_a_switch_given_as_text_means_what_it_says():
+def test_a_switch_given_as_text_means_what_it_says():
     assert reservation_spec({**ENTRY, "exclusive": "false"}).exclusive is False
 
 

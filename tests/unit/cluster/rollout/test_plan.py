@@ -91,7 +91,7 @@ def test_nodes_follow_the_first_server():
         ("a", {"versions": {"k3s": OLD, "gpufleet": "0.10.0+bbbbbbbb"}}, "cannot go back"),
     ],
 )
-def test_k6_downgrades_and_skew_are_refused_up_front(host, survey, reason):
+def test_downgrades_and_skew_are_refused_up_front(host, survey, reason):
     fleet = Fleet("a")
     fleet.survey(host).update(survey)
     assert reason in fleet.refusal()
@@ -152,7 +152,7 @@ def test_a_reboot_needs_consent_which_nobody_gives_for_an_owner(lent, allowed, s
     assert (fleet.row("a")["state"], fleet.row("a")["may_reboot"]) == (state, state == "pending")
 
 
-def test_a3_a_bare_server_is_refused_but_for_check_mode():
+def test_a_bare_server_is_refused_but_for_check_mode():
     hosts = {"hub": {"name": "", "driver": {}, "survey": {"node_name": ""}}}
     problems = [plan.make(hosts, {}, SETTINGS | {"check_mode": on}, RELEASE)["problems"] for on in (True, False)]
     assert [len(found) for found in problems] == [0, 1]

@@ -237,7 +237,7 @@ def test_a_new_mix_keeps_the_instances_that_it_can():
     assert {present[0], present[2]} < set(found)
 
 
-def test_m1_a_card_newer_than_the_tables_is_judged_by_what_it_offers():
+def test_a_card_newer_than_the_tables_is_judged_by_what_it_offers():
     profiles = (Profile.implied("1g.30gb", (0, 3, 6, 9), 3), Profile.implied("2g.60gb", (0, 6), 6))
     new = [Gpu(0, "Next", pci_id="10de:ffff", mig_capable=True, profiles=profiles)]
     assert len(Settings().mig("all-1g.30gb").layouts(new)[0]) == 4

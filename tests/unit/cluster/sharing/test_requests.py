@@ -67,13 +67,13 @@ def test_every_bad_setting_is_named_at_once():
 
 
 @pytest.mark.parametrize("value", [0, -1, 2.5, "0", "-1", "2,5", 1001, True, False])
-def test_s1_a_count_that_is_no_count_is_refused(value):
+def test_a_count_that_is_no_count_is_refused(value):
     for host in (asking("a", value), asking("a", default_time_slicing=value)):
         assert "from 1 (whole cards) to 1000" in merge([host])[1][0].message
 
 
 @pytest.mark.parametrize(("value", "count"), [(1, 1), (" 1 ", 1), ("time-slice-10", 10), ("", 4)])
-def test_s1_a_host_outranks_the_default(value, count):
+def test_a_host_outranks_the_default(value, count):
     settings = FleetSpec.of({"default_time_slicing": 4}).onto(Settings())
     assert nodes.consider(node(), settings, NodeSpec.of("n", value, None).slicing).resources == {GPU: count}
 

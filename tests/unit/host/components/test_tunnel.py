@@ -104,7 +104,7 @@ def test_consent(host, hub, options, lent_at_hub, allowed):
     assert allows_login(host) is hub.registration["remote_admin"] is allowed
 
 
-def test_a2_consent_that_is_no_boolean_is_refused(host, hub):
+def test_consent_that_is_no_boolean_is_refused(host, hub):
     with pytest.raises(FleetError, match="gpufleet_remote_admin is 'maybe'"):
         run(host, remote_admin="maybe")
 
@@ -147,7 +147,7 @@ def test_a_malformed_answer_reaches_no_file(host, hub, answer):
     assert not host.exists(tunnel_layout.CLIENT_DIR)
 
 
-def test_t1_a_client_without_its_forward_is_down_and_fails_the_run(host, hub):
+def test_a_client_without_its_forward_is_down_and_fails_the_run(host, hub):
     host.on("systemctl is-active", "activating\nactivating\nactive\n")
     host.on("journalctl", "Error: remote port forwarding failed for listen port 22007\n")
     with pytest.raises(FleetError, match=r"did not come up.*listen port 22007"):

@@ -81,7 +81,7 @@ def test_two_runs_do_not_change_a_host_at_once(host):
         pass
 
 
-def test_a2_text_is_read_as_the_boolean_that_it_names():
+def test_text_is_read_as_the_boolean_that_it_names():
     assert [as_bool(text, "flag") for text in ("false", " No ", "0", False, "TRUE")] == [False] * 4 + [True]
     with pytest.raises(FleetError, match="flag is 'flase'"):
         as_bool("flase", "flag")

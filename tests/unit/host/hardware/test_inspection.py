@@ -92,7 +92,7 @@ def test_switches_are_listed_apart(host):
     assert (len(report["gpus"]), len(report["nvswitches"])) == (8, 6)
 
 
-def test_d1_secure_boot_is_a_problem_until_the_key_is_enrolled(host):
+def test_secure_boot_is_a_problem_until_the_key_is_enrolled(host):
     tree.write(Shape.named("secureboot"), host.root)
     host.put("/var/lib/dkms/mok.pub", b"certificate")
     assert codes(host) == ["secure_boot"]
@@ -102,14 +102,14 @@ def test_d1_secure_boot_is_a_problem_until_the_key_is_enrolled(host):
     assert codes(host) == []
 
 
-def test_d2_a_driver_that_cannot_see_the_card(host):
+def test_a_driver_that_cannot_see_the_card(host):
     tree.write(Shape.named("blackwell"), host.root, driver=Driver("580.95.05"))
 
     assert codes(host) == ["wrong_driver"]
     assert inspect(host)["driver_choice"]["flavor"] == "open"
 
 
-def test_d3_newer_libraries_mean_a_reboot(host):
+def test_newer_libraries_mean_a_reboot(host):
     tree.write(Shape.named("a100"), host.root, driver=Driver("550.90.07"))
     host.put("/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.550.107.02")
 

@@ -8,7 +8,7 @@ def only_card(host):
     return card
 
 
-def test_i2_groups_count_and_the_command_line_does_not(host, device):
+def test_groups_count_and_the_command_line_does_not(host, device):
     host.put("/proc/cmdline", "root=/dev/sda1 quiet")
     device("0000:41:00.0", group=14)
 
@@ -44,7 +44,7 @@ def test_no_groups_means_no_iommu_and_the_cause_is_named(host, device, options, 
         judge(host, required="true")
 
 
-def test_v1_four_functions_are_one_card(host, device):
+def test_four_functions_are_one_card(host, device):
     device("0000:3b:00.0", "10de:1e04", group=5)
     device("0000:3b:00.1", "10de:10f7", "040300", 5, "snd_hda_intel")
     device("0000:3b:00.2", "10de:1ad6", "0c0330", 5, "xhci_hcd")
@@ -55,7 +55,7 @@ def test_v1_four_functions_are_one_card(host, device):
     assert (card["ok"], card["functions"]) == (True, [f"0000:3b:00.{n}" for n in range(4)])
 
 
-def test_v2_a_stranger_in_the_group_is_named_and_a_bridge_is_not(host, device):
+def test_a_stranger_in_the_group_is_named_and_a_bridge_is_not(host, device):
     device("0000:04:00.0", group=9)
     device("0000:02:00.2", "1022:43c6", "060400", 9, "pcieport")
     device("0000:00:01.0", "1022:1452", "060000", 9)
@@ -107,7 +107,7 @@ def test_a_member_that_the_capture_lacks_leaves_the_verdict_open(host, device):
     assert only_card(host)["ok"] is None
 
 
-def test_a1_cards_are_selected_by_whole_quoted_addresses(host, device):
+def test_cards_are_selected_by_whole_quoted_addresses(host, device):
     device("0000:41:00.0", group=14)
     device("0000:c1:00.0", group=15)
 

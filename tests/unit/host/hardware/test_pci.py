@@ -4,7 +4,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.values import B
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
 
 
-def test_i1_a_five_digit_domain_is_read_and_addresses_compare_whole(host, device):
+def test_a_five_digit_domain_is_read_and_addresses_compare_whole(host, device):
     device("0000:c1:00.0")
     device("10001:80:05.0", "8086:352a", "060400")
 
@@ -21,7 +21,7 @@ def test_cards_are_in_bus_order(host, device):
     assert [gpu.address for gpu in find_gpus(host)] == addresses
 
 
-def test_a1_an_address_that_yaml_read_as_a_number_is_refused():
+def test_an_address_that_yaml_read_as_a_number_is_refused():
     with pytest.raises(BadSetting, match="in quotes"):
         parse_address(2460.0)
 

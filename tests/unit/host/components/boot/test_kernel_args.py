@@ -17,7 +17,7 @@ def uninstall(machine):
     assert kernel_args.RECORD not in machine.host.plan().manifest.section("settings")
 
 
-def test_i3_a_providers_drop_in_that_assigns_afresh_does_not_hide_the_option(machine):
+def test_a_providers_drop_in_that_assigns_afresh_does_not_hide_the_option(machine):
     machine.with_grub({**QUIET, "/etc/default/grub.d/provider.cfg": 'GRUB_CMDLINE_LINUX_DEFAULT="consoleblank=0"'})
     before = machine.files()
 
@@ -32,7 +32,7 @@ def test_i3_a_providers_drop_in_that_assigns_afresh_does_not_hide_the_option(mac
     assert machine.files() == before
 
 
-def test_i4_each_variable_keeps_its_own_options_in_order(machine):
+def test_each_variable_keeps_its_own_options_in_order(machine):
     text = 'GRUB_CMDLINE_LINUX="net.ifnames=0 quiet audit=1"\nGRUB_CMDLINE_LINUX_DEFAULT="console=tty1 console=ttyS0"\n'
     machine.with_grub({DEFAULTS: text})
 

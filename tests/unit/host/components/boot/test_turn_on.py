@@ -27,7 +27,7 @@ def machine(machine):
     return machine
 
 
-def test_i2_consent_changes_nothing_where_the_kernel_has_groups(machine):
+def test_consent_changes_nothing_where_the_kernel_has_groups(machine):
     boot(machine, 1)
     machine.host.path("/sys/kernel/iommu_groups/14").mkdir()
     plan = run(machine)

@@ -38,17 +38,17 @@ def test_the_role_passes_every_option_with_the_same_default():
 
 
 @pytest.mark.parametrize("option", ["branch", "toolkit_version", "kernel"])
-def test_a1_a_version_that_yaml_read_as_a_number_is_refused(machine, option):
+def test_a_version_that_yaml_read_as_a_number_is_refused(machine, option):
     assert "Put the value in quotes" in machine().problems(**{option: 570.10})["bad_setting"]
 
 
-def test_a2_consent_given_as_text():
+def test_consent_given_as_text():
     assert read_settings({"allow_reboot": "false"})[0].allow_reboot is False
     assert read_settings({"allow_reboot": " Yes"})[0].allow_reboot is True
     assert "not a boolean" in str(*read_settings({"allow_reboot": "later"})[1])
 
 
-def test_a3_check_mode_only_reads(machine, host):
+def test_check_mode_only_reads(machine, host):
     made = machine()
     before = sorted(host.root.rglob("*"))
 
@@ -73,7 +73,7 @@ def test_every_problem_comes_at_once_and_no_password_with_them(machine):
 @pytest.mark.parametrize(
     ("answer", "refused"), [("is already enrolled", False), ("is already in the enrollment request", True)]
 )
-def test_d1_only_an_enrolled_key_will_do(machine, host, answer, refused):
+def test_only_an_enrolled_key_will_do(machine, host, answer, refused):
     made = machine()
     made.secure_boot()
     host.put("/etc/dkms/framework.conf.d/key.conf", 'mok_certificate="/root/my.der"\n')
@@ -83,7 +83,7 @@ def test_d1_only_an_enrolled_key_will_do(machine, host, answer, refused):
     assert ("secure_boot" in made.problems()) is refused
 
 
-def test_d1_secure_boot_does_not_bind_a_kernel_that_shim_set_free(machine, host):
+def test_secure_boot_does_not_bind_a_kernel_that_shim_set_free(machine, host):
     made = machine()
     made.secure_boot()
     host.put("/sys/firmware/efi/mok-variables/MokSBStateRT", b"\x01")
@@ -91,7 +91,7 @@ def test_d1_secure_boot_does_not_bind_a_kernel_that_shim_set_free(machine, host)
     assert made.problems() == {}
 
 
-def test_d1_the_owners_unsigned_modules_are_found_too(machine):
+def test_the_owners_unsigned_modules_are_found_too(machine):
     made = machine()
     made.secure_boot()
     made.build_module()
@@ -114,7 +114,7 @@ def test_d1_the_owners_unsigned_modules_are_found_too(machine):
         (["2684"], {"branch": 620, "flavor": "proprietary"}, "no_source", "no such package"),
     ],
 )
-def test_d2_what_cannot_drive_a_card_is_refused(machine, cards, options, code, named):
+def test_what_cannot_drive_a_card_is_refused(machine, cards, options, code, named):
     found = machine("debian13", cards).problems(**options)
 
     assert list(found) == [code]
@@ -175,7 +175,7 @@ def test_a_working_driver_is_kept_and_a_card_on_vfio_is_not_asked(kept):
     assert "installed and stays" in plan.warnings[0]
 
 
-def test_d2_a_loaded_driver_that_cannot_see_the_card_is_refused(machine):
+def test_a_loaded_driver_that_cannot_see_the_card_is_refused(machine):
     made = machine(cards=["2b85"])
     made.load("580.95.05", answers=False)
 
@@ -261,7 +261,7 @@ def test_a_card_that_left_the_bus_is_named(machine):
         ({"allow_reboot": True, "controller_boot_id": "first"}, "reboot it yourself"),
     ],
 )
-def test_d3_no_reinstall_no_unasked_reboot_and_none_of_the_controller(kept, options, advice):
+def test_no_reinstall_no_unasked_reboot_and_none_of_the_controller(kept, options, advice):
     kept.load("550.90.07", libraries="550.107.02")
     assert kept.installs(**options) == []
     assert advice in kept.plan(**options).warnings[0]

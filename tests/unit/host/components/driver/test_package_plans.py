@@ -64,7 +64,7 @@ def test_another_kernel_can_be_named(machine):
 
 @pytest.mark.parametrize("system", ["ubuntu2204", "ubuntu2404", "ubuntu2510", "ubuntu2604"])
 @pytest.mark.parametrize(("card", "name"), [(BLACKWELL, "580-server-open"), (PASCAL, "580-server")])
-def test_d1_ubuntu_gets_signed_modules(machine, system, card, name):
+def test_ubuntu_gets_signed_modules(machine, system, card, name):
     made = machine(system, [card])
     made.secure_boot()
     made.packages["linux-image-virtual"] = "1"

@@ -121,7 +121,7 @@ def test_each_obstacle_has_its_reason(found, reason):
     assert reason in install.obstacle(status(**found), 0)
 
 
-def test_a3_check_mode_plans_on_a_bare_host(host):
+def test_check_mode_plans_on_a_bare_host(host):
     plan = host.plan(check_mode=True)
     install.plan_guardian(plan, {"timeout": 5, "node_name": "gpu-1"})
     assert "start gpufleet-guardian.service" in changes(plan)

@@ -22,7 +22,7 @@ def read(host, **options):
     return read_settings(host, {**DEFAULTS, "role": "server", "first": True, "lone": True, **options})
 
 
-def test_k1_a_valid_name_is_derived_and_a_bad_one_gets_a_suggestion(host):
+def test_a_valid_name_is_derived_and_a_bad_one_gets_a_suggestion(host):
     host.put("/etc/hostname", "lab_node2\n")
     assert names.node_name(host) == "lab-node2"
     with pytest.raises(FleetError, match="Use 'lab-node2'"):
@@ -30,7 +30,7 @@ def test_k1_a_valid_name_is_derived_and_a_bad_one_gets_a_suggestion(host):
     assert host.commands == []
 
 
-def test_k1_a_node_keeps_its_name_when_the_machine_is_renamed(host):
+def test_a_node_keeps_its_name_when_the_machine_is_renamed(host):
     host.plan().manifest.set("settings", "k3s", {"node_name": "lab-node2"})
     host.put("/etc/hostname", "other\n")
     assert names.node_name(host) == "lab-node2"
@@ -57,7 +57,7 @@ def test_a_derived_name_is_valid_or_empty(hostname):
         ("HTTPS://192.0.2.1:443", "https://192.0.2.1:443"),
     ],
 )
-def test_k3_an_address_gives_the_url_that_k3s_takes(typed, url):
+def test_an_address_gives_the_url_that_k3s_takes(typed, url):
     assert parse_address(typed).url == url
 
 
@@ -65,12 +65,12 @@ def test_k3_an_address_gives_the_url_that_k3s_takes(typed, url):
     "typed",
     ["hub:0", "hub:70000", "hub:x", "hub/api", "a b", "192.0.2.300", "0.0.0.0", "fe80::1%eth0", "[hub]", "::1::", 10.1],
 )
-def test_k3_an_address_that_gives_no_url_is_refused(typed):
+def test_an_address_that_gives_no_url_is_refused(typed):
     with pytest.raises(FleetError, match="gpufleet_hub_address"):
         parse_address(typed)
 
 
-def test_k7_plain_http_is_refused_naming_the_setting(host):
+def test_plain_http_is_refused_naming_the_setting(host):
     _, (problem,) = read(host, hub_address="http://k3s.example.org:6443")
     assert "gpufleet_hub_address" in problem.message
     assert "https://" in problem.message
@@ -80,7 +80,7 @@ def choose(wanted=None, installed=None, server=None, role="agent"):
     return str(choose_version(*map(parse_version, (wanted, installed, server)), role))
 
 
-def test_k6_the_servers_version_is_the_default():
+def test_the_servers_version_is_the_default():
     assert choose(server="v1.31.2+k3s1") == "v1.31.2+k3s1"
     assert choose(installed="v1.35.3+k3s1", role="server") == "v1.35.3+k3s1"
     assert choose(role="server") == str(PINNED)
@@ -94,7 +94,7 @@ def test_only_an_upgrade_moves_an_installed_k3s():
 
 @pytest.mark.parametrize("installed", [None, "v1.31.2+k3s1"])
 @pytest.mark.parametrize("wanted", ["v1.33.4+k3s1", "v1.31.10+k3s1", "v1.31.2+k3s10"])
-def test_k6_a_version_newer_than_the_servers_is_refused(wanted, installed):
+def test_a_version_newer_than_the_servers_is_refused(wanted, installed):
     with pytest.raises(FleetError, match="newer than"):
         choose(wanted, installed, "v1.31.2+k3s2")
 
@@ -114,7 +114,7 @@ def test_unsafe_moves_are_refused(case, reason):
         choose(*case)
 
 
-def test_a1_numbers_that_yaml_made_of_text_are_refused(host):
+def test_numbers_that_yaml_made_of_text_are_refused(host):
     typed = yaml.safe_load("{version: 1.30, node_name: 007, config: {write-kubeconfig-mode: 0644, node-label: [1.10]}}")
     _, problems = read(host, **typed)
     assert [problem.fix for problem in problems] == ["Put the value in quotes."] * 4

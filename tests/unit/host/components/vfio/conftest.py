@@ -189,7 +189,6 @@ def make(host, monkeypatch):
         return rig
 
     monkeypatch.setattr(os, "mknod", lambda path, *_: path.touch())
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(install, "observe", lambda *_: None)
     monkeypatch.setattr(steps, "RELEASE_SECONDS", 0)
     monkeypatch.setattr(drain.time, "sleep", lambda _: None)

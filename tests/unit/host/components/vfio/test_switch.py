@@ -36,7 +36,7 @@ def refusal(rig, *arguments, **options):
     return str(caught.value)
 
 
-def test_v1_four_functions_go_together_and_return_to_their_drivers(make):
+def test_four_functions_go_together_and_return_to_their_drivers(make):
     rig = make(*FOUR)
     before = rig.bindings()
     assert rig.switch("vfio", check=True).steps
@@ -49,7 +49,7 @@ def test_v1_four_functions_go_together_and_return_to_their_drivers(make):
     assert not rig.switch("nvidia").steps
 
 
-def test_v1_a_failure_halfway_is_rolled_back(make):
+def test_a_failure_halfway_is_rolled_back(make):
     rig = make(*FOUR)
     before = rig.bindings()
     rig.host.on(f"{sys.executable} -ISc {binding.WRITER} {rig.host.path(binding.PROBE)} 0000:3b:00.2", code=1, err="Oh")
@@ -61,12 +61,12 @@ def test_v1_a_failure_halfway_is_rolled_back(make):
     assert not rig.switch().steps
 
 
-def test_v2_a_group_shared_with_the_disks_is_refused(make):
+def test_a_group_shared_with_the_disks_is_refused(make):
     rig = make(function("0000:04:00.0"), function("0000:02:00.1", "1022:43c8", "010601", driver="ahci"))
     assert "shares IOMMU group 14 with 0000:02:00.1 (1022:43c8), on the driver ahci" in refusal(rig, "vfio")
 
 
-def test_v2_a_bridge_in_the_group_is_left_alone(make):
+def test_a_bridge_in_the_group_is_left_alone(make):
     rig = make(function("0000:04:00.0"), function("0000:03:00.0", "1022:43c7", "060400", driver="pcieport"))
     rig.switch("vfio")
     assert rig.bindings() == {"0000:04:00.0": ON_VFIO, "0000:03:00.0": ("pcieport", None)}
@@ -84,7 +84,7 @@ def test_a_machine_without_an_iommu_is_refused(make):
 
 
 @pytest.mark.parametrize("name", [SECOND, " 61:00.0 ", "00000000:61:00.0", UUID, UUID[4:].upper(), "1", 1, "61:00.1"])
-def test_v3_only_the_named_card_moves(pair, name):
+def test_only_the_named_card_moves(pair, name):
     pair.switch("vfio", name)
     assert (pair.cards_on("nvidia"), pair.cards_on("vfio-pci")) == ({FIRST}, {SECOND})
     assert not pair.switch("vfio", name).steps
@@ -100,12 +100,12 @@ def test_v3_only_the_named_card_moves(pair, name):
         ("41:00.0", "no card"),
     ],
 )
-def test_a1_a_name_that_fits_no_card_is_refused(pair, name, words):
+def test_a_name_that_fits_no_card_is_refused(pair, name, words):
     assert words in refusal(pair, "vfio", SECOND, name)
 
 
 @pytest.mark.parametrize(("ids", "taken"), [("0x1ff2", True), ("0x43c8", False)])
-def test_v3_the_boot_script_takes_that_address_unless_another_device_has_it(pair, tmp_path, ids, taken):
+def test_the_boot_script_takes_that_address_unless_another_device_has_it(pair, tmp_path, ids, taken):
     pair.switch("vfio", SECOND)
     bus = tmp_path / "bus"
     for address, device in ((FIRST, "0x1ff2"), (SECOND, ids), ("0000:61:00.1", "0x10fa")):
@@ -120,7 +120,7 @@ def test_v3_the_boot_script_takes_that_address_unless_another_device_has_it(pair
     assert (f"{SECOND} is no longer 10de:1ff2" in done.stderr) != taken
 
 
-def test_v4_a_holder_is_named_and_never_waited_for(pair):
+def test_a_holder_is_named_and_never_waited_for(pair):
     pair.process(2231, "python3", "/dev/nvidia1")
     pair.process(2232, "blender", "/dev/nvidia0")
     text = refusal(pair, "vfio", SECOND, evict=True)
@@ -128,13 +128,13 @@ def test_v4_a_holder_is_named_and_never_waited_for(pair):
     assert "blender" not in text
 
 
-def test_v4_a_mapping_holds_a_card_too(pair):
+def test_a_mapping_holds_a_card_too(pair):
     pair.host.put("/proc/7/comm", "render")
     pair.host.put("/proc/7/maps", "7f00-7f10 rw-s 00000000 00:05 812   /dev/nvidia1\n")
     assert "PID 7 (render)" in refusal(pair, "vfio", SECOND)
 
 
-def test_v4_our_own_services_are_stopped_and_started_again(pair):
+def test_our_own_services_are_stopped_and_started_again(pair):
     pair.process(900, "nvidia-persiste", "/dev/nvidia1", f"0::/system.slice/{PERSISTENCED}")
     descriptor = pair.host.path("/proc/900/fd/3")
     pair.before_write = lambda what: descriptor.unlink() if what.startswith("systemctl stop") else None
@@ -142,14 +142,14 @@ def test_v4_our_own_services_are_stopped_and_started_again(pair):
     assert {GUARDIAN, PERSISTENCED} <= pair.active
 
 
-def test_v4_a_holder_that_comes_after_the_plan_stops_the_switch(pair):
+def test_a_holder_that_comes_after_the_plan_stops_the_switch(pair):
     pair.before_write = lambda what: pair.process(5, "game", "/dev/nvidia1") if "systemctl stop" in what else None
     with pytest.raises(FleetError, match=r"(?s)PID 5 \(game\).*rolled back"):
         pair.switch("vfio", SECOND)
     assert (pair.writes, pair.holds(), pair.for_pods) == ([], [], {FIRST, SECOND})
 
 
-def test_v4_a_write_that_the_kernel_never_ends_has_a_deadline(tmp_path, monkeypatch):
+def test_a_write_that_the_kernel_never_ends_has_a_deadline(tmp_path, monkeypatch):
     (device := tmp_path / f"sys/bus/pci/devices/{FIRST}").mkdir(parents=True)
     subprocess.run(["mkfifo", device / "driver_override"], check=True)
     monkeypatch.setattr(binding, "ACCESS_SECONDS", 0.05)
@@ -245,7 +245,7 @@ def test_a_wait_that_runs_out_evicts_nothing_and_leaves_no_hold(pair):
     assert (len(pair.api.pods), pair.holds(), pair.writes) == (1, [], [])
 
 
-def test_r4_a_vm_that_cannot_migrate_is_named_or_shut_down(pair):
+def test_a_vm_that_cannot_migrate_is_named_or_shut_down(pair):
     def webhook(pod):
         raise ApiRefused(429, {"message": "VMI cad is configured with an eviction strategy but is not live-migratable"})
 
@@ -259,7 +259,7 @@ def test_r4_a_vm_that_cannot_migrate_is_named_or_shut_down(pair):
 
 
 @pytest.mark.parametrize("holder", ["owner", "mode-switch"])
-def test_r3_another_hold_outlasts_a_switch(pair, holder):
+def test_another_hold_outlasts_a_switch(pair, holder):
     holds.place(pair.api, "gpu-1", holder, "")
     pair.switch("vfio", SECOND)
     assert pair.holds() == [holder]

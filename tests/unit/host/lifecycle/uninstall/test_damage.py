@@ -79,7 +79,6 @@ def lent(machine, before, monkeypatch):
     def no_hub(*_):
         raise FleetError("The hub cannot be reached.")
 
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
     monkeypatch.setattr(removal, "hub_client", no_hub)
     install(machine)
     machine.change("runtime", lambda plan: plan_proxy(plan, {"proxy": "http://proxy.invalid:3128"}))

@@ -143,7 +143,7 @@ def test_without_the_hub_it_says_what_an_admin_must_run(machine, before):
 
 
 @pytest.mark.parametrize(("code", "cause"), [(32, "target is busy"), (TIMED_OUT, "did not answer")])
-def test_k5_a_volume_that_stays_mounted_stops_the_uninstall(machine, before, code, cause):
+def test_a_volume_that_stays_mounted_stops_the_uninstall(machine, before, code, cause):
     install(machine)
     machine.host.put(f"{VOLUME}/thesis.tex", "years of work")
     machine.mount(VOLUME)
@@ -154,7 +154,7 @@ def test_k5_a_volume_that_stays_mounted_stops_the_uninstall(machine, before, cod
     assert machine.host.exists("/opt/gpufleet/release")
 
 
-def test_k5_removal_goes_around_a_mount_and_follows_no_link(machine, before):
+def test_removal_goes_around_a_mount_and_follows_no_link(machine, before):
     install(machine)
     disk = "/var/lib/rancher/k3s/storage"
     machine.host.put(f"{disk}/data", "kept")
@@ -212,7 +212,7 @@ def test_only_a_user_that_we_added_is_removed(machine):
     assert [command for command in host.commands if command.startswith("user")] == ["userdel ours"]
 
 
-def test_a2_text_switches_mean_what_they_say():
+def test_text_switches_mean_what_they_say():
     values = {**dict.fromkeys(uninstall.SWITCHES, "false"), "timeout": "5", "leaving": []}
     assert uninstall.read_options(values) == uninstall.UninstallOptions(timeout=5)
     with pytest.raises(Refused, match="uninstall_force"):
