@@ -190,6 +190,13 @@ def test_a_second_run_accepts_busy_and_kept_cards_changes_nothing_and_a_removed_
     assert found == ["NVIDIA-GeForce-RTX-4090", "2", "true", "all-disabled"]
 
 
+def test_a_policy_with_curly_quotes_is_migrated_as_the_service_starts(node):
+    first = next(iter(node.cards("state")))
+    node.run(f"printf 'version: 1\\nkeep: [\u201c{first}\u201d]\\n' >{POLICY}; systemctl restart {UNIT}")
+    node.until(lambda: node.states() == ["kept", "free"])
+    assert (node.run(f"tail -1 {POLICY}"), node.status()["problems"]) == (f'keep: ["{first}"]', [])
+
+
 def test_the_next_pod_gets_the_other_card_and_the_one_after_waits_for_the_owner(node):
     pid = node.owner("--open-all 0")
     node.until(lambda: node.states() == ["busy", "free"] and node.allocatable() == "1")
