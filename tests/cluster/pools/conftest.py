@@ -153,7 +153,7 @@ class World:
         try:
             (api or self.api).create(wanted, dry_run=True)
         except ApiError as error:
-            return str(error)
+            return f"{error.code}: {error}"
         return ""
 
     def start(self, wanted):

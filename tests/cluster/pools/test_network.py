@@ -4,10 +4,15 @@ import ipaddress
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import network, reconcile
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import roster
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection_of
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import (
+    NAMESPACES,
+    NODES,
+    collection,
+    collection_of,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
@@ -17,7 +22,7 @@ SERVER, PUBLIC, PUBLIC_6 = "192.168.7.2", "203.0.113.9", "2001:db8:1::9"
 
 
 def policies(world, pool):
-    return world.api.list(network.POLICIES._replace(namespace=pool))
+    return world.api.list(collection("networking.k8s.io/v1", "NetworkPolicy", pool))
 
 
 def rules(world, pool, side):
@@ -43,7 +48,7 @@ def selects(world, peer, own, other):
         return False
     if "namespaceSelector" not in peer:
         return own == other
-    labels = world.api.get(pools.NAMESPACES, other)["metadata"]["labels"]
+    labels = world.api.get(NAMESPACES, other)["metadata"]["labels"]
     (term,) = peer["namespaceSelector"]["matchExpressions"]
     return labels.get(term["key"]) in {"In": term.get("values"), "DoesNotExist": [None]}[term["operator"]]
 

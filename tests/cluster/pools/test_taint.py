@@ -2,6 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import reconcile
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.taint import TAINT, TOLERATION
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.service import taint
@@ -17,7 +18,7 @@ def test_gpu_nodes_are_tainted_also_later_and_only_our_taints_come_off(world):
     gpu, operators, theirs = world.node(), world.node(cards=0, capacity={GPU: "1"}), world.node()
     server, _ = world.node(labels={SERVER_LABEL: "true"}), world.node(cards=0)
     other = {"key": "site", "effect": "NoSchedule"}
-    world.patch(theirs, {"spec": {"taints": [taint.TAINT]}})
+    world.patch(theirs, {"spec": {"taints": [TAINT]}})
     world.patch(gpu, {"spec": {"taints": [other]}})
     planned = taint.switch(world.ctx, True, dry_run=True)
     assert tainted(world) == {theirs}
@@ -46,5 +47,5 @@ def test_only_pods_that_ask_for_a_gpu_get_onto_a_tainted_node(world):
 def test_every_gpu_resource_brings_the_toleration_once(world, kind):
     first = world.admitted(pod("default", {}, initContainers=[container({kind: 1}, "init")]))
     again = world.admitted(pod("default", {kind: 1}, tolerations=first["spec"]["tolerations"]))
-    assert again["spec"]["tolerations"].count(taint.TOLERATION) == 1
+    assert again["spec"]["tolerations"].count(TOLERATION) == 1
     assert again["spec"]["tolerations"] == first["spec"]["tolerations"]

@@ -14,7 +14,7 @@ from .test_network import PUBLIC, SERVER, reaches, write_endpoints
 
 def bounds(world, pool):
     places = {
-        network.NAME: network.POLICIES._replace(namespace=pool),
+        network.NAME: collection("networking.k8s.io/v1", "NetworkPolicy", pool),
         ceilings.QUOTA: collection("v1", "ResourceQuota", pool),
     }
     return [world.api.get(place, name) for name, place in places.items()]
