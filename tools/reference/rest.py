@@ -17,7 +17,7 @@ LIMITS = {"minimum": "At least {}.", "maximum": "At most {}.", "maxLength": "At 
 
 def page() -> list[str]:
     document = sources.openapi()
-    blocks = ["# REST routes", NOTICE.format("src/gpufleet/hub/routes"), INTRODUCTION]
+    blocks = ["# REST routes", NOTICE.format("plugins/module_utils/service and the hub's routes"), INTRODUCTION]
     areas: dict[str, list[str]] = {}
     for name, route in sources.routes(document):
         areas.setdefault(route["tags"][0], []).extend(_route(name, route))
@@ -38,13 +38,23 @@ def _route(name: str, route: Spec) -> Iterator[str]:
     yield f"### `{name}`"
     yield from _description(route) or [f"{route['summary'].capitalize()}."]
     body = route.get("requestBody")
-    sentences = [f"Takes {_content(body)}."] if body else []
+    sentences = [_who(route), *([f"Takes {_content(body)}."] if body else [])]
     for status, answer in route["responses"].items():
         if status.startswith("2"):
             sentences.append(f"Answers {status} with {_content(answer) or 'no body'}.")
     yield " ".join(sentences)
     if query := [each for each in route.get("parameters", ()) if each["in"] == "query"]:
         yield table(("query", *HEADINGS), [_row(each["name"], each["schema"], each["required"]) for each in query])
+
+
+def _who(route: Spec) -> str:
+    from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import OWN, RIGHTS
+
+    if "security" not in route:
+        return "Needs no credential."
+    (action,) = route["security"][0]["HTTPBearer"]
+    roles = [f"{role}{' (own only)' * (row[action] is OWN)}" for role, row in RIGHTS.items() if action in row]
+    return f"Needs `{action}`: {', '.join(roles)}."
 
 
 def _row(name: str, schema: Spec, required: bool) -> Sequence[str]:
