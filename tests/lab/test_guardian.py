@@ -250,7 +250,7 @@ def test_nvidia_smi_in_a_loop_and_a_pod_withdraw_nothing(node):
 @pytest.mark.parametrize(
     "options", ["--graphics", "--own-node", "--own-node --no-context", "--own-node --no-context --map-and-close"]
 )
-def test_g1_graphics_and_use_that_raises_no_event_are_seen(node, options):
+def test_graphics_and_use_that_raises_no_event_are_seen(node, options):
     node.owner(f"{options} 1")
     node.until(lambda: node.states() == ["free", "busy"] and node.allocatable() == "1")
 
@@ -299,7 +299,7 @@ def test_reclaim_ends_a_job_against_its_budget_and_gives_the_card_back(node):
     assert node.states() == ["free", "free"]
 
 
-def test_g3_a_sick_card_is_withdrawn_alone_and_returns(node):
+def test_a_sick_card_is_withdrawn_alone_and_returns(node):
     uuids = node.cards("uuid")
     node.run(f"lab-card lose {FIRST}; lab-card xid {SECOND} 31")
     node.until(lambda: node.states() == ["failed", "free"] and node.events("GpuFailed"))

@@ -1,7 +1,5 @@
 """One line of JSON in this machine's log for each change: `journalctl -t gpufleet-audit`."""
 
-from __future__ import annotations
-
 import json
 import syslog
 from typing import Any

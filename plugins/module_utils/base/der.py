@@ -1,7 +1,5 @@
 """The two things that are read from a certificate where only the standard library is at hand."""
 
-from __future__ import annotations
-
 from datetime import datetime, timezone
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Failures that are meant for people to read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

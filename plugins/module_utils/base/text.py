@@ -1,7 +1,5 @@
 """How bytes that a person has saved become text."""
 
-from __future__ import annotations
-
 import json
 
 from .errors import FleetError

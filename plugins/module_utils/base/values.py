@@ -1,7 +1,5 @@
 """Settings as inventories deliver them: YAML has guessed at some types, and `-e` has made text of the rest."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, fields

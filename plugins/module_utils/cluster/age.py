@@ -1,7 +1,5 @@
 """Encryption in age's format. It needs pyrage, which gpufleet's runtime has, and a controller may not."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pieces of admission policies' CEL expressions about what a pod asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from ..nodes.resources import GPU_PREFIXES, RESERVED_PREFIX, WHOLE

@@ -1,7 +1,5 @@
 """What Kubernetes has lately said about a node. Nodes write most of it, so it is bounded and never trusted."""
 
-from __future__ import annotations
-
 from typing import TypedDict
 from urllib.parse import urlencode
 

@@ -1,7 +1,5 @@
 """Refusals for a cluster that lacks what a change relies on."""
 
-from __future__ import annotations
-
 from ..base.errors import Denied
 from ..kube.client import KubeClient
 from .policy import mutating_policies, served_version

@@ -1,7 +1,5 @@
 """Prometheus' text format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Ansible's module class, with secrets kept out of results and the host's log."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any

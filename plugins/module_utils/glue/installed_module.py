@@ -1,7 +1,5 @@
 """Starts a module from the host's copy of the code, for the module installed_call. Its options come on stdin."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from pathlib import Path

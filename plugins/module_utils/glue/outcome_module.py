@@ -1,7 +1,5 @@
 """Where a change to a reservation, a pool or the taint becomes an Ansible result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The text of registration tokens, access keys and machine credentials. Reading one needs no network."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """The hub's settings, and their stored form in its ConfigMap. Servers read it without the Kubernetes client."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

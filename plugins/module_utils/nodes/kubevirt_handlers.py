@@ -1,7 +1,5 @@
 """Which lent nodes get a virt-handler, and who may call one. Its account and keys lie open to the node's owner."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 

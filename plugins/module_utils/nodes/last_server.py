@@ -1,7 +1,5 @@
 """Whether the cluster's own components could leave a server."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from ..kube.client import Json, KubeClient

@@ -1,7 +1,5 @@
 """The accounts that may reach a lent machine. Its owner can take the token of every pod there."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from ..kube.client import Json

@@ -1,7 +1,5 @@
 """The parts of a node that have a release, which a rollout compares and changes."""
 
-from __future__ import annotations
-
 import re
 
 GPUFLEET, DRIVER, K3S = "gpufleet", "driver", "k3s"

@@ -1,7 +1,5 @@
 """The names under which cards are offered to the scheduler."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

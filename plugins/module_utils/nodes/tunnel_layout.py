@@ -1,7 +1,5 @@
 """The tunnel's files, users and units."""
 
-from __future__ import annotations
-
 DEFAULT_PORT = 2222
 # The nodes' ports on a server's loopback interface: below Kubernetes' NodePorts and the kernel's ephemeral ports.
 PORTS = range(22000, 30000)

@@ -1,7 +1,5 @@
 """What GPUs there are, in this cluster and in further ones. The hub answers from its watch cache."""
 
-from __future__ import annotations
-
 from typing import Annotated, TypedDict, cast
 
 from annotated_types import Interval

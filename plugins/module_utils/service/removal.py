@@ -1,7 +1,5 @@
 """Removing a node from the cluster."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import timedelta
 from typing import TypedDict

@@ -1,7 +1,5 @@
 """Who may do what."""
 
-from __future__ import annotations
-
 from enum import Enum
 
 from ..base.errors import Denied

@@ -67,6 +67,9 @@ class Store:
             self.problem, self._retry = problem, time.monotonic() + RETRY_SECONDS
         else:
             self._written, self.problem = self._stamps(), ""
+            # Damage between the write and those stamps would pass for our own.
+            if self._lasting and not _holds(self._path, content):
+                self._written, self._retry = None, time.monotonic() + RETRY_SECONDS
 
     def remove(self) -> None:
         self._data = None
@@ -97,6 +100,13 @@ def remove_both(path: Path) -> None:
         if os.path.lexists(each):
             _make_way(each)
             each.unlink(missing_ok=True)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    """A copy for which there was no room does not count against it."""
+    with suppress(OSError):
+        return all(each.read_bytes().startswith(content) for each in (path, stored.copy_of(path)) if each.exists())
+    return False
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,7 +1,5 @@
 """The numbers from what `kubectl get nodes,pods,resourcequotas -A` printed, as JSON or YAML."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """JSON or YAML from a file, however it was saved. No message quotes a value, since it may be a key."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

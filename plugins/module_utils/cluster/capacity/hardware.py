@@ -1,7 +1,5 @@
 """The cards behind a node's resources: from the guardian's list where there is one, else from NVIDIA's labels."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

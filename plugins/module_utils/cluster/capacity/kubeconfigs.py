@@ -3,8 +3,6 @@
 The hub uses it as a service, so nothing in it may name a program to run or a file to read.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A report in Prometheus' text format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

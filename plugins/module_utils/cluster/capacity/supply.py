@@ -1,7 +1,5 @@
 """What a node offers. Its kubelet wrote most of the Node, so nothing in it is trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

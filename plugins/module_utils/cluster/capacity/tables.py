@@ -1,7 +1,5 @@
 """Searching, filtering, sorting and paging the rows, and writing them as CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

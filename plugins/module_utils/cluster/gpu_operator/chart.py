@@ -1,7 +1,5 @@
 """The HelmChart from which k3s installs the operator, and the chart's values."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Admission for holds. Without it, a kubelet may rewrite its Node's annotations and undo any cordon."""
 
-from __future__ import annotations
-
 from ...nodes.drain import LAUNCHER, VM_LABEL
 from ...nodes.holds import CORDON, MODE_SWITCH, OWNER, PREFIX
 from ...nodes.names import GROUP, HUB_USER, SHARED_USERS

@@ -1,7 +1,5 @@
 """From a credential to its Principal. Only hashes are stored. sessions.py does the same for a browser's cookie."""
 
-from __future__ import annotations
-
 import hmac
 
 from ...base.errors import Denied

@@ -4,8 +4,6 @@ Their hashes are kept in the User, inside the access key that they came from. So
 when that key is revoked or the user is removed.
 """
 
-from __future__ import annotations
-
 import hmac
 import re
 import secrets

@@ -1,7 +1,5 @@
 """Keeping KubeVirt's privileged handler off one node, with that node's own credential."""
 
-from __future__ import annotations
-
 from ...base.errors import Problem, Refused
 from ...kube.client import KubeClient
 from ...kube.objects import dig, listed

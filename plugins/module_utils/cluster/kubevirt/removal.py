@@ -1,7 +1,5 @@
 """Removing KubeVirt. The operator goes last, since only it can clear the resource's finalizer."""
 
-from __future__ import annotations
-
 from ...base.errors import FleetError, Problem, Refused
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient

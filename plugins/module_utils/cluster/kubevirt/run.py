@@ -1,7 +1,5 @@
 """What the kubevirt module does and returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The kubevirt role's settings, checked."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Admission for a lent Node: it carries labels that it cannot shed, and goes by no name but its own."""
 
-from __future__ import annotations
-
 from ...nodes.names import ADMITS_LABEL, ANY_WORK, CPU_WORK_LABEL, GPU_WORK, LENT_KEY, LENT_LABEL, NAMESPACE, ROSTER
 from ..policy import NOT_BY_HUB, Object, add, admission_policy, forbid_unless, mutating_policy
 

@@ -1,7 +1,5 @@
 """Admission for what may run on a lent machine."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from ...nodes.lent_accounts import PROVISIONER, SYSTEM_NAMESPACES, SYSTEM_PREFIX, VOLUME_HELPER

@@ -1,7 +1,5 @@
 """What may be asked of the worker. A request is checked as it is stored, and by the worker again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Admission for a pool's ceilings: limits for containers that state none, and the size of its objects."""
 
-from __future__ import annotations
-
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
 from ..cel import AGAIN_IF_CHANGED, GROUPS, amounts, check, in_units, is_gpu, listed, pod_total, unit
 from ..policy import Object, add, admission_policy, mutating_policy

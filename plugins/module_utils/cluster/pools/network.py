@@ -1,7 +1,5 @@
 """A pool's NetworkPolicy: what its pods may reach, and who may reach them."""
 
-from __future__ import annotations
-
 import ipaddress
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What reservations, pools and the taint keep in every cluster. Role `hub` applies it."""
 
-from __future__ import annotations
-
 from ...kube.objects import config_map
 from ...nodes.names import GROUP, NAMESPACE
 from ..policy import ALL_NODES, Object, grant, rule

@@ -1,7 +1,5 @@
 """Admission for pools: one quota for claimants and others, none for types that are not listed, no way round a pause."""
 
-from __future__ import annotations
-
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
 from ..cel import (
     AGAIN_IF_CHANGED,

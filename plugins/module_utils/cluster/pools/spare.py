@@ -6,8 +6,6 @@ Each Node offers what it can spare, and each pod of a pool asks for what it take
 - `extra-…` is what remains when each card has enough for a plain pod. Any pod asks for what it takes above that.
 """
 
-from __future__ import annotations
-
 from ...nodes.names import CARDS_ANNOTATION, GROUP, SERVER_LABEL
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX
 from ..cel import GROUPS, amounts, check, in_units, is_gpu, listed, pod_total

@@ -1,7 +1,5 @@
 """What a pool's tenants may do, and their credential."""
 
-from __future__ import annotations
-
 import base64
 from contextlib import suppress
 

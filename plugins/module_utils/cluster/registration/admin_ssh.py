@@ -1,7 +1,5 @@
 """An administrator's way to the nodes: SSH files on their own machine, for the inventory plugin and the command."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

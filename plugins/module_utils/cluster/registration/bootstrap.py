@@ -1,7 +1,5 @@
 """k3s' bootstrap tokens: one for each joining node, gone as soon as it has joined."""
 
-from __future__ import annotations
-
 import secrets
 import string
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the hub tidies up unasked. Every server does it, and doing it twice does no harm."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import timedelta
 

@@ -3,8 +3,6 @@
 Admission reads it, since a policy cannot look a registration up. Being one object, it also hands out each port once.
 """
 
-from __future__ import annotations
-
 from ...base.errors import Denied
 from ...nodes.names import LENT_KEY, ROSTER
 from ...nodes.tunnel_layout import PORTS

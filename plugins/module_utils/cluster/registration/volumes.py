@@ -1,7 +1,5 @@
 """The volumes whose data is on one node's own disk."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TypedDict
 

@@ -3,8 +3,6 @@
 Admission reads it, since a policy cannot look a reservation up. Being one object, it is also the writers' lock.
 """
 
-from __future__ import annotations
-
 import re
 import secrets
 import time

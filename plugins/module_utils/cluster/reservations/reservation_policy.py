@@ -1,7 +1,5 @@
 """Admission for reservations: a labelled pod asks for the reserved resource, and only where it may."""
 
-from __future__ import annotations
-
 from ...nodes.names import GROUP, NAMESPACE
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
 from ..cel import AGAIN_IF_CHANGED, CONTAINERS, amounts, asked, asks, check, container_patches, first_asked, is_gpu

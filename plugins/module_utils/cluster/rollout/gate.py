@@ -1,7 +1,5 @@
 """What a node must show before an upgrade's hold is lifted."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The policies that keep unregistered machines out, and the hub to its job."""
 
-from __future__ import annotations
-
 import base64
 
 from ...nodes.names import JOIN_GROUP, JOIN_LABEL, NAMESPACE, ROSTER, SERVER_LABEL

@@ -1,7 +1,5 @@
 """Admission for the credential that all k3s agents share. RBAC lets it rewrite any Node, for flannel's sake."""
 
-from __future__ import annotations
-
 from ...nodes.names import SHARED_USERS
 from ..policy import admission_policy, forbid_unless
 

@@ -1,7 +1,5 @@
 """Every object that role `hub` keeps in the cluster. An area adds its own to POLICIES and to the hub's rules."""
 
-from __future__ import annotations
-
 from ...kube.objects import config_map
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, ROSTER, TLS_SECRET
 from ...nodes.tunnel_layout import REPORTS

@@ -1,7 +1,5 @@
 """What a choice does to the work on a node: which cards get another shape, and whose pods are on them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any

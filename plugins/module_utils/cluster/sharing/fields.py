@@ -1,7 +1,5 @@
 """Values in NVIDIA's two formats. They come as the text typed in a file, or typed by an inventory or by JSON."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The labels that choose how a node's cards are cut, and what can be wrong with a choice."""
 
-from __future__ import annotations
-
 import re
 
 from ...base.errors import FleetError

@@ -1,7 +1,5 @@
 """What NVIDIA documents about its MIG cards, for planning without one. A card's own list outranks these tables."""
 
-from __future__ import annotations
-
 import re
 
 from .geometry import Gpu, Profile

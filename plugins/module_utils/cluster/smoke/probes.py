@@ -1,7 +1,5 @@
 """A pod or a VM that asks for one GPU on one node, and what became of it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from ...kube.client import Json, KubeClient

@@ -1,7 +1,5 @@
 """The Kubernetes API, with one of the credentials that k3s keeps on this machine."""
 
-from __future__ import annotations
-
 import json
 
 from ....base.errors import FleetError
