@@ -1,6 +1,8 @@
 """scripts/demo: from nothing to a tenant's pod on a card."""
 
 import json
+import os
+import shlex
 import subprocess
 import sys
 
@@ -34,12 +36,15 @@ def run_as_tenant(lab: Lab, handout: Handout) -> str:
 
 def closing(lab: Lab, handout: Handout) -> str:
     link = json.loads(lab.run(HUB, "gpufleet open -o json").stdout)["url"]
+    # sudo drops the variable.
+    folder = [f"GPUFLEET_LAB_DIR={lab.directory}"] if os.environ.get("GPUFLEET_LAB_DIR") else []
+    script = shlex.join(["sudo", *folder, str(paths.CHECKOUT / "scripts/lab")])
     blocks = {
         "See the fleet in a browser, which will warn of the hub's own certificate. "
         "This link works once, within five minutes": [link],
         **handout.commands(POD),
-        "Inside the lab": [f"sudo {paths.CHECKOUT / 'scripts/lab'} ssh ws gpufleet node inspect"],
-        "Tear down": [f"sudo {paths.CHECKOUT / 'scripts/lab'} down"],
+        "Inside the lab": [f"{script} ssh ws gpufleet node inspect"],
+        "Tear down": [f"{script} down"],
     }
     return "\n".join(f"\n{title}:\n  " + "\n  ".join(lines) for title, lines in blocks.items())
 

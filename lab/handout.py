@@ -43,7 +43,7 @@ class Handout:
         """By what they are for."""
         gpufleet, kubectl, key = (shlex.quote(str(self.folder / name)) for name in ("gpufleet", "kubectl", "admin-key"))
         return {
-            "As the pool's tenant": [f"{kubectl} get pods,resourcequotas", f"{kubectl} logs {pod}"],
+            "As the pool's tenant": [f"{kubectl} get pods", f"{kubectl} logs {pod}"],
             "As the fleet's admin, whose last command prints a new link": [
                 f"{gpufleet} login --key-file {key}",
                 f"{gpufleet} node list",

@@ -71,6 +71,7 @@ def put(
     earlier = settings.read(namespace)
     chosen = earlier._replace(**given)
     found, nodes = api.get(pool.quotas(name), pool.QUOTA), api.list(NODES)
+    pool.check_spelling(pool.counted(found).quota, counts, _offered(nodes))
     reconciler = Reconciler(ctx.store, nodes)
     reconciler.want(name, counts, chosen)
     concerned = {name, *earlier.open, *chosen.open}
@@ -265,8 +266,12 @@ def _await_quota(ctx: Context, name: str, counts: Mapping[str, int], most: Objec
         raise FleetError(f"The quota of {name} is stored, but after {seconds:g} s it is not enforced. {fix}")
 
 
+def _offered(nodes: list[Object]) -> set[str]:
+    return {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
+
+
 def _warnings(counts: Mapping[str, int], before: pool.Counts, nodes: list[Object]) -> list[str]:
-    offered = {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
+    offered = _offered(nodes)
     missing = [kind for kind in counts if counts[kind] and kind not in offered]
     return [
         *pool.left_out(before.quota, counts),

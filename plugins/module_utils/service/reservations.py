@@ -87,6 +87,9 @@ def _outcome(ctx: Context, cards: NodeCards, step: Step) -> Outcome:
     if after and after != before:
         what = f"{', '.join(':'.join(card.key) for card in after.cards)} for {', '.join(after.namespaces)}"
         made.append(f"Reserve {what} as {after.display_name}{', exclusively' * after.exclusive}")
+        kept = {card.key for card in after.cards}
+        if released := [":".join(card.key) for card in (before.cards if before else ()) if card.key not in kept]:
+            made.append(f"Release {', '.join(released)}")
     elif before and not after:
         made.append(f"Delete the reservation {before.display_name}")
     if after:

@@ -138,7 +138,9 @@ def test_success_means_that_the_node_shows_it(world):
     with pytest.raises(Denied, match="does not show"):
         put(1, 0.1)  # The first card still has the name.
     world.patch(node, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, "/status")
-    assert "its node is offline" in put(2, PATIENCE)["warnings"][0]
+    moved = put(2, PATIENCE)
+    assert "its node is offline" in moved["warnings"][0]
+    assert moved["changes"][1] == f"Release {node}:{cards[1]['uuid']}"
 
 
 def test_a_removed_nodes_cards_are_forgotten(world):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ...base.errors import Denied
@@ -78,13 +78,26 @@ def checked_type(value: object) -> str:
     full = (text if "/" in text else f"nvidia.com/{text}").replace("+", ".")
     if full.lower().startswith(RESERVED_PREFIX):
         raise BadSetting("A GPU type", f"is {text[:80]!r}", f"Leave it out: claimants count as {WHOLE}.")
-    ours = full.lower().removesuffix(SHARED_SUFFIX) == WHOLE or full.lower().startswith((MIG_PREFIX, VM_PREFIX))
+    ours = _is_ours(full.lower())
     kind = full.lower() if ours else full
     named = re.fullmatch(r"[^/]+/[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?", kind)
     if not (named and is_gpu(kind) and (ours or "/" in text)):
         fix = f"Use one that `gpufleet capacity` shows, such as {WHOLE} or {MIG_PREFIX}1g.5gb."
         raise BadSetting("A GPU type", f"is {text[:80]!r}", fix)
     return kind
+
+
+def _is_ours(kind: str) -> bool:
+    return kind.removesuffix(SHARED_SUFFIX) == WHOLE or kind.startswith((MIG_PREFIX, VM_PREFIX))
+
+
+def check_spelling(before: Mapping[str, int], after: Mapping[str, int], offered: Collection[str]) -> None:
+    """A misspelt type would take the place of the one that was meant, and leave the pool without cards."""
+    dropped = [kind for kind, amount in before.items() if amount and kind not in after]
+    for kind in after:
+        if dropped and not (_is_ours(kind) or kind in offered or kind in before):
+            fix = f"Check its spelling with `gpufleet capacity`. If it is right, also give {dropped[0]} as 0."
+            raise BadSetting("The quota", f"has {kind}, which no node offers, in place of {dropped[0]}", fix)
 
 
 def left_out(before: Mapping[str, int], after: Mapping[str, int]) -> list[str]:

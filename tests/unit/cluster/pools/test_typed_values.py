@@ -94,3 +94,12 @@ def test_of_two_reservations_of_a_card_the_older_has_it():
 
     found = reservation.by_card([stored("late", 3), stored("soon", 2), stored("elsewhere", 1, "b")], "a")
     assert {uuid: each.name for uuid, each in found.items()} == {UUID: "soon"}
+
+
+def test_a_misspelt_type_does_not_take_the_place_of_a_pools_cards():
+    before, typo = {"nvidia.com/gpu": 2}, {"nvidia.com/gup": 2}
+    with pytest.raises(BadSetting, match=r"nvidia\.com/gup, which no node offers"):
+        pool.check_spelling(before, typo, before)
+    pool.check_spelling(before, typo, typo)
+    pool.check_spelling(before, typo | {"nvidia.com/gpu": 0}, before)
+    pool.check_spelling(before, {"nvidia.com/mig-1g.5gb": 7}, before)
