@@ -69,7 +69,7 @@ def test_each_host_gets_its_own_result(fleet_of, playbook, scratch):
     ]
     # A stand-in for an SSH client that cannot connect.
     client = scratch.parent / "ssh"
-    client.write_text("#!/bin/sh\necho 'No route to host' >&2; exit 255\n")
+    client.write_text("#!/bin/sh\ntest -t 0 || cat >/dev/null\necho 'No route to host' >&2; exit 255\n")
     client.chmod(0o755)
     hosts = dict.fromkeys(["idle", "busy", "bad", "rescued", "ignored", "looped"])
     hosts["gone"] = {"ansible_connection": "ssh", "ansible_ssh_executable": client}

@@ -11,12 +11,13 @@ import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, ApiUnreachable, Unauthorized
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_transport import LightkubeTransport
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.stdlib_transport import StdlibTransport
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.runtime import needs_runtime
 
 
 def self_signed(name):
@@ -60,7 +61,7 @@ def server(tmp_path):
             "clusters": [{"name": "b", "cluster": {**place, "certificate-authority": "ca.crt", **dict(cluster)}}],
             "users": [{"name": "c", "user": {**login, **dict(user)}}],
         }
-        (tmp_path / "config").write_text(yaml.safe_dump(config), encoding="utf-8-sig", newline="\r\n")
+        (tmp_path / "config").write_bytes(yaml.safe_dump(config, line_break="\r\n").encode("utf-8-sig"))
         return tmp_path / "config"
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
@@ -74,7 +75,13 @@ def encoded(pem):
     return base64.b64encode(pem).decode()
 
 
-@pytest.fixture(params=[StdlibTransport, LightkubeTransport])
+def with_lightkube(*arguments):
+    from ansible_collections.gpufleet.core.plugins.module_utils.kube.lightkube_transport import LightkubeTransport
+
+    return LightkubeTransport(*arguments)
+
+
+@pytest.fixture(params=[StdlibTransport, pytest.param(with_lightkube, marks=needs_runtime)])
 def connect(request):
     return partial(KubeClient, transport=request.param)
 
@@ -121,6 +128,7 @@ def test_no_name_leads_to_the_collection_or_above_it(server, name):
         ({"command": "echo", "args": ["s3cret"]}, "gave no token"),
     ],
 )
+@needs_runtime
 def test_a_login_plugin_that_fails_is_explained(server, plugin, message):
     user = {"token": None, "exec": {"apiVersion": "client.authentication.k8s.io/v1", **plugin}}
     with pytest.raises(FleetError, match=message) as caught:
@@ -149,7 +157,7 @@ def test_a_server_with_another_certificate_or_name_is_sent_nothing(server, conne
     [
         ({"server": "http://127.0.0.1:1"}, {}, "without TLS"),
         ({"certificate-authority": "absent.crt"}, {}, "absent.crt"),
-        ({}, {"auth-provider": {"name": "gcp"}, "token": None}, "an exec plugin"),
+        pytest.param({}, {"auth-provider": {"name": "gcp"}, "token": None}, "an exec plugin", marks=needs_runtime),
         ({}, {"client-key-data": "AAAA"}, "cannot be used"),
     ],
 )
