@@ -10,6 +10,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import 
 from gpufleet import Fleet, TaskFinished
 from tests import installs
 
+pytestmark = pytest.mark.slow
+
 HOST = "x1"
 # Not on sudo's PATH, nor is the ansible-playbook beside it.
 FROM_WHEEL = "/home/lab/tools/bin/gpufleet"

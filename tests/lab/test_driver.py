@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PLAYBOOK = """
 - hosts: all
   become: true

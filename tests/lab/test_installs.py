@@ -8,6 +8,8 @@ import yaml
 from lab import paths, pods
 from tests import installs
 
+pytestmark = pytest.mark.slow
+
 HOST = "solo"
 WHEELHOUSE = "--no-index --find-links http://10.77.0.1/wheels/ --trusted-host 10.77.0.1"
 

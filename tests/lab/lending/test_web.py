@@ -154,7 +154,7 @@ def test_a_deleted_node_leaves_the_totals(page, cluster, spare):
 
 def test_an_owner_pauses_and_resumes(browser, address, cluster, gpufleet, undo):
     def spec(kind, name):
-        return json.loads(cluster.kubectl("get", kind, name, "-ojsonpath={.spec}").stdout)
+        return json.loads(cluster.kubectl("get", kind, name, "-ngpufleet-system", "-ojsonpath={.spec}").stdout)
 
     def give_to(owner):
         change = json.dumps({"spec": {"owner": owner, "ownerId": owner and spec("users.gpufleet.io", owner)["id"]}})
