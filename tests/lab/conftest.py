@@ -7,7 +7,7 @@ from lab.control import Lab
 from lab.playbook import run_playbook
 
 # They start first, or the run would end with one of them alone.
-LONGEST = ["released", "lending", "site_playbook", "sharing", "test_guardian", "isolation"]
+LONGEST = ["lending", "released", "site_playbook", "sharing", "test_guardian", "isolation"]
 
 
 @pytest.hookimpl(tryfirst=True)

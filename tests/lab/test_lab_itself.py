@@ -14,7 +14,7 @@ from lab import cgroups, machine_state, mirror, network, paths, supervisor
 from lab.control import BOOT_ID, CommandFailed, Lab
 from lab.system import wait_until
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")]
 
 
 @contextmanager

@@ -1,10 +1,14 @@
 import os
 import signal
 
+import pytest
+
 from lab.playbook import started
 from lab.system import wait_until
 
 from .test_uninstall import PATIENCE, Home, traces
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_install_that_was_killed_as_k3s_started_is_undone(cluster, play):

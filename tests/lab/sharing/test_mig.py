@@ -7,6 +7,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_st
 
 from tests.lab.sharing.trio import Trio
 
+pytestmark = pytest.mark.slow
+
 LABEL, MIG = "nvidia.com/mig.config", "nvidia.com/mig-"
 BALANCED = {f"{MIG}1g.5gb": 6, f"{MIG}2g.10gb": 3, f"{MIG}3g.20gb": 3}
 LOOK = "trap exit TERM; echo $(nvidia-smi -L; ls /dev/nvidia[0-9]* /dev/nvidia-caps/*); sleep 9999 & wait"

@@ -4,6 +4,8 @@ import pytest
 
 from tests.lab.sharing.trio import GPU, Trio
 
+pytestmark = pytest.mark.slow
+
 CLAIM = "reserved.gpufleet.io/certainone"
 # The first process of a container ignores SIGTERM. Each pod notes its name on its card for as long as it runs.
 NOTE = (

@@ -13,6 +13,8 @@ from lab import pods
 from lab.playbook import counting_calls
 from lab.system import wait_until
 
+pytestmark = pytest.mark.slow
+
 GPU, SMALL, LABEL = "nvidia.com/gpu", "nvidia.com/mig-1g.5gb", "nvidia.com/device-plugin.config"
 TAINT = f"{GPU}=Present:NoSchedule"
 OURS = ("-l", "test=slices")
