@@ -71,7 +71,9 @@ def put(
     earlier = settings.read(namespace)
     chosen = earlier._replace(**given)
     found, nodes = api.get(pool.quotas(name), pool.QUOTA), api.list(NODES)
-    pool.check_spelling(pool.counted(found).quota, counts, _offered(nodes))
+    before = pool.counted(found)
+    offered = {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
+    pool.check_spelling(before.quota, counts, offered)
     reconciler = Reconciler(ctx.store, nodes)
     reconciler.want(name, counts, chosen)
     concerned = {name, *earlier.open, *chosen.open}
@@ -101,9 +103,8 @@ def put(
         _await_quota(ctx, name, counts, most, wait)
         if changes:
             ctx.audit("pool.set", name, quota=counts, **chosen._asdict())
-    before = pool.counted(found)
     warnings = [
-        *_warnings(counts, before, nodes),
+        *_warnings(counts, before, offered),
         *ceilings.exceeded(api.get(pool.quotas(name), ceilings.QUOTA), most),
         *(
             f"There is no namespace {target} now. Whoever gets that name can be reached from {name}."
@@ -266,12 +267,7 @@ def _await_quota(ctx: Context, name: str, counts: Mapping[str, int], most: Objec
         raise FleetError(f"The quota of {name} is stored, but after {seconds:g} s it is not enforced. {fix}")
 
 
-def _offered(nodes: list[Object]) -> set[str]:
-    return {kind for node in nodes for kind in node.get("status", {}).get("capacity", {})}
-
-
-def _warnings(counts: Mapping[str, int], before: pool.Counts, nodes: list[Object]) -> list[str]:
-    offered = _offered(nodes)
+def _warnings(counts: Mapping[str, int], before: pool.Counts, offered: set[str]) -> list[str]:
     missing = [kind for kind in counts if counts[kind] and kind not in offered]
     return [
         *pool.left_out(before.quota, counts),

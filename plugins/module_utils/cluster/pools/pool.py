@@ -91,9 +91,13 @@ def _is_ours(kind: str) -> bool:
     return kind.removesuffix(SHARED_SUFFIX) == WHOLE or kind.startswith((MIG_PREFIX, VM_PREFIX))
 
 
+def _dropped(before: Mapping[str, int], after: Mapping[str, int]) -> list[str]:
+    return [kind for kind, amount in before.items() if amount and kind not in after]
+
+
 def check_spelling(before: Mapping[str, int], after: Mapping[str, int], offered: Collection[str]) -> None:
     """A misspelt type would take the place of the one that was meant, and leave the pool without cards."""
-    dropped = [kind for kind, amount in before.items() if amount and kind not in after]
+    dropped = _dropped(before, after)
     for kind in after:
         if dropped and not (_is_ours(kind) or kind in offered or kind in before):
             fix = f"Check its spelling with `gpufleet capacity`. If it is right, also give {dropped[0]} as 0."
@@ -103,9 +107,8 @@ def check_spelling(before: Mapping[str, int], after: Mapping[str, int], offered:
 def left_out(before: Mapping[str, int], after: Mapping[str, int]) -> list[str]:
     """Warnings for an admin who meant to change one type alone."""
     return [
-        f"{kind} is left out, so its quota goes from {amount} to 0. To keep it, give it again."
-        for kind, amount in before.items()
-        if amount and kind not in after
+        f"{kind} is left out, so its quota goes from {before[kind]} to 0. To keep it, give it again."
+        for kind in _dropped(before, after)
     ]
 
 
