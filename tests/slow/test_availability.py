@@ -21,7 +21,6 @@ from lab.system import wait_until
 from tests import browsing
 from tests.lab.conftest import lab, play  # noqa: F401
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 SERVERS, LENT, LATE = ["h1", "h2", "h3"], "hlent", "hlate"
 PATIENCE = 600
 REDEEM = (

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import os
 import re
 import signal
 import subprocess
@@ -19,8 +18,6 @@ from lab.system import wait_until
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play  # noqa: F401
 from tests.lab.states import disk_state
-
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 
 SECOND = "0000:47:00.0"
 CONFIG = "/etc/rancher/k3s/config.yaml"

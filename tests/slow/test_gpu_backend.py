@@ -1,17 +1,14 @@
 """A node goes to the GPU Operator and back. The test writes what Helm and the operator would."""
 
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import CONTAINERD_CONFIG
 
 from lab.system import wait_until
 from tests.lab.conftest import lab, play  # noqa: F401
 from tests.lab.lending.conftest import cluster  # noqa: F401
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 OPERATOR = {"gpufleet_gpu_backend": "operator"}
 SECTIONS = "daemonsets dcgm dcgmExporter driver gfd nodeStatusExporter operator toolkit"
 

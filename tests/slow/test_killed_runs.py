@@ -1,14 +1,10 @@
 """Each kill on an install of its own, and then all on one."""
 
-import os
-
 import pytest
 
 from lab.control import Lab
 from lab.playbook import run_playbook
 from tests.lab.states import HOSTS, KILL_POINTS, fleet_state, kill_site_at
-
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 
 
 def finish(lab):

@@ -17,7 +17,6 @@ from lab import pods
 from lab.system import wait_until
 from tests.lab.conftest import lab, play  # noqa: F401
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 SERVER, NODE = HOSTS = [f"{os.environ.get('LAB_PREFIX', 'lost')}{name}" for name in ("hub", "node")]
 UNITS = {SERVER: "k3s", NODE: "k3s-agent"}
 VOLUME = "/var/lib/rancher/k3s/storage/pvc-1_team_results"

@@ -11,8 +11,6 @@ from lab import pods
 from lab.system import wait_until
 from tests.lab.rollouts import NEWEST_K3S, PATCHED_DRIVER, Site
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
-
 MIG = "nvidia.com/mig-"
 OFFERED = {"nvidia.com/gpu": "1", f"{MIG}1g.5gb": "2", f"{MIG}3g.20gb": "2"}
 # The stand-in nvidia-smi makes no instances. With the guardian stopped, this is as if the owner had.

@@ -4,13 +4,11 @@ import os
 import re
 import subprocess
 
-import pytest
 import yaml
 
 from lab import paths
 from tests.lab.conftest import lab  # noqa: F401
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 HOST = f"{os.environ.get('LAB_PREFIX', 'o')}staging"
 
 

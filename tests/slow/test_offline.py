@@ -25,7 +25,6 @@ from lab.network import GATEWAY
 from lab.system import wait_until
 from tests.lab.conftest import lab, play  # noqa: F401
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 PREFIX = os.environ.get("LAB_PREFIX", "o")
 SOLO, OWNER = f"{PREFIX}solo", f"{PREFIX}owner"
 LAB_VARIABLES = yaml.safe_load(inventory.VARIABLES.read_text())

@@ -10,11 +10,6 @@ from lab.control import Lab
 from lab.playbook import run_playbook
 from lab.standins.nvidia.debian import BASE_TOOLS
 
-pytestmark = [
-    pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="compiles for minutes: set GPUFLEET_SLOW=1"),
-    pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root"),
-]
-
 HOST = "real-driver"
 CAP_SYS_MODULE = 1 << 16
 PLAYBOOK = "[{hosts: all, become: true, gather_facts: false, roles: [gpufleet.core.nvidia_driver]}]"

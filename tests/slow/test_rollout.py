@@ -12,8 +12,6 @@ from lab.system import wait_until
 from tests.lab.rollouts import NEW_DRIVER, NEW_K3S, OLD_DRIVER, OLD_K3S, PROBE, Site
 from tests.lab.states import starts
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
-
 REPLICAS, MOST_OUT = 6, 2
 WANTED = {"gpufleet_k3s_version": NEW_K3S, "nvidia_driver_branch": 620, "upgrade_max_unavailable": MOST_OUT}
 FILES = r"""cd /; find etc usr opt/gpufleet var/lib/gpufleet var/lib/dpkg var/lib/apt var/lib/rancher/k3s/server/db \

@@ -8,8 +8,6 @@ import pytest
 from lab.playbook import started
 from tests.lab.rollouts import NEW_DRIVER, NEW_K3S, OLD_K3S, PATCHED_DRIVER, PROBE, Site
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
-
 
 @pytest.fixture(scope="module")
 def site():

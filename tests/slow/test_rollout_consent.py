@@ -9,8 +9,6 @@ from lab.guest.cards.driver import FAULTY_VERSION
 from lab.system import wait_until
 from tests.lab.rollouts import NEW_DRIVER, NEW_K3S, NEWEST_K3S, OLD_DRIVER, PATCHED_DRIVER, Site
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
-
 BOOT = "cat /proc/sys/kernel/random/boot_id"
 # The guardian does not count a desktop as use, yet it keeps the module loaded.
 DESKTOP = "cp /usr/local/bin/lab-program /usr/local/bin/Xorg; systemd-run --unit=desktop /usr/local/bin/Xorg --graphics"

@@ -8,8 +8,6 @@ import pytest
 from lab.standins import kubevirt
 from tests.lab.rollouts import NEW_K3S, NEWEST_K3S, OLD_DRIVER, Site
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
-
 OLD_KUBEVIRT, NEW_KUBEVIRT = kubevirt.VERSIONS
 
 

@@ -4,11 +4,8 @@ import os
 import re
 import subprocess
 
-import pytest
-
 from lab import paths
 
-pytestmark = pytest.mark.skipif(os.environ.get("GPUFLEET_SLOW") != "1", reason="slow: run scripts/test --slow")
 TYPED = r"(?s)(.*?)(sudo scripts/lab exec [^\n]*)\n(.*)\nexit\n(.*)"
 
 

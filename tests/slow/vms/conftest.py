@@ -14,8 +14,6 @@ VARIABLES = {"gpufleet_kubevirt": True, "gpufleet_lent": "{{ 'gpufleet_nodes' in
 
 @pytest.fixture(scope="package")
 def cluster(lab, play):
-    if os.environ.get("GPUFLEET_SLOW") != "1":
-        pytest.skip("slow: run scripts/test --slow")
     made = Cluster(lab, os.environ.get("LAB_PREFIX", "v"))
     with made.running(play, ["server", "workstation"], VARIABLES):
         yield made
