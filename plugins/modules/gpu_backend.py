@@ -45,10 +45,15 @@ joined:
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 
+OPTIONS = {"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}}
+
+
+def run(module: Module) -> None:
+    install(module, "gpu_backend")
+
 
 def main() -> None:
-    module = Module({"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}})
-    install(module, "gpu_backend")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -79,12 +79,16 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.guardian.settings import DURATIONS, PATHS
 
+_OPTIONAL = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
+OPTIONS = {**{name: {"type": "raw"} for name in _OPTIONAL}, "timeout": {"type": "raw", "default": 120}}
+
+
+def run(module: Module) -> None:
+    install(module, "gpu_guardian")
+
 
 def main() -> None:
-    optional = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")
-    arguments = {**{name: {"type": "raw"} for name in optional}, "timeout": {"type": "raw", "default": 120}}
-    module = Module(arguments)
-    install(module, "gpu_guardian")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

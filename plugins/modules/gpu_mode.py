@@ -90,17 +90,20 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.vfio.options import KEEP, SWITCHES
 
+OPTIONS = {
+    "mode": {"type": "raw", "default": KEEP},
+    "gpus": {"type": "raw", "default": []},
+    "timeout": {"type": "raw", "default": 0},
+    **{name: {"type": "raw", "default": False} for name in SWITCHES},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "vfio_mode")
+
 
 def main() -> None:
-    module = Module(
-        {
-            "mode": {"type": "raw", "default": KEEP},
-            "gpus": {"type": "raw", "default": []},
-            "timeout": {"type": "raw", "default": 0},
-            **{name: {"type": "raw", "default": False} for name in SWITCHES},
-        }
-    )
-    install(module, "vfio_mode")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -93,8 +93,25 @@ from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context
 
+_ENTRIES = {"type": "list", "elements": "dict", "default": []}
+OPTIONS = {
+    "time_slicing_configs": {"type": "dict"},
+    "mig_configs": {"type": "dict"},
+    "default_time_slicing": {"type": "raw"},
+    "default_mig": {"type": "raw"},
+    "mig_strategy": {},
+    "mig_evict": {"type": "bool"},
+    "nodes": _ENTRIES,
+    "taint": {"type": "bool"},
+    "pools": _ENTRIES,
+    "reservations": _ENTRIES,
+    "wait": {"type": "bool", "default": True},
+    "timeout": {"type": "int", "default": 300},
+    **KUBECONFIG_OPTION,
+}
 
-def run(module: Module, ctx: "Context") -> dict[str, Any]:
+
+def _apply(module: Module, ctx: "Context") -> dict[str, Any]:
     from ..module_utils.service import sharing_inventory
 
     found = sharing_inventory.apply(ctx, module.params, module.check_mode)
@@ -103,30 +120,16 @@ def run(module: Module, ctx: "Context") -> dict[str, Any]:
     return found
 
 
-def main() -> None:
-    entries = {"type": "list", "elements": "dict", "default": []}
-    module = Module(
-        {
-            "time_slicing_configs": {"type": "dict"},
-            "mig_configs": {"type": "dict"},
-            "default_time_slicing": {"type": "raw"},
-            "default_mig": {"type": "raw"},
-            "mig_strategy": {},
-            "mig_evict": {"type": "bool"},
-            "nodes": entries,
-            "taint": {"type": "bool"},
-            "pools": entries,
-            "reservations": entries,
-            "wait": {"type": "bool", "default": True},
-            "timeout": {"type": "int", "default": 300},
-            **KUBECONFIG_OPTION,
-        }
-    )
+def run(module: Module) -> None:
     if module.check_mode and not module.params["kubeconfig"] and not Path(ADMIN_KUBECONFIG).exists():
         changes = ["set how cards are shared, once there is a cluster"]
         nodes = {str(node.get("name")): {"msg": "There is no cluster yet."} for node in module.params["nodes"]}
         module.exit_json(changed=True, changes=changes, fleet_changes=changes, nodes=nodes)
-    with_context(module, partial(run, module))
+    with_context(module, partial(_apply, module))
+
+
+def main() -> None:
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

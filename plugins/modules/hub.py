@@ -100,26 +100,25 @@ from ..module_utils.host.engine.system import Host
 if TYPE_CHECKING:
     from ..module_utils.cluster.setup.install import Setup
 
+OPTIONS = {
+    "first": {"type": "bool", "default": True},
+    "cluster": {"type": "dict", "required": True},
+    "port": {"type": "raw", "default": 8443},
+    "addresses": {"type": "raw"},
+    "named": {"type": "bool", "default": False},
+    "further_servers": {"type": "list", "elements": "str", "default": []},
+    "tls_certificate": {"type": "str"},
+    "tls_key": {"type": "str", "no_log": True},
+    "allow_new_key": {"type": "raw", "default": False, "no_log": False},
+    "join_minutes": {"type": "raw", "default": 15},
+    "lent_accounts": {"type": "raw"},
+    "mirrors": {"type": "dict", "default": {}, "no_log": False},
+    "runtime_digest": {"type": "str"},
+    "timeout": {"type": "raw", "default": 120},
+}
 
-def main() -> None:
-    module = Module(
-        {
-            "first": {"type": "bool", "default": True},
-            "cluster": {"type": "dict", "required": True},
-            "port": {"type": "raw", "default": 8443},
-            "addresses": {"type": "raw"},
-            "named": {"type": "bool", "default": False},
-            "further_servers": {"type": "list", "elements": "str", "default": []},
-            "tls_certificate": {"type": "str"},
-            "tls_key": {"type": "str", "no_log": True},
-            "allow_new_key": {"type": "raw", "default": False, "no_log": False},
-            "join_minutes": {"type": "raw", "default": 15},
-            "lent_accounts": {"type": "raw"},
-            "mirrors": {"type": "dict", "default": {}, "no_log": False},
-            "runtime_digest": {"type": "str"},
-            "timeout": {"type": "raw", "default": 120},
-        }
-    )
+
+def run(module: Module) -> None:
     usable = enter_runtime(module)
 
     def look() -> "Setup":
@@ -131,6 +130,10 @@ def main() -> None:
         return Setup(ctx.store, ctx.principal, way_out(Host()))
 
     install(module, "hub", read_cluster=look)
+
+
+def main() -> None:
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

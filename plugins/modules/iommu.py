@@ -48,17 +48,20 @@ reboot:
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 
+OPTIONS = {
+    "addresses": {"type": "list", "elements": "raw", "default": []},
+    "required": {"type": "raw", "default": False},
+    "allow_reboot": {"type": "raw", "default": False},
+    "controller_boot_id": {"type": "str"},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "iommu_check")
+
 
 def main() -> None:
-    module = Module(
-        {
-            "addresses": {"type": "list", "elements": "raw", "default": []},
-            "required": {"type": "raw", "default": False},
-            "allow_reboot": {"type": "raw", "default": False},
-            "controller_boot_id": {"type": "str"},
-        }
-    )
-    install(module, "iommu_check")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

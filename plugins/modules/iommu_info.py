@@ -43,15 +43,18 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import report
 from ..module_utils.host.hardware.passthrough import judge
 
+OPTIONS = {
+    "addresses": {"type": "list", "elements": "raw", "default": []},
+    "required": {"type": "raw", "default": False},
+}
+
+
+def run(module: Module) -> None:
+    report(module, lambda host: judge(host, module.params["addresses"], module.params["required"]))
+
 
 def main() -> None:
-    module = Module(
-        {
-            "addresses": {"type": "list", "elements": "raw", "default": []},
-            "required": {"type": "raw", "default": False},
-        }
-    )
-    report(module, lambda host: judge(host, module.params["addresses"], module.params["required"]))
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

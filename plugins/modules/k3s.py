@@ -154,22 +154,24 @@ SETTINGS = {
     "lone": {"type": "bool", "default": True},
     **{name: {"type": "raw", "default": default} for name, default in DEFAULTS.items()},
 }
+OPTIONS = {
+    "settings": {"type": "dict", "required": True, "options": SETTINGS},
+    "secrets": {"type": "dict", "default": {}, "no_log": True},
+    "cluster": {"type": "dict", "default": {}},
+    "token": {"type": "str", "no_log": True},
+}
 
 
-def main() -> None:
-    module = Module(
-        {
-            "settings": {"type": "dict", "required": True, "options": SETTINGS},
-            "secrets": {"type": "dict", "default": {}, "no_log": True},
-            "cluster": {"type": "dict", "default": {}},
-            "token": {"type": "str", "no_log": True},
-        }
-    )
+def run(module: Module) -> None:
     try:
         install(module, "k3s")
     finally:
         if not module.check_mode:
             end_join(Host())
+
+
+def main() -> None:
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ from ..module_utils.glue.host_module import report
 from ..module_utils.host.components.k3s.cluster import describe_cluster
 from ..module_utils.host.engine.system import Host
 
+OPTIONS: dict[str, Any] = {}
+
 
 def read(host: Host) -> dict[str, Any]:
     try:
@@ -38,8 +40,12 @@ def read(host: Host) -> dict[str, Any]:
         return {"cluster": {"error": str(error).rstrip(".")}}
 
 
+def run(module: Module) -> None:
+    report(module, read)
+
+
 def main() -> None:
-    report(Module({}), read)
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -72,22 +72,20 @@ from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context
 
+OPTIONS = {
+    "state": {"type": "raw", "default": "present"},
+    "version": {"type": "raw", "default": "v1.9.0"},
+    "mirror": {"type": "raw", "default": "https://github.com/kubevirt/kubevirt/releases/download"},
+    "sha256": {"type": "raw"},
+    "registry": {"type": "raw"},
+    "spec": {"type": "raw"},
+    "timeout": {"type": "raw", "default": 900},
+    "allow_upgrade": {"type": "raw", "default": True},
+    **KUBECONFIG_OPTION,
+}
 
-def main() -> None:
-    module = Module(
-        {
-            "state": {"type": "raw", "default": "present"},
-            "version": {"type": "raw", "default": "v1.9.0"},
-            "mirror": {"type": "raw", "default": "https://github.com/kubevirt/kubevirt/releases/download"},
-            "sha256": {"type": "raw"},
-            "registry": {"type": "raw"},
-            "spec": {"type": "raw"},
-            "timeout": {"type": "raw", "default": 900},
-            "allow_upgrade": {"type": "raw", "default": True},
-            **KUBECONFIG_OPTION,
-        }
-    )
 
+def run(module: Module) -> None:
     def foresee(_: object) -> dict[str, Any]:
         chosen = settings.read(module.params)
         changes = settings.first_changes(chosen) if chosen.state == "present" else []
@@ -107,6 +105,10 @@ def main() -> None:
         report(module, foresee)
     else:
         with_context(module, act, timeout=60)
+
+
+def main() -> None:
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -45,14 +45,13 @@ from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.kube.client import KubeClient
 
+OPTIONS = {
+    "enabled": {"type": "raw", "required": True},
+    "by": {"choices": ["owner", "operator"], "default": "operator"},
+}
 
-def main() -> None:
-    module = Module(
-        {
-            "enabled": {"type": "raw", "required": True},
-            "by": {"choices": ["owner", "operator"], "default": "operator"},
-        }
-    )
+
+def run(module: Module) -> None:
     usable = enter_runtime(module)
 
     def choose(host: Host) -> dict[str, Any]:
@@ -71,6 +70,10 @@ def main() -> None:
         return {"changed": bool(changes), "changes": changes, "diff": {"prepared": "\n".join(changes)}}
 
     report(module, choose)
+
+
+def main() -> None:
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

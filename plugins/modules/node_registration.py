@@ -78,19 +78,22 @@ registration:
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 
+OPTIONS = {
+    "token": {"type": "str", "no_log": True},
+    "cluster": {"type": "dict"},
+    "role": {"choices": ["agent", "server"], "default": "agent"},
+    "first": {"type": "bool", "default": False},
+    "hub_port": {"type": "raw", "default": 8443},
+    **{name: {"type": "raw"} for name in ("node_name", "owner", "lent", "variables", "allow_rejoin")},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "node_registration")
+
 
 def main() -> None:
-    module = Module(
-        {
-            "token": {"type": "str", "no_log": True},
-            "cluster": {"type": "dict"},
-            "role": {"choices": ["agent", "server"], "default": "agent"},
-            "first": {"type": "bool", "default": False},
-            "hub_port": {"type": "raw", "default": 8443},
-            **{name: {"type": "raw"} for name in ("node_name", "owner", "lent", "variables", "allow_rejoin")},
-        }
-    )
-    install(module, "node_registration")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

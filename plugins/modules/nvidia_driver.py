@@ -107,11 +107,16 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.driver.settings import AUTO, Settings
 
+_DEFAULTS = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}
+OPTIONS = {name: {"type": "raw", "default": value} for name, value in _DEFAULTS.items()}
+
+
+def run(module: Module) -> None:
+    install(module, "nvidia_driver")
+
 
 def main() -> None:
-    defaults = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}
-    module = Module({name: {"type": "raw", "default": value} for name, value in defaults.items()})
-    install(module, "nvidia_driver")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -70,18 +70,21 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.protection.settings import CHOICES
 
+OPTIONS = {
+    **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
+    "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},
+    "service_cidr": {"type": "raw", "default": "10.43.0.0/16"},
+    "chooser": {"type": "str", "choices": ["role", "owner"], "default": "role"},
+    "server": {"type": "bool", "default": False},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "owner_protection")
+
 
 def main() -> None:
-    module = Module(
-        {
-            **{name: {"type": "raw"} for name in (*CHOICES, "runtime_digest")},
-            "cluster_cidr": {"type": "raw", "default": "10.42.0.0/16"},
-            "service_cidr": {"type": "raw", "default": "10.43.0.0/16"},
-            "chooser": {"type": "str", "choices": ["role", "owner"], "default": "role"},
-            "server": {"type": "bool", "default": False},
-        }
-    )
-    install(module, "owner_protection")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

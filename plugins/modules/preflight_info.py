@@ -87,26 +87,29 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import report
 from ..module_utils.host.lifecycle.preflight.survey import survey
 
+OPTIONS = {
+    "k3s": {"type": "dict", "required": True},
+    "runtime": {"type": "dict", "required": True},
+    "driver": {"type": "dict", "required": True},
+    "hub_port": {"type": "raw", "default": 8443},
+    "tunnel_port": {"type": "raw", "default": 2222},
+    "remote_admin": {"type": "raw"},
+    "gpu_node": {"type": "bool", "default": False},
+    "alone": {"type": "bool", "default": False},
+    "cluster_known": {"type": "bool", "default": True},
+    "min_disk_gib": {"type": "raw", "default": 10},
+    # These two are for the action plugin.
+    "admin_key_file": {"type": "str", "no_log": False},
+    "kubeconfig_file": {"type": "str"},
+}
+
+
+def run(module: Module) -> None:
+    report(module, lambda host: survey(host, module.params))
+
 
 def main() -> None:
-    module = Module(
-        {
-            "k3s": {"type": "dict", "required": True},
-            "runtime": {"type": "dict", "required": True},
-            "driver": {"type": "dict", "required": True},
-            "hub_port": {"type": "raw", "default": 8443},
-            "tunnel_port": {"type": "raw", "default": 2222},
-            "remote_admin": {"type": "raw"},
-            "gpu_node": {"type": "bool", "default": False},
-            "alone": {"type": "bool", "default": False},
-            "cluster_known": {"type": "bool", "default": True},
-            "min_disk_gib": {"type": "raw", "default": 10},
-            # These two are for the action plugin.
-            "admin_key_file": {"type": "str", "no_log": False},
-            "kubeconfig_file": {"type": "str"},
-        }
-    )
-    report(module, lambda host: survey(host, module.params))
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -64,20 +64,23 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.runtime.settings import PYTHON_MIRROR
 
+OPTIONS = {
+    # No secret, but far too long for a log.
+    "bundle": {"type": "str", "no_log": True},
+    "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
+    **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
+    "proxy": {"type": "raw", "no_log": True},
+    "no_proxy": {"type": "raw"},
+    "cluster": {"type": "list", "elements": "raw", "default": []},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "runtime")
+
 
 def main() -> None:
-    module = Module(
-        {
-            # No secret, but far too long for a log.
-            "bundle": {"type": "str", "no_log": True},
-            "python_mirror": {"type": "raw", "default": PYTHON_MIRROR},
-            **{name: {"type": "raw"} for name in ("python", "python_sha256", "index_url", "wheelhouse")},
-            "proxy": {"type": "raw", "no_log": True},
-            "no_proxy": {"type": "raw"},
-            "cluster": {"type": "list", "elements": "raw", "default": []},
-        }
-    )
-    install(module, "runtime")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

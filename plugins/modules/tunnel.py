@@ -54,16 +54,20 @@ tunnel:
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 
+OPTIONS = {
+    "remote_admin": {"type": "raw"},
+    "lent": {"type": "raw", "default": False},
+    "trust_new_keys": {"type": "raw", "default": False},
+    "timeout": {"type": "raw", "default": 60},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "tunnel")
+
 
 def main() -> None:
-    arguments = {
-        "remote_admin": {"type": "raw"},
-        "lent": {"type": "raw", "default": False},
-        "trust_new_keys": {"type": "raw", "default": False},
-        "timeout": {"type": "raw", "default": 60},
-    }
-    module = Module(arguments)
-    install(module, "tunnel")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":

@@ -39,15 +39,19 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.nodes.tunnel_layout import DEFAULT_PORT
 
+OPTIONS = {
+    "port": {"type": "raw", "default": DEFAULT_PORT},
+    "node_name": {"type": "raw"},
+    "runtime_digest": {"type": "raw"},
+}
+
+
+def run(module: Module) -> None:
+    install(module, "tunnel_endpoint")
+
 
 def main() -> None:
-    arguments = {
-        "port": {"type": "raw", "default": DEFAULT_PORT},
-        "node_name": {"type": "raw"},
-        "runtime_digest": {"type": "raw"},
-    }
-    module = Module(arguments)
-    install(module, "tunnel_endpoint")
+    run(Module(OPTIONS))
 
 
 if __name__ == "__main__":
