@@ -1,7 +1,11 @@
 ---
 __node_registration_servers: "{{ k3s_servers | default([inventory_hostname]) }}"
 __node_registration_name: "{{ k3s_node_name | default(gpufleet_node_name) | default('') }}"
-__node_registration_options:
+node_registration_options:
+  token: "{{ node_registration_token }}"
+  owner: "{{ node_registration_owner if __node_registration_minting else '' }}"
+  lent: "{{ node_registration_lent if __node_registration_minting else '' }}"
+  variables: "{{ node_registration_variables if __node_registration_minting else '' }}"
   cluster: "{{ node_registration_cluster or cluster_info_result }}"
   node_name: "{{ __node_registration_name }}"
   allow_rejoin: "{{ node_registration_allow_rejoin }}"
