@@ -9,8 +9,11 @@
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
     gpu_sharing_server: "{{ cluster_info_server }}"
     gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
+    gpu_sharing_lenient: false
   pre_tasks:
     - name: Check the inventory, and choose a server
       ansible.builtin.import_tasks: tasks/choose_server.yml
+      tags: [always]
   roles:
     - role: gpufleet.core.gpu_sharing
+      tags: [gpu_sharing]

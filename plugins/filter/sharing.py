@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..plugin_utils.sharing import merge
+from ..plugin_utils.sharing import request
 
 
 def sharing_request(hosts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    options, problems = merge(hosts)
+    options, problems = request(hosts)
     return {"options": options, "problems": [asdict(problem) for problem in problems]}
 
 

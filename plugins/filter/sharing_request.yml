@@ -6,7 +6,8 @@ DOCUMENTATION:
   author: The gpufleet authors
   options:
     _input:
-      description: For each host its name as C(host), its inventory's C(folder), and its C(fleet) and C(own) settings.
+      description: For each host the role's C(gpu_sharing_options), or at least its name as C(host), its inventory's
+        C(folder), and its C(fleet) and C(own) settings.
       type: list
       elements: dict
       required: true

@@ -46,6 +46,17 @@ options:
     type: list
     elements: dict
     default: []
+  limited:
+    description:
+      - Whether what belongs to other nodes than O(nodes) is left alone, as for C(--limit). A reservation then stays as
+        it is, with a warning, if its change would touch a card of theirs.
+      - Pools, defaults, named configurations and the taint belong to the whole cluster, and are set all the same.
+    type: bool
+    default: false
+  lenient:
+    description: Whether check mode counts on earlier tasks to form the cluster and join O(nodes).
+    type: bool
+    default: true
   wait:
     description: Whether to wait for O(nodes), and fail for one that does not get its setting.
     type: bool
@@ -80,6 +91,10 @@ nodes:
   description: By name, each node's own C(changes), C(msg) and C(failed), and what it advertises as C(node).
   type: dict
   returned: unless it was refused
+settled:
+  description: Whether there was nothing to change, and each of O(nodes) has its setting or is not waited for.
+  type: bool
+  returned: unless it was refused
 """
 
 from functools import partial
@@ -105,6 +120,8 @@ OPTIONS = {
     "taint": {"type": "bool"},
     "pools": _ENTRIES,
     "reservations": _ENTRIES,
+    "limited": {"type": "bool", "default": False},
+    "lenient": {"type": "bool", "default": True},
     "wait": {"type": "bool", "default": True},
     "timeout": {"type": "int", "default": 300},
     **KUBECONFIG_OPTION,
@@ -121,10 +138,11 @@ def _apply(module: Module, ctx: "Context") -> dict[str, Any]:
 
 
 def run(module: Module) -> None:
-    if module.check_mode and not module.params["kubeconfig"] and not Path(ADMIN_KUBECONFIG).exists():
+    may_come = module.check_mode and module.params["lenient"]
+    if may_come and not module.params["kubeconfig"] and not Path(ADMIN_KUBECONFIG).exists():
         changes = ["set how cards are shared, once there is a cluster"]
         nodes = {str(node.get("name")): {"msg": "There is no cluster yet."} for node in module.params["nodes"]}
-        module.exit_json(changed=True, changes=changes, fleet_changes=changes, nodes=nodes)
+        module.exit_json(changed=True, changes=changes, fleet_changes=changes, nodes=nodes, settled=False)
     with_context(module, partial(_apply, module))
 
 

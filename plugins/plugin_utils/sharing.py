@@ -17,6 +17,27 @@ def is_asking(host: Mapping[str, Any]) -> bool:
     return any(value not in _UNSET for value in (*host["fleet"].values(), *host["own"].values()))
 
 
+def request(hosts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[Problem]]:
+    """All arguments of the module `gpu_sharing`, and the problems for which it must not be called.
+
+    `hosts` has the role's `gpu_sharing_options` for every host of the run, servers too. Its `gpu_node` follows
+    `gpu_sharing_gpu_node`, and its `node_name` is the inventory's: replace that where the host has joined under
+    another. Each also says whether the run has a `--limit`.
+
+    Empty arguments mean that nothing is asked for, and then the role has no work. Otherwise it has none only if there
+    is no problem, and the module, on a server in check mode, returns `settled: true`. That says: no change, no error,
+    and no node to wait for or to fail. A refusal has no `settled`. The answer holds for the cluster as it is, so it is
+    void once a host of the run has joined, or has had its driver, guardian or mode changed.
+
+    The role must run for all of `hosts` or for none, since the hosts that run it are the extent of a `--limit`.
+    """
+    options, problems = merge(hosts)
+    if not options:
+        return {}, problems
+    nodes = [{**host["own"], "name": str(host["node_name"]).strip().lower()} for host in hosts if host.get("gpu_node")]
+    return {**options, **hosts[0].get("run", {}), "nodes": nodes}, problems
+
+
 def merge(hosts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[Problem]]:
     """The options of the module `gpu_sharing`, without `nodes`. Empty if no host asks for anything."""
     if not any(map(is_asking, hosts)):

@@ -129,6 +129,38 @@ def test_a_setting_that_no_guardian_takes_up_is_no_success(api, command):
         command("set", "t4", "--time-slicing", "4", "--timeout", "1s")
 
 
+def test_check_mode_is_settled_only_once_the_node_advertises_its_setting(api):
+    asked = {"wait": True, "nodes": [{"name": "t4", "time_slicing": 1}]}
+
+    def publish(**said):
+        cards = json.loads(api.get("/api/v1/nodes/t4")["metadata"]["annotations"]["gpufleet.io/cards"])
+        revision = api.get(settings.PATH)["metadata"]["resourceVersion"]
+        cards["sharing"] = {"revision": revision, "time_slicing_label": "time-slice-1", "problems": [], **said}
+        api.patch("/api/v1/nodes/t4", {"metadata": {"annotations": {"gpufleet.io/cards": json.dumps(cards)}}})
+
+    def checked():
+        found = declare(api, True, **asked)
+        return found["changed"], found.get("failed", False), found["settled"]
+
+    assert checked() == (True, False, False)
+    declare(api, **asked | {"wait": False})
+    assert checked() == (False, False, False)
+    publish()
+    assert checked() == (False, False, True)
+    assert not declare(api, True, nodes=[{"name": "new"}])["settled"]
+    publish(problems=[{"topic": "time-slicing", "message": "No."}])
+    assert checked() == (False, True, False)
+    assert declare(api, **asked)["failed"]
+
+
+def test_check_mode_fails_for_a_node_that_is_offline_or_will_not_join(api):
+    api.patch("/api/v1/nodes/t4/status", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
+    checked, done = (declare(api, mode, wait=True, nodes=[{"name": "t4", "time_slicing": 2}]) for mode in (True, False))
+    assert checked["failed"] and checked["msg"] == done["msg"]
+    with pytest.raises(BadConfig, match="No node named 'new'"):
+        declare(api, True, lenient=False, nodes=[{"name": "new"}])
+
+
 def test_a_default_that_some_node_cannot_have_is_a_warning(command):
     found = command("defaults", "--mig", "all-1g.24gb", "--no-wait")
     assert found["affected"] == ["a100"]

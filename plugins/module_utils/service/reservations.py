@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypedDict
 
 from ..cluster.reservations import changes, index
@@ -62,12 +62,19 @@ def delete(ctx: Context, name: str, dry_run: bool = False, wait: float = WAIT_SE
 
 @use_case("reservations.change")
 def apply(
-    ctx: Context, specs: Sequence[Spec], dry_run: bool = False, remember: bool = False, wait: float = WAIT_SECONDS
+    ctx: Context,
+    specs: Sequence[Spec],
+    dry_run: bool = False,
+    remember: bool = False,
+    wait: float = WAIT_SECONDS,
+    only: Collection[str] | None = None,
 ) -> list[Outcome]:
     """Check all before changing any, then wait up to `wait` seconds for the nodes to show the result.
 
     With `remember`, an index or address that a reservation was given before still means the card that it meant then.
+    With `only`, one whose change would touch a card of another node than those is left as it is.
     """
+    specs, remarks = (specs, []) if only is None else changes.within(ctx.store, specs, only)
     steps = changes.plan(ctx.store, specs, remember)
     if not dry_run:
         if any(step.before != step.after for step in steps):
@@ -78,7 +85,7 @@ def apply(
         if wait:
             changes.await_nodes(ctx.store, steps, wait)
     cards = NodeCards(ctx.api)
-    return [_outcome(ctx, cards, step) for step in steps]
+    return [_outcome(ctx, cards, step) for step in steps] + [outcome([], None, None, [each]) for each in remarks]
 
 
 def _outcome(ctx: Context, cards: NodeCards, step: Step) -> Outcome:

@@ -1,6 +1,8 @@
 """Sharing, pools, reservations and the taint as an inventory lists them. The module `gpu_sharing` is this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,23 +32,26 @@ _Parts = dict[str, Callable[..., Outcome | list[Outcome]]]
 def apply(ctx: Context, options: Mapping[str, Any], check_mode: bool = False) -> Json:
     """`options` and the result are the module's. What is not listed is left alone."""
     spec, asked = FleetSpec.of(options), _node_specs(options["nodes"])
+    lenient = options.get("lenient", True)
     timeout = as_count(options["timeout"], "timeout", 1, LONGEST_TIMEOUT)
-    parts = _parts(ctx, options)
+    parts = _parts(ctx, options, asked.keys() if options.get("limited") else None)
     outcomes: dict[str, Json] = {}
-    for name in asked.keys() - ctx.api.by_name(NODES).keys() if check_mode else ():
+    for name in asked.keys() - ctx.api.by_name(NODES).keys() if check_mode and lenient else ():
         unchecked = f"{name} has not joined yet, so its setting cannot be checked against its cards."
         outcomes[name] = {"changes": [], "msg": unchecked}
     plan = changes.plan(ctx.api, spec, {name: own for name, own in asked.items() if name not in outcomes})
     # A card cannot be reserved while it is in MIG mode, which this very run may end.
     reshapes = plan.after != plan.before or any(MIG_LABEL in choice.labels for choice in plan.choices.values())
     checkable = check_mode or not (reshapes and options["reservations"])
-    made, warnings = _run(parts if checkable else {}, dry_run=True, lenient=True)
+    made, warnings = _run(parts if checkable else {}, dry_run=True, lenient=lenient or not check_mode)
     for name, choice in plan.choices.items():
         will = "" if choice.resources is None else f"{name} is to advertise {counted(choice.resources)}."
         outcomes[name] = {"changes": changes.lines(choice), "msg": " ".join([will, *choice.remarks]).strip()}
         plan.warnings += choice.effect.lines(name) if choice.effect.evicted else []
     result: Json = {"diff": plan.diff(), "nodes": outcomes}
-    if not check_mode:
+    if check_mode:
+        _foresee(ctx, plan, outcomes, options["wait"])
+    else:
         try:
             changes.apply(ctx.api, plan, ctx.audit)
             for view in nodes.settle(lambda: nodes.views(ctx.api, list(asked)), timeout if options["wait"] else 0):
@@ -60,7 +65,22 @@ def apply(ctx: Context, options: Mapping[str, Any], check_mode: bool = False) ->
     failures += [outcome["msg"] for outcome in outcomes.values() if outcome.get("failed")]
     result |= {"changes": plan.changes + made, "fleet_changes": plan.fleet_changes + made}
     result |= {"changed": bool(result["changes"]), "warnings": plan.warnings + warnings}
+    states = [outcome.get("node", {}).get("state") for outcome in outcomes.values()]
+    waiting = None in states or (options["wait"] and nodes.PENDING in states)
+    result["settled"] = not (result["changed"] or failures or waiting)
     return {**result, "failed": True, "msg": "\n".join(failures)} if failures else result
+
+
+def _foresee(ctx: Context, plan: changes.Plan, outcomes: Mapping[str, Json], wait: bool) -> None:
+    """How each node will fare, as far as that is known: one that is offline takes nothing up, and a refusal stands."""
+    for view in nodes.views(ctx.api, list(plan.choices)):
+        name, outcome = view["name"], outcomes[view["name"]]
+        if plan.after == plan.before and not plan.choices[name].labels:
+            outcome["node"] = view
+            if view["state"] in nodes.UNMET:
+                outcome.update(msg=nodes.summary(view), failed=wait and view["state"] == nodes.FAILED)
+        elif view["state"] != nodes.UNWATCHED and name in plan.offline:
+            outcome.update(msg=nodes.summary({**view, "state": nodes.FAILED, "message": nodes.OFFLINE}), failed=wait)
 
 
 def reservation_spec(entry: object) -> Spec:
@@ -82,7 +102,7 @@ def _node_specs(listed: Sequence[object]) -> dict[str, NodeSpec]:
     return found
 
 
-def _parts(ctx: Context, options: Mapping[str, Any]) -> _Parts:
+def _parts(ctx: Context, options: Mapping[str, Any], only: Collection[str] | None) -> _Parts:
     parts: _Parts = {}
     for entry in options["pools"]:
         given = _fields(entry, "pool", ("quota", "open", "limits", "allow_busy"))
@@ -97,7 +117,7 @@ def _parts(ctx: Context, options: Mapping[str, Any]) -> _Parts:
             chosen = settings.given(name, given.get("open"), given.get("limits"))
             parts[what] = partial(pools.put, ctx, name, quota, **chosen)
     if specs := list(map(reservation_spec, options["reservations"])):
-        parts["the reservations"] = partial(reservations.apply, ctx, specs, remember=True)
+        parts["the reservations"] = partial(reservations.apply, ctx, specs, remember=True, only=only)
     if options["taint"] is not None:
         parts["the GPU taint"] = partial(taint.switch, ctx, as_bool(options["taint"], "The taint"))
     return parts

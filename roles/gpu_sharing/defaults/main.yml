@@ -14,5 +14,6 @@ gpu_sharing_mig_evict:
 gpu_sharing_taint:
 gpu_sharing_pools: []
 gpu_sharing_reservations: []
+gpu_sharing_lenient: true
 gpu_sharing_wait: true
 gpu_sharing_timeout: 300

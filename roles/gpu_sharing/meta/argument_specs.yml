@@ -11,6 +11,8 @@ argument_specs:
         group. Hosts that give one different values are refused.
       - A new slice count ends no pod. A new MIG layout waits for the work on the cards that change, or evicts it with
         C(gpu_sharing_mig_evict).
+      - With C(--limit), a reservation stays as it is if its change would touch a card of another node.
+      - Other roles can read C(gpu_sharing_options), this host's entry for the filter C(sharing_request).
       - To undo it, set C(gpu_sharing_time_slicing=1) and C(gpu_sharing_mig=all-disabled).
     options:
       gpu_sharing_server:
@@ -72,6 +74,11 @@ argument_specs:
         elements: dict
         default: []
         description: Each has the options of the module C(gpu_reservation). Reservations that are not listed stay.
+      gpu_sharing_lenient:
+        type: bool
+        default: true
+        description: Whether check mode counts on earlier roles to form the cluster and join the hosts. The playbook
+          C(sharing) does not.
       gpu_sharing_wait:
         type: bool
         default: true

@@ -11,14 +11,10 @@
   register: __gpu_sharing_named
 
 # A host that is down, or has not joined, goes by the inventory.
-- name: Say what this node chooses
+- name: Take the name under which it has joined
   ansible.builtin.set_fact:
-    __gpu_sharing_node: "{{ __gpu_sharing_asked['own'] | combine({'name': known | trim | lower}) }}"
-  vars:
-    known: >-
-      {{ gpu_sharing_node_name or __gpu_sharing_named['node_name'] | default('')
-      or gpufleet_node_name | default(inventory_hostname, true) }}
-  when: gpu_sharing_gpu_node | bool
+    __gpu_sharing_asked: "{{ __gpu_sharing_asked | combine({'node_name': __gpu_sharing_named['node_name']}) }}"
+  when: __gpu_sharing_named['node_name'] | default('') | length > 0
 
 # A failure here would end every host, so the tasks below give each its own.
 - name: Change how the cards are shared
@@ -32,11 +28,13 @@
     taint: "{{ asked['taint'] | default(omit) }}"
     pools: "{{ asked['pools'] }}"
     reservations: "{{ asked['reservations'] }}"
-    nodes: "{{ ansible_play_batch | map('extract', hostvars, '__gpu_sharing_node') | select('defined') | list }}"
-    wait: "{{ gpu_sharing_wait }}"
-    timeout: "{{ gpu_sharing_timeout }}"
+    nodes: "{{ asked['nodes'] }}"
+    limited: "{{ asked['limited'] }}"
+    lenient: "{{ asked['lenient'] }}"
+    wait: "{{ asked['wait'] }}"
+    timeout: "{{ asked['timeout'] }}"
   vars:
-    asked: "{{ __gpu_sharing_request['options'] }}"
+    asked: "{{ (__gpu_sharing_of_all | gpufleet.core.sharing_request)['options'] }}"
   delegate_to: "{{ gpu_sharing_server }}"
   run_once: true # noqa: run-once[task]
   changed_when: __gpu_sharing_result['fleet_changes'] | default([]) | length > 0
@@ -45,6 +43,12 @@
   ignore_errors: true # Or run_once ends every host when the server does not answer.
   register: __gpu_sharing_result
 
+- name: List the changes to the whole cluster
+  ansible.builtin.debug:
+    msg: "{{ __gpu_sharing_result['fleet_changes'] }}"
+  run_once: true # noqa: run-once[task]
+  when: __gpu_sharing_result['fleet_changes'] | default([]) | length > 0
+
 - name: Check that the request was met
   ansible.builtin.fail:
     msg: "{{ __gpu_sharing_result['error'] | default(__gpu_sharing_result['msg'] | default('No answer came.')) }}"
@@ -52,7 +56,7 @@
 
 - name: Check the node
   gpufleet.core.node_outcome:
-    name: "{{ __gpu_sharing_node['name'] }}"
+    name: "{{ __gpu_sharing_asked['node_name'] | trim | lower }}"
     result: "{{ __gpu_sharing_result }}"
   when: gpu_sharing_gpu_node | bool
   register: __gpu_sharing_outcome

@@ -115,7 +115,8 @@ class Model(KubeClient):
     def request(self, method, path, body=None):
         """As the API server. The guardian hears of a write at its next pass."""
         if method == "GET" and path == settings.PATH:
-            return self.desired.sharing.to_object()
+            stored = self.desired.sharing.to_object()
+            return {**stored, "metadata": {**stored["metadata"], "resourceVersion": self.desired.revision}}
         if method == "GET":
             return {"items": [self.node()]} if path.endswith("nodes") else self.node()
         if method == "PUT":

@@ -131,7 +131,7 @@ def test_undoing_a_layout_shows_the_former_shape_and_names_the_pod_wherever_it_i
     assert (answer["resources"], answer["evicts"]) == ({"nvidia.com/gpu": 3}, [balanced.pod])
     assert answer["notes"] == [f"The change of the MIG layout on gpu-1 evicts pod {balanced.pod}."]
 
-    options = {"nodes": [{"name": "gpu-1", "mig": ""}], "timeout": 1, "reservations": []}
+    options = {"nodes": [{"name": "gpu-1", "mig": ""}], "wait": False, "timeout": 1, "reservations": []}
     assert (
         sharing_inventory.apply(Context(balanced, ADMIN), {**options, "pools": [], "taint": None}, True)["warnings"]
         == answer["notes"]

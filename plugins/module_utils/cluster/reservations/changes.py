@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -94,6 +94,42 @@ def plan(store: Store, specs: Sequence[Spec], remember: bool) -> list[Step]:
                     f"Take it out of that one, or give {after.display_name} another card.",
                 )
     return list(steps.values())
+
+
+def within(store: Store, specs: Sequence[Spec], only: Collection[str]) -> tuple[list[Spec], list[str]]:
+    """Those that change no card of a node outside `only`, and a remark on each of the others."""
+    found, nodes = {each.name: each for each in index.read(store)}, NodeCards(store.api)
+    kept, remarks = [], []
+    for spec in specs:
+        if others := sorted(_touched(nodes, spec, found.get(spec.name.lower()), only)):
+            remarks.append(f"The reservation {spec.name} is left for a run that includes {', '.join(others)}.")
+        else:
+            kept.append(spec)
+    return kept, remarks
+
+
+def _touched(nodes: NodeCards, spec: Spec, before: Reservation | None, only: Collection[str]) -> set[str]:
+    theirs = {card.key: card for card in (before.cards if before else ()) if card.node not in only}
+    held = {node for node, _ in theirs}
+    if spec.absent:
+        return held
+    staying = set()
+    remembered = {(card.node, card.selector): key for key, card in theirs.items()}
+    for node, selector in spec.gpus or theirs:
+        if node in only:
+            continue
+        key = remembered.get((node, selector), (node, selector))
+        if key not in theirs:
+            with suppress(Denied):
+                key = nodes.resolve(node, selector).key
+        staying.add(key)
+    touched = {node for node, _ in staying ^ theirs.keys()}
+    if before and (
+        set(spec.namespaces or before.namespaces) != set(before.namespaces)
+        or spec.exclusive not in (None, before.exclusive)
+    ):
+        touched |= held
+    return touched
 
 
 def _wanted(nodes: NodeCards, spec: Spec, before: Reservation | None, remember: bool) -> Reservation:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...kube.client import Json, KubeClient
+from ...kube.objects import is_ready
 from ...kube.paths import NODES, member
 from ...nodes.holds import NoSuchNode
 from ..store import retrying
@@ -33,6 +34,7 @@ class Plan:
     """Nodes that were not named, and that will be cut otherwise all the same."""
     warnings: list[str] = field(default_factory=list)
     effects: dict[str, Effect] = field(default_factory=dict)
+    offline: set[str] = field(default_factory=set)
 
     @property
     def evicts(self) -> list[str]:
@@ -86,6 +88,7 @@ def plan(api: KubeClient, spec: FleetSpec, asked: Mapping[str, NodeSpec]) -> Pla
     before = nodes.read_settings(api)
     made = Plan(spec, before, _sized(spec.onto(before)), warnings=list(spec.notes))
     everyone = api.by_name(NODES)
+    made.offline = {name for name, node in everyone.items() if not is_ready(node)}
     refusals = []
     for name, own in asked.items():
         if not (node := everyone.get(name)):

@@ -26,6 +26,7 @@ from .settings import PATH, Settings, listed
 
 READY, PENDING, FAILED, UNWATCHED = "ready", "pending", "failed", "unwatched"
 UNMET = (PENDING, FAILED)
+OFFLINE = "It is offline, and will take the setting up when it is back."
 # Far beyond any card. They bound the placement search, whatever a node claims to have.
 MOST_PROFILES, MOST_STARTS, MOST_MEMORY_SLICES = 32, 8, 16
 _FEW_NODES = 8
@@ -188,7 +189,7 @@ def is_concerned(node: Node) -> bool:
 def view(node: Node, settings: Settings, revision: str) -> NodeSharing:
     labels, (state, message) = labels_of(node), _judge(node, settings, revision)
     if state == PENDING and not is_ready(node):
-        state, message = FAILED, "It is offline, and will take the setting up when it is back."
+        state, message = FAILED, OFFLINE
     return NodeSharing(
         name=node["metadata"]["name"],
         time_slicing=labels[SLICING_LABEL],
