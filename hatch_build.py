@@ -7,7 +7,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 COLLECTION = "ansible_collections/gpufleet/core"
-PARTS = ("galaxy.yml", "meta", "playbooks", "plugins", "roles")
+PARTS = ("examples", "galaxy.yml", "meta", "playbooks", "plugins", "roles")
 # Hatch applies none of its own exclusions to files that a hook adds.
 STRAYS = (".*", "*~", "*.kubeconfig*", "__pycache__")
 

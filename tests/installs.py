@@ -1,8 +1,10 @@
 """Builds gpufleet and installs it outside the checkout, in each of the ways that a user can."""
 
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,15 +20,25 @@ class Installation(NamedTuple):
     program: Path
 
 
-def install(kind: Literal["tarball", "git", "wheel"], directory: Path, source: Path = ROOT) -> Installation:
-    """Install the working tree at `source` below `directory`. The tarball and git get ansible-core and nothing else."""
+def install(
+    kind: Literal["tarball", "git", "wheel"],
+    directory: Path,
+    source: Path = ROOT,
+    python: str | Path = sys.executable,
+    beside: Sequence[str] = (),
+    locked: bool = True,
+) -> Installation:
+    """Install the working tree at `source` below `directory`.
+
+    The tarball and git get ansible-core, the requirements in `beside`, and nothing else.
+    """
     directory.mkdir(parents=True, exist_ok=True)
     scripts = directory / "venv/bin"
     environment = outside_environment(directory)
     environment["PATH"] = f"{scripts}{os.pathsep}{environment['PATH']}"
-    run(TOOLS / "uv", "venv", "--no-project", "--python", sys.executable, directory / "venv", cwd=directory)
-    pins = source / "roles/runtime/files/requirements.txt"
-    pip_install = (TOOLS / "uv", "pip", "install", "--python", scripts / "python", "--constraint", pins)
+    run(TOOLS / "uv", "venv", "--no-project", "--python", python, directory / "venv", cwd=directory)
+    pins = ("--constraint", source / "roles/runtime/files/requirements.txt") if locked else ()
+    pip_install = (TOOLS / "uv", "pip", "install", "--python", scripts / "python", *pins, *beside)
     if kind == "wheel":
         run(*pip_install, build_wheel(source, directory / "dist"), cwd=directory)
     else:
@@ -37,6 +49,12 @@ def install(kind: Literal["tarball", "git", "wheel"], directory: Path, source: P
             origin = f"git+{snapshot(source, directory / 'gpufleet.git').as_uri()}"
         run(scripts / "ansible-galaxy", "collection", "install", origin, cwd=directory, env=environment)
     return Installation(environment, scripts / "ansible-playbook")
+
+
+def molecule_commands() -> str:
+    """What the manual tells users to run, to copy the molecule example and test with it."""
+    (commands,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/operate/molecule.md").read_text(), re.DOTALL)
+    return str(commands)
 
 
 def outside_environment(directory: Path) -> dict[str, str]:

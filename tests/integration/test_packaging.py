@@ -78,7 +78,9 @@ def test_each_package_holds_the_product_and_nothing_else(state, request, tmp_pat
     assert tar_files(installs.build_tarball(checkout, tmp_path / "galaxy")) == {*product, "FILES.json", "MANIFEST.json"}
 
     in_wheel = {name.removeprefix("src/") for name in tracked(checkout, "src")}
-    in_wheel |= {f"{bundle.COLLECTION}/{name}" for name in tracked(checkout, *COLLECTION_PARTS, "galaxy.yml")}
+    in_wheel |= {
+        f"{bundle.COLLECTION}/{name}" for name in tracked(checkout, *COLLECTION_PARTS, "examples", "galaxy.yml")
+    }
     for through_sdist in (False, True):
         with zipfile.ZipFile(installs.build_wheel(checkout, tmp_path / str(through_sdist), through_sdist)) as wheel:
             assert {name for name in wheel.namelist() if ".dist-info/" not in name} == in_wheel
@@ -107,6 +109,10 @@ def test_an_install_outside_the_checkout_works(kind, used, tmp_path):
     # Hosts get the same code whichever way the controller got it, so a change of way restarts nothing.
     wanted = bundle.digest(bundle.collect(Path(f"{used}/build/editable/{bundle.COLLECTION}")))
     assert outside(python, "-c", DIGEST, found[0].parents[4]).strip() == wanted
+
+    copying, _ = installs.molecule_commands().split("molecule test")
+    outside("sh", "-ec", copying)
+    run("diff", "-r", used / "examples/molecule", "molecule/default", cwd=tmp_path)
 
     listed = json.loads(outside(TOOLS / "uv", "pip", "list", "--python", python, "--format", "json"))
     assert ("ansible-runner" in [package["name"] for package in listed]) == (kind == "wheel")

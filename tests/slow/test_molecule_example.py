@@ -1,20 +1,20 @@
-"""The commands of docs/operate/molecule.md, as they are written."""
+"""The commands of docs/operate/molecule.md, as they are written, after `pip install`."""
 
 import os
-import re
 import subprocess
 
 import yaml
 
-from lab import paths
+from tests import installs
 from tests.lab.conftest import lab  # noqa: F401
 
 HOST = f"{os.environ.get('LAB_PREFIX', 'o')}staging"
 
 
 def test_the_example_passes_and_notices_a_node_that_takes_no_work(lab, tmp_path):  # noqa: F811
+    environment, _ = installs.install("wheel", tmp_path / "installed", beside=["molecule"])
+
     def run(commands):
-        environment = {**os.environ, "GPUFLEET": str(paths.CHECKOUT), "ANSIBLE_HOME": str(tmp_path / "ansible")}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, text=True, **pipes)
 
@@ -25,9 +25,7 @@ def test_the_example_passes_and_notices_a_node_that_takes_no_work(lab, tmp_path)
         (tmp_path / "inventory/group_vars/all.yml").write_text(yaml.safe_dump(hosts.pop("all")["vars"]))
         (tmp_path / "inventory/staging.yml").write_text(yaml.safe_dump(hosts))
 
-        page = (paths.CHECKOUT / "docs/operate/molecule.md").read_text()
-        (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
-        tested = run(commands)
+        tested = run(installs.molecule_commands())
         assert tested.returncode == 0, tested.stdout
         lab.kubectl("cordon", HOST, host=HOST)
         verified = run("molecule verify")
