@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 
 from ..common.access import KubeconfigOption, connect
 from ..common.options import DryRunOption
-from ..common.outcomes import split, tell
+from ..common.outcomes import not_there, split, tell
 from ..common.output import Format, FormatOption, emit, say, show, table
 
 app = typer.Typer(help="Give a team a namespace with a GPU quota.", no_args_is_help=True, rich_markup_mode=None)
@@ -71,8 +71,11 @@ def delete(
     output: FormatOption = Format.TABLE,
 ) -> None:
     """Delete a pool with all that is in it. One that holds pods, VMs or volumes needs --yes."""
-    outcome = pools.remove(connect(kubeconfig), name, yes, dry_run, say)
-    tell(outcome, dry_run, output, f"There is no pool {name}.")
+    session = connect(kubeconfig)
+    outcome = pools.remove(session, name, yes, dry_run, say)
+    if not outcome["changed"]:
+        raise not_there("pool", name, (each["name"] for each in pools.listing(session)))
+    tell(outcome, dry_run, output)
 
 
 @app.command("kubeconfig")

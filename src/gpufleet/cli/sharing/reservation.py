@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import reser
 
 from ..common.access import KubeconfigOption, connect
 from ..common.options import DryRunOption
-from ..common.outcomes import split, tell
+from ..common.outcomes import not_there, split, tell
 from ..common.output import Format, FormatOption, emit, table
 
 app = typer.Typer(help="Give namespaces first call on single cards.", no_args_is_help=True, rich_markup_mode=None)
@@ -62,8 +62,11 @@ def delete(
     name: Name, dry_run: DryRunOption = False, kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE
 ) -> None:
     """Delete a reservation. Claimants that run are left to finish."""
-    outcome = reservations.delete(connect(kubeconfig, timeout=_PATIENCE), name, dry_run)
-    tell(outcome, dry_run, output, f"There is no reservation {name}.")
+    session = connect(kubeconfig, timeout=_PATIENCE)
+    outcome = reservations.delete(session, name, dry_run)
+    if not outcome["changed"]:
+        raise not_there("reservation", name, (each["name"] for each in reservations.listing(session)))
+    tell(outcome, dry_run, output)
 
 
 def _cells(card: ReservedCard) -> list[str]:
