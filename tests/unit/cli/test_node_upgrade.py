@@ -54,7 +54,7 @@ def bench(host, monkeypatch):
     monkeypatch.setattr(command, "host_lock", nullcontext)
     monkeypatch.setattr(command, "Upgrade", lambda *_: made)
     monkeypatch.setattr(command.os, "umask", lambda _: None)
-    monkeypatch.setattr(command.registry, "upgraded", list)
+    monkeypatch.setattr(command.restore, "plan_part", lambda _, request: made.take(request["part"]))
     monkeypatch.setattr(command.local_plan, "need_root", lambda: None)
     monkeypatch.setattr(command.gate, "await_cards", lambda *_: made.take("gate"))
     return made
@@ -62,7 +62,7 @@ def bench(host, monkeypatch):
 
 def test_a_good_upgrade_is_kept_and_resumed(bench, capsys):
     command.upgrade(yes=True)
-    assert (bench.taken, bench.holds) == (["evict", "forward", "gate", "keep", "gate"], [])
+    assert (" ".join(bench.taken), bench.holds) == ("evict forward gate keep k3s gpu_guardian gate", [])
     assert "home: upgraded" in capsys.readouterr().out
 
 

@@ -166,11 +166,14 @@ class _OwnUpgrade(maintenance.Maintenance):
             nodes.resume(self._machine.session, self._machine.name, holds.OWNER)
 
     def _apply_defaults(self) -> None:
-        """What `site` does after a rollout, since no operator's run comes here."""
+        """What `site` does after a rollout, since no operator's run comes here.
+
+        The upgrade has planned all but the settings of k3s, which could not be taken back. The guardian follows it.
+        """
         host, name = self.upgrade.host, self._machine.name
         request = {"node_name": name, "cluster": {**self._machine.cluster, "nodes": [name]}, "ready": True}
         try:
-            for part in (component.name for component in registry.upgraded()):
+            for part in (registry.K3s.name, registry.Guardian.name):
                 plan_part = partial(restore.plan_part, request={**request, "part": part})
                 local_plan.warn(local_plan.carry_out(Plan(host, Manifest(host, part)), plan_part))
             self.verify()
