@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from ..nodes.names import GROUP, NAMESPACE, VERSION
@@ -57,6 +58,7 @@ class Record:
         return crd(cls.KIND, scope, {"type": "object", "properties": {"spec": spec}}, columns)
 
     @classmethod
+    @cache
     def _types(cls) -> dict[str, str]:
         return {each.name: str(each.type) for each in fields(cls) if each.name not in ("name", "stored")}
 
@@ -182,5 +184,6 @@ class KeptHolds(Record):
 RECORDS: tuple[type[Record], ...] = (User, Token, Registration, Reservation, KeptHolds)
 
 
+@cache
 def _camel(name: str) -> str:
     return re.sub(r"_(.)", lambda match: match[1].upper(), name)
