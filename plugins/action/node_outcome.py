@@ -25,4 +25,6 @@ class ActionModule(ActionBase):
                 "msg": str(NoSuchNode(name)),
             }
         outcome = dict(result["nodes"][name])
+        if result.get("fleet_changes"):
+            outcome.pop("diff", None)  # The task that changed the fleet has shown it.
         return {**outcome, "changed": bool(outcome.get("changes"))}

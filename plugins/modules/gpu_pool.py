@@ -82,13 +82,15 @@ def run(module: Module, ctx: "Context") -> dict[str, Any]:
     from ..module_utils.cluster.pools import tenants
     from ..module_utils.service import pools
 
-    given, dry_run = module.params, module.check_mode
+    given = module.params
     if given["state"] == "absent":
-        return result(module, pools.delete(ctx, given["name"], given["allow_busy"], dry_run), "pool")
+        return result(
+            module, ctx, lambda on, dry_run: pools.delete(on, given["name"], given["allow_busy"], dry_run), "pool"
+        )
     server = tenants.checked_server(ctx.store, given["server"] or "")
-    outcome = pools.put(ctx, given["name"], given["quota"], given["open"], given["limits"], dry_run)
-    found = result(module, outcome, "pool")
-    if given["return_kubeconfig"] and not dry_run:
+    wanted = {key: given[key] for key in ("name", "quota", "open", "limits")}
+    found = result(module, ctx, lambda on, dry_run: pools.put(on, **wanted, dry_run=dry_run), "pool")
+    if given["return_kubeconfig"] and not module.check_mode:
         found["tenant_kubeconfig"] = pools.kubeconfig(ctx, given["name"], server)
     return found
 

@@ -69,7 +69,9 @@ def run(module: Module, ctx: "Context") -> dict[str, Any]:
     spec = sharing_inventory.reservation_spec(
         {key: value for key, value in module.params.items() if key != "kubeconfig"}
     )
-    return result(module, reservations.apply(ctx, [spec], module.check_mode, remember=True)[0], "reservation")
+    return result(
+        module, ctx, lambda on, dry_run: reservations.apply(on, [spec], dry_run, remember=True)[0], "reservation"
+    )
 
 
 def main() -> None:

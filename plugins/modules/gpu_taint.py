@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 def run(module: Module, ctx: "Context") -> dict[str, Any]:
     from ..module_utils.service import taint
 
-    return result(module, taint.switch(ctx, module.params["enabled"], module.check_mode), "taint")
+    return result(module, ctx, lambda on, dry_run: taint.switch(on, module.params["enabled"], dry_run), "taint")
 
 
 def main() -> None:

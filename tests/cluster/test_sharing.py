@@ -95,7 +95,11 @@ def test_check_apply_check_apply(api):
     checked = declare(api, True, **asked)
     assert stored(api) == before
     assert checked["changes"] == declare(api, **asked)["changes"] != []
-    assert [part["before_header"] for part in checked["diff"]] == ["gpufleet-sharing", "labels of t4", "labels of a100"]
+    assert [part["before_header"] for part in checked["diff"][1:]] == [
+        "Node t4",
+        "Node a100",
+        f"ConfigMap {NAMESPACE}/gpufleet-sharing",
+    ]
     assert [declare(api, mode, **asked)["changed"] for mode in (True, False)] == [False, False]
     assert nodes.read_settings(api).default_slicing == "time-slice-4"
 
@@ -196,9 +200,9 @@ def test_a_choice_for_a_node_that_shows_no_card_is_said_to_be_unchecked(api, com
 def test_a_node_never_falls_under_a_default_that_is_not_meant_for_it(api):
     writes = []
 
-    def answer(method, path, body=None):
-        given = api.request(method, path, body)
-        if method != "GET":
+    def answer(method, path, body=None, content_type=""):
+        given = api.request(method, path, body, content_type)
+        if method != "GET" and "dryRun" not in path:
             found, labels = stored(api)
             writes.append(labels[0][MIG_LABEL] or found.default_mig)
         return given

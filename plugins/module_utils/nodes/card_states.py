@@ -114,6 +114,18 @@ def sharing(node: Mapping[str, Any]) -> SharingState | None:
     return _read(node, lambda document: _sharing(document["sharing"]))
 
 
+def with_mig_modes(node: Mapping[str, Any], modes: Mapping[str, bool]) -> dict[str, Any]:
+    """The Node as it will be once the cards of those UUIDs have MIG on or off. `read` must be able to read it."""
+    annotations = node["metadata"]["annotations"]
+    document = json.loads(annotations[CARDS_ANNOTATION])
+    for card in document["cards"][:MOST_CARDS]:
+        card["mig_enabled"] = modes.get(card["uuid"], card.get("mig_enabled", False))
+    return {
+        **node,
+        "metadata": {**node["metadata"], "annotations": {**annotations, CARDS_ANNOTATION: json.dumps(document)}},
+    }
+
+
 def _read(node: Mapping[str, Any], part: Callable[[Any], _T]) -> _T | None:
     try:
         document = json.loads(node["metadata"]["annotations"][CARDS_ANNOTATION])

@@ -6,10 +6,10 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from ..base.errors import Denied
 from ..base.node_names import derive
@@ -21,6 +21,7 @@ from .rights import ANY, OWN, RIGHTS, Scope, forbidden
 if TYPE_CHECKING:
     from ..cluster.records import Owned
     from ..cluster.store import Store
+    from ..kube.rehearsal import Rehearsal
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,6 +49,7 @@ class Context:
     principal: Principal
     direct: bool = True
     cache: Any = field(default=None, repr=False)
+    is_rehearsal: bool = False
 
     @classmethod
     def open(cls, kubeconfig: Path, source: str = "kubeconfig", timeout: float = 30) -> Context:
@@ -58,6 +60,16 @@ class Context:
         from ..cluster.store import Store
 
         return Store(self.api)
+
+    def rehearsing(self, dry_run: bool = True) -> Context:
+        """With `dry_run`, one that writes nothing and keeps no audit log. It goes on with a rehearsal under way."""
+        from ..kube.rehearsal import Rehearsal
+
+        return replace(self, api=Rehearsal(self.api), is_rehearsal=True) if dry_run and not self.is_rehearsal else self
+
+    def take_diffs(self) -> list[dict[str, str]]:
+        """Of a rehearsal, since the last call."""
+        return cast("Rehearsal", self.api).take_diffs()
 
     def hub_address(self) -> str:
         return self.store.settings().addresses[0]
@@ -85,7 +97,8 @@ class Context:
             raise forbidden(action, scope)
 
     def audit(self, action: str, subject: str, **details: Any) -> None:
-        self.principal.audit(action, subject, **details)
+        if not self.is_rehearsal:
+            self.principal.audit(action, subject, **details)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def put(
 ) -> Outcome:
     """`quota` is the whole of it: a type that it leaves out is zero. So are `open` and `limits`, but None keeps."""
     name, counts = pool.checked(name, quota)
+    ctx = ctx.rehearsing(dry_run)
     api, given = ctx.api, settings.given(name, open, limits)
     require_mutation(api, ceiling_policy.PODS, "pools")
     namespace = namespaces.find(api, name)
@@ -86,23 +87,22 @@ def put(
         changes.append(f"Open {', '.join(chosen.open) or 'nothing further'} to {name}")
     if chosen.limits != earlier.limits:
         changes.append(f"Set the limits of {name} to {_pairs(chosen.limits) or 'what its cards come to'}")
-    if changes and not dry_run:
+    if changes:
         namespace = namespaces.write(api, name, lambda stored: stored._replace(**given))
     if not found or not pool.has(found.get("spec", {}), counts):
         changes.append(f"Set the quota of {name} to {_pairs(counts) or 'no GPUs'}")
-        if not dry_run:
-            namespaces.write_quota(api, name, counts)
+        namespaces.write_quota(api, name, counts)
     changes += map(reconcile.title, outdated)
-    for each in [] if dry_run else outdated:
+    for each in outdated:
         api.apply(each)
-    if not namespace or tenants.grant(api, namespace, dry_run):
+    if namespace and tenants.grant(api, namespace):
         changes.append(f"Give the tenants of {name} their account")
     most = ceilings.wanted(name, counts, chosen.limits)
+    changes += reconcile.advertise(ctx.store, nodes)
     if not dry_run:
-        reconcile.advertise(ctx.store, nodes)
         _await_quota(ctx, name, counts, most, wait)
-        if changes:
-            ctx.audit("pool.set", name, quota=counts, **chosen._asdict())
+    if changes:
+        ctx.audit("pool.set", name, quota=counts, **chosen._asdict())
     warnings = [
         *_warnings(counts, before, offered),
         *ceilings.exceeded(api.get(pool.quotas(name), ceilings.QUOTA), most),
@@ -119,6 +119,7 @@ def put(
 def delete(
     ctx: Context, name: object, allow_busy: bool = False, dry_run: bool = False, wait: float = WAIT_SECONDS
 ) -> Outcome:
+    ctx = ctx.rehearsing(dry_run)
     api, name = ctx.api, pool.checked_name(name)
     if not (namespace := namespaces.find(api, name)):
         return outcome([], None, None, [])
@@ -133,16 +134,15 @@ def delete(
         if name in each.namespaces
     ]
     guests = Reconciler(ctx.store).guests(name)
-    if not dry_run:
-        _close(ctx, name, guests)
-        tenants.revoke(api, name)
-        if not is_terminating(namespace):
-            api.delete(NAMESPACES, name)
-            ctx.audit("pool.delete", name, contents=lost, closed_to=guests)
-        if not wait_until(lambda: not api.get(NAMESPACES, name), wait):
-            left = namespaces.contents(api, name) or "other objects"
-            fix = f"A node that is offline holds its pods back. See `kubectl describe namespace {name}`."
-            raise FleetError(f"The pool {name} is closed, but after {wait:g} s it still holds {left}. {fix}")
+    _close(ctx, name, guests)
+    tenants.revoke(api, name)
+    if not is_terminating(namespace):
+        api.delete(NAMESPACES, name)
+        ctx.audit("pool.delete", name, contents=lost, closed_to=guests)
+    if not dry_run and not wait_until(lambda: not api.get(NAMESPACES, name), wait):
+        left = namespaces.contents(api, name) or "other objects"
+        fix = f"A node that is offline holds its pods back. See `kubectl describe namespace {name}`."
+        raise FleetError(f"The pool {name} is closed, but after {wait:g} s it still holds {left}. {fix}")
     changes = [f"Delete the pool {name}{f', with {lost}' if lost else ''}"]
     return outcome([*changes, *(f"Close {name} to {guest}" for guest in guests)], before, None, warnings)
 

@@ -75,12 +75,16 @@ def apply(
     With `only`, one whose change would touch a card of another node than those is left as it is.
     """
     specs, remarks = (specs, []) if only is None else changes.within(ctx.store, specs, only)
+    ctx = ctx.rehearsing(dry_run)
     steps = changes.plan(ctx.store, specs, remember)
-    if not dry_run:
+    if dry_run:
+        changes.write(ctx.store, ctx.audit, steps, index.synchronise)
+        index.synchronise(ctx.store)
+    else:
         if any(step.before != step.after for step in steps):
             with index.locked(ctx.store):
                 steps = changes.plan(ctx.store, specs, remember)
-                changes.write(ctx.store, ctx.principal, steps)
+                changes.write(ctx.store, ctx.audit, steps, index.publish)
         index.publish(ctx.store)
         if wait:
             changes.await_nodes(ctx.store, steps, wait)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,77 +11,110 @@ from ..base.errors import FleetError
 from ..base.values import BadSetting, as_bool, as_choice, as_count
 from ..cluster.pools import pool, settings
 from ..cluster.prerequisites import NotYet
+from ..cluster.reservations.cards import NoCardsYet
 from ..cluster.reservations.changes import Spec
 from ..cluster.reservations.reservation import checked_name
 from ..cluster.sharing import changes, fields, nodes
 from ..cluster.sharing.names import MIG_LABEL
 from ..cluster.sharing.offers import counted
 from ..cluster.sharing.specs import FleetSpec, NodeSpec
+from ..kube import diffs
 from ..kube.client import Json
+from ..kube.objects import listed
 from ..kube.paths import NODES
 from ..nodes.holds import as_node_name
 from . import pools, reservations, taint
 from .core import Context, use_case
-from .outcome import Outcome
+from .outcome import Outcome, outcome
 
 LONGEST_TIMEOUT = 7 * 24 * 3600
-# By the words that name each in a message.
+# By the words that name each in a message. Each takes a Context and `dry_run`.
 _Parts = dict[str, Callable[..., Outcome | list[Outcome]]]
+
+
+@dataclass
+class _Done:
+    """What the pools, the reservations and the taint come to."""
+
+    changes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @use_case("sharing.change")
 def apply(ctx: Context, options: Mapping[str, Any], check_mode: bool = False) -> Json:
     """`options` and the result are the module's. What is not listed is left alone."""
     spec, asked = FleetSpec.of(options), _node_specs(options["nodes"])
-    lenient = options.get("lenient", True)
     timeout = as_count(options["timeout"], "timeout", 1, LONGEST_TIMEOUT)
-    parts = _parts(ctx, options, asked.keys() if options.get("limited") else None)
-    outcomes: dict[str, Json] = {}
-    for name in asked.keys() - ctx.api.by_name(NODES).keys() if check_mode and lenient else ():
-        unchecked = f"{name} has not joined yet, so its setting cannot be checked against its cards."
-        outcomes[name] = {"changes": [], "msg": unchecked}
-    plan = changes.plan(ctx.api, spec, {name: own for name, own in asked.items() if name not in outcomes})
+    only = asked.keys() if options.get("limited") else None
+    lenient = check_mode and options.get("lenient", True)
+    unjoined = asked.keys() - ctx.api.by_name(NODES).keys() if lenient else set()
+    parts = _parts(options, only)
+    plan = changes.plan(ctx.api, spec, {name: own for name, own in asked.items() if name not in unjoined})
+    outcomes = _outcomes(plan, unjoined)
+
+    trial, done = ctx.rehearsing(), _Done()
+    changes.apply(trial.api, plan, trial.audit)
+    shown = trial.take_diffs()
+    result: Json = {"nodes": outcomes}
     # A card cannot be reserved while it is in MIG mode, which this very run may end.
     reshapes = plan.after != plan.before or any(MIG_LABEL in choice.labels for choice in plan.choices.values())
-    checkable = check_mode or not (reshapes and options["reservations"])
-    made, warnings = _run(parts if checkable else {}, dry_run=True, lenient=lenient or not check_mode)
-    for name, choice in plan.choices.items():
-        will = "" if choice.resources is None else f"{name} is to advertise {counted(choice.resources)}."
-        outcomes[name] = {"changes": changes.lines(choice), "msg": " ".join([will, *choice.remarks]).strip()}
-        plan.warnings += choice.effect.lines(name) if choice.effect.evicted else []
-    result: Json = {"diff": plan.diff(), "nodes": outcomes}
     if check_mode:
         _foresee(ctx, plan, outcomes, options["wait"])
+        if reshapes and options["reservations"]:
+            changes.assume_reshaped(trial.api, plan)
+            trial.take_diffs()
+        _run(trial, _parts(options, only, asked if lenient else ()), done, lenient)
+        shown += trial.take_diffs()
     else:
+        if not (reshapes and options["reservations"]):
+            _run(trial, _parts(options, only, asked), _Done(), lenient=True)
         try:
             changes.apply(ctx.api, plan, ctx.audit)
             for view in nodes.settle(lambda: nodes.views(ctx.api, list(asked)), timeout if options["wait"] else 0):
                 failed = options["wait"] and view["state"] in nodes.UNMET
                 outcomes[view["name"]].update(node=view, msg=nodes.summary(view), failed=failed)
-            _run(parts, dry_run=True)  # All is checked before anything changes.
-            made, warnings = _run(parts, dry_run=False)
+            _run(trial := ctx.rehearsing(), parts, _Done())  # All is checked before anything changes.
+            _run(ctx, parts, done)
+            shown += trial.take_diffs()
         except FleetError as error:
-            made, warnings, result["error"] = [], [], str(error)
+            result["error"] = str(error)
+
+    for name, own in outcomes.items():
+        labels = [each for each in shown if each["after_header"] == f"Node {name}"]
+        own["diff"] = diffs.of_steps(own["changes"]) + labels
+    if only is not None and plan.affected:
+        done.warnings.append(f"The fleet's settings also change {listed(plan.affected)}, outside this run's limit.")
     failures = [result["error"]] if "error" in result else []
-    failures += [outcome["msg"] for outcome in outcomes.values() if outcome.get("failed")]
-    result |= {"changes": plan.changes + made, "fleet_changes": plan.fleet_changes + made}
-    result |= {"changed": bool(result["changes"]), "warnings": plan.warnings + warnings}
-    states = [outcome.get("node", {}).get("state") for outcome in outcomes.values()]
+    failures += [own["msg"] for own in outcomes.values() if own.get("failed")]
+    result |= {"changes": plan.changes + done.changes, "fleet_changes": plan.fleet_changes + done.changes}
+    result |= {"changed": bool(result["changes"]), "warnings": plan.warnings + done.warnings}
+    result["diff"] = diffs.of_steps(result["changes"]) + shown
+    states = [own.get("node", {}).get("state") for own in outcomes.values()]
     waiting = None in states or (options["wait"] and nodes.PENDING in states)
     result["settled"] = not (result["changed"] or failures or waiting)
     return {**result, "failed": True, "msg": "\n".join(failures)} if failures else result
 
 
+def _outcomes(plan: changes.Plan, unjoined: Collection[str]) -> dict[str, Json]:
+    unchecked = "has not joined yet, so its setting cannot be checked against its cards."
+    outcomes: dict[str, Json] = {name: {"changes": [], "msg": f"{name} {unchecked}"} for name in unjoined}
+    for name, choice in plan.choices.items():
+        will = "" if choice.resources is None else f"{name} is to advertise {counted(choice.resources)}."
+        outcomes[name] = {"changes": changes.lines(choice), "msg": " ".join([will, *choice.remarks]).strip()}
+        plan.warnings += choice.effect.lines(name) if choice.effect.evicted else []
+    return outcomes
+
+
 def _foresee(ctx: Context, plan: changes.Plan, outcomes: Mapping[str, Json], wait: bool) -> None:
     """How each node will fare, as far as that is known: one that is offline takes nothing up, and a refusal stands."""
     for view in nodes.views(ctx.api, list(plan.choices)):
-        name, outcome = view["name"], outcomes[view["name"]]
+        name, own = view["name"], outcomes[view["name"]]
         if plan.after == plan.before and not plan.choices[name].labels:
-            outcome["node"] = view
+            own["node"] = view
             if view["state"] in nodes.UNMET:
-                outcome.update(msg=nodes.summary(view), failed=wait and view["state"] == nodes.FAILED)
+                own.update(msg=nodes.summary(view), failed=wait and view["state"] == nodes.FAILED)
         elif view["state"] != nodes.UNWATCHED and name in plan.offline:
-            outcome.update(msg=nodes.summary({**view, "state": nodes.FAILED, "message": nodes.OFFLINE}), failed=wait)
+            own.update(msg=nodes.summary({**view, "state": nodes.FAILED, "message": nodes.OFFLINE}), failed=wait)
 
 
 def reservation_spec(entry: object) -> Spec:
@@ -92,9 +126,9 @@ def reservation_spec(entry: object) -> Spec:
     return Spec.of(name, given.get("gpus", []), given.get("namespaces", []), given.get("exclusive", False))
 
 
-def _node_specs(listed: Sequence[object]) -> dict[str, NodeSpec]:
+def _node_specs(entries: Sequence[object]) -> dict[str, NodeSpec]:
     found: dict[str, NodeSpec] = {}
-    for each in listed:
+    for each in entries:
         given = fields.keyed(each, "A node", ("name", "time_slicing", "mig"))
         if (name := as_node_name(given.get("name"))) in found:
             raise BadSetting(f"The node {name}", "is listed twice", "Give each once.")
@@ -102,7 +136,8 @@ def _node_specs(listed: Sequence[object]) -> dict[str, NodeSpec]:
     return found
 
 
-def _parts(ctx: Context, options: Mapping[str, Any], only: Collection[str] | None) -> _Parts:
+def _parts(options: Mapping[str, Any], only: Collection[str] | None, coming: Collection[str] = ()) -> _Parts:
+    """`only` are the nodes of a limited run, and `coming` those that may be yet to join or to show their cards."""
     parts: _Parts = {}
     for entry in options["pools"]:
         given = _fields(entry, "pool", ("quota", "open", "limits", "allow_busy"))
@@ -111,35 +146,47 @@ def _parts(ctx: Context, options: Mapping[str, Any], only: Collection[str] | Non
             raise BadSetting(what.capitalize(), "is listed twice", "Give each once.")
         if _is_absent(given):
             consent = as_bool(given.get("allow_busy", False), f"`allow_busy` of {name}")
-            parts[what] = partial(pools.delete, ctx, name, consent)
+            parts[what] = partial(pools.delete, name=name, allow_busy=consent)
         else:
             quota = pool.checked(name, given.get("quota"))[1]
             chosen = settings.given(name, given.get("open"), given.get("limits"))
-            parts[what] = partial(pools.put, ctx, name, quota, **chosen)
+            parts[what] = partial(pools.put, name=name, quota=quota, **chosen)
     if specs := list(map(reservation_spec, options["reservations"])):
-        parts["the reservations"] = partial(reservations.apply, ctx, specs, remember=True, only=only)
+        parts["the reservations"] = partial(_reserve, specs=specs, only=only, coming=coming)
     if options["taint"] is not None:
-        parts["the GPU taint"] = partial(taint.switch, ctx, as_bool(options["taint"], "The taint"))
+        parts["the GPU taint"] = partial(taint.switch, enabled=as_bool(options["taint"], "The taint"), only=only)
     return parts
 
 
-def _run(parts: _Parts, dry_run: bool, lenient: bool = False) -> tuple[list[str], list[str]]:
-    """The changes and the warnings. With `lenient`, a part may rely on what the site playbook has yet to bring."""
-    made: list[str] = []
-    warnings: list[str] = []
+def _reserve(
+    ctx: Context, specs: list[Spec], only: Collection[str] | None, coming: Collection[str], dry_run: bool
+) -> list[Outcome]:
+    try:
+        return reservations.apply(ctx, specs, dry_run, remember=True, only=only)
+    except NoCardsYet as error:
+        if error.node not in coming:
+            raise
+        later = [spec for spec in specs if error.node in (node for node, _ in spec.gpus or ())]
+        unchecked = [_unchecked(f"the reservation {spec.name}", error) for spec in later]
+    return [*_reserve(ctx, [spec for spec in specs if spec not in later], only, coming, dry_run), *unchecked]
+
+
+def _unchecked(what: str, error: NotYet) -> Outcome:
+    return outcome([f"Set {what}"], None, None, [f"{what[0].upper()}{what[1:]} cannot be checked yet. {error}"])
+
+
+def _run(ctx: Context, parts: _Parts, done: _Done, lenient: bool = False) -> None:
+    """With `lenient`, a part may rely on objects that the site playbook has yet to bring."""
     for what, run in parts.items():
         try:
-            done = run(dry_run=dry_run)
+            found = run(ctx, dry_run=ctx.is_rehearsal)
         except NotYet as error:
-            if not lenient:
+            if not lenient or isinstance(error, NoCardsYet):
                 raise
-            made.append(f"Set {what}")
-            warnings.append(f"{what.capitalize()} cannot be checked yet. {error}")
-            continue
-        for each in done if isinstance(done, list) else [done]:
-            made += each["changes"]
-            warnings += each["warnings"]
-    return made, warnings
+            found = _unchecked(what, error)
+        for each in found if isinstance(found, list) else [found]:
+            done.changes += each["changes"]
+            done.warnings += each["warnings"]
 
 
 def _fields(entry: object, kind: str, own: tuple[str, ...]) -> dict[str, object]:

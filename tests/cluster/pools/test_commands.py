@@ -181,9 +181,11 @@ def test_an_inventorys_lists_are_checked_whole_before_any_change(world):
     reservation = {"name": "One", "gpus": [f"{node}:0"], "namespaces": ["listed"]}
     wanted = {"taint": "true", "pools": [{"name": "listed", "quota": {GPU: 1}}], "reservations": [reservation]}
     unjoined = {**wanted, "reservations": [{**reservation, "gpus": ["later:0"]}]}
-    refused = converge_lists(world, **unjoined)
-    assert refused["failed"] and "There is no node later" in refused["msg"]
-    assert "cannot be checked yet" in converge_lists(world, **unjoined, dry_run=True)["warnings"][0]
+    for dry_run in (True, False):
+        with pytest.raises(Denied, match="There is no node later"):
+            converge_lists(world, **unjoined, dry_run=dry_run)
+    joining = converge_lists(world, **unjoined, nodes=[{"name": "later"}], dry_run=True)
+    assert "The reservation One cannot be checked yet" in joining["warnings"][0]
     assert not namespaces.find(world.api, "listed")
     results = [converge_lists(world, **wanted, dry_run=dry_run) for dry_run in (True, False) * 2]
     assert results[0]["changes"] == results[1]["changes"]

@@ -110,15 +110,17 @@ class Model(KubeClient):
     def node(self):
         labels = {SLICING_LABEL: self.desired.slicing_label, MIG_LABEL: self.desired.mig_label}
         labels = {key: name for key, name in labels.items() if name}
-        return {"metadata": {"name": "gpu-1", "labels": labels, "annotations": self.annotations}}
+        return {"kind": "Node", "metadata": {"name": "gpu-1", "labels": labels, "annotations": self.annotations}}
 
-    def request(self, method, path, body=None):
+    def request(self, method, path, body=None, content_type=""):
         """As the API server. The guardian hears of a write at its next pass."""
         if method == "GET" and path == settings.PATH:
             stored = self.desired.sharing.to_object()
             return {**stored, "metadata": {**stored["metadata"], "resourceVersion": self.desired.revision}}
         if method == "GET":
             return {"items": [self.node()]} if path.endswith("nodes") else self.node()
+        if "dryRun" in path:
+            return {}
         if method == "PUT":
             self.desired = replace(self.desired, sharing=settings.Settings.from_object(body), revision=str(self.now))
         else:

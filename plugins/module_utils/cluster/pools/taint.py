@@ -55,7 +55,7 @@ def is_exempt(node: Object) -> bool:
     return _has_gpus(node) and SERVER_LABEL in labels_of(node)
 
 
-def follow(api: KubeClient, nodes: list[Object], enabled: bool, dry_run: bool = False) -> list[str]:
+def follow(api: KubeClient, nodes: list[Object], enabled: bool) -> list[str]:
     def write(name: str) -> None:
         if wanted := _wanted(api.get(NODES, name), enabled):
             api.replace(wanted)
@@ -65,8 +65,7 @@ def follow(api: KubeClient, nodes: list[Object], enabled: bool, dry_run: bool = 
         if wanted := _wanted(node, enabled):
             name = node["metadata"]["name"]
             changes.append(f"Taint {name}" if MARK in labels_of(wanted) else f"Take the taint off {name}")
-            if not dry_run:
-                retrying(partial(write, name))
+            retrying(partial(write, name))
     return changes
 
 

@@ -55,19 +55,18 @@ def objects(namespace: Object) -> list[Object]:
     ]
 
 
-def grant(api: KubeClient, namespace: Object, dry_run: bool = False) -> bool:
+def grant(api: KubeClient, namespace: Object) -> bool:
     """Whether anything was lacking."""
     wanted = objects(namespace)
     found = [api.get(path_of(each)) for each in wanted]
     if all(map(covers, found, wanted)):
         return False
-    if not dry_run:
-        # An account that an earlier pool of this name left must not let that pool's tenants in.
-        owners = wanted[0]["metadata"]["ownerReferences"]
-        if found[0] and not covers(found[0]["metadata"].get("ownerReferences"), owners):
-            revoke(api, namespace["metadata"]["name"])
-        for each in wanted:
-            api.apply(each)
+    # An account that an earlier pool of this name left must not let that pool's tenants in.
+    owners = wanted[0]["metadata"]["ownerReferences"]
+    if found[0] and not covers(found[0]["metadata"].get("ownerReferences"), owners):
+        revoke(api, namespace["metadata"]["name"])
+    for each in wanted:
+        api.apply(each)
     return True
 
 

@@ -22,6 +22,12 @@ OFFLINE, MISSING = "offline", "missing"
 UNCLAIMABLE = {OFFLINE: "its node is offline", MISSING: "its node no longer shows it", "mig": "it is in MIG mode"}
 
 
+class NoCardsYet(NotYet):
+    def __init__(self, node: str, code: str, message: str) -> None:
+        super().__init__(422, code, message)
+        self.node = node
+
+
 class ReservedCard(TypedDict):
     node: str
     uuid: str
@@ -54,11 +60,11 @@ class NodeCards:
 
     def resolve(self, node: str, selector: str) -> Card:
         if not self._node(node):
-            raise NotYet(422, "unknown_node", f"There is no node {node}. See `gpufleet node list`.")
+            raise NoCardsYet(node, "unknown_node", f"There is no node {node}. See `gpufleet node list`.")
         cards = [card for card in self._cards(node) if re.fullmatch(UUID, card["uuid"] or "")]
         if not cards:
             fix = "Only a guardian's cards can be reserved, and not while they are set aside for VMs."
-            raise NotYet(422, "unknown_card", f"{node} shows no card that containers can use. {fix}")
+            raise NoCardsYet(node, "unknown_card", f"{node} shows no card that containers can use. {fix}")
         for card in cards:
             if selector.lower() in (str(card["index"]), card["address"], str(card["uuid"]).lower()):
                 return Card(node, str(card["uuid"]), selector)

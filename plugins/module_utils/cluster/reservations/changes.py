@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -158,7 +158,7 @@ def _wanted(nodes: NodeCards, spec: Spec, before: Reservation | None, remember: 
     return replace(base, exclusive=wanted.exclusive) if same else wanted
 
 
-def write(store: Store, principal: Principal, steps: list[Step]) -> None:
+def write(store: Store, audit: Callable[..., None], steps: list[Step], publish: Callable[[Store], object]) -> None:
     """A card that goes from one reservation to another leaves the first before it joins the second."""
     steps = [step for step in steps if step.before != step.after]
     takers = {card.key: step.after.name for step in steps if step.after for card in step.after.cards}
@@ -166,18 +166,18 @@ def write(store: Store, principal: Principal, steps: list[Step]) -> None:
     for before, after in steps:
         if before and not after:
             store.api.delete(PATH, before.name)
-            principal.audit("reservation.delete", before.display_name)
+            audit("reservation.delete", before.display_name)
         elif before:
             kept = tuple(card for card in before.cards if takers.get(card.key, before.name) == before.name)
             if kept != before.cards:
                 narrowed[before.name] = store.api.replace(replace(before, cards=kept).to_object())
-    index.publish(store)
+    publish(store)
     for before, after in steps:
         if after:
             write = store.api.replace if before else store.api.create
             write(replace(after, stored=narrowed.get(after.name, after.stored)).to_object())
             shown = after.summary()
-            principal.audit("reservation.set", shown.pop("name"), **shown)
+            audit("reservation.set", shown.pop("name"), **shown)
 
 
 def await_nodes(store: Store, steps: list[Step], seconds: float) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ...kube.client import Json, KubeClient
+from ...kube.client import KubeClient
 from ...kube.objects import is_ready
 from ...kube.paths import NODES, member
+from ...nodes import card_states
 from ...nodes.holds import NoSuchNode
 from ..store import retrying
 from . import nodes
@@ -63,18 +63,6 @@ class Plan:
     @property
     def changes(self) -> list[str]:
         return [*self.fleet_changes, *(line for choice in self.choices.values() for line in lines(choice))]
-
-    def diff(self) -> list[Json]:
-        parts = [(CONFIG_MAP, self.before.dump(), self.after.dump())]
-        parts += [
-            (f"labels of {c.name}", c.before, c.before | {k: v or "" for k, v in c.labels.items()})
-            for c in self.choices.values()
-        ]
-        return [
-            {"before_header": title, "after_header": title, "before": _text(before), "after": _text(after)}
-            for title, before, after in parts
-            if before != after
-        ]
 
 
 def lines(choice: Choice) -> list[str]:
@@ -133,6 +121,16 @@ def apply(api: KubeClient, made: Plan, audit: Callable[..., None]) -> None:
         relabel(api, choice.name, {key: name for key, name in choice.labels.items() if name is None}, audit)
 
 
+def assume_reshaped(api: KubeClient, made: Plan) -> None:
+    """For a rehearsal that has applied `made`: show which cards are in MIG mode once the guardians have followed."""
+    for name in made.effects:
+        node = api.read(NODES, name)
+        with suppress(BadConfig):
+            found = nodes.preview_node(node, made.after)
+            if modes := {gpu.uuid: gpu.layout is not None for gpu in found.gpus if gpu.uuid in found.reshaped}:
+                api.replace(card_states.with_mig_modes(node, modes))
+
+
 def relabel(api: KubeClient, name: str, labels: Mapping[str, str | None], audit: Callable[..., None]) -> None:
     if labels:
         api.patch(member(NODES, name), {"metadata": {"labels": labels}})
@@ -182,7 +180,3 @@ def _outcome(node: Node, settings: Settings) -> object:
         return found.offers, strict, follows
     except BadConfig as error:
         return error.name if isinstance(error, UnknownName) else str(error)
-
-
-def _text(data: object) -> str:
-    return json.dumps(data, indent=2, sort_keys=True) + "\n"
