@@ -3,6 +3,7 @@
   hosts: "{{ 'all:localhost' if __inventory_problems else 'gpufleet_servers:gpufleet_nodes' }}"
   gather_facts: false
   become: true
+  tags: [upgrade]
   vars:
     __inventory_problems: "{{ groups | gpufleet.core.inventory_problems('gpufleet_servers') }}"
     ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
@@ -16,51 +17,6 @@
     - name: Take the snapshot
       ansible.builtin.import_role: {name: gpufleet.core.upgrade, tasks_from: snapshot}
 
-# Each of these plays has the hosts that the plan gives it, and in check mode none.
-- name: Upgrade the servers
-  hosts: "{{ ([] if ansible_check_mode else __planned['order']['servers'] | default([])) or '!all' }}"
-  serial: 1
-  gather_facts: false
-  become: true
-  vars: &shared
-    __planned: "{{ hostvars['localhost']['upgrade_plan'] | default({}) }}"
-    ansible_pipelining: "{{ gpufleet_pipelining | default(true) }}"
-    k3s_servers: "{{ groups['gpufleet_servers'] }}"
-  tasks: &batch
-    - name: Upgrade a batch
-      ansible.builtin.import_role: {name: gpufleet.core.upgrade, tasks_from: batch}
-
-- name: Upgrade the canaries
-  hosts: "{{ ([] if ansible_check_mode else __planned['order']['canaries'] | default([])) or '!all' }}"
-  serial: 1
-  gather_facts: false
-  become: true
-  vars: *shared
-  tasks: *batch
-
-- name: Upgrade the other nodes
-  hosts: "{{ ([] if ansible_check_mode else __planned['order']['others'] | default([])) or '!all' }}"
-  serial: "{{ __planned['max_unavailable'] | default(1) }}"
-  gather_facts: false
-  become: true
-  vars: *shared
-  tasks: *batch
-
-- name: Upgrade the nodes that found no room in their batch
-  hosts: >-
-    {{ hostvars['localhost']['upgrade_outcomes'] | default({}) | dict2items | selectattr('value.state', 'eq', 'postponed')
-    | map(attribute='key') | list or '!all' }}
-  serial: 1
-  gather_facts: false
-  become: true
-  vars: *shared
-  tasks: *batch
-
-- name: Finish the upgrade
-  hosts: gpufleet_servers:gpufleet_nodes
-  gather_facts: false
-  become: true
-  vars: *shared
-  tasks:
-    - name: Finish and report
-      ansible.builtin.import_role: {name: gpufleet.core.upgrade, tasks_from: finish}
+- name: Roll it out
+  ansible.builtin.import_playbook: plays/rollout.yml
+  tags: [upgrade]

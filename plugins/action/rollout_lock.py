@@ -11,7 +11,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.cluster.rollout import lock
+from ..module_utils.cluster.rollout import lock, marks
 from ..plugin_utils import companion
 
 
@@ -57,6 +57,9 @@ class ActionModule(ActionBase):
                 failed = ask(lock.renewal(holder)) is None
                 if failed and (present := ask(lock.inquiry())) is not None and holder not in present:
                     return
+        # The worker would do it too, but may still be of a release that knows no taint.
+        if ask(lock.renewal(holder)) is not None:
+            ask(list(marks.UNTAINT))
         ask(lock.surrender(holder))
 
 

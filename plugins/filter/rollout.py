@@ -3,14 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..module_utils.cluster.rollout import plan, progress
+from ..module_utils.cluster.rollout import maintain, plan, progress
 from ..module_utils.host.components.runtime.bundle import collect
 from ..module_utils.host.lifecycle.upgrade.record import release_of
 from ..plugin_utils.settings import COLLECTION
 
 
 def rollout_plan(hosts: list[Mapping[str, Any]], cluster: Mapping[str, Any], settings: Mapping[str, Any]) -> object:
-    return plan.make({each["host"]: each for each in hosts}, cluster, settings, release_of(collect(COLLECTION)))
+    by_name = {each["host"]: each for each in hosts}
+    if settings.get("playbook") == plan.MAINTAIN:
+        return maintain.MaintenancePlanner(by_name, cluster, settings, "").plan()
+    return plan.make(by_name, cluster, settings, release_of(collect(COLLECTION)))
 
 
 class FilterModule:

@@ -17,7 +17,8 @@ DOCUMENTATION:
       type: dict
       required: true
     settings:
-      description: The limits of the role C(upgrade), and the inventory's C(servers).
+      description: The limits of the role C(upgrade), the inventory's C(servers), and the C(playbook). For C(maintain),
+        the surveys are from M(gpufleet.core.node_maintenance_info).
       type: dict
       required: true
 

@@ -24,5 +24,6 @@ EXAMPLES: |
 
 RETURN:
   _value:
-    description: Those that are C(going), the outcomes of the C(others), and the reason to C(stop), if there is one.
+    description: Those that are C(going), the outcomes of the C(others), the nodes whose drain comes now or C(later),
+      and the reason to C(stop), if there is one.
     type: dict

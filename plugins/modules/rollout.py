@@ -1,6 +1,6 @@
 DOCUMENTATION = r"""
 module: rollout
-short_description: Take one step of a rolling upgrade in the cluster
+short_description: Take one step of a rollout in the cluster
 description: The role C(upgrade) calls it on the first server.
 extends_documentation_fragment: [gpufleet.core.attributes, gpufleet.core.cluster]
 attributes:
@@ -13,20 +13,33 @@ attributes:
 options:
   step:
     description: V(look) reads the cluster, V(admit) holds and drains nodes, V(gate) checks one, V(release) lifts its
-      hold, and V(announce) tells owners what is left to them.
+      hold, and V(announce) tells owners what is left to them. If jobs are to end first, V(admit) leaves the rest to
+      V(drain).
     type: str
-    choices: [look, admit, gate, release, announce]
+    choices: [look, admit, drain, gate, release, announce]
     required: true
   kubevirt:
     description: For V(look), the options of M(gpufleet.core.kubevirt).
     type: dict
   limits:
-    description: For V(admit) and V(gate), the checked limits from P(gpufleet.core.rollout_plan#filter).
+    description: For V(admit), V(drain) and V(gate), the checked limits from P(gpufleet.core.rollout_plan#filter).
     type: dict
   going:
-    description: For V(admit), the nodes from P(gpufleet.core.rollout_turn#filter).
+    description: For V(admit) and V(drain), the nodes from P(gpufleet.core.rollout_turn#filter).
     type: list
     elements: dict
+  later:
+    description: For V(admit), the nodes that have yet to be drained. The scheduler will prefer any other.
+    type: list
+    elements: str
+    default: []
+  outcomes:
+    description: For V(drain), those of V(admit).
+    type: dict
+  others:
+    description: For V(drain), those of a fresh P(gpufleet.core.rollout_turn#filter). A skipped node is given back.
+    type: dict
+    default: {}
   name:
     description: For V(gate) and V(release), the node.
     type: str
@@ -36,6 +49,10 @@ options:
     default: {}
   k3s:
     description: For V(gate), the version that the node's kubelet must report, if it reports one of k3s.
+    type: str
+    default: ""
+  boot_id:
+    description: For V(gate), the boot that the node's kubelet must have reported.
     type: str
     default: ""
   holder:
@@ -67,6 +84,11 @@ nodes:
 outcomes:
   description: By host, its C(state) and C(reason).
   type: dict
+  returned: for V(admit) and V(drain)
+waiting:
+  description: The nodes that have jobs, if O(limits) has a C(job_timeout). With any, no node has been drained yet.
+  type: list
+  elements: str
   returned: for V(admit)
 probe:
   description: The card that the probe pod got, or why none ran.
@@ -80,6 +102,7 @@ changes:
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
@@ -95,13 +118,17 @@ if TYPE_CHECKING:
 def main() -> None:
     module = Module(
         {
-            "step": {"choices": ["look", "admit", "gate", "release", "announce"], "required": True},
+            "step": {"choices": ["look", "admit", "drain", "gate", "release", "announce"], "required": True},
             "kubevirt": {"type": "dict"},
             "limits": {"type": "dict"},
             "going": {"type": "list", "elements": "dict"},
+            "later": {"type": "list", "elements": "str", "default": []},
+            "outcomes": {"type": "dict"},
+            "others": {"type": "dict", "default": {}},
             "name": {"type": "str"},
             "advertised": {"type": "dict", "default": {}},
             "k3s": {"type": "str", "default": ""},
+            "boot_id": {"type": "str", "default": ""},
             "holder": {"type": "str", "default": ""},
             "failure": {"type": "str", "default": ""},
             "notices": {"type": "dict"},
@@ -109,6 +136,7 @@ def main() -> None:
         },
         required_if=[
             ("step", "admit", ["going", "limits"]),
+            ("step", "drain", ["going", "outcomes", "limits"]),
             ("step", "gate", ["name", "limits"]),
             ("step", "release", ["name"]),
             ("step", "announce", ["notices"]),
@@ -120,9 +148,14 @@ def main() -> None:
         from ..module_utils.cluster.rollout import gate, lock, steps
         from ..module_utils.kube.errors import ApiUnreachable
 
-        changes = []
-        if given["holder"] and step != "gate":
-            lock.confirm(ctx.api, given["holder"])
+        def confirm() -> None:
+            if given["holder"]:
+                lock.confirm(ctx.api, given["holder"])
+
+        changes, going, limits = [], given["going"], given["limits"]
+        empty = partial(steps.empty, ctx.api, going, limits=limits, log=ctx.audit, confirm=confirm)
+        if step != "gate":
+            confirm()
         if step == "look":
             return {**steps.look(ctx.api, given["kubevirt"]), "versions": versions(Host(), Manifest(Host()))}
         if step == "announce":
@@ -130,16 +163,21 @@ def main() -> None:
         elif module.check_mode:
             pass
         elif step == "admit":
-            return {"changed": True, "outcomes": steps.admit(ctx.api, given["going"], given["limits"], ctx.audit)}
+            outcomes = steps.admit(ctx.api, going, limits, ctx.audit, given["later"])
+            waiting = steps.worth_waiting(ctx.api, going, outcomes, limits)
+            return {"changed": True, "waiting": waiting, "outcomes": outcomes if waiting else empty(outcomes)}
+        elif step == "drain":
+            return {"changed": True, "outcomes": empty(given["outcomes"], others=given["others"])}
         elif step == "gate":
-            image, seconds = given["limits"]["probe_image"], given["limits"]["timeout"]
+            image, seconds = limits["probe_image"], limits["timeout"]
             try:
-                probe = gate.check(ctx.api, given["name"], given["advertised"], image, seconds, given["k3s"])
+                probe = gate.check(
+                    ctx.api, given["name"], given["advertised"], image, seconds, given["k3s"], given["boot_id"]
+                )
             finally:
                 # Afterwards, since a server's API may still be coming back as its gate begins.
-                if given["holder"]:
-                    with suppress(ApiUnreachable):
-                        lock.confirm(ctx.api, given["holder"])
+                with suppress(ApiUnreachable):
+                    confirm()
             return {"probe": probe}
         else:
             changes = steps.release(ctx.api, given["name"], given["failure"], ctx.audit)

@@ -81,7 +81,7 @@ def kill_in_a_batch(site):
     with started("upgrade", inventory, extra_vars=PROBE | WANTED) as (process, run):
         for line in process.stdout:
             run.output += line
-            if "Upgrade the other nodes" in run.output and "Have the versions upgraded" in line:
+            if "Roll out to the other nodes" in run.output and "Have the versions upgraded" in line:
                 break
         assert process.poll() is None, run.output
         victim = next(node for node, held in site.holds().items() if "upgrade" in held)

@@ -98,7 +98,16 @@ def list_work(api: KubeClient, node: str | None = None) -> list[Work]:
 
     The cluster's own components are no work on the last server that could run them: they have nowhere to go.
     """
-    selector = f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!="
+    return _list(api, f"spec.nodeName={holds.as_node_name(node)}" if node else "spec.nodeName!=")
+
+
+def list_jobs(api: KubeClient, node: str) -> list[Work]:
+    """The work that ends by itself. A VM does not, though its pod is never restarted either."""
+    found = _list(api, f"spec.nodeName={holds.as_node_name(node)},spec.restartPolicy!=Always")
+    return [work for work in found if work["kind"] == "pod" and work["state"] != "terminating"]
+
+
+def _list(api: KubeClient, selector: str) -> list[Work]:
     pods = api.list(f"/api/v1/pods?fieldSelector={quote(f'{selector},{UNFINISHED}')}")
     found = [_work(pod) for pod in pods if _is_work(pod)]
     last = last_server.among(api, {work["node"] for work in found if _is_component(work)})

@@ -86,6 +86,11 @@ def lift(api: KubeClient, name: str, holder: str, *, check_mode: bool = False) -
     return _swap(api, name, lambda held: held.pop(holder, None), check_mode)
 
 
+def lift_if(api: KubeClient, name: str, holder: str, is_meant: Callable[[Hold], bool]) -> Change:
+    """As `lift`, but not a hold that has become another meanwhile."""
+    return _swap(api, name, lambda held: holder in held and is_meant(held[holder]) and held.pop(holder), False)
+
+
 def restore(api: KubeClient, name: str, kept: Mapping[str, Hold]) -> None:
     """Put back what an earlier Node of this name had, a foreign cordon included. Newer holds win."""
     _swap(api, name, lambda held: held.update({**kept, **held}), check_mode=False)

@@ -5,12 +5,13 @@ argument_specs:
     description:
       - It is the steps of the playbook C(upgrade), which gives them their order. By itself the role only makes and
         shows the plan. The versions are those that the other roles' variables ask for.
-      - The playbook evicts a node's work for a new driver or a new minor version of k3s, and restarts k3s and
-        gpufleet's services. It reboots only with C(gpufleet_allow_reboot), and never a lent machine.
+      - For a new driver or a new minor version of k3s, the playbook lets a node's jobs end and evicts its other work.
+        It restarts k3s and gpufleet's services. It reboots only with C(gpufleet_allow_reboot), and never a lent machine.
       - A node that fails goes back by itself where it can. To undo a driver later, ask for the old one with
         C(upgrade_allow_driver_downgrade). k3s, KubeVirt and gpufleet cannot be downgraded.
       - The playbook goes on with C(tasks_from=snapshot), C(tasks_from=batch) and C(tasks_from=finish). The results are
         C(upgrade_plan) and C(upgrade_outcomes) on C(localhost), and at the end C(upgrade_rollout), the report.
+      - The playbook C(maintain) has the same steps and limits, and begins with C(tasks_from=maintain).
     options:
       upgrade_servers:
         type: list
@@ -25,10 +26,14 @@ argument_specs:
         type: int
         default: 0
         description: How many nodes may fail before it stops. A server or a canary that fails always stops it.
+      upgrade_job_timeout:
+        type: int
+        default: 1800
+        description: How many seconds a held node's jobs get to end before they are evicted. Services are not waited for.
       upgrade_drain_timeout:
         type: int
         default: 600
-        description: How many seconds a node may take to become empty.
+        description: How many seconds a node may take to become empty, from the first eviction.
       upgrade_stop_vms:
         type: bool
         default: false

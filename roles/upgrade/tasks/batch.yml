@@ -11,8 +11,6 @@
 - name: Choose the nodes that go now
   ansible.builtin.set_fact:
     __upgrade_turn: "{{ __upgrade_plan | gpufleet.core.rollout_turn(__upgrade_outcomes, __upgrade_batch) }}"
-  vars:
-    __upgrade_batch: "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '__upgrade_survey'))) }}"
   run_once: true # noqa: run-once[task]
 
 - name: Stop the rollout
@@ -24,6 +22,7 @@
     step: admit
     holder: "{{ __upgrade_holder }}"
     going: "{{ __upgrade_turn['going'] }}"
+    later: "{{ __upgrade_turn['later'] }}"
     limits: "{{ __upgrade_limits }}"
   delegate_to: "{{ __upgrade_server }}"
   run_once: true # noqa: run-once[task]
@@ -34,7 +33,11 @@
   ansible.builtin.set_fact:
     __upgrade_outcome: "{{ (__upgrade_turn['others'] | combine(__upgrade_admitted['outcomes']))[inventory_hostname] }}"
 
-- name: Upgrade the node
+- name: Wait for jobs, and then drain
+  ansible.builtin.include_tasks: wait.yml
+  when: __upgrade_admitted['waiting'] | length > 0
+
+- name: Change the node
   ansible.builtin.include_tasks: step.yml
   when: __upgrade_outcome['state'] == 'started'
 

@@ -28,16 +28,21 @@
   ignore_unreachable: true
   failed_when: false
   register: __upgrade_survey
+  when: not __upgrade_maintains
+
+- name: See what the maintenance means for each machine
+  ansible.builtin.include_role: {name: gpufleet.core.maintain}
+  when: __upgrade_maintains
 
 - name: Note each machine's settings
   ansible.builtin.set_fact:
     __upgrade_host:
       host: "{{ inventory_hostname }}"
       name: "{{ k3s_node_name }}"
-      survey: "{{ __upgrade_survey }}"
+      survey: "{{ maintain_survey if __upgrade_maintains else __upgrade_survey }}"
       # Without the mirrors, whose addresses may hold a login.
       driver: "{{ nvidia_driver_options | dict2items | rejectattr('key', 'search', 'mirror') | items2dict }}"
-      kubevirt: "{{ none if kubevirt_off else kubevirt_options | combine({'mirror': 'https://not.needed.invalid'}) }}"
+      kubevirt: "{{ none if kubevirt_off or __upgrade_maintains else kubevirt_options | combine({'mirror': 'https://not.needed.invalid'}) }}"
 
 - name: Read the cluster
   gpufleet.core.rollout:
@@ -57,12 +62,14 @@
     __upgrade_seen: "{{ __upgrade_cluster if 'holder' in __upgrade_lock else __upgrade_lock }}"
     __upgrade_hosts: "{{ ansible_play_hosts | map('extract', hostvars, '__upgrade_host') | list }}"
     __upgrade_settings:
+      playbook: "{{ 'maintain' if __upgrade_maintains else 'upgrade' }}"
       servers: "{{ upgrade_servers }}"
       limited: "{{ ansible_limit is defined }}"
       check_mode: "{{ ansible_check_mode }}"
       driver: "{{ __upgrade_host['driver'] }}"
       max_unavailable: "{{ upgrade_max_unavailable }}"
       max_failures: "{{ upgrade_max_failures }}"
+      job_timeout: "{{ upgrade_job_timeout }}"
       drain_timeout: "{{ upgrade_drain_timeout }}"
       stop_vms: "{{ upgrade_stop_vms }}"
       timeout: "{{ upgrade_timeout }}"
@@ -71,7 +78,7 @@
   delegate_facts: true
   run_once: true # noqa: run-once[task]
 
-- name: Check that the upgrade is safe
+- name: Check that the rollout is safe
   gpufleet.core.refuse:
     problems: "{{ __upgrade_plan['problems'] }}"
   run_once: true # noqa: run-once[task]

@@ -5,5 +5,8 @@
 - name: Read the nvidia_driver role's settings
   ansible.builtin.import_role: {name: gpufleet.core.nvidia_driver, tasks_from: settings, public: true}
 
+- name: Read the maintain role's settings
+  ansible.builtin.import_role: {name: gpufleet.core.maintain, tasks_from: settings, public: true}
+
 - name: Read the k3s role's settings
   ansible.builtin.import_role: {name: gpufleet.core.k3s, tasks_from: settings, public: true}

@@ -3,11 +3,11 @@
 - name: Take a step
   block:
     - name: Change the machine, or verify it
-      ansible.builtin.include_tasks: "{{ 'change' if __upgrade_step in ['change', 'roll_back'] else 'verify' }}.yml"
+      ansible.builtin.include_tasks: "{{ __upgrade_plan['playbook'] ~ '_change' if __upgrade_step in ['change', 'roll_back'] else 'verify' }}.yml"
 
     - name: Note that the step is done
       ansible.builtin.set_fact:
-        __upgrade_outcome: "{{ __upgrade_outcome | gpufleet.core.rollout_step(declined=__upgrade_changed['declined']) }}"
+        __upgrade_outcome: "{{ __upgrade_outcome | gpufleet.core.rollout_step(declined=__upgrade_changed['declined'] | default('')) }}"
   rescue:
     - name: Note that the step has failed
       ansible.builtin.set_fact:

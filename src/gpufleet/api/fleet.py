@@ -167,6 +167,7 @@ class Fleet:
         kubevirt: str | None = None,
         max_unavailable: int | str | None = None,
         max_failures: int | None = None,
+        job_timeout: int | None = None,
         deadline: int | None = None,
         stop_vms: bool | None = None,
         allow_reboot: bool | None = None,
@@ -174,12 +175,14 @@ class Fleet:
     ) -> Result:
         """Roll the hosts to this gpufleet, and to the versions given here or in the inventory. See `Result.rollout`.
 
-        `driver` is a branch or a whole version. `deadline` is the seconds that each drain may take.
+        `driver` is a branch or a whole version. `job_timeout` is the seconds that a node's jobs get to end, and
+        `deadline` those that its drain may then take.
         """
         given = _of(
             "upgrade",
             max_unavailable=max_unavailable,
             max_failures=max_failures,
+            job_timeout=job_timeout,
             drain_timeout=deadline,
             stop_vms=stop_vms,
         )
@@ -189,6 +192,28 @@ class Fleet:
             branch, version = (driver, "") if str(driver).strip().isdecimal() else ("auto", driver)
             given |= _of("nvidia_driver", branch=branch, version=version)
         return self._run_with("upgrade", options, **given)
+
+    def maintain(
+        self,
+        *,
+        packages: str | Sequence[str] | None = None,
+        tasks: StrPath | None = None,
+        name: str | None = None,
+        reboot: str | None = None,
+        allow_reboot: bool | None = None,
+        max_unavailable: int | str | None = None,
+        max_failures: int | None = None,
+        job_timeout: int | None = None,
+        deadline: int | None = None,
+        stop_vms: bool | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result:
+        """Roll out upgrades of `packages`, or a file of `tasks`, within the limits that `upgrade` has too."""
+        file = tasks and inputs.absolute(tasks)
+        work = _of("maintain", packages=packages, tasks=file, name=name, reboot=reboot, allow_reboot=allow_reboot)
+        limits = _of("upgrade", max_unavailable=max_unavailable, max_failures=max_failures, stop_vms=stop_vms)
+        waits = _of("upgrade", job_timeout=job_timeout, drain_timeout=deadline)
+        return self._run_with("maintain", options, **work, **limits, **waits)
 
     def backup(
         self,

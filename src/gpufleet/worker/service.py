@@ -14,6 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations.o
     POOL_SET,
     REPROVISION,
 )
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import lock, marks
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.names import CONFIG_MAP
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import COLLECTION
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
@@ -36,7 +37,8 @@ _BUSY, _IDLE, _AFTER_FAILURE, _BETWEEN_ROUNDS = 5, 300, 3, 1  # seconds
 
 def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
     """Never returns. `on_ready` is called once the operations have been read."""
-    requested, stirred = threading.Event(), threading.Event()
+    requested, stirred, locked = threading.Event(), threading.Event(), threading.Event()
+    vigil = lock.Vigil()
     dispatcher = Dispatcher(cluster, name, HANDLERS, reprovision.after_failure)
     ready = False
 
@@ -53,6 +55,17 @@ def serve(cluster: Cluster, name: str, on_ready: Callable[[], object]) -> None:
         time.sleep(_BETWEEN_ROUNDS)
         return upkeep.RETRY_SECONDS if failed else _IDLE
 
+    def follow_rollouts() -> float:
+        if vigil.finds_life(cluster):
+            return vigil.pause
+        for change in marks.clear(cluster):
+            log.info("%s", change)
+        return _IDLE
+
+    _watch(
+        cluster, lock.LEASES, lambda lease: lease["spec"].get("holderIdentity"), locked, f"metadata.name={lock.NAME}"
+    )
+    threading.Thread(target=_repeat, args=(follow_rollouts, locked), daemon=True).start()
     _watch(cluster, ops.PATH, ops.is_finished, requested, "")
     _watch(cluster, NODES, upkeep.essence, stirred, "")
     _watch(cluster, COLLECTION, lambda found: found.get("data"), stirred, f"metadata.name={CONFIG_MAP}")

@@ -103,6 +103,13 @@ def test_a_mistyped_option_starts_nothing(jobs):
     assert jobs == []
 
 
+def test_a_maintenance_gets_its_file_by_a_whole_path_and_leaves_the_rest_to_the_inventory(jobs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Fleet(INVENTORY).maintain(tasks="patch.yml", job_timeout=0)
+    assert set(jobs[0].variables) == {"maintain_tasks", "upgrade_job_timeout"}
+    assert str(tmp_path / "patch.yml") in str(jobs[0].variables["maintain_tasks"])
+
+
 def test_every_playbook_has_its_method(jobs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fleet = Fleet(INVENTORY, variables={"a": 1, "b": 1})

@@ -40,12 +40,12 @@ class FakeApi(KubeClient):
         }
         return self.nodes[name]
 
-    def pod(self, name, node="gpu-1", phase="Running", gpus=0, **metadata):
+    def pod(self, name, node="gpu-1", phase="Running", gpus=0, restart="Always", **metadata):
         container = {"resources": {"limits": {"nvidia.com/gpu": str(gpus)}} if gpus else {}}
         self.pods.append(
             {
                 "metadata": {"name": name, "namespace": "jobs", "uid": f"{name}-{node}", **metadata},
-                "spec": {"nodeName": node, "containers": [container]},
+                "spec": {"nodeName": node, "containers": [container], "restartPolicy": restart},
                 "status": {"phase": phase},
             }
         )

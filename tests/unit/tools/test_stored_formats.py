@@ -23,6 +23,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import settings as pool_settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory, lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations import index
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import marks
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.boot import grubby
@@ -322,6 +323,11 @@ def test_what_shapes_a_pools_network():
     node, namespace = (yaml.safe_load((SECOND / name).read_text()) for name in ("public-addresses.yaml", "pool.yaml"))
     assert addresses.published(node) == ["198.51.100.1/32"]
     assert pool_settings.read(namespace) == (["192.168.1.20/32", "team-b"], {"memory": "1Ti", "pods": "500"})
+
+
+@opens("gpufleet.io/awaits-rollout")
+def test_a_rollouts_taint():
+    assert marks.is_tainted(yaml.safe_load((SECOND / "rollout.yaml").read_text()))
 
 
 @opens("gpufleet.io/volume", "gpufleet.io/volume-successor")

@@ -16,11 +16,15 @@ from ..sharing.nodes import advertised
 from ..sharing.verify import Trial
 
 
-def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> str:
+def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "", boot: str = "") -> str:
     """What the Node does not show yet. `before` is what it advertised, for one that has no guardian to tell."""
     if not is_ready(node):
         return f"it is not Ready: {status.derive(node)[1]}"
-    kubelet = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
+    info = node["status"].get("nodeInfo", {})
+    # A Node stays Ready through a quick reboot.
+    if boot and info.get("bootID") != boot:
+        return "its kubelet has not reported since the reboot"
+    kubelet = info.get("kubeletVersion", "")
     if k3s and "+k3s" in kubelet and kubelet != k3s:
         return f"its kubelet is {printable(kubelet[:40])}, not {k3s}"
     expected: Counter[str] = Counter()
@@ -37,13 +41,15 @@ def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "") -> s
     return next((f"it advertises {listed.get(name, 0)} {name}, not {expected[name]}" for name in short), "")
 
 
-def await_cards(api: KubeClient, name: str, before: Mapping[str, int], seconds: int, k3s: str = "") -> None:
+def await_cards(
+    api: KubeClient, name: str, before: Mapping[str, int], seconds: int, k3s: str = "", boot: str = ""
+) -> None:
     why = ""
 
     def passes() -> bool:
         nonlocal why
         try:
-            why = lack(holds.get_node(api, name), before, k3s)
+            why = lack(holds.get_node(api, name), before, k3s, boot)
         except ApiUnreachable as error:
             why = str(error)
         return not why
@@ -52,9 +58,11 @@ def await_cards(api: KubeClient, name: str, before: Mapping[str, int], seconds: 
         raise FleetError(f"{name} did not pass the gate within {seconds} seconds: {why}.")
 
 
-def check(api: KubeClient, name: str, before: Mapping[str, int], image: str, seconds: int, k3s: str = "") -> str:
+def check(
+    api: KubeClient, name: str, before: Mapping[str, int], image: str, seconds: int, k3s: str = "", boot: str = ""
+) -> str:
     """Raises unless the node passes. Returns what the probe saw, or why there was none."""
-    await_cards(api, name, before, seconds, k3s)
+    await_cards(api, name, before, seconds, k3s, boot)
     if not image:
         return "upgrade_probe_image is empty"
     if holds.of(holds.get_node(api, name), holds.OWNER):

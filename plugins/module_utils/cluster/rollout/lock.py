@@ -15,6 +15,7 @@ from ...base.values import printable
 from ...kube.client import Json, KubeClient
 from ...kube.errors import Conflict
 from ...nodes.names import NAMESPACE
+from . import marks
 
 NAME = "gpufleet-rollout"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
@@ -37,11 +38,12 @@ def take(api: KubeClient, holder: str, seconds: int = SECONDS) -> None:
                 raise Refused([Problem("rollout_running", message, "Let it end, or stop it, and run again.")])
             if not watched:
                 watched, since = lease["spec"], time.monotonic()
-            if time.monotonic() - since < min(watched.get("leaseDurationSeconds") or SECONDS, 10 * SECONDS):
+            if time.monotonic() - since < _patience(watched):
                 time.sleep(0.5)
                 continue
         spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "acquireTime": _now(), "renewTime": _now()}
         if _write(api, lease, spec):
+            marks.clear(api)
             return
 
 
@@ -54,8 +56,26 @@ def confirm(api: KubeClient, holder: str) -> None:
 
 
 def give_back(api: KubeClient, holder: str) -> None:
+    if _holder(api.get(LEASES, NAME)) == holder:
+        marks.clear(api)
     while _holder(lease := api.get(LEASES, NAME)) == holder and not _write(api, lease, {}):
         pass
+
+
+class Vigil:
+    """Tells when no rollout is alive. It counts its looks and not the time, so an outage of the API counts as one."""
+
+    def __init__(self, pause: float = 5) -> None:
+        self.pause, self._watched, self._looks = pause, dict[str, object](), 0
+
+    def finds_life(self, api: KubeClient) -> bool:
+        """To be asked every `pause` seconds while it does."""
+        lease = api.get(LEASES, NAME)
+        if not (lease and _holder(lease)):
+            return False
+        self._looks = self._looks + 1 if lease["spec"] == self._watched else 0
+        self._watched = lease["spec"]
+        return self._looks * self.pause < _patience(lease["spec"])
 
 
 def renewal(holder: str) -> list[str]:
@@ -87,6 +107,10 @@ def _write(api: KubeClient, seen: Json | None, spec: Json) -> bool:
     except Conflict:
         return False
     return True
+
+
+def _patience(spec: Json) -> int:
+    return int(min(spec.get("leaseDurationSeconds") or SECONDS, 10 * SECONDS))
 
 
 def _holder(lease: Json | None) -> str:

@@ -22,6 +22,8 @@ CURRENT, PENDING, SKIPPED, OWNER = "current", "pending", "skipped", "owner"
 POSTPONED, UPGRADED = "postponed", "upgraded"
 STARTED, ROLLED_BACK, FAILED = maintenance.STARTED, maintenance.ROLLED_BACK, maintenance.FAILED
 LONGEST_WAIT = 24 * 3600
+# The playbooks.
+UPGRADE, MAINTAIN = "upgrade", "maintain"
 BY_OWNER = "`sudo gpufleet node upgrade`"
 
 
@@ -69,10 +71,12 @@ def target_for(survey: Data, k3s: Version, changes: Data) -> dict[str, Any]:
 
 def make(hosts: Mapping[str, Data], cluster: Data, settings: Data, release: str) -> dict[str, Any]:
     """`hosts` has for each host of the play its `survey`, `name` and `driver` options. `cluster` is `look`'s answer."""
-    return _Planner(hosts, cluster, settings, release).plan()
+    return Planner(hosts, cluster, settings, release).plan()
 
 
-class _Planner:
+class Planner:
+    playbook, owners_way = UPGRADE, f", with {BY_OWNER}"
+
     def __init__(self, hosts: Mapping[str, Data], cluster: Data, settings: Data, release: str) -> None:
         self._hosts, self._cluster, self._settings, self._release = hosts, cluster, settings, release
         self._nodes: Data = cluster.get("nodes", {})
@@ -86,6 +90,9 @@ class _Planner:
         limits: dict[str, Any] = {
             "max_unavailable": check.take(1, _as_share, given["max_unavailable"], len(self._nodes)),
             "max_failures": check.take(0, as_count, given["max_failures"], "upgrade_max_failures", 0, 10**6),
+            "job_timeout": check.take(
+                0, as_count, given.get("job_timeout", 0), "upgrade_job_timeout", 0, 7 * LONGEST_WAIT
+            ),
             "drain_timeout": check.take(1, as_count, given["drain_timeout"], "upgrade_drain_timeout", 1, LONGEST_WAIT),
             "timeout": check.take(1, as_count, given["timeout"], "upgrade_timeout", 1, 3600),
             "stop_vms": check.take(False, as_bool, given["stop_vms"], "upgrade_stop_vms"),
@@ -104,13 +111,16 @@ class _Planner:
             named = {row["node"] for row in rows}
             rows += [self._outsider(name) for name in sorted(self._nodes) if name not in named]
         self._check_fleet(rows, limits["max_unavailable"])
-        kubevirt = self._cluster.get("kubevirt") if first else None
+        upgrading = self.playbook == UPGRADE
+        kubevirt = self._cluster.get("kubevirt") if first and upgrading else None
+        moves = upgrading and any(row["state"] == PENDING and row["changes"] for row in rows)
         return {
             **limits,
+            "playbook": self.playbook,
             "nodes": rows,
             "kubevirt": kubevirt,
             "order": _order(rows, self._nodes),
-            "snapshot": bool(kubevirt) or any(row["state"] == PENDING and row["changes"] for row in rows),
+            "snapshot": bool(kubevirt) or moves,
             "problems": [asdict(problem) for problem in dict.fromkeys(self._problems)],
         }
 
@@ -150,12 +160,12 @@ class _Planner:
         row["state"] = PENDING
         if (
             why := survey["in_use"]
-            or survey["obstacle"]
+            or self._obstacle(row, survey)
             or ("" if node["ready"] or row["resumed"] else "it is offline")
         ):
             return _skip(row, why)
         if row["reboot"] and not row["may_reboot"]:
-            who = f"only its owner may give, with {BY_OWNER}" if row["lent"] else "takes gpufleet_allow_reboot=true"
+            who = f"only its owner may give{self.owners_way}" if row["lent"] else "takes gpufleet_allow_reboot=true"
             return _skip(row, f"{survey['reboot']}, so it needs a reboot, which {who}")
         return row
 
@@ -175,11 +185,20 @@ class _Planner:
         row["reboot"], row["may_reboot"] = bool(survey["reboot"]), survey["may_reboot"] and not row["lent"]
         return [*(Problem(**problem) for problem in survey["problems"]), *check.problems]
 
+    def _obstacle(self, row: Row, survey: Data) -> str:
+        # Lifting that hold would pass over what has failed. Another driver may be the cure, and is checked.
+        if row["resumed"] and survey.get("in_maintenance") and not (survey["unfinished"] or DRIVER in row["changes"]):
+            return "its maintenance is unfinished, which the playbook maintain finishes"
+        return str(survey["obstacle"])
+
+    def _left_out(self, name: str) -> Row:
+        return _skip(_blank(name, "", self._nodes[name]), "it is not in the inventory")
+
     def _outsider(self, name: str) -> Row:
         node = self._nodes[name]
-        row = _blank(name, "", node)
         if not node["lent"]:
-            return _skip(row, "it is not in the inventory")
+            return self._left_out(name)
+        row = _blank(name, "", node)
         row["notice"] = self._notice(row, {**self._settings["driver"], **node["driver_choices"]})
         if row["notice"] and (row["notice"] != node["notice"] or not node["notice_done"]):
             row["state"], row["reason"] = OWNER, f"its owner runs {BY_OWNER}, for {notices.describe(row['notice'])}"
@@ -190,18 +209,22 @@ class _Planner:
             return None
         return Notice(gpufleet=self._release.partition("+")[0], k3s=str(self._k3s), driver=notices.driver_wish(driver))
 
-    def _check_fleet(self, rows: list[Row], room: int) -> None:
+    def _check_room(self, rows: list[Row], room: int) -> None:
         for name, count in Counter(row["node"] for row in rows).items():
             if count > 1:
                 self._refuse(
                     "duplicate_name", f"{count} hosts are the node {name}.", "Set gpufleet_node_name for each."
                 )
+        pending = {row["node"] for row in rows if row["state"] == PENDING}
+        stuck = sorted(name for name, node in self._nodes.items() if holds.UPGRADE in node["holds"])
+        if pending and len(stuck := [name for name in stuck if name not in pending]) >= room:
+            self._problems.append(no_room(stuck, room))
+
+    def _check_fleet(self, rows: list[Row], room: int) -> None:
+        self._check_room(rows, room)
         pending = {row["node"]: row for row in rows if row["state"] == PENDING}
         if not pending:
             return
-        stuck = sorted(name for name, node in self._nodes.items() if holds.UPGRADE in node["holds"])
-        if len(stuck := [name for name in stuck if name not in pending]) >= room:
-            self._problems.append(no_room(stuck, room))
         parts = {part for row in pending.values() for part in row["changes"]}
         servers_move = any(row["server"] for row in pending.values())
         for row in (row for row in rows if row["server"] and row["state"] == SKIPPED):
@@ -233,13 +256,15 @@ class _Planner:
 
 
 def no_room(held: Sequence[str], limit: int) -> Problem:
-    message = f"An upgrade still holds {', '.join(held)}, which uses up upgrade_max_unavailable ({limit})."
+    message = f"A rollout still holds {', '.join(held)}, which uses up upgrade_max_unavailable ({limit})."
     fix = f"Mend that and run again, raise the limit, or run `gpufleet node resume {held[0]} --hold upgrade`."
     return Problem("no_room", message, fix)
 
 
 def trials(row: Data) -> set[tuple[str, str]]:
     """What a node's upgrade proves for others. A branch counts as one, however exactly its version is known."""
+    if "trials" in row["target"]:
+        return {(part, kind) for part, kind in row["target"]["trials"]}
     driver = row["target"].get(DRIVER) or {}
     proved = {(part, change["to"]) for part, change in row["changes"].items() if part != DRIVER}
     return proved | ({(DRIVER, "{branch} {flavor} {source}".format(**driver))} if driver else set())

@@ -7,12 +7,16 @@ from typing import Any
 
 from ...nodes import maintenance
 from ...nodes.releases import GPUFLEET
-from .plan import CURRENT, FAILED, OWNER, PENDING, POSTPONED, ROLLED_BACK, SKIPPED, STARTED, UPGRADED, trials
+from .plan import CURRENT, FAILED, OWNER, PENDING, POSTPONED, ROLLED_BACK, SKIPPED, STARTED, UPGRADE, UPGRADED, trials
 
 Data = Mapping[str, Any]
 FAILURES = (FAILED, ROLLED_BACK, STARTED)
+# How each line begins that a wait prints.
+WAITING = "Waiting for jobs to end"
 _SHOWN = ("node", "host", "server", "state", "reason", "changes", "drain", "reboot", "notes")
+_VERBS = {"packages": "upgrade", "tasks": "run", "reboot": "reboot,"}
 _STATES = {maintenance.DONE: UPGRADED, maintenance.DECLINED: SKIPPED}
+_NO_WAY_BACK = "\nNothing was taken back, and the node stays held until another run gets it through."
 _LOST = "it stopped answering, and stays held"
 
 
@@ -47,9 +51,11 @@ def turn(plan: Data, outcomes: Mapping[str, Data], batch: Mapping[str, Data]) ->
         elif untried and trying:
             others[row["host"]] = {"state": POSTPONED, "reason": "no canary has passed yet"}
         else:
-            going.append(_entry(row))
+            going.append({**_entry(row), "reversible": plan["playbook"] == UPGRADE})
             trying |= untried
-    return {"stop": stop_reason(plan, outcomes), "going": going, "others": others}
+    waiting = (row for row in rows_now(plan, {**outcomes, **others}) if row["state"] in (PENDING, POSTPONED))
+    later = [row["node"] for row in waiting if row["drain"]]
+    return {"stop": stop_reason(plan, outcomes), "going": going, "others": others, "later": later}
 
 
 def step(outcome: Data, declined: str = "", failure: Data | None = None) -> dict[str, Any]:
@@ -60,7 +66,9 @@ def step(outcome: Data, declined: str = "", failure: Data | None = None) -> dict
     else:
         # The machine is then the business of the rollout that has the lock.
         ousted = any(problem["code"] == "lock_lost" for problem in failure.get("problems", ()))
-        after = maintenance.after_failure(before, failure.get("msg") or "It gave no reason.", reversible=not ousted)
+        why, reversible = failure.get("msg") or "It gave no reason.", outcome.get("reversible", True)
+        why += "" if reversible or ousted else _NO_WAY_BACK
+        after = maintenance.after_failure(before, why, reversible=reversible and not ousted)
     reason = after.reason
     if after.rollback_failure:
         reason += f"\nIt stays held, since going back failed too: {after.rollback_failure}"
@@ -90,7 +98,7 @@ def report(plan: Data, outcomes: Mapping[str, Data], check_mode: bool) -> dict[s
         "lines": lines(rows, kubevirt),
         "nodes": {row["host"]: _result(row, check_mode) for row in rows if row["host"]},
         # A version that has stopped a rollout is offered to nobody.
-        "notices": {} if stop else owed,
+        "notices": {} if stop or plan["playbook"] != UPGRADE else owed,
     }
 
 
@@ -99,18 +107,20 @@ def lines(rows: Sequence[Data], kubevirt: Data | None) -> list[str]:
 
 
 def line(row: Data) -> str:
-    needs = [word for word in ("drain", "reboot") if row[word]]
+    needs = [word for word in ("drain", "reboot") if row[word] and word not in row["changes"]]
     parts = [describe(row["changes"]) + (f", with a {' and a '.join(needs)}" if needs else ""), row["reason"]]
     return "; ".join(filter(None, [f"{row['node']}: {row['state'].replace('_', ' ')}", *parts]))
 
 
 def describe(changes: Mapping[str, Data]) -> str:
-    return ", ".join(f"{part} {change['from']} -> {change['to']}" for part, change in changes.items())
+    return ", ".join(
+        f"{part} {change['from'] and change['from'] + ' -> '}{change['to']}" for part, change in changes.items()
+    )
 
 
 def _entry(row: Data) -> dict[str, Any]:
     """`expected` is what the machine must run once it is changed."""
-    why = ", ".join(f"{part} to {change['to']}" for part, change in row["changes"].items())
+    why = ", ".join(f"{part} {change['from'] and 'to '}{change['to']}" for part, change in row["changes"].items())
     expected = {**row["target"], GPUFLEET: row["changes"].get(GPUFLEET, {}).get("to", "")}
     return {"node": row["node"], "host": row["host"], "drain": row["drain"], "why": why, "expected": expected}
 
@@ -119,12 +129,18 @@ def _proven(rows: list[dict[str, Any]]) -> set[tuple[str, str]]:
     return {trial for row in rows if row["state"] == UPGRADED and not row["server"] for trial in trials(row)}
 
 
+def _change(part: str, change: Data) -> str:
+    if part in _VERBS:
+        return f"{_VERBS[part]} {change['to']}"
+    return f"upgrade {part} from {change['from']} to {change['to']}"
+
+
 def _result(row: Data, check_mode: bool) -> dict[str, Any]:
     warnings = [f"{row['host']}: {note}" for note in row["notes"]]
     if row["state"] in (SKIPPED, POSTPONED, OWNER):
         warnings.append(f"{row['host']} was not upgraded: {row['reason'].rstrip('.')}.")
     result: dict[str, Any] = {"changes": [], "warnings": warnings, "msg": line(row)}
     if row["state"] == (PENDING if check_mode else UPGRADED):
-        steps = [f"upgrade {part} from {change['from']} to {change['to']}" for part, change in row["changes"].items()]
-        result["changes"] = steps or ["finish an earlier upgrade"]
+        result["changes"] = [_change(part, change) for part, change in row["changes"].items()]
+        result["changes"] = result["changes"] or ["finish an earlier rollout"]
     return {**result, "failed": True} if row["state"] in FAILURES else result

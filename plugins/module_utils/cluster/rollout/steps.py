@@ -1,8 +1,9 @@
-"""The cluster's side of a rollout. Its only state is the holds and the lock, so a killed run leaves nothing to mend."""
+"""The cluster's side of a rollout. Its only state is the holds, the lock and the marks that end with it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +18,8 @@ from ...nodes.names import SERVER_LABEL
 from ...nodes.notices import Notice
 from ...nodes.status import REGISTRATIONS
 from ..sharing.nodes import advertised
-from .plan import FAILED, POSTPONED, SKIPPED, STARTED, no_room
+from . import marks
+from .plan import FAILED, POSTPONED, SKIPPED, no_room
 
 Data = Mapping[str, Any]
 Log = Callable[..., None]
@@ -34,7 +36,7 @@ def look(api: KubeClient, kubevirt: Data | None) -> Json:
             "ready": is_ready(node),
             "server": SERVER_LABEL in labels_of(node),
             "lent": bool(registration.get("lent")),
-            "holds": [hold["holder"] for hold in holds.read(node)],
+            "holds": [hold["holder"] for hold in holds.read(node) if not _is_ours_for_now(hold)],
             "kubelet": node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")[:40],
             "driver_choices": {key: value for key, value in choices.items() if value is not None},
             "notice": notice,
@@ -46,46 +48,83 @@ def look(api: KubeClient, kubevirt: Data | None) -> Json:
         return {"nodes": nodes, "kubevirt": None, "problems": [asdict(problem) for problem in refusal.problems]}
 
 
-def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log) -> dict[str, Json]:
-    """Hold as many of these as there is room for, and drain those that need it. Returns each host's outcome.
+def admit(api: KubeClient, going: Sequence[Data], limits: Data, log: Log, later: Sequence[str] = ()) -> dict[str, Json]:
+    """Hold as many of these as there is room for, and turn work away from the nodes that are drained `later`.
 
-    These are the maintenance routine's first two steps, for a whole batch at once.
+    Returns each host's outcome. This and `empty` are the maintenance routine's first two steps, for a whole batch.
     """
     nodes = api.by_name(NODES)
-    earlier = {name for name, node in nodes.items() if holds.of(node, holds.UPGRADE)}
-    held = set(earlier)
+    found = {name: hold for name, node in nodes.items() if (hold := holds.of(node, holds.UPGRADE))}
+    held, earlier = set(found), {name for name, hold in found.items() if not marks.is_provisional(hold)}
     outcomes: dict[str, Json] = {}
     for entry in going:
         name, host = entry["node"], entry["host"]
-        if name not in nodes or not (name in held or is_ready(nodes[name])):
+        if name not in nodes or not (name in earlier or is_ready(nodes[name])):
             outcomes[host] = {"state": SKIPPED, "reason": "it is offline"}
         elif holds.of(nodes[name], holds.REPROVISION):
             outcomes[host] = {"state": SKIPPED, "reason": "it is being re-provisioned"}
         elif name not in held and len(held) >= limits["max_unavailable"]:
             outcomes[host] = {"state": POSTPONED, "reason": str(no_room(sorted(held), limits["max_unavailable"]))}
         else:
-            if holds.place(api, name, holds.UPGRADE, "", entry["why"][: holds.LONGEST_REASON]).changed:
+            # The pods of a node that is not Ready cannot end before its repair.
+            draining = entry["drain"] and is_ready(nodes[name])
+            if _hold(api, name, marks.PROVISIONAL * (draining and name not in earlier) + entry["why"]):
                 log("hold.place", name, holder=holds.UPGRADE)
             held.add(name)
             outcomes[host] = {
-                **maintenance.Progress(maintenance.CHANGE)._asdict(),
+                **maintenance.Progress(maintenance.DRAIN if draining else maintenance.CHANGE)._asdict(),
                 "advertised": advertised(nodes[name], "allocatable"),
                 "expected": entry.get("expected", {}),
+                "reversible": entry.get("reversible", True),
             }
-    # The pods of a node that is not Ready cannot end before its repair.
-    draining = {
-        entry["node"]: entry["host"]
-        for entry in going
-        if outcomes[entry["host"]]["state"] == STARTED and entry["drain"] and is_ready(nodes[entry["node"]])
-    }
-    for name, reason in _drain(api, list(draining), limits, log).items():
-        outcomes[draining[name]] = {
-            "state": FAILED,
-            "reason": f"it could not be drained, and was not changed: {reason}",
-        }
-        last = maintenance.after_failure(maintenance.Progress(maintenance.DRAIN), reason, resumed=name in earlier).step
-        release(api, name, reason if last == maintenance.KEEP_HOLD else "", log)
+    settled = {entry["node"] for entry in going if outcomes[entry["host"]]["state"] != POSTPONED}
+    marks.steer(api, nodes, set(later) - settled)
     return outcomes
+
+
+def worth_waiting(api: KubeClient, going: Sequence[Data], outcomes: Mapping[str, Data], limits: Data) -> list[str]:
+    """The nodes that have jobs, and whose drain is not bound to fail afterwards."""
+    found = []
+    for name in _to_drain(going, outcomes) if limits.get("job_timeout") else ():
+        with suppress(drain.Immovable):
+            if not limits["stop_vms"]:
+                drain.check_movable(api, drain.list_work(api, name))
+            found += [name] * bool(drain.list_jobs(api, name))
+    return found
+
+
+def empty(
+    api: KubeClient,
+    going: Sequence[Data],
+    outcomes: Mapping[str, Data],
+    limits: Data,
+    log: Log,
+    *,
+    others: Mapping[str, Data] | None = None,
+    confirm: Callable[[], object] = lambda: None,
+) -> dict[str, Json]:
+    """Drain those that `admit` has held for it, and return the `outcomes` as they are then.
+
+    `others` has by host what a later look at the batch came to. `confirm` raises if the rollout is over.
+    """
+    after, draining = {host: dict(outcome) for host, outcome in outcomes.items()}, _to_drain(going, outcomes)
+    for name, entry in list(draining.items()):
+        if (outcome := (others or {}).get(entry["host"])) and outcome["state"] == SKIPPED:
+            after[draining.pop(name)["host"]] = dict(outcome)
+            _give_up(api, name, outcome["reason"], log)
+    failures = _drain(api, list(draining), limits, log)
+    confirm()
+    for name, entry in draining.items():
+        if reason := failures.get(name):
+            after[entry["host"]] = {
+                "state": FAILED,
+                "reason": f"it could not be drained, and was not changed: {reason}",
+            }
+            _give_up(api, name, reason, log)
+        else:
+            _hold(api, name, entry["why"])
+            after[entry["host"]] |= maintenance.after_success(maintenance.Progress(maintenance.DRAIN))._asdict()
+    return after
 
 
 def release(api: KubeClient, name: str, failure: str, log: Log) -> list[str]:
@@ -109,6 +148,27 @@ def announce(api: KubeClient, owed: Mapping[str, Notice | None], check_mode: boo
             if not check_mode:
                 notices.write(api, name, notice)
     return changes
+
+
+def _is_ours_for_now(hold: holds.Hold) -> bool:
+    """A real run has lifted such a hold with the lock, and check mode should plan alike."""
+    return hold["holder"] == holds.UPGRADE and marks.is_provisional(hold)
+
+
+def _hold(api: KubeClient, name: str, reason: str) -> bool:
+    # An empty reason would leave the provisional one standing.
+    return holds.place(api, name, holds.UPGRADE, "", reason[: holds.LONGEST_REASON] or "a rollout").changed
+
+
+def _to_drain(going: Sequence[Data], outcomes: Mapping[str, Data]) -> dict[str, Data]:
+    return {entry["node"]: entry for entry in going if outcomes[entry["host"]].get("step") == maintenance.DRAIN}
+
+
+def _give_up(api: KubeClient, name: str, reason: str, log: Log) -> None:
+    if hold := holds.of(holds.get_node(api, name), holds.UPGRADE):
+        resumed = not marks.is_provisional(hold)
+        last = maintenance.after_failure(maintenance.Progress(maintenance.DRAIN), reason, resumed=resumed).step
+        release(api, name, reason if last == maintenance.KEEP_HOLD else "", log)
 
 
 def _drain(api: KubeClient, names: list[str], limits: Data, log: Log) -> dict[str, str]:

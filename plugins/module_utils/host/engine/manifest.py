@@ -30,6 +30,8 @@ SECTIONS = (*CHANGES, "settings", "roles", "written", "inputs", "pending")
 REBUILT = "rebuilt"
 # In `pending`, from before an upgrade's first change until its gate is passed or the old versions are back.
 UPGRADING = "upgrade"
+# In `settings`: what worked before a maintenance that has not ended, and the names of those that have.
+MAINTAIN = "maintain"
 _ENTRIES = {
     **dict.fromkeys(SECTIONS, object),
     "paths": (None, {"link": str}, {"mode": int, "uid": int, "gid": int}),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import describe, lines
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout.progress import WAITING, describe, lines
 
 from ...api import Event, Fleet, Output, Result, TaskFinished, TaskStarted, TaskStatus
 from ..common import prompts, variables
@@ -16,6 +16,7 @@ from ..common.output import Format, FormatOption, emit, say, show, table
 # The steps that take long enough to be announced.
 _SLOW = {
     "Hold the nodes, and drain those that need it": "its batch is next",
+    "Drain the nodes": "its batch is being drained",
     "Have the versions upgraded": "upgrading",
     "Have the versions reverted": "going back",
     "Pass the gate": "at the gate",
@@ -36,6 +37,9 @@ def upgrade(
     ] = None,
     max_failures: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="How many nodes may fail before it stops. Default: 0.")
+    ] = None,
+    job_timeout: Annotated[
+        int | None, typer.Option(min=0, metavar="SECONDS", help="How long a node's jobs get to end. Default: 1800.")
     ] = None,
     reboot: Annotated[bool, typer.Option("--reboot", help="Reboot where the driver needs it, unless lent.")] = False,
     stop_vms: Annotated[bool, typer.Option("--stop-vms", help="Shut down VMs that cannot migrate.")] = False,
@@ -69,6 +73,7 @@ def upgrade(
                 driver=driver,
                 max_unavailable=max_unavailable,
                 max_failures=max_failures,
+                job_timeout=job_timeout,
                 allow_reboot=reboot or None,
                 stop_vms=stop_vms or None,
                 limit=limit,
@@ -91,6 +96,8 @@ def upgrade(
 def _tell(event: Event) -> None:
     if isinstance(event, TaskStarted) and event.task in _SLOW:
         say(f"  {event.host}: {_SLOW[event.task]}")
+    elif isinstance(event, Output) and WAITING in event.text:
+        say(f"  {event.text.strip()}")
     elif isinstance(event, TaskFinished) and event.action.startswith("gpufleet.") and event.action not in _SUMMED_UP:
         for text in [f"failed: {event.message}"] if event.status is TaskStatus.FAILED else event.changes:
             say(f"  {event.host}: {text}")

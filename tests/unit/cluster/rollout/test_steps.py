@@ -18,9 +18,11 @@ LIMITS = {"max_unavailable": 2, "drain_timeout": 5, "stop_vms": False}
 NOTICE = {"gpufleet": "0.2.0", "k3s": "v1.36.5+k3s1", "driver": {"branch": "620"}}
 
 
-def admit(api, *names, drain=True):
+def admit(api, *names, drain=True, meanwhile=lambda: None, **more):
     going = [{"node": name, "host": name, "drain": drain, "why": "k3s to v1"} for name in names]
-    return {host: outcome["state"] for host, outcome in steps.admit(api, going, LIMITS, api.log).items()}
+    held = steps.admit(api, going, LIMITS, api.log)
+    meanwhile()
+    return {host: each["state"] for host, each in steps.empty(api, going, held, LIMITS, api.log, **more).items()}
 
 
 def holders(api, name="gpu-1"):
@@ -52,6 +54,45 @@ def test_a_node_that_cannot_be_drained_fails_and_is_given_back(api):
     api.pod("job")
     api.on_eviction = refuse
     assert (admit(api, "gpu-1"), api.cordoned()) == ({"gpu-1": "failed"}, False)
+
+
+@pytest.mark.parametrize(
+    ("pod", "seconds", "waits"),
+    [
+        ({"restart": "Never"}, 1800, True),
+        ({"restart": "OnFailure"}, 1800, True),
+        ({"restart": "Never"}, 0, False),
+        ({"restart": "Always"}, 1800, False),
+        ({"restart": "Never", "phase": "Succeeded"}, 1800, False),
+        ({"restart": "Never", "deletionTimestamp": "2026-01-01T00:00:00Z"}, 1800, False),
+    ],
+)
+def test_only_work_that_ends_is_waited_for(api, pod, seconds, waits):
+    api.pod("work", **pod)
+    going = [{"node": "gpu-1", "host": "gpu-1", "drain": True, "why": ""}]
+    limits = {**LIMITS, "job_timeout": seconds}
+    assert steps.worth_waiting(api, going, steps.admit(api, going, limits, api.log), limits) == ["gpu-1"] * waits
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_node_whose_owner_came_back_during_the_wait_keeps_its_work(api, resumed):
+    api.pod("job")
+    if resumed:
+        holds.place(api, "gpu-1", "upgrade", "", "failed: no card answers")
+    others = {"gpu-1": {"state": "skipped", "reason": "its owner is using a card"}}
+    assert (admit(api, "gpu-1", others=others), len(api.pods), api.cordoned()) == ({"gpu-1": "skipped"}, 1, resumed)
+
+
+def test_lifting_the_hold_during_the_wait_spares_the_node(api):
+    api.pod("job")
+    states = admit(api, "gpu-1", meanwhile=lambda: holds.lift(api, "gpu-1", "upgrade"))
+    assert (states, len(api.pods), api.cordoned()) == ({"gpu-1": "failed"}, 1, False)
+
+
+def test_the_gate_wants_a_report_from_after_the_reboot(api):
+    node = api.node()
+    node["status"]["nodeInfo"] = {"bootID": "first"}
+    assert ("has not reported" in gate.lack(node, {}, boot="second"), gate.lack(node, {}, boot="first")) == (True, "")
 
 
 def test_a_failure_keeps_the_hold_and_a_success_keeps_the_owners(api):

@@ -32,7 +32,8 @@ class Walk:
         turn = progress.turn(self.plan, self.outcomes, {host: self.fleet.survey(host) for host in hosts})
         if turn["stop"]:
             return
-        self.outcomes |= turn["others"] | steps.admit(self.api, turn["going"], self.plan, self.api.log)
+        held = steps.admit(self.api, turn["going"], self.plan, self.api.log, turn["later"])
+        self.outcomes |= turn["others"] | steps.empty(self.api, turn["going"], held, self.plan, self.api.log)
         for host in hosts:
             while (outcome := self.outcomes[host])["state"] == "started":
                 self.taken.setdefault(host, []).append((outcome["step"], outcome["expected"].get("k3s")))

@@ -20,7 +20,7 @@ def detect(host: Host, options: Sequence[str]) -> str:
     """GRUB's files often outlive its use, so the signs of other loaders come first."""
     text = " ".join(options)
     cmdline = f"Add {text} to the one line in /etc/kernel/cmdline"
-    reported = _efi_text(host, "LoaderInfo")
+    name = reported(host)
     if host.exists("/run/ostree-booted"):
         raise _by_hand("ostree", "Run `rpm-ostree kargs " + " ".join(f"--append-if-missing={o}" for o in options) + "`")
     if host.exists("/etc/kernelstub/configuration"):
@@ -28,11 +28,11 @@ def detect(host: Host, options: Sequence[str]) -> str:
     if host.read("/etc/kernel/proxmox-boot-uuids"):
         places = f"{cmdline}, or with GRUB to GRUB_CMDLINE_LINUX in /etc/default/grub"
         raise _by_hand("proxmox-boot-tool", f"{places}. Run `proxmox-boot-tool refresh`")
-    if reported.startswith("systemd-boot") or _efi_text(host, "StubInfo"):
+    if name.startswith("systemd-boot") or _efi_text(host, "StubInfo"):
         start = "if there is none, start it from /proc/cmdline without BOOT_IMAGE= and initrd="
         install = "`kernel-install add $(uname -r) /boot/vmlinuz-$(uname -r)`"
         raise _by_hand("systemd-boot or a unified kernel image", f"{cmdline} ({start}). Run {install}")
-    if not reported or "grub" in reported.lower():
+    if not name or "grub" in name.lower():
         if host.which("grubby") and host.names("/boot/loader/entries"):
             return GRUBBY
         if grub.is_usable(host):
@@ -43,7 +43,12 @@ def detect(host: Host, options: Sequence[str]) -> str:
     if host.exists("/boot/grub2/grub.cfg"):
         rebuild = "`grub2-mkconfig -o /boot/grub2/grub.cfg`, on RHEL 9.3 and later with --update-bls-cmdline"
         raise _by_hand("GRUB without grubby", f"Add {text} to GRUB_CMDLINE_LINUX in /etc/default/grub. Run {rebuild}")
-    raise _by_hand(reported or "something unknown", f"Add {text} wherever the options in /proc/cmdline are set")
+    raise _by_hand(name or "something unknown", f"Add {text} wherever the options in /proc/cmdline are set")
+
+
+def reported(host: Host) -> str:
+    """The name under which the loader of this boot has made itself known. Most do not."""
+    return _efi_text(host, "LoaderInfo")
 
 
 def _by_hand(loader: str, steps: str) -> Refused:

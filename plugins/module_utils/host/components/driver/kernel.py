@@ -16,7 +16,13 @@ _KERNEL_FAMILY = re.compile(r"linux-image-(?!extra-|unsigned-|uc-)([a-z].*)(?<!-
 
 
 def has_module(host: Host, release: str) -> bool:
-    return bool(_MODULE_FILE.search(host.read(f"{MODULES}/{release}/modules.dep") or ""))
+    return bool(module_file(host, release))
+
+
+def module_file(host: Host, release: str) -> str:
+    """Where modprobe would look for it. Empty if it knows of none."""
+    found = _MODULE_FILE.search(host.read(f"{MODULES}/{release}/modules.dep") or "")
+    return f"{MODULES}/{release}/{found[0].removesuffix(':')}" if found else ""
 
 
 def newer_with_module(host: Host, running: str) -> str | None:

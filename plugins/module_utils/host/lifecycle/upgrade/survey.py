@@ -16,7 +16,7 @@ from ...components.guardian.status import live_status
 from ...components.k3s.ownership import installed_binary
 from ...components.protection.settings import ROLE as PROTECTION
 from ...components.vfio.layout import JOURNAL
-from ...engine.manifest import Manifest
+from ...engine.manifest import MAINTAIN, Manifest
 from ...engine.packages import package_manager
 from ...engine.system import Host
 from ...hardware.driver_state import loaded_module
@@ -64,6 +64,7 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
         "role": k3s["role"],
         "lent": PROTECTION in recorded,
         "unfinished": bool(started),
+        "in_maintenance": bool(recorded.get(MAINTAIN, {}).get("started")),
         "in_use": in_use(host),
         "versions": started.get("versions") or versions(host, manifest),
         "wanted_k3s": str(wanted_k3s or ""),

@@ -1,0 +1,1 @@
+"""Patching one machine's operating system, and seeing that its cards outlive that."""
