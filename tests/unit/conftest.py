@@ -1,8 +1,19 @@
+import gc
+import tempfile
+from pathlib import Path
+
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import install as k3s_install
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import NOT_FOUND, Host, Result
+
+# At the default of 700, the collector takes a tenth of these tests' time, mostly in walking the imported modules.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 class FakeHost(Host):
@@ -33,6 +44,12 @@ class FakeHost(Host):
                 answer = out(argv) if callable(out) else out
                 return answer if isinstance(answer, Result) else Result(code, answer or "", err)
         return Result(NOT_FOUND, err=f"{argv[0]}: No such file or directory")
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own lists all earlier tests' folders, to number the next."""
+    return Path(tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture

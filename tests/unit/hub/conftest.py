@@ -1,7 +1,7 @@
 """The hub over a stand-in for the Kubernetes API that keeps objects in memory. Admission is tested in the lab."""
 
-import copy
 import itertools
+import json
 import secrets
 import ssl
 import threading
@@ -29,6 +29,10 @@ from gpufleet.hub.app import create_app
 CLUSTER = {"url": "https://192.0.2.1:6443", "version": "v1.36.5+k3s1", "ca_hash": "a" * 64}
 
 
+def as_sent(found):
+    return json.loads(json.dumps(found))
+
+
 class MemoryApi:
     """`writes_left` makes it fail after that many writes, as if the process had died there."""
 
@@ -36,7 +40,7 @@ class MemoryApi:
         self.objects, self.revisions, self.writes_left = {}, itertools.count(1), float("inf")
 
     def get(self, place, name):
-        return copy.deepcopy(self.objects.get((place, name)))
+        return as_sent(self.objects.get((place, name)))
 
     def list(self, place):
         return [self.get(*key) for key in sorted(key for key in self.objects if key[0] == place)]
@@ -54,10 +58,10 @@ class MemoryApi:
 
     def apply(self, wanted):
         self._count()
-        stored = copy.deepcopy(wanted)
+        stored = as_sent(wanted)
         stored["metadata"]["resourceVersion"] = str(next(self.revisions))
         self.objects[self._key(wanted)] = stored
-        return copy.deepcopy(stored)
+        return as_sent(stored)
 
     def delete(self, place, name):
         self._count()

@@ -37,7 +37,7 @@ def seen(hub):
 @pytest.fixture
 def first_release(store):
     """In place of today's ann: that release's, with a token, the node gpu-1 and the kept name gpu-2."""
-    for found in yaml.safe_load_all(FIRST_RELEASE.read_text()):
+    for found in yaml.load_all(FIRST_RELEASE.read_text(), yaml.CSafeLoader):
         if found["kind"] in ("User", "RegistrationToken", "NodeRegistration", "NameReservation"):
             store.api.apply(found)
     store.save(replace(store.get(Reservation, "gpu-2"), expires="2999-01-01T00:00:00Z"))
