@@ -1,5 +1,6 @@
 """Makes an admin's key on the controller. The file comes first, so the hub never trusts a key that nobody has."""
 
+import errno
 import os
 import tempfile
 import time
@@ -9,6 +10,7 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 from ..module_utils.base.errors import FleetError
+from ..module_utils.kube.diffs import of_steps
 from ..module_utils.nodes import credentials
 
 
@@ -27,10 +29,14 @@ class ActionModule(ActionBase):
         try:
             name = credentials.user_name(options["name"])
             changes = [f"write an access key for {name} to {dest} on the controller"]
+            planned = {"changed": True, "changes": changes, "diff": of_steps(changes)}
             if self._task.check_mode:
-                return {"changed": True, "changes": changes}
+                check_writable(dest)
+                if not options["hub"].get("pin"):  # The hub is yet to come.
+                    return planned
             key = credentials.generate(credentials.KEY, options["hub"]["pin"], options["hub"]["addresses"], name)
-            save(dest, key.text)
+            if not self._task.check_mode:
+                save(dest, key.text)
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
         except OSError as error:
@@ -41,8 +47,20 @@ class ActionModule(ActionBase):
         )
         if not result.get("failed"):
             note = f"The access key of {name} is in {dest}. Give it to `gpufleet login`, and keep it safe."
-            result.update(changes=changes, warnings=[note])
+            result.update(planned, warnings=[] if self._task.check_mode else [note])
         return result
+
+
+def check_writable(dest: Path) -> None:
+    """Raises what `save` would, as far as that shows without writing."""
+    folder = next(parent for parent in dest.parents if parent.exists())
+    for code, fails in (
+        (errno.ENOTDIR, not folder.is_dir()),
+        (errno.EACCES, not os.access(folder, os.W_OK | os.X_OK)),
+        (errno.EEXIST, dest.is_dir()),
+    ):
+        if fails:
+            raise OSError(code, os.strerror(code))
 
 
 def save(dest: Path, text: str) -> None:

@@ -58,7 +58,7 @@ def main() -> None:
     required = {"type": "str", "required": True}
     spec = {"name": required, "id": required, "digest": required, **KUBECONFIG_OPTION}
     module = Module(spec)
-    with_context(module, lambda ctx: accept(ctx, module.params))
+    with_context(module, lambda ctx: accept(ctx.rehearsing(module.check_mode), module.params))
 
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.glue.host_module import report
 from ..module_utils.host.engine import download
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
+from ..module_utils.kube.diffs import of_steps
 
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context
@@ -89,15 +90,13 @@ def run(module: Module) -> None:
     def foresee(_: object) -> dict[str, Any]:
         chosen = settings.read(module.params)
         changes = settings.first_changes(chosen) if chosen.state == "present" else []
-        return {"changed": bool(changes), "changes": changes, "deployed": False}
+        return {"changed": bool(changes), "changes": changes, "deployed": False, "diff": of_steps(changes)}
 
     def act(ctx: "Context") -> dict[str, Any]:
         from ..module_utils.cluster.kubevirt.run import run
-        from ..module_utils.cluster.kubevirt.work import Work
 
-        work = Work(ctx.api, download.fetch, module.check_mode)
-        result = run(work, settings.read(module.params), ctx.audit)
-        for warning in work.warnings:
+        result = run(ctx.api, download.fetch, settings.read(module.params), module.check_mode, ctx.audit)
+        for warning in result.pop("warnings"):
             module.warn(warning)
         return result
 

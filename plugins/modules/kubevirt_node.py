@@ -44,6 +44,8 @@ from ..module_utils.host.engine.k3s_layout import KUBELET_KUBECONFIG
 from ..module_utils.host.engine.manifest import Manifest
 from ..module_utils.host.engine.system import Host
 from ..module_utils.kube.client import KubeClient
+from ..module_utils.kube.diffs import of_steps
+from ..module_utils.kube.rehearsal import Rehearsal
 
 OPTIONS = {
     "enabled": {"type": "raw", "required": True},
@@ -58,16 +60,20 @@ def run(module: Module) -> None:
         enabled = as_bool(module.params["enabled"], "gpufleet_kubevirt")
         name = Manifest(host).section("settings").get("k3s", {}).get("node_name")
         warnings: list[str] = []
+        labels = []
         if usable and name and host.exists(KUBELET_KUBECONFIG):
             api = KubeClient(host.path(KUBELET_KUBECONFIG))
-            changes, warnings = nodes.choose(api, name, enabled, module.params["by"], module.check_mode)
+            changes, warnings = nodes.choose(trial := Rehearsal(api), name, enabled, module.params["by"])
+            labels = trial.take_diffs()
+            if changes and not module.check_mode:
+                changes, warnings = nodes.choose(api, name, enabled, module.params["by"])
         elif module.check_mode:
             changes = [] if enabled else [nodes.summary(enabled)]
         else:
             raise FleetError("This machine has not joined a cluster through gpufleet. Run the install playbook first.")
         for warning in warnings:
             module.warn(warning)
-        return {"changed": bool(changes), "changes": changes, "diff": {"prepared": "\n".join(changes)}}
+        return {"changed": bool(changes), "changes": changes, "diff": of_steps(changes) + labels}
 
     report(module, choose)
 

@@ -8,11 +8,11 @@ extends_documentation_fragment: [gpufleet.core.cluster]
 author: The gpufleet authors
 attributes:
   check_mode:
-    description: Checks the options, and makes or revokes no token.
+    description: Makes and revokes no token. RV(errors) also has the hosts that could not register with theirs.
     support: full
   diff_mode:
-    description: Tokens are secret, so there is no diff.
-    support: none
+    description: Lists the tokens that are made or revoked, without their texts.
+    support: full
 options:
   state:
     description: V(present) makes a token for O(owner), or one for each of O(hosts). V(absent) revokes O(id).
@@ -57,6 +57,12 @@ options:
       replace:
         description: With O(hosts[].joined), whether its key may replace the one that is registered.
         type: bool
+      registered:
+        description: For check mode, whether the machine has the key that is registered under that name.
+        type: bool
+  admin:
+    description: For check mode with O(hosts), an admin whom an earlier task would add, with the hub if there is none.
+    type: str
 """
 
 EXAMPLES = r"""
@@ -87,10 +93,14 @@ errors:
   returned: with O(hosts)
 """
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
+from ..module_utils.kube.diffs import of_steps
+from ..module_utils.nodes.credentials import no_such_user
 
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context
@@ -99,23 +109,45 @@ HOST = {
     "name": {"type": "str", "required": True},
     "owner": {"type": "str"},
     "variables": {"type": "dict"},
-    **{name: {"type": "bool"} for name in ("lent", "joined", "replace")},
+    **{name: {"type": "bool"} for name in ("lent", "joined", "replace", "registered")},
 }
 
 
 def run(ctx: "Context", options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    from ..module_utils.service import tokens
+    from ..module_utils.service import tokens, users
 
+    ctx = ctx.rehearsing(check_mode)
     if options["state"] == "absent":
-        standing = tokens.stands(ctx, options["id"])
-        if standing and not check_mode:
-            tokens.revoke(ctx, options["id"])
-        return {"changed": standing}
-    if options["hosts"] is not None:
-        made, errors = ({}, {}) if check_mode else tokens.create_for_hosts(ctx, options["hosts"])
-        return {"changed": bool(options["hosts"] if check_mode else made), "tokens": made, "errors": errors}
-    token = tokens.create(ctx, options["owner"] or "", options["ttl"], options["description"], dry_run=check_mode)
-    return {"changed": True, **({} if check_mode else token)}
+        if not tokens.stands(ctx, options["id"]):
+            return {"changed": False}
+        return _changed([f"revoke the registration token {tokens.revoke(ctx, options['id'])['id']}"])
+    if check_mode and options["admin"] and not users.expect_admin(ctx, options["admin"]):
+        return _without_a_hub(options)
+    if (hosts := options["hosts"]) is not None:
+        revoked = tokens.superseded(ctx, [host["name"] for host in hosts])
+        made, errors = ({}, tokens.try_for_hosts(ctx, hosts)) if check_mode else tokens.create_for_hosts(ctx, hosts)
+        return {**_for_hosts(hosts, errors, revoked), "tokens": made}
+    token = tokens.create(ctx, options["owner"] or "", options["ttl"], options["description"])
+    made_one = f"make a registration token of {token['owner']}, for {options['ttl']}"
+    return {**_changed([made_one]), **({} if check_mode else token)}
+
+
+def _without_a_hub(options: dict[str, Any]) -> dict[str, Any]:
+    """A new hub has one user."""
+    owners = {host["name"]: (host["owner"] or "").strip().lower() for host in options["hosts"]}
+    known = ("", options["admin"].strip().lower())
+    errors = {name: str(no_such_user(owner)) for name, owner in owners.items() if owner not in known}
+    return _for_hosts(options["hosts"], errors, [])
+
+
+def _for_hosts(hosts: list[dict[str, Any]], errors: dict[str, str], revoked: list[str]) -> dict[str, Any]:
+    steps = [f"revoke the registration token {token_id}" for token_id in revoked]
+    steps += [f"make a registration token for {host['name']}" for host in hosts if host["name"] not in errors]
+    return {**_changed(steps), "tokens": {}, "errors": errors}
+
+
+def _changed(steps: list[str]) -> dict[str, Any]:
+    return {"changed": bool(steps), "diff": of_steps(steps)}
 
 
 def main() -> None:
@@ -127,12 +159,17 @@ def main() -> None:
             "description": {"type": "str", "default": ""},
             "id": {"type": "str"},
             "hosts": {"type": "list", "elements": "dict", "options": HOST},
+            "admin": {"type": "str"},
             **KUBECONFIG_OPTION,
         },
         required_if=[("state", "absent", ["id"])],
         mutually_exclusive=[("hosts", "owner"), ("hosts", "id")],
+        required_by={"admin": "hosts"},
     )
-    with_context(module, lambda ctx: run(ctx, module.params, module.check_mode))
+    given = module.params
+    if module.check_mode and given["admin"] and not given["kubeconfig"] and not os.path.lexists(ADMIN_KUBECONFIG):
+        module.exit_json(**_without_a_hub(given))
+    with_context(module, lambda ctx: run(ctx, given, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
+from ..module_utils.kube.diffs import of_steps
 
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context
@@ -58,12 +59,14 @@ if TYPE_CHECKING:
 def run(ctx: "Context", module: Module) -> dict[str, Any]:
     from ..module_utils.service import users
 
-    steps = users.plan(ctx, *(module.params[name] for name in ("name", "role", "state", "new_key")))
+    steps = users.plan(
+        ctx.rehearsing(module.check_mode), *(module.params[name] for name in ("name", "role", "state", "new_key"))
+    )
     result: dict[str, Any] = {"changed": bool(steps), "changes": list(steps)}
     if module._diff and steps:
-        result["diff"] = {"prepared": "".join(f"* {summary}\n" for summary in steps)}
-    for step in () if module.check_mode else steps.values():
-        if isinstance(key := step(), str):
+        result["diff"] = of_steps(steps)
+    for step in steps.values():
+        if isinstance(key := step(), str) and not module.check_mode:
             result["key"] = key
     return result
 

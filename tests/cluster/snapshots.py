@@ -22,7 +22,9 @@ def take(api, without=()):
 
 
 def _kinds(api):
-    groups = [f"/apis/{each['preferredVersion']['groupVersion']}" for each in api.request("GET", "/apis")["groups"]]
+    groups = [
+        f"/apis/{each['groupVersion']}" for group in api.request("GET", "/apis")["groups"] for each in group["versions"]
+    ]
     for group in ["/api/v1", *(each for each in groups if "subresources." not in each)]:
         # A group whose last kind has just gone is listed a moment longer.
         for each in (api.get(group) or {}).get("resources", ()):
@@ -52,7 +54,8 @@ def assert_shown(diff, before, after):
         return "/" not in title or title.split()[1].partition("/")[0] not in gone
 
     changed = {title for title in before | after if before.get(title) != after.get(title)}
-    assert set(filter(counts, (each["after_header"] for each in shown))) == set(filter(counts, changed))
+    named, changed = set(filter(counts, (each["after_header"] for each in shown))), set(filter(counts, changed))
+    assert named == changed, f"Shown in vain: {named - changed}. Not shown: {changed - named}."
     foretold = {title: dict(fields) for title, fields in before.items()}
     for each in shown:
         title = each["after_header"]
@@ -63,7 +66,9 @@ def assert_shown(diff, before, after):
             foretold[title] = kept | new
             continue
         foretold[title] = after.get(title)
-    for title in filter(counts, changed & after.keys()):
+    for title in changed & after.keys():
         hidden = {place for place, leaf in foretold[title].items() if str(leaf).startswith("(hidden")}
         places = (foretold[title].keys() | (after[title].keys() if title in before else set())) - hidden
-        assert {p: foretold[title].get(p) for p in places} == {p: after[title].get(p) for p in places}, title
+        pairs = {place: (foretold[title].get(place), after[title].get(place)) for place in places}
+        wrong = {place: pair for place, pair in pairs.items() if pair[0] != pair[1]}
+        assert not wrong, f"{title}, as foretold and as found: {wrong}"

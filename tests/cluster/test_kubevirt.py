@@ -20,7 +20,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt imp
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.run import run
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.work import Work
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout import steps as rollout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import download
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
@@ -45,6 +44,7 @@ from lab.guest.kubevirt import components, placement, rights
 from lab.guest.kubevirt.operator import Operator, leader
 from lab.standins import kubevirt as standin
 from lab.system import wait_until
+from tests.cluster import snapshots
 from tests.cluster.virt_api import client_as, start_vm, virt_api
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -103,8 +103,7 @@ class Fleet:
     def converge(self, version=NEW, check_mode=False, **values):
         usual = {"state": "present", "mirror": f"file://{self.www}/kubevirt", "sha256": self.digests.get(version)}
         values = {**usual, "version": version, "registry": "", "spec": {}, "timeout": PATIENCE, **values}
-        work = Work(self.api, download.fetch, check_mode)
-        return run(work, settings.read(values), lambda *_, **__: None) | {"warnings": work.warnings}
+        return run(self.api, download.fetch, settings.read(values), check_mode, lambda *_, **__: None)
 
     @property
     def resource(self):
@@ -231,9 +230,14 @@ def test_a_manifest_with_another_digest_changes_nothing(fleet):
 
 
 def test_check_install_check_install(fleet):
+    before = snapshots.take(fleet.api)
     foreseen = fleet.converge(OLD, check_mode=True)
-    assert not fleet.api.get(kubevirt_names.NAMESPACE_PATH)
+    assert snapshots.take(fleet.api) == before
     done = fleet.converge(OLD)
+    made = snapshots.take(fleet.api).keys() - before.keys()
+    shown = {each["after_header"]: each["after"] for each in foreseen["diff"][1:]}
+    assert {"Deployment kubevirt/virt-operator", "NetworkPolicy kubevirt/gpufleet-virt-handler"} < shown.keys() <= made
+    assert "vm.gpufleet.io/10de-2684" in shown["KubeVirt kubevirt/kubevirt"]
     assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
     assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
     assert fleet.placed("virt-api") == fleet.placed("virt-controller") == ["hub", "hub"]
@@ -518,9 +522,17 @@ def test_removal_is_refused_while_a_vm_exists_and_then_leaves_nothing(fleet, pla
     fleet.api.request("PATCH", f"{NODES}/ws", {"metadata": {"labels": labels}})
     fleet.power("ws", False)
 
-    foreseen = fleet.converge(state="absent", check_mode=True)
+    before, foreseen = snapshots.take(fleet.api), fleet.converge(state="absent", check_mode=True)
     assert fleet.resource
     assert fleet.converge(state="absent")["changes"] == foreseen["changes"]
+    shown = {each["after_header"]: each["after"] for each in foreseen["diff"][1:]}
+    deleted = {title for title, after in shown.items() if not after}
+    assert (
+        {"Namespace kubevirt", "KubeVirt kubevirt/kubevirt"}
+        < deleted
+        <= before.keys() - snapshots.take(fleet.api).keys()
+    )
+    assert "Node ws" in shown.keys() - deleted
     assert "kubevirt" not in plane.kubectl("get", "ns,crd,clusterroles,clusterrolebindings,priorityclasses").stdout
     left = fleet.api.get(f"{NODES}/ws")["metadata"]["labels"]
     assert set(left) == {"example.org/a", "kubernetes.io/os", "kubernetes.io/arch"}

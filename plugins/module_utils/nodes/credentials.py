@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..base.errors import FleetError
+from ..base.errors import Denied, FleetError
 
 TOKEN, KEY, MACHINE = "gft", "gfk", "gfm"
 NOUNS = {TOKEN: "registration token", KEY: "access key"}
@@ -119,3 +119,7 @@ def _base32(data: bytes) -> str:
 
 def _checksum(body: str) -> str:
     return _base32(hashlib.sha256(body.encode()).digest())[:_CHECKSUM]
+
+
+def no_such_user(name: str) -> Denied:
+    return Denied(404, "not_found", f"There is no user {name[:80]}. Add one with `gpufleet user add`.")

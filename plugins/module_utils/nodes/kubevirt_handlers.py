@@ -32,7 +32,7 @@ def follow_handlers(api: KubeClient, nodes: Sequence[Json]) -> list[str]:
     return mark(api, nodes) if is_managed(api.get(RESOURCE_PATH)) else []
 
 
-def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> list[str]:
+def mark(api: KubeClient, nodes: Sequence[Json]) -> list[str]:
     """Label the lent nodes that have a card in vfio mode. A handler that is there stays until its last VM has ended."""
     lent = {node["metadata"]["name"]: node for node in nodes if LENT_LABEL in labels_of(node)}
     marked = {node["metadata"]["name"] for node in nodes if VM_CARDS_LABEL in labels_of(node)}
@@ -43,9 +43,8 @@ def mark(api: KubeClient, nodes: Sequence[Json], check_mode: bool = False) -> li
     for name in sorted(wanted ^ marked):
         changes.append(f"let {HANDLER} run on {name}" if name in wanted else f"take {HANDLER} off {name}")
         patch = {"metadata": {"labels": {VM_CARDS_LABEL: "true" if name in wanted else None}}}
-        if not check_mode:
-            with suppress(NotFound):
-                api.patch(f"{NODES}/{name}", patch)
+        with suppress(NotFound):
+            api.patch(f"{NODES}/{name}", patch)
     return changes
 
 

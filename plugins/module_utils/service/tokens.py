@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, cast
 
 from ..base.errors import Denied
 from ..cluster.records import Registration, Token, User, timestamp
+from ..cluster.registration import enrolment
 from ..cluster.store import retrying
 from ..nodes import credentials
 from .core import Context, use_case
@@ -63,7 +64,7 @@ def create(
     if owner != principal.name or grant:
         ctx.require("tokens.manage", ANY)
     if not (user := (owner == principal.name and principal.user) or ctx.store.get(User, owner)):
-        raise Denied(404, "not_found", f"There is no user {owner[:80]}. Add one with `gpufleet user add`.")
+        raise credentials.no_such_user(owner)
     if len(description) > 200 or not description.isprintable():
         raise Denied(422, "bad_description", "A token's description is one line of at most 200 characters.")
     if ctx.scope("tokens.manage") is OWN:
@@ -115,10 +116,8 @@ def stands(ctx: Context, token_id: str) -> bool:
 @use_case("tokens.manage")
 def create_for_hosts(ctx: Context, hosts: Sequence[dict[str, Any]]) -> tuple[dict[str, str], dict[str, str]]:
     """By name, a short-lived token for each host of a play, and the reason for each that gets none."""
-    names = {host["name"] for host in hosts}
-    for token in _visible(ctx):
-        if token.state == "active" and token.grant.get("node") in names:
-            revoke(ctx, token.name)
+    for token_id in superseded(ctx, {host["name"] for host in hosts}):
+        revoke(ctx, token_id)
     known, admin = {user.name: user for user in ctx.store.list(User)}, ctx.store.first_admin()
     owners = {each.name: each.owner for each in ctx.store.list(Registration) if each.belongs_to(known.get(each.owner))}
     made, errors = {}, {}
@@ -131,6 +130,27 @@ def create_for_hosts(ctx: Context, hosts: Sequence[dict[str, Any]]) -> tuple[dic
         except Denied as refusal:
             errors[name] = str(refusal)
     return made, errors
+
+
+@use_case("tokens.manage")
+def try_for_hosts(ctx: Context, hosts: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """By name, why a host would get no token, or could not register with it. Nothing is changed."""
+    trial = ctx.rehearsing()
+    made, errors = create_for_hosts(trial, hosts)
+    for host in (host for host in hosts if host["name"] in made):
+        token = trial.store.get(Token, credentials.parse_token(made[host["name"]]).id)
+        assert token
+        try:
+            enrolment.foresee(trial.store, token, host["name"], bool(host.get("registered")))
+        except Denied as refusal:
+            errors[host["name"]] = str(refusal)
+    return errors
+
+
+@use_case("tokens.manage")
+def superseded(ctx: Context, names: Collection[str]) -> list[str]:
+    """The ids of the unused tokens that earlier plays have made for those nodes."""
+    return [token.name for token in _visible(ctx) if token.state == "active" and token.grant.get("node") in names]
 
 
 def _lifetime(ttl: str) -> timedelta:

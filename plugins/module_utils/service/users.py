@@ -72,9 +72,8 @@ def remove(ctx: Context, name: str) -> None:
     """Remove a user who owns no node, with their keys and unused tokens."""
     user = _find(ctx, name)
     _check_removable(ctx.store, user)
-    for token in ctx.store.list(Token):
-        if token.belongs_to(user) and token.state == "active":
-            tokens.revoke(ctx, token.name)
+    for token_id in _unused_tokens(ctx, user):
+        tokens.revoke(ctx, token_id)
     ctx.store.delete(user)
     ctx.audit("user.remove", user.name)
 
@@ -94,6 +93,19 @@ def accept_admin_key(ctx: Context, name: str, key_id: str, key_hash: str) -> Non
     if user.role != ADMIN:
         raise FleetError(f"The user {user.name} is no admin. Set hub_admin to another name.")
     _store_key(ctx, user.name, key_id, key_hash)
+
+
+@use_case("users.manage")
+def expect_admin(ctx: Context, name: str) -> bool:
+    """Have a rehearsal count on that admin. False if the cluster has no hub yet."""
+    assert ctx.is_rehearsal
+    try:
+        ctx.store.settings()
+    except Denied:
+        return False
+    if not ctx.store.get(User, _checked_name(name)):
+        _create(ctx, name, ADMIN)
+    return True
 
 
 @use_case("keys.revoke", "DELETE /users/{name}/keys/{key_id}")
@@ -133,6 +145,8 @@ def plan(ctx: Context, name: str, role: str | None, state: str, new_key: bool) -
     if state == "absent":
         if user:
             _check_removable(ctx.store, user)
+            for token_id in _unused_tokens(ctx, user):
+                steps[f"revoke the registration token {token_id}"] = partial(tokens.revoke, ctx, token_id)
             steps[f"remove the user {name}"] = partial(remove, ctx, name)
         return steps
     if not user:
@@ -154,6 +168,10 @@ def set_role(ctx: Context, name: str, role: str) -> None:
         _check_not_last_admin(ctx.store, _find(ctx, name))
     user = retrying(lambda: ctx.store.save(replace(_find(ctx, name), role=role)))
     ctx.audit("user.role", user.name, role=role)
+
+
+def _unused_tokens(ctx: Context, user: User) -> list[str]:
+    return [token.name for token in ctx.store.list(Token) if token.belongs_to(user) and token.state == "active"]
 
 
 def _find(ctx: Context, name: str, action: str = "users.manage") -> User:

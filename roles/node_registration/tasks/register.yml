@@ -6,5 +6,5 @@
   register: node_registration_result
 
 - name: Register the new machines
-  ansible.builtin.include_tasks: mint.yml
-  when: node_registration_result['needs_token'] and not ansible_check_mode
+  ansible.builtin.include_tasks: "{{ 'try.yml' if ansible_check_mode else 'mint.yml' }}"
+  when: node_registration_result['needs_token']

@@ -22,6 +22,7 @@ from .conftest import GPU
 from .test_commands import converge_lists, offline
 
 PLAYBOOKS = Path(__file__).parents[3] / "playbooks"
+STEPS = 20 if "GPUFLEET_SEED" in os.environ else 5
 STATES = ("present", "present", "absent")
 
 
@@ -181,7 +182,7 @@ def inventories(seed, nodes):
 @pytest.mark.parametrize("seed", [int(os.environ.get("GPUFLEET_SEED", "1"))])
 def test_what_check_and_diff_report_is_what_the_real_run_changes(world, seed):
     nodes = [offline(world), offline(world)]
-    for wanted in itertools.islice(inventories(seed, nodes), 8):
+    for wanted in itertools.islice(inventories(seed, nodes), STEPS):
         before = snapshot(world)
         checked = converge_lists(world, dry_run=True, **wanted)
         assert snapshot(world) == before

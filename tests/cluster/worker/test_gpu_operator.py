@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import K
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import OPERATOR_LABEL
 
 from lab.system import wait_until
+from tests.cluster import snapshots
 
 OPTIONS = {"nodes": [], "release": [], "repository": chart.REPOSITORY, "version": chart.VERSION, "values": None}
 PLUGIN = f"{fence.DEPLOY}device-plugin"
@@ -30,6 +31,10 @@ def definitions(upstream, plane):
 
 def converge(fleet, check_mode=False, timeout=120, **options):
     return install.converge(fleet.api, {**OPTIONS, "timeout": timeout, **options}, check_mode, lambda *_, **__: None)
+
+
+def snapshot(fleet):
+    return snapshots.take(fleet.api, without=["ClusterPolicy"])
 
 
 def values(fleet):
@@ -110,7 +115,7 @@ def test_from_the_first_node_to_the_last(fleet):
     guarded = fleet.add_node(labels={fence.PRESENT: "true", PLUGIN: "true"})
     both = {"nodes": [first, second], "values": {"driver": {"repository": "mirror.example/nvidia"}}}
 
-    planned = converge(fleet, check_mode=True, **both)["changes"]
+    before, planned = snapshot(fleet), converge(fleet, check_mode=True, **both)
     assert not fleet.api.get(chart.PATH)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(converge, fleet, **both)
@@ -121,7 +126,8 @@ def test_from_the_first_node_to_the_last(fleet):
         assert f"no card is offered on {first}" in converge(fleet, timeout=1, **both)["msg"]
         for node in (first, second):
             fleet.patch(node, {"status": {"capacity": {"nvidia.com/gpu": 1}, "allocatable": {"nvidia.com/gpu": 1}}})
-        assert running.result()["changes"] == planned
+        assert running.result()["changes"] == planned["changes"]
+    snapshots.assert_shown(planned["diff"], before, snapshot(fleet))
     assert converge(fleet, **both) == {"changed": False, "changes": [], "diff": [], "nodes": sorted([first, second])}
     sliced = json.loads(values(fleet)["devicePlugin"]["config"]["data"]["time-slice-7"])
     assert sliced["sharing"]["timeSlicing"]["resources"][0]["replicas"] == 7
@@ -157,7 +163,9 @@ def test_from_the_first_node_to_the_last(fleet):
     fleet.end_pod(second, chart.NAMESPACE)
     assert converge(fleet, **release)["nodes"] == [first]
 
+    before, planned = snapshot(fleet), converge(fleet, check_mode=True, release=[first])
     assert converge(fleet, release=[first])["nodes"] == []
+    snapshots.assert_shown(planned["diff"], before, snapshot(fleet))
     assert not fleet.api.get(chart.PATH) and not fleet.api.get(install.NAMESPACE_PATH)
     assert labels(fleet, guarded) == {fence.PRESENT: "true"}
     assert not converge(fleet, release=[first])["changed"]

@@ -12,6 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.regi
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import JOIN_TOKEN
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 
 from gpufleet.hub import limits
 from gpufleet.hub.__main__ import load_certificate
@@ -121,6 +122,25 @@ def test_a_machine_registers_as_check_mode_said_and_ends_its_join(hub, store, ho
     assert register.preview(host, options)["node_name"] == "ws"
     membership.end_join(host)
     assert not host.exists(JOIN_TOKEN) and not store.get(Registration, "ws").join_token
+
+
+def test_check_mode_refuses_a_token_that_the_hub_would(hub, admin, host):
+    token = hub.token()
+    tokens.revoke(admin, credentials.parse_token(token).id)
+    options = {**NODE, "role": "server", "first": True, "hub_port": hub.address.rpartition(":")[2], "token": token}
+    cluster = {"hub": {"addresses": [hub.address], "pin": hub.pin}}
+    with pytest.raises(Denied, match="was revoked"):
+        register.plan_registration(host.plan(check_mode=True), {**options, "cluster": cluster})
+
+
+def test_a_new_owner_shows_in_the_diff(hub, host):
+    options = {**NODE, "role": "server", "first": True, "hub_port": hub.address.rpartition(":")[2]}
+    options["cluster"] = {"hub": {"addresses": [hub.address], "pin": hub.pin}}
+    register.plan_registration(plan := host.plan(), {**options, "token": hub.token("ann")})
+    plan.apply()
+    register.plan_registration(plan := host.plan(check_mode=True), {**options, "owner": "bob"})
+    _, diff = plan.diff()
+    assert '"owner": "ann"' in diff["before"] and '"owner": "bob"' in diff["after"]
 
 
 def test_a_registered_machine_goes_on_without_the_hub_and_a_new_one_does_not(hub, host):

@@ -6,7 +6,7 @@ Left alone it labels every node that has a card, and its pods follow the labels,
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ...kube.client import Json
 from ...nodes.names import OPERATOR_LABEL
@@ -37,6 +37,16 @@ def objects(version: str, uids: Collection[str]) -> list[Object]:
     rule = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
     metadata = {"name": NAME, "labels": {MARK: FORMAT}, "annotations": {_CHOSEN: json.dumps(sorted(uids))}}
     return [{**each, "metadata": metadata} for each in mutating_policy(version, NAME, rule, NOT_BY_HUB, patches, {})]
+
+
+def admitted(labels: Mapping[str, str], verdict: str | None) -> dict[str, str]:
+    """For a diff: a Node's labels once the policy has said "true" or "false" of it, or has gone."""
+    kept = {key: value for key, value in labels.items() if key not in (OPERATOR_LABEL, OPERANDS)}
+    if verdict == "false":
+        return {key: value for key, value in kept.items() if not key.startswith(DEPLOY)} | dict.fromkeys(
+            (OPERATOR_LABEL, OPERANDS), verdict
+        )
+    return kept | ({OPERATOR_LABEL: verdict} if verdict else {})
 
 
 def chosen_uids(policy: Json | None) -> set[str]:

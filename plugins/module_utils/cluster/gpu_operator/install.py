@@ -12,6 +12,7 @@ from ...base.errors import FleetError, Problem, Refused
 from ...base.values import BadSetting, as_count, as_text, as_url
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
+from ...kube.diffs import of_steps
 from ...kube.errors import NotFound
 from ...kube.objects import (
     annotations_of,
@@ -20,6 +21,7 @@ from ...kube.objects import (
     listed,
 )
 from ...kube.paths import NODES, collection_of, path_of
+from ...kube.rehearsal import Rehearsal
 from ...nodes import drain, holds
 from ...nodes.names import CARDS_ANNOTATION, LENT_LABEL, OPERATOR_LABEL
 from ...nodes.resources import is_gpu
@@ -55,7 +57,7 @@ def converge(api: KubeClient, options: Mapping[str, Any], check_mode: bool, log:
     finally:
         if done and not check_mode:
             log("gpu_operator.converge", chart.NAME, changes=done)
-    diff = [{"prepared": "".join(f"* {summary}\n" for summary in done)}] if done else []
+    diff = of_steps(done) + run.trial.take_diffs()
     return {"changed": bool(done), "changes": done, "diff": diff, "nodes": sorted(run.chosen)}
 
 
@@ -75,6 +77,8 @@ class _Run:
         self.chosen = (self._before | self._given) - released
         self._chart = api.get(chart.PATH)
         self._wanted: Object = {}
+        self.trial = Rehearsal(api)
+        """Each step is tried on it as it is planned."""
         self.steps: list[tuple[str, Callable[[], object]]] = []
 
     def problems(self) -> Iterator[Problem]:
@@ -152,11 +156,11 @@ class _Run:
         for name, node in sorted(self._nodes.items()):
             label = labels_of(node).get(OPERATOR_LABEL)
             if name in self.chosen and label != "true":
-                self.steps.append((f"give {name} to the operator", partial(self._relabel, [name], "true")))
+                self.steps.append((f"give {name} to the operator", self._relabelling([name], "true")))
             elif name not in self.chosen and label != "false":
                 others.append(name)
         if others:
-            self.steps.append((f"keep the operator off {listed(others, 10)}", partial(self._relabel, others, "false")))
+            self.steps.append((f"keep the operator off {listed(others, 10)}", self._relabelling(others, "false")))
         if stragglers := self._stragglers() | (self._before - self.chosen):
             summary = f"wait until the operator's pods have left {', '.join(sorted(stragglers))}"
             self.steps.append((summary, self._await_departure))
@@ -171,9 +175,10 @@ class _Run:
             paths |= {binding: "its binding", policy: "the list of the operator's nodes"}
         for path, what in paths.items():
             if (found := self._api.get(path)) and chart.is_ours(found):
+                self.trial.delete(path)
                 self.steps.append((f"delete {what}", partial(self._delete, path, what)))
         names = list(self._nodes) if self._policy else self._labelled()
-        self.steps.append(("take the operator's labels off the nodes", partial(self._relabel, names, None)))
+        self.steps.append(("take the operator's labels off the nodes", self._relabelling(names, None)))
 
     def _labelled(self) -> list[str]:
         return [name for name, node in self._nodes.items() if OPERATOR_LABEL in labels_of(node)]
@@ -184,12 +189,21 @@ class _Run:
             raise Refused([Problem("leaving", f"Kubernetes is still deleting {what}.", "Run again once it is gone.")])
         if not covers(found, wanted):
             method, path = ("PATCH", path_of(wanted)) if found else ("POST", collection_of(wanted))
-            send = partial(self._api.request, method, f"{path}?fieldValidation=Strict", wanted)
+            request = (method, f"{path}?fieldValidation=Strict", wanted)
+            self.trial.request(*request)
+            send = partial(self._api.request, *request)
             self.steps.append((f"{'update' if found else 'create'} {what}", send))
 
     def _delete(self, path: str, what: str) -> None:
         self._api.delete(path)
         self._await(lambda: "it is still there." if self._api.get(path) else "", f"Deleting {what} has not ended")
+
+    def _relabelling(self, names: list[str], wanted: str | None) -> Callable[[], None]:
+        for node in (self.trial.read(NODES, name) for name in names):
+            self.trial.replace(
+                {**node, "metadata": {**node["metadata"], "labels": fence.admitted(labels_of(node), wanted)}}
+            )
+        return partial(self._relabel, names, wanted)
 
     def _relabel(self, names: list[str], wanted: str | None) -> None:
         """Only admission sets the label, so its coming shows that the stored policy is in force."""

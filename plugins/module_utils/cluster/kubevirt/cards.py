@@ -20,7 +20,7 @@ MOST_MODELS_A_NODE = 8
 ATTEMPTS = 10
 
 
-def follow_cards(api: KubeClient, nodes: Sequence[Json] | None = None, check_mode: bool = False) -> list[str]:
+def follow_cards(api: KubeClient, nodes: Sequence[Json] | None = None) -> list[str]:
     """What was changed. A KubeVirt that is not ours, or is being removed, is left alone."""
     for _ in range(ATTEMPTS):
         found = api.get(RESOURCE_PATH)
@@ -31,7 +31,7 @@ def follow_cards(api: KubeClient, nodes: Sequence[Json] | None = None, check_mod
         after = entries(before, models(nodes))
         changes = [f"stop permitting {each['resourceName']}" for each in before if each not in after]
         changes += [f"permit {each['resourceName']} for VMs" for each in after if each not in before]
-        if check_mode or not changes or _store(api, found, after):
+        if not changes or _store(api, found, after):
             return changes
     raise FleetError("Something else keeps changing the KubeVirt resource, so its cards were not updated. Try again.")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 
 from ...base.errors import FleetError, Problem, Refused
@@ -55,14 +54,15 @@ def converge(work: Work, settings: Settings) -> None:
     install, create = first_changes(settings)
     if fetched:
         upgrade = record and record.release != settings.version and f"upgrade KubeVirt to {settings.version}"
-        if work.step(upgrade or install):
-            record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
+        work.changes.append(upgrade or install)
+        record = _install(work, fetched, settings, record or Record(settings.version, made_namespace=not namespace))
     # Before the resource, so that no node with a VM is without its handler in between.
-    guarded = [*kubevirt_handlers.mark(work.api, work.api.list(NODES), work.check_mode), *_guard_consoles(work)]
+    guarded = [*kubevirt_handlers.mark(work.api, work.api.list(NODES)), *_guard_consoles(work)]
     work.changes += guarded if found else []
-    if new_resource and work.step("update the KubeVirt resource" if found else create, _diff(found, wanted)):
+    if new_resource:
+        work.changes.append("update the KubeVirt resource" if found else create)
         _store(work, wanted, settings.timeout)
-    followed = cards.follow_cards(work.api, check_mode=work.check_mode)
+    followed = cards.follow_cards(work.api)
     work.changes += followed if found else []
     if record and not (work.check_mode and work.changes):
         _await(work, record, settings.timeout, thorough=new_operator or new_resource)
@@ -114,8 +114,7 @@ def _guard_consoles(work: Work) -> list[str]:
     policy = kubevirt_handlers.network_policy()
     if covers(work.get(release.reference(policy)), policy):
         return []
-    if not work.check_mode:
-        work.api.apply(policy)
+    work.api.apply(policy)
     return ["admit only virt-api to the handlers' consoles"]
 
 
@@ -133,20 +132,12 @@ def _store(work: Work, wanted: Json, seconds: int) -> None:
     def served() -> bool:
         return has_condition(work.api.get(DEFINITION_PATH), "Established") and bool(work.api.get(RESOURCES_PATH))
 
-    if not wait_until(served, seconds):
+    if not work.check_mode and not wait_until(served, seconds):
         raise FleetError("Kubernetes does not serve the kind KubeVirt. See `journalctl -u k3s`, then run again.")
     try:
         work.api.apply(wanted)
     except ApiError as error:
         raise FleetError(f"The KubeVirt resource was not stored. {error}. {_CHECK}") from None
-
-
-def _diff(found: Json | None, wanted: Json) -> dict[str, str]:
-    def text(spec: Json) -> str:
-        return json.dumps(spec, indent=2, sort_keys=True) + "\n"
-
-    before = {key: value for key, value in (dig(found, "spec") or {}).items() if key in wanted["spec"]}
-    return {"before": text(before) if found else "", "after": text(wanted["spec"])}
 
 
 def _await(work: Work, record: Record, seconds: int, thorough: bool) -> None:
@@ -159,7 +150,7 @@ def _await(work: Work, record: Record, seconds: int, thorough: bool) -> None:
         if work.check_mode or state.deployed or not (thorough or state.missing):
             return True
         if pods := readiness.stranded(work.api):
-            work.step(f"remove the handlers of nodes that are down: {listed(sorted(pods.values()))}")
+            work.changes.append(f"remove the handlers of nodes that are down: {listed(sorted(pods.values()))}")
             readiness.drop(work.api, pods)
             return False
         return state.settled

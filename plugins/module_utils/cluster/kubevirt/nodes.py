@@ -11,7 +11,7 @@ from ...nodes.kubevirt_names import COMPONENT_LABEL, LEFT_OUT_LABEL
 OWNER, OPERATOR = "owner", "operator"
 
 
-def choose(api: KubeClient, name: str, enabled: bool, by: str, check_mode: bool = False) -> tuple[list[str], list[str]]:
+def choose(api: KubeClient, name: str, enabled: bool, by: str) -> tuple[list[str], list[str]]:
     """Changes and warnings. Neither the owner nor the operator can undo the other's no."""
     standing = dig(holds.get_node(api, name), "metadata", "labels", LEFT_OUT_LABEL)
     if enabled and standing not in (None, by):
@@ -21,8 +21,7 @@ def choose(api: KubeClient, name: str, enabled: bool, by: str, check_mode: bool 
         return [], []
     if not enabled:
         _refuse_to_orphan(api, name)
-    if not check_mode:
-        api.patch(f"{NODES}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}})
+    api.patch(f"{NODES}/{name}", {"metadata": {"labels": {LEFT_OUT_LABEL: None if enabled else by}}})
     return [summary(enabled)], []
 
 

@@ -45,18 +45,17 @@ def remove(work: Work, seconds: int) -> None:
             raise Refused(
                 [Problem("kubevirt_no_operator", f"Only {OPERATOR} can remove KubeVirt, and it is gone.", fix)]
             )
-        if work.step("delete the KubeVirt resource"):
-            work.delete(("kubevirt.io/v1", "KubeVirt", NAMESPACE, NAME))
-            _await_end(api, RESOURCE_PATH, "The KubeVirt resource", seconds)
+        work.changes.append("delete the KubeVirt resource")
+        work.delete(("kubevirt.io/v1", "KubeVirt", NAMESPACE, NAME))
+        _await_end(work, RESOURCE_PATH, "The KubeVirt resource", seconds)
     keep = not record.made_namespace or bool(api.list_if_served(f"{NAMESPACE_PATH}/persistentvolumeclaims"))
     if keep:
         why = "holds volume claims" if record.made_namespace else "was there before"
         work.warnings.append(f"The namespace {NAMESPACE} stays, since it {why}.")
-    if not work.step(f"remove KubeVirt's operator {record.release}"):
-        return
+    work.changes.append(f"remove KubeVirt's operator {record.release}")
     for each in (*LEFTOVERS, release.reference(kubevirt_handlers.network_policy()), *reversed(record.objects)):
         work.delete(each)
-    _await_end(api, DEFINITION_PATH, "The kind KubeVirt", seconds)
+    _await_end(work, DEFINITION_PATH, "The kind KubeVirt", seconds)
     for node in api.list(NODES):
         _unmark(api, node)
     if keep:
@@ -64,7 +63,7 @@ def remove(work: Work, seconds: int) -> None:
     else:
         if not is_terminating(api.get(NAMESPACE_PATH)):
             work.delete(("v1", "Namespace", "", NAMESPACE))
-        _await_end(api, NAMESPACE_PATH, f"The namespace {NAMESPACE}", seconds)
+        _await_end(work, NAMESPACE_PATH, f"The namespace {NAMESPACE}", seconds)
 
 
 def _refuse_workloads(api: KubeClient) -> None:
@@ -75,12 +74,14 @@ def _refuse_workloads(api: KubeClient) -> None:
         raise Refused([Problem("kubevirt_has_vms", message, "Save what you need of them, and delete them first.")])
 
 
-def _await_end(api: KubeClient, path: str, what: str, seconds: int) -> None:
+def _await_end(work: Work, path: str, what: str, seconds: int) -> None:
+    api = work.api
+
     def gone() -> bool:
         readiness.drop(api, readiness.stranded(api, None))
         return not api.get(path)
 
-    if not wait_until(gone, seconds, POLL_SECONDS):
+    if not work.check_mode and not wait_until(gone, seconds, POLL_SECONDS):
         conditions = dig(api.get(path), "status", "conditions") or []
         says = "".join(
             f" {text.rstrip('.')}." for text in dict.fromkeys(each.get("message") for each in conditions) if text

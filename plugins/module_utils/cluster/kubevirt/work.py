@@ -15,19 +15,14 @@ FOREIGN = "This cluster has a KubeVirt that gpufleet did not install."
 
 @dataclass
 class Work:
+    """In `check_mode` the client is a rehearsal, so all is written and nothing is waited for."""
+
     api: KubeClient
     download: Download
     check_mode: bool = False
     changes: list[str] = field(default_factory=list)
-    diffs: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     deployed: bool = False
-
-    def step(self, summary: str, diff: dict[str, str] | None = None) -> bool:
-        """Note a change, and say whether to make it."""
-        self.changes.append(summary)
-        self.diffs += [diff] if diff else []
-        return not self.check_mode
 
     def get(self, reference: Sequence[str]) -> Json | None:
         return self.api.get(collection(*reference[:3]), reference[3])

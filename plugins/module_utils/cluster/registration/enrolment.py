@@ -22,7 +22,16 @@ _RENAME = "give this machine another name with gpufleet_node_name"
 
 def preview(store: Store, token: Token, name: str, machine_key: str = "") -> None:
     """Raise what `redeem` would, and change nothing. A machine that has no key yet gives none."""
-    key_hash = credentials.digest(machine_key)
+    _preview(store, token, name, credentials.digest(machine_key))
+
+
+def foresee(store: Store, token: Token, name: str, registered: bool) -> None:
+    """As `preview`, for a play. It has no machine's key, and says whether that is the `registered` one."""
+    found = store.get(Registration, name) if registered else None
+    _preview(store, token, name, found.machine_key_hash if found else credentials.digest(""))
+
+
+def _preview(store: Store, token: Token, name: str, key_hash: str) -> None:
     _claimable(store, token, _check_token(store, token, name, key_hash), name, key_hash)
 
 

@@ -17,6 +17,7 @@ from ...kube.errors import ApiError, NotFound
 from ...kube.kubeconfig import with_one_context
 from ...kube.objects import annotations_of
 from ...kube.paths import NODES, path_of
+from ...kube.rehearsal import Rehearsal
 from ...nodes import lent_accounts, notices
 from ...nodes.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
@@ -88,6 +89,15 @@ class Setup:
         self.outdated += pools.outdated()
         behind = [node["metadata"]["name"] for node in self._store.api.list(NODES) if notices.waiting(node)]
         self.warnings += [*pools.warnings, *notices.reminders(behind)]
+
+    def diffs(self) -> list[dict[str, str]]:
+        """What `apply` will change."""
+        trial = Rehearsal(self._store.api)
+        for wanted in self.outdated:
+            trial.apply(wanted)
+        with suppress(NotFound):  # A new cluster does not know registrations yet.
+            roster.synchronise(Store(trial))
+        return trial.take_diffs()
 
     def apply(self, seconds: float) -> None:
         for wanted in self.outdated:

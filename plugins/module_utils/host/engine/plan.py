@@ -29,7 +29,7 @@ BACKUPS = f"{STATE_DIR}/backups"
 class Step:
     summary: str
     apply: Callable[[], object]
-    diff: dict[str, str] | None = None
+    diff: Sequence[dict[str, str]] = ()
     part: str = ""
 
 
@@ -69,14 +69,14 @@ class Plan:
         summary: str,
         action: Callable[[], object],
         triggers: Sequence[str] = (),
-        diff: dict[str, str] | None = None,
+        diff: dict[str, str] | list[dict[str, str]] | None = None,
     ) -> None:
         def apply() -> None:
             self.manifest.update("pending", dict.fromkeys(triggers, True))
             action()
 
         self._triggered.update(triggers)
-        self.steps.append(Step(summary, apply, diff))
+        self.steps.append(Step(summary, apply, [diff] if isinstance(diff, dict) else diff or []))
 
     @contextmanager
     def part(self, name: str) -> Iterator[None]:
@@ -291,7 +291,7 @@ class Plan:
 
     def diff(self) -> list[dict[str, str]]:
         overview = "".join(f"* {step.summary}\n" for step in self.steps)
-        return [{"prepared": overview}, *(step.diff for step in self.steps if step.diff)]
+        return [{"prepared": overview}, *(each for step in self.steps for each in step.diff)]
 
     def put(
         self, path: str, content: bytes, mode: int = 0o644, owner: str | None = None, group: str | None = None

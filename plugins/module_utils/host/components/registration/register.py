@@ -8,6 +8,7 @@ from typing import Any
 
 from ....base.errors import Denied, FleetError, Problem, Refused
 from ....base.values import BadSetting, as_bool, as_count, as_text
+from ....kube.diffs import of_values
 from ....nodes.credentials import Credential, machine_credential, new_machine_key, parse_token
 from ....nodes.hub_client import HubClient, HubUnreachable
 from ...engine.k3s_layout import JOIN_TOKEN
@@ -99,9 +100,21 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
         plan.result["registration"] = answer
 
     if registering:
-        plan.add(f"register {name} with the hub", redeem)
+        if token and plan.check_mode:
+            _try_token(plan, membership, token, key)
+        before = {field: found[field] for field in wanted} if found else None
+        plan.add(f"register {name} with the hub", redeem, diff=of_values(f"NodeRegistration {name}", before, wanted))
     plan.result["registration"] = found or {}
     plan.settings(ROLE, {"node_name": name})
+
+
+def _try_token(plan: Plan, membership: Membership, token: Credential, key: str) -> None:
+    """The hub may be one that this very run would start."""
+    body = {"name": membership.name, "machine_key": key}
+    try:
+        membership.client(token.text).request("POST", "/registrations/preview", body)
+    except HubUnreachable as error:
+        plan.warnings.append(f"The token of {membership.name} was not checked. {error}")
 
 
 def _may_rejoin(options: Mapping[str, Any]) -> bool:
