@@ -109,6 +109,13 @@ def test_a_limit_mends_the_taint_of_its_own_nodes_alone(world):
     assert not world.api.get(NODES, other)["spec"].get("taints")
 
 
+def test_a_limit_names_the_other_nodes_that_follow_a_new_default(world):
+    mine, other = offline(world), offline(world)
+    found = converge_lists(world, dry_run=True, limited=True, nodes=[{"name": mine}], default_time_slicing=4)
+    assert found["fleet_changes"] == ["set the default time-slicing to time-slice-4"]
+    assert f"The fleet's settings also change {other}, outside this run's limit." in found["warnings"]
+
+
 def test_check_and_diff_show_a_quota_a_reservation_a_deletion_and_a_label_without_verbosity(world, play):
     node, kept, gone = world.node(), world.pool({GPU: 1}), world.pool({})
     token = world.api.get(tenants.SECRETS, tenants.account(gone))["data"]["token"]
@@ -181,6 +188,7 @@ def inventories(seed, nodes):
 
 @pytest.mark.parametrize("seed", [int(os.environ.get("GPUFLEET_SEED", "1"))])
 def test_what_check_and_diff_report_is_what_the_real_run_changes(world, seed):
+    """GPUFLEET_SEED gives another run, and a longer one."""
     nodes = [offline(world), offline(world)]
     for wanted in itertools.islice(inventories(seed, nodes), STEPS):
         before = snapshot(world)
