@@ -199,7 +199,7 @@ class _Run:
         self._await(lambda: "it is still there." if self._api.get(path) else "", f"Deleting {what} has not ended")
 
     def _relabelling(self, names: list[str], wanted: str | None) -> Callable[[], None]:
-        for node in (self.trial.read(NODES, name) for name in names):
+        for node in filter(None, (self.trial.get(NODES, name) for name in names)):
             self.trial.replace(
                 {**node, "metadata": {**node["metadata"], "labels": fence.admitted(labels_of(node), wanted)}}
             )
