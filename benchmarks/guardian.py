@@ -17,12 +17,14 @@ from lab.system import LabError, say
 HOST = "g2"
 HOSTS = (f"{HOST}=hgx",)
 PROBE = Path(__file__).with_name("guardian_probe.py")
+# A second, of the 20 and the 1 that the probe starts.
+LEAST_STARTS, LEAST_POLLS = 18, 0.9
 
 
 def measure(lab: Lab) -> Iterator[Figure]:
     say("provisioning one host with 8 cards, as both server and node")
     provision(lab, HOST)
-    say("measuring beside 2,000 other processes, which takes about two and a half minutes")
+    say("measuring beside 2,000 other processes, which takes about four minutes")
     samples = lab.run(HOST, f"/opt/gpufleet/venv/bin/python -I - {HOST}", input=PROBE.read_text(), timeout=900)
     yield from figures(json.loads(samples.stdout))
 
@@ -39,19 +41,32 @@ def provision(lab: Lab, host: str) -> None:
 
 
 def figures(samples: dict[str, Any]) -> Iterator[Figure]:
-    ours, bare, silent, idle, flood = (samples[name] for name in ("ours", "bare", "silent", "idle", "flood"))
+    ours, bare, silent, flood = (samples[name] for name in ("ours", "bare", "silent", "flood"))
+    quiet, busy = samples["quiet"], samples["busy"]
+    others, monitor = (busy["ended"].get(kind, 0) / busy["seconds"] for kind in ("others", "monitor"))
+    if others < LEAST_STARTS or monitor < LEAST_POLLS:
+        raise LabError(f"The host was not busy: {others:.1f} processes and {monitor:.1f} nvidia-smi ended a second.")
+    setting = (
+        f"{_share(quiet):.3g}% while they all sleep; {busy['cards']} cards and {busy['processes']} processes for "
+        f"{busy['seconds']:.0f} s, {others:.1f} others and {monitor:.1f} nvidia-smi a second, load {busy['load']:.1f}"
+    )
+    yield Figure("idle CPU on the busy host, children included", _share(busy), 0.25, "% of a core", setting)
+    sets = f"the sum of their resident sets; a Python that has done nothing has {samples['python']:.1f} MB"
+    yield Figure("idle memory on the busy host, children included", busy["memory"], 60, " MB", sets)
+    counted = "the API server's count, less kubelet's heartbeats"
+    yield Figure("idle API writes", quiet["writes"] + busy["writes"], 0, baseline=counted)
     spread = f"median {statistics.median(ours):.1f} ms, slowest {max(ours):.1f} ms, {len(ours)} runs"
     yield Figure("owner's open() to the lower allocatable in a watch, p95", _p95(ours), 100, " ms", spread)
     spread = f"a bare patch: p95 {_p95(bare):.1f} ms, median {statistics.median(bare):.1f} ms"
-    yield Figure("the same, to a bare status patch seen by that watch", _p95(ours) / _p95(bare), 3, "x", spread)
+    yield Figure("the same, to a bare status patch seen by that watch", _p95(ours) / _p95(bare), 1.5, "x", spread)
     yield Figure("use that raises no event, slowest", max(silent), 5, " s", f"{len(silent)} runs")
-    setting = f"{idle['cards']} cards and {idle['processes']} processes, for {idle['seconds']:.0f} s"
-    yield Figure("idle CPU, children included", idle["cpu"] / idle["seconds"] * 100, 0.5, "% of a core", setting)
-    yield Figure("idle memory, children included", idle["memory"], 90, " MB", "the sum of their resident sets")
-    yield Figure("idle API writes", idle["writes"], 0, baseline="the API server's count, less kubelet's heartbeats")
     rate = f"{flood['rate']:.0f} opens a second; 100 is taken for a busy node"
     yield Figure("the flood's shortfall from 1,000 opens a second", max(0, 100 - flood["rate"] / 10), 10, "%")
     yield Figure("memory growth under a flood of opens", flood["growth"], 1, " MB", rate)
+
+
+def _share(idle: dict[str, Any]) -> float:
+    return float(idle["cpu"] / idle["seconds"] * 100)
 
 
 def _p95(times: list[float]) -> float:

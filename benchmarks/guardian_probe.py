@@ -4,6 +4,7 @@ The owner's program and the watch read one monotonic clock, so no SSH delay is i
 """
 
 import http.client
+import itertools
 import json
 import os
 import queue
@@ -13,8 +14,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +29,12 @@ from gpufleet.guardian.detect.processes import Proc, cpu_time
 GPU, BARE = "nvidia.com/gpu", "example.com/bench"
 UNIT = "gpufleet-guardian"
 CARDS, RUNS, PROCESSES, DESCRIPTORS = 8, 200, 2000, 50
-IDLE_SECONDS = 30
+# Of those processes, so many wake every second. Of those that start each second, one stays for a while.
+RESTLESS, STARTS, BRIEF_SECONDS, STAY_SECONDS = 100, 20, 0.05, 10
+# Each of the guardian's 30-second timers falls in it equally often.
+QUIET_SECONDS, BUSY_SECONDS = 30, 60
+# Until as many end as start, and the restless ones, which start all at once, are no longer new to the guardian.
+SETTLE_SECONDS = 18
 FLOOD_SECONDS, FLOOD_PROCESSES, FLOOD_OPENS = 10, 20, 50
 SILENT = ("--own-node", "--own-node --no-context", "--own-node --no-context --map-and-close")
 WRITE = re.compile(
@@ -75,13 +83,52 @@ class Node:
 
 
 @contextmanager
-def crowd() -> Iterator[None]:
+def running(script: str) -> Iterator[None]:
+    """Until the block ends. Every process that it starts has many files open, as a desktop's do."""
     files = [os.open("/etc/hostname", os.O_RDONLY) for _ in range(DESCRIPTORS)]
-    script = f"trap 'kill 0' EXIT; for n in $(seq {PROCESSES}); do busybox sleep 900 & done; echo up; read end"
+    argv = ["bash", "-c", f"trap 'kill 0' EXIT; {script}\necho up; read end"]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["bash", "-c", script], pass_fds=files, start_new_session=True, **pipes) as shell:
+    with subprocess.Popen(argv, pass_fds=files, start_new_session=True, **pipes) as shell:
         assert shell.stdout and shell.stdout.readline()
         yield
+
+
+def sleepers() -> AbstractContextManager[None]:
+    return running(f"for n in $(seq {PROCESSES - RESTLESS}); do busybox sleep 900 & done")
+
+
+@contextmanager
+def bustle() -> Iterator[Counter[str]]:
+    """Processes that wake, others that come and go, and `watch -n 1 nvidia-smi`. It counts what has ended well."""
+    ended: Counter[str] = Counter()
+    over = threading.Event()
+    files = [os.open("/etc/hostname", os.O_RDONLY) for _ in range(DESCRIPTORS)]
+    second = [("monitor", ["nvidia-smi"]), ("others", ["busybox", "sleep", str(STAY_SECONDS)])]
+    second += [("others", ["busybox", "sleep", str(BRIEF_SECONDS)])] * (STARTS - 1)
+
+    def start() -> None:
+        children: dict[subprocess.Popen[bytes], str] = {}
+        due = time.monotonic()
+        for kind, argv in itertools.cycle(second):
+            due += 1 / len(second)
+            if over.wait(due - time.monotonic()):
+                break
+            children[subprocess.Popen(argv, pass_fds=files, stdout=subprocess.DEVNULL)] = kind
+            for child in [child for child in children if child.poll() is not None]:
+                ended[children.pop(child)] += child.returncode == 0
+        for child in children:
+            child.kill()
+            child.wait()
+
+    # A pipe that is open at both ends stays silent, so `read` sleeps without starting a process.
+    wake = f"exec 3<> <(:); for n in $(seq {RESTLESS}); do while :; do read -u 3 -t 1; done & done"
+    with running(wake), ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(start)
+        try:
+            yield ended
+        finally:
+            over.set()
+            starting.result()
 
 
 def withdrawal(node: Node, options: str) -> float:
@@ -148,13 +195,19 @@ def flood() -> float:
     return count * FLOOD_OPENS / (time.monotonic() - start)
 
 
-def idle(node: Node) -> Json:
-    time.sleep(ALERT_SECONDS + 3)
-    writes = node.writes()
+def idle(node: Node, seconds: float, ended: Counter[str]) -> Json:
+    writes, so_far = node.writes(), ended.copy()
     before, start = cpu(), time.monotonic()
-    time.sleep(IDLE_SECONDS)
+    time.sleep(seconds)
     used = {"cpu": cpu() - before, "seconds": time.monotonic() - start, "memory": memory()}
-    return {**used, "writes": node.writes() - writes, "cards": CARDS, "processes": len(Proc().pids())}
+    setting = {"cards": CARDS, "processes": len(Proc().pids()), "ended": ended - so_far, "load": os.getloadavg()[0]}
+    return {**used, **setting, "writes": node.writes() - writes}
+
+
+def bare_python() -> float:
+    """The resident set of an interpreter that has done nothing."""
+    code = "print(open('/proc/self/statm').read().split()[1])"
+    return int(subprocess.check_output([sys.executable, "-I", "-c", code])) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def _read(pid: int, name: str) -> str:
@@ -166,17 +219,21 @@ def _read(pid: int, name: str) -> str:
 
 def main(name: str) -> None:
     node = Node(name)
-    samples: Json = {"ours": [], "bare": []}
-    with crowd():
+    samples: Json = {"ours": [], "bare": [], "python": bare_python()}
+    with sleepers():
         subprocess.run(
             ["gpufleet", "node", "config", "--reset", "--quiet", "0s"], check=True, stdout=subprocess.DEVNULL
         )
         subprocess.run(["systemctl", "restart", UNIT], check=True)
-        samples["idle"] = idle(node)
-        for run in range(RUNS):
-            samples["ours"].append(after_a_pause(0.04, withdrawal, node, "--no-context") * 1000)
-            samples["bare"].append(after_a_pause(0.04, bare_patch, node, run + 1) * 1000)
-        samples["silent"] = [after_a_pause(0.3, withdrawal, node, options) for options in SILENT * 2]
+        time.sleep(ALERT_SECONDS + 3)
+        samples["quiet"] = idle(node, QUIET_SECONDS, Counter())
+        with bustle() as ended:
+            time.sleep(SETTLE_SECONDS)
+            samples["busy"] = idle(node, BUSY_SECONDS, ended)
+            for run in range(RUNS):
+                samples["ours"].append(after_a_pause(0.04, withdrawal, node, "--no-context") * 1000)
+                samples["bare"].append(after_a_pause(0.04, bare_patch, node, run + 1) * 1000)
+            samples["silent"] = [after_a_pause(0.3, withdrawal, node, options) for options in SILENT * 2]
         flood()
         before = memory()
         samples["flood"] = {"rate": flood(), "growth": memory() - before}
