@@ -28,6 +28,7 @@ class Store:
         self._lasting = lasting
         self._mode = 0o600 if private else 0o644
         self._path = path
+        self._files = (path, stored.copy_of(path)) if lasting else (path,)
         self._version = version
         self._data: Mapping[str, Any] | None = None
         self._written: object = None
@@ -78,7 +79,7 @@ class Store:
 
     def _stamps(self) -> list[tuple[int, int, int]]:
         stamps = []
-        for path in (self._path, stored.copy_of(self._path)) if self._lasting else (self._path,):
+        for path in self._files:
             with suppress(OSError):
                 status = path.stat()
                 stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
@@ -103,9 +104,10 @@ def remove_both(path: Path) -> None:
 
 
 def _holds(path: Path, content: bytes) -> bool:
-    """A copy for which there was no room does not count against it."""
+    """Not `stored.is_twice`: two files can be damaged alike, and a copy that found no room is no reason to rewrite."""
     with suppress(OSError):
-        return all(each.read_bytes().startswith(content) for each in (path, stored.copy_of(path)) if each.exists())
+        copy = stored.copy_of(path)
+        return path.read_bytes().startswith(content) and (not copy.exists() or copy.read_bytes().startswith(content))
     return False
 
 
