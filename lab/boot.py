@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from lab import cgroups, first_boot, hosts, images, kubernetes, network, paths, rootfs
+from lab import cgroups, first_boot, hosts, images, kubernetes, network, paths, rootfs, wheelhouse
 from lab.system import run, symlink
 
 
@@ -71,6 +71,7 @@ def main(host: hosts.Host) -> NoReturn:
         f"--bind-ro={paths.SOURCE}:/opt/lab/lab",
         f"--bind-ro={kubernetes.ensure()}:/opt/k8s",
         f"--bind-ro={images.ensure(rootfs.ensure())}:/opt/lab-images",
+        f"--bind-ro={wheelhouse.for_stand_ins()}:/opt/lab-python",
     ]
     os.execvpe(argv[0], argv, {"PATH": os.environ["PATH"]})
 

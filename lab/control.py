@@ -220,7 +220,7 @@ def _fill_cache() -> rootfs.Rootfs:
     with locked(paths.cache_dir()):
         prerequisites.install()
     with ThreadPoolExecutor() as pool:
-        downloads = [pool.submit(kubernetes.ensure), pool.submit(wheelhouse.ensure)]
+        downloads = [pool.submit(each) for each in (kubernetes.ensure, wheelhouse.ensure, wheelhouse.for_stand_ins)]
         base = rootfs.ensure()
         images.ensure(base)
         for download in downloads:

@@ -18,6 +18,7 @@ SKIPPED = (
     "/opt/k8s",
     "/opt/lab",
     "/opt/lab-images",
+    "/opt/lab-python",
     "/var/lib/lab-disk",
     "/run/lab-cards",
     "/run/lab-nvidia",

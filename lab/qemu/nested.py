@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lab import aptrepo, images, kubernetes, paths, prerequisites, rootfs
+from lab import aptrepo, images, kubernetes, paths, prerequisites, rootfs, wheelhouse
 from lab.qemu.guest import Guest
 from lab.qemu.inside import FOLDER, HOST
 from lab.standins import nvidia
@@ -17,6 +17,7 @@ def up(guest: Guest) -> None:
     with locked(paths.cache_dir()):
         prerequisites.install()
     kubernetes.ensure()
+    wheelhouse.for_stand_ins()
     images.ensure(rootfs.ensure())
     aptrepo.key()
     with tempfile.TemporaryDirectory() as root:

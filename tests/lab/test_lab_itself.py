@@ -128,7 +128,7 @@ def test_the_mirror_serves_signed_packages_and_wheels_that_fit(private):
     source = f"--no-index --find-links {mirror.URL}/wheels/ --trusted-host {network.GATEWAY}"
     pip = f"/tmp/v/bin/pip install --dry-run --require-hashes {source}"
     lock = (paths.CHECKOUT / "roles/runtime/files/requirements.txt").read_text()
-    assert "grpcio" in private.run("hub", f"cat >/tmp/lock && {pip} -r /tmp/lock", input=lock).stdout
+    assert "msgspec" in private.run("hub", f"cat >/tmp/lock && {pip} -r /tmp/lock", input=lock).stdout
 
 
 def test_ansible_reboots_a_host_through_the_example_inventory(private):

@@ -12,8 +12,6 @@ API, CONTROLLER, HANDLER, EXPORT_PROXY = "virt-api", "virt-controller", "virt-ha
 TEMPLATES = ("virt-template-apiserver", "virt-template-controller")
 CORE = (API, CONTROLLER, EXPORT_PROXY, HANDLER)
 SYSTEM_PYTHON = "/usr/bin/python3"
-# A host's only Python with gRPC.
-RUNTIME_PYTHON = "/opt/gpufleet/venv/bin/python"
 KINDS = ("VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceReplicaSet")
 IDENTIFIER = "kubevirt.io/install-strategy-identifier"
 _ANY_LINUX = placement.required(
@@ -160,7 +158,7 @@ def _as_infra(pod: Object, resource: Object) -> Object:
 def _pod(name: str) -> Object:
     account = HOLDS[name].account
     if name == HANDLER:
-        return pods.running(name, account, RUNTIME_PYTHON, [pods.own("NODE_NAME", "spec.nodeName")], handler.FOLDERS)
+        return pods.running(name, account, SYSTEM_PYTHON, [pods.own("NODE_NAME", "spec.nodeName")], handler.FOLDERS)
     if name == API:
         pod = pods.running(name, account, SYSTEM_PYTHON, [])
         probe = {"tcpSocket": {"port": api.PORT}, "periodSeconds": 1, "failureThreshold": 600}

@@ -35,7 +35,7 @@ def running(name: str, account: str, python: str, variables: list[Object], folde
     pod, named = sleeping(name), list(enumerate((*_PYTHON, *folders)))
     pod["containers"][0] |= {
         "command": [python, "-B", "-m", f"lab.guest.kubevirt.{name.removeprefix('virt-')}"],
-        "env": [{"name": "PYTHONPATH", "value": "/opt/lab"}, *variables],
+        "env": [{"name": "PYTHONPATH", "value": "/opt/lab:/opt/lab-python"}, *variables],
         "volumeMounts": [
             {"name": f"host-{n}", "mountPath": each.inside or each.path, "readOnly": not each.writable}
             for n, each in named

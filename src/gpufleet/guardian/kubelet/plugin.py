@@ -5,16 +5,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import grpc
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
 from ..background import Background
 from ..inotify import FolderWatch, stamp
-from . import protocol
+from . import protocol, rpc
 from .allocator import AllocationRefused, Allocator, Device
 
 log = logging.getLogger(__name__)
@@ -22,11 +20,7 @@ log = logging.getLogger(__name__)
 CALL_SECONDS = 10
 FIRST_RETRY_SECONDS = 0.01
 IDLE_SECONDS = 5
-# Each claimant that waits for its card takes one.
-WORKERS = 32
-# A shared pool would remember that the last kubelet was down, and wait before it tried the new one.
-CHANNEL_OPTIONS = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
-OPTIONS = protocol.Options(pre_start_required=True, preferred_allocation=True)
+OPTIONS = {"pre_start_required": True, "preferred_allocation": True}
 
 
 class Plugin(Background):
@@ -46,9 +40,8 @@ class Plugin(Background):
         self._devices: tuple[Device, ...] = ()
         self._readers: set[object] = set()
         self._state = threading.Condition()
-        self._server: grpc.Server | None = None
+        self._server: rpc.Server | None = None
         self._listening: object = None
-        self._workers = ThreadPoolExecutor(WORKERS, "grpc")
         self._watch = FolderWatch(folder)
 
     @property
@@ -78,7 +71,6 @@ class Plugin(Background):
         super().stop()
         if self._thread.ident is not None:
             self._thread.join()
-        self._workers.shutdown()
         self._watch.close()
 
     def _run(self) -> None:
@@ -98,22 +90,24 @@ class Plugin(Background):
 
     def _register(self) -> str:
         """Returns what went wrong, or nothing."""
-        request = protocol.Registration(
-            version=protocol.VERSION, endpoint=self._socket.name, resource=self.resource, options=OPTIONS
-        )
+        request = {
+            "version": protocol.VERSION,
+            "endpoint": self._socket.name,
+            "resource": self.resource,
+            "options": OPTIONS,
+        }
         # Kubelet refuses a socket that it is still connected to.
         if not self.problem:
             self._close()
         try:
             self._listen()
-            with grpc.insecure_channel(f"unix:{self._kubelet}", CHANNEL_OPTIONS) as channel:
-                channel.unary_unary(protocol.REGISTER)(request.SerializeToString(), timeout=CALL_SECONDS)
-        except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.UNAVAILABLE:
+            rpc.call(self._kubelet, protocol.REGISTER, protocol.encode("Registration", request), CALL_SECONDS)
+        except rpc.RpcError as error:
+            if error.code == rpc.UNAVAILABLE:
                 return f"nothing answers at {self._kubelet}"
             self._close()
-            return f"it answered: {error.details()}"
-        except (OSError, RuntimeError) as error:
+            return f"it answered: {error}"
+        except OSError as error:
             return f"{self._socket} cannot be served: {error}"
         with self._state:
             if self._state.wait_for(lambda: self.registered, CALL_SECONDS):
@@ -132,31 +126,33 @@ class Plugin(Background):
     def _listen(self) -> None:
         if self._server:
             return
-        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(self._options),
-            "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
-            "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
-            "GetPreferredAllocation": grpc.unary_unary_rpc_method_handler(self._prefer),
-            "PreStartContainer": grpc.unary_unary_rpc_method_handler(self._pre_start),
+        methods: dict[str, rpc.Method] = {
+            "GetDevicePluginOptions": self._options,
+            "ListAndWatch": self._list_and_watch,
+            "Allocate": self._allocate,
+            "GetPreferredAllocation": self._prefer,
+            "PreStartContainer": self._pre_start,
         }
-        server = grpc.server(self._workers, [grpc.method_handlers_generic_handler(protocol.PLUGIN_SERVICE, methods)])
         self._socket.unlink(missing_ok=True)
-        server.add_insecure_port(f"unix:{self._socket}")
-        server.start()
-        self._server, self._listening = server, stamp(self._socket)
+        self._server = rpc.Server(self._socket, {f"/{protocol.PLUGIN_SERVICE}/{n}": m for n, m in methods.items()})
+        self._listening = stamp(self._socket)
 
     def _close(self) -> None:
         if self._server:
-            self._server.stop(grace=None).wait()
+            self._server.stop()
             self._server = None
+            # Unless a successor has taken the name.
+            if stamp(self._socket) == self._listening:
+                with suppress(OSError):
+                    self._socket.unlink()
         with self._state:
             self._readers.clear()
             self._state.notify_all()
 
-    def _options(self, _request: bytes, _context: grpc.ServicerContext) -> bytes:
-        return bytes(OPTIONS.SerializeToString())
+    def _options(self, _call: rpc.Call) -> Iterator[bytes]:
+        yield protocol.encode("Options", OPTIONS)
 
-    def _list_and_watch(self, _request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+    def _list_and_watch(self, call: rpc.Call) -> Iterator[bytes]:
         reader = object()
 
         def ended() -> None:
@@ -168,7 +164,7 @@ class Plugin(Background):
             self._changed()
 
         with self._state:
-            if not context.add_callback(ended):
+            if not call.at_end(ended):
                 return
             self._readers.add(reader)
             self._state.notify_all()
@@ -182,40 +178,41 @@ class Plugin(Background):
             sent = listing
             yield listing
 
-    def _allocate(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        response = protocol.AllocateResponse()
-        for container in protocol.AllocateRequest.FromString(request).containers:
-            answer = response.containers.add()
+    def _allocate(self, call: rpc.Call) -> Iterator[bytes]:
+        answers = []
+        for container in protocol.decode("AllocateRequest", call.request)["containers"]:
             try:
-                for name in self._allocator.allocate(self.resource, list(container.ids)):
-                    answer.cdi_devices.add(name=name)
+                names = self._allocator.allocate(self.resource, container["ids"])
             except AllocationRefused as refusal:
                 self.refused += 1
                 log.warning("refused to allocate %r", str(refusal))
-                context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
-        return bytes(response.SerializeToString())
+                raise rpc.RpcError(rpc.FAILED_PRECONDITION, str(refusal)) from None
+            answers.append({"cdi_devices": [{"name": name} for name in names]})
+        yield protocol.encode("AllocateResponse", {"containers": answers})
 
-    def _prefer(self, request: bytes, _context: grpc.ServicerContext) -> bytes:
-        response = protocol.PreferenceResponse()
-        for one in protocol.PreferenceRequest.FromString(request).containers:
-            response.containers.add(
-                ids=self._allocator.prefer(self.resource, one.available, list(one.required), one.size)
-            )
-        return bytes(response.SerializeToString())
+    def _prefer(self, call: rpc.Call) -> Iterator[bytes]:
+        answers = [
+            {"ids": self._allocator.prefer(self.resource, one["available"], one["required"], one["size"])}
+            for one in protocol.decode("PreferenceRequest", call.request)["containers"]
+        ]
+        yield protocol.encode("PreferenceResponse", {"containers": answers})
 
-    def _pre_start(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+    def _pre_start(self, call: rpc.Call) -> Iterator[bytes]:
         """Kubelet restarts a container with the card that it had, and does not call Allocate for that."""
         try:
-            self._allocator.start(self.resource, list(protocol.PreStartRequest.FromString(request).ids))
+            self._allocator.start(self.resource, protocol.decode("ContainerRequest", call.request)["ids"])
         except AllocationRefused as refusal:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
-        return b""
+            raise rpc.RpcError(rpc.FAILED_PRECONDITION, str(refusal)) from None
+        yield b""
 
 
 def _listing(devices: Sequence[Device]) -> bytes:
-    message: Any = protocol.DeviceList()
-    for device in devices:
-        entry = message.devices.add(id=device.id, health=protocol.HEALTHY if device.healthy else protocol.UNHEALTHY)
-        if device.numa_node is not None:
-            entry.topology.nodes.add(id=device.numa_node)
-    return bytes(message.SerializeToString())
+    entries = [
+        {
+            "id": device.id,
+            "health": protocol.HEALTHY if device.healthy else protocol.UNHEALTHY,
+            "topology": None if device.numa_node is None else {"nodes": [{"id": device.numa_node}]},
+        }
+        for device in devices
+    ]
+    return protocol.encode("DeviceList", {"devices": entries})

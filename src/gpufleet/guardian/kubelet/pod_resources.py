@@ -5,14 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import grpc
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import RESERVED_PREFIX, VM_PREFIX, is_gpu
 
 from ..cluster.evictions import Job
 from ..detect.processes import Proc
-from . import protocol
+from . import protocol, rpc
 from .allocator import Key
-from .plugin import CHANNEL_OPTIONS
 
 CALL_SECONDS = 2
 
@@ -50,15 +48,9 @@ class PodResourcesClient:
         self._socket = plugin_dir.parent / "pod-resources" / protocol.KUBELET_SOCKET
         self._checkpoint = plugin_dir / "kubelet_internal_checkpoint"
         self._proc = proc
-        self._channel: grpc.Channel | None = None
         self._answered = False
         self._ended: set[str] = set()
         self._witnesses: dict[str, int] = {}
-
-    def close(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = None
 
     def refresh(self, promised: Collection[Key]) -> bool:
         """False while kubelet does not answer. Its containers run on, so the last answer stands."""
@@ -100,20 +92,17 @@ class PodResourcesClient:
         return uids - self._witnesses.keys()
 
     def _ask(self) -> dict[Key, tuple[str, str]] | None:
-        self._channel = self._channel or grpc.insecure_channel(f"unix:{self._socket}", CHANNEL_OPTIONS)
-        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(protocol.LIST_PODS)
         try:
-            answer = call(b"", timeout=CALL_SECONDS)
-        except grpc.RpcError:
-            self.close()
+            answer = protocol.decode("PodList", rpc.call(self._socket, protocol.LIST_PODS, b"", CALL_SECONDS))
+        except (rpc.RpcError, ValueError):
             return None
         found = {
-            (held.resource, device): (pod.namespace, pod.name)
-            for pod in protocol.PodList.FromString(answer).pods
-            for container in pod.containers
-            for held in container.devices
-            if _is_ours(held.resource)
-            for device in held.ids
+            (held["resource"], device): (pod["namespace"], pod["name"])
+            for pod in answer["pods"]
+            for container in pod["containers"]
+            for held in container["devices"]
+            if _is_ours(held["resource"])
+            for device in held["ids"]
         }
         return dict(sorted(found.items()))
 

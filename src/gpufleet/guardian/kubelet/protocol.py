@@ -1,8 +1,10 @@
-"""The part of kubelet's device-plugin and pod-resources APIs that the guardian speaks. Field numbers are kubelet's."""
+"""The part of kubelet's device-plugin and pod-resources APIs that the guardian speaks. Field numbers are kubelet's.
 
+A message is a dictionary. These few types need no protobuf library, which would take 4 MB.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 VERSION = "v1beta1"
 KUBELET_SOCKET = "kubelet.sock"
@@ -13,7 +15,6 @@ HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
 # Each field is a name, a number and a type. A type in brackets repeats.
 _LAYOUT: dict[str, list[tuple[str, int, str]]] = {
-    "Empty": [],
     "Options": [("pre_start_required", 1, "bool"), ("preferred_allocation", 2, "bool")],
     "Registration": [("version", 1, "string"), ("endpoint", 2, "string"), ("resource", 3, "string"),
                      ("options", 4, "Options")],
@@ -34,37 +35,77 @@ _LAYOUT: dict[str, list[tuple[str, int, str]]] = {
     "Pod": [("name", 1, "string"), ("namespace", 2, "string"), ("containers", 3, "[Container]")],
     "PodList": [("pods", 1, "[Pod]")],
 }  # fmt: skip
+_VARINT, _SIZED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_NUMBERS = ("bool", "int32", "int64")
 
 
-def _build() -> dict[str, Any]:
-    types = descriptor_pb2.FieldDescriptorProto
-    scalars = {
-        "bool": types.TYPE_BOOL,
-        "int32": types.TYPE_INT32,
-        "int64": types.TYPE_INT64,
-        "string": types.TYPE_STRING,
-    }
-    file = descriptor_pb2.FileDescriptorProto(name="device_plugin.proto", package=VERSION, syntax="proto3")
-    for name, layout in _LAYOUT.items():
-        message = file.message_type.add(name=name)
-        for field_name, number, written in layout:
-            kind = written.strip("[]")
-            field = message.field.add(name=field_name, number=number, type=scalars.get(kind, types.TYPE_MESSAGE))
-            field.label = types.LABEL_OPTIONAL if kind == written else types.LABEL_REPEATED
-            if kind not in scalars:
-                field.type_name = f".{VERSION}.{kind}"
-    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-    return {name: classes[f"{VERSION}.{name}"] for name in _LAYOUT}
+def encode(kind: str, message: Mapping[str, Any]) -> bytes:
+    """A field that is absent or None is left out."""
+    parts = []
+    for name, number, written in _LAYOUT[kind]:
+        if (given := message.get(name)) is None:
+            continue
+        inner = written.strip("[]")
+        for value in [given] if inner == written else given:
+            if inner in _NUMBERS:
+                parts += [_varint(number << 3 | _VARINT), _varint(value % 2**64)]
+            else:
+                content = value.encode() if inner == "string" else encode(inner, value)
+                parts += [_varint(number << 3 | _SIZED), _varint(len(content)), content]
+    return b"".join(parts)
 
 
-_MESSAGES = _build()
-Empty = _MESSAGES["Empty"]
-Options = _MESSAGES["Options"]
-Registration = _MESSAGES["Registration"]
-DeviceList = _MESSAGES["DeviceList"]
-AllocateRequest = _MESSAGES["AllocateRequest"]
-AllocateResponse = _MESSAGES["AllocateResponse"]
-PreferenceRequest = _MESSAGES["PreferenceRequest"]
-PreferenceResponse = _MESSAGES["PreferenceResponse"]
-PreStartRequest = _MESSAGES["ContainerRequest"]
-PodList = _MESSAGES["PodList"]
+def decode(kind: str, data: bytes) -> dict[str, Any]:
+    """With every field of the layout, and no other. Raises ValueError."""
+    found, message = list(_fields(data)), {}
+    for name, number, written in _LAYOUT[kind]:
+        inner = written.strip("[]")
+        values = [_value(inner, raw) for each, raw in found if each == number]
+        if inner == written:
+            message[name] = values[-1] if values else _value(inner, 0 if inner in _NUMBERS else b"")
+        else:
+            message[name] = values
+    return message
+
+
+def _value(kind: str, raw: int | bytes) -> Any:
+    if isinstance(raw, int) != (kind in _NUMBERS):
+        raise ValueError(f"a field is no {kind}")
+    if isinstance(raw, int):
+        return bool(raw) if kind == "bool" else (raw + 2**63) % 2**64 - 2**63
+    return raw.decode() if kind == "string" else decode(kind, raw)
+
+
+def _fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
+    at = 0
+    while at < len(data):
+        tag, at = _read_varint(data, at)
+        number, wire = tag >> 3, tag & 7
+        if wire == _VARINT:
+            value, at = _read_varint(data, at)
+            yield number, value
+            continue
+        size, at = _read_varint(data, at) if wire == _SIZED else (_FIXED_BYTES.get(wire, -1), at)
+        if not 0 <= size <= len(data) - at:
+            raise ValueError(f"field {number} is cut short, or of an unknown type")
+        yield number, data[at : at + size]
+        at += size
+
+
+def _varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*digits, value])
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """And where it ends."""
+    value = 0
+    for place, digit in enumerate(data[at : at + 10]):
+        value |= (digit & 0x7F) << 7 * place
+        if digit < 0x80:
+            return value, at + place + 1
+    raise ValueError("a number does not end")

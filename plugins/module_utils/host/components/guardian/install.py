@@ -88,7 +88,6 @@ Type=notify
 ExecStartPre=+/bin/mkdir -p {quote(settings.cdi_dir, command=True)}
 ExecStartPre=-+{PYTHON} -I -m gpufleet.guardian.owner.migration
 ExecStart={PYTHON} -I -m gpufleet.guardian --config {CONFIG}
-Environment=GRPC_VERBOSITY=ERROR GRPC_ENABLE_FORK_SUPPORT=0
 # It must run on a full or read-only disk.
 Environment=TMPDIR={RUN_DIR}
 SyslogIdentifier=gpufleet-guardian

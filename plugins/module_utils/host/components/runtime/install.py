@@ -23,7 +23,7 @@ from .proxy_settings import plan_proxy
 from .settings import read_settings
 
 _LAUNCHER = f'#!/bin/sh\n{HEADER}exec {PYTHON} -I -m gpufleet "$@"\n'
-_IMPORTS = "import cryptography.x509, grpc, lightkube, pydantic, pynvml, rich.table, typer, yaml, gpufleet.cli"
+_IMPORTS = "import cryptography.x509, h2.connection, lightkube, pydantic, pynvml, rich.table, typer, yaml, gpufleet.cli"
 
 
 def plan_runtime(plan: Plan, options: Mapping[str, Any], packed: str | None) -> None:
