@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from functools import lru_cache
 from pathlib import Path
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
@@ -20,6 +21,18 @@ from .daemon import Guardian
 log = logging.getLogger(__package__)
 
 
+class _Machine(Host):
+    """The same few dozen files are looked at every few seconds, and parsing a path costs more than the look."""
+
+    def path(self, path: str) -> Path:
+        return _below(self.root, path)
+
+
+@lru_cache(maxsize=1024)
+def _below(root: Path, path: str) -> Path:
+    return Host(root).path(path)
+
+
 def main() -> int:
     # Not typer, which would stay in memory with pydantic for the sake of one option.
     parser = argparse.ArgumentParser(prog="python -m gpufleet.guardian", description="Offer GPUs to kubelet.")
@@ -29,7 +42,7 @@ def main() -> int:
     threading.excepthook = _die
     try:
         settings = guardian_settings.read(path)
-        guardian = Guardian(settings, Host(), systemd.Notifier())
+        guardian = Guardian(settings, _Machine(), systemd.Notifier())
         systemd.on_signals({signal.SIGTERM: guardian.stop, signal.SIGINT: guardian.stop, signal.SIGUSR1: guardian.look})
         guardian.run()
     except (FleetError, OSError) as error:

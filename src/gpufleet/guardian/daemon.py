@@ -1,7 +1,8 @@
 """The guardian's main loop: gather what is new, decide, and tell kubelet, the scheduler and the status files.
 
 Only this loop changes what is known about the cards, and it never blocks. Whatever may block has a thread or a
-process of its own, which wakes the loop when it has news.
+process of its own, which wakes the loop when it has news. While all is at rest, a check that finds nothing new is not
+followed by a decision.
 """
 
 import logging
@@ -59,8 +60,12 @@ log = logging.getLogger(__name__)
 CHECKS_PER_SCAN = 5
 # Kubelet's start waits for ours, and a sick driver must not hold it up for long.
 LONGEST_START_SECONDS = 30
-# NVML's answers come in bursts, one for each card. One pass serves them all.
-GATHER_SECONDS = 0.05
+# How long a decision waits for the answers of a check, so that one serves both.
+ANSWER_SECONDS = 0.05
+# How long all else waits while the scheduler is told. It would hold up that thread, and take the API server's core.
+HEAD_START_SECONDS = 0.05
+# A decision is made at least this often, for whatever nothing announces.
+LONGEST_REST_SECONDS = 60
 # NVML is asked this soon after a process has opened or closed a card.
 RECHECK_SECONDS = 0.2
 
@@ -70,7 +75,7 @@ class Guardian:
         self._settings = settings
         self._host = host
         self._notifier = notifier
-        self._wakeup, self._urgent = threading.Event(), threading.Event()
+        self._wakeup, self._news = threading.Event(), threading.Event()
         self._stopping = False
         kubeconfig, proc = host.path(settings.kubeconfig), Proc(str(host.path("/proc")))
         self._status = Store(host.path(STATUS), STATUS_FORMAT)
@@ -88,11 +93,11 @@ class Guardian:
         self._nvml = Nvml(settings.nvml_timeout_seconds, self._wakeup.set)
         self._bus = Bus(host)
         self._resolver = PidResolver(proc)
-        self._spec = SpecFile(host, settings.cdi_dir, self._wakeup.set)
+        self._spec = SpecFile(host, settings.cdi_dir, self._hurry)
         self._owner = OwnerWatcher(host, self._hurry)
         self._holders = Holders(host.path("/dev"), proc, self._hurry)
-        self._allocatable = Allocatable(settings.node_name, kubeconfig)
-        self._node = NodeController(settings.node_name, kubeconfig, self._wakeup.set)
+        self._allocatable = Allocatable(settings.node_name, kubeconfig, self._hurry)
+        self._node = NodeController(settings.node_name, kubeconfig, self._hurry)
         self._evictions = Evictions(settings.node_name, kubeconfig, self._node.announce, self._allocatable.wait)
         self._allocator: Allocator = Allocator(self._hurry, lambda: self._jobs.expect())
         self._jobs: JobMonitor = JobMonitor(
@@ -121,8 +126,10 @@ class Guardian:
         self._held: Sequence[Holder] = ()
         self._bound: list[str] = []
         self._watching: object = None
-        self._serving = self._paused = False
-        self._next_check = self._next_scan = 0.0
+        self._polled: object = None
+        self._scanned: object = None
+        self._serving = self._paused = self._at_rest = False
+        self._next_check = self._next_scan = self._next_change = 0.0
 
     def run(self) -> None:
         self._host.path(RUN_DIR).mkdir(parents=True, exist_ok=True)
@@ -148,7 +155,7 @@ class Guardian:
         self._hurry()
 
     def _hurry(self) -> None:
-        self._urgent.set()
+        self._news.set()
         self._wakeup.set()
 
     def _loop(self) -> None:
@@ -158,52 +165,73 @@ class Guardian:
         started = time.monotonic()
         while not self._stopping:
             self._wakeup.clear()
-            self._urgent.clear()
+            if news := self._news.is_set():
+                self._news.clear()
             now = time.monotonic()
-            self._hear_nvml(now)
-            serial, promises = self._allocator.promises()
-            view = self._decide(promises, now)
-            settled = bool(self._next_check) and all(verdict.state is not State.STARTING for verdict in view.verdicts)
-            if not self._serving:
-                # Kubelet rejects a pod whose MIG instance is not back yet.
-                restored = settled and not self._decider.reshapes.is_near(view.verdicts)
-                self._serving = restored or now > started + LONGEST_START_SECONDS
-            if self._serving:
-                self._manager.offer(view.devices, serial, now)
-            self._reshape(view, now)
-            self._follow_up(view, settled)
+            if self._hear_nvml(now) or news or not self._at_rest or now >= self._next_change:
+                self._act(now, started)
             if self._serving:
                 self._notifier.alive()
             self._check(now)
             self._sleep(now)
 
-    def _sleep(self, decided: float) -> None:
-        quiet_ends = self._decider.next_change(self._owner.terms, decided)
-        until = min(self._next_check, quiet_ends or self._next_check, decided + WATCHDOG_SECONDS)
-        if not self._wakeup.wait(until - time.monotonic()):
-            if time.monotonic() < self._next_check:
-                return
-            self._check(time.monotonic())  # The next pass then serves both the timer and NVML's answers.
-        self._urgent.wait(min(GATHER_SECONDS, self._settings.check_seconds))
+    def _act(self, now: float, started: float) -> None:
+        serial, promises = self._allocator.promises()
+        before, view = self._view, self._decide(promises, now)
+        settled = bool(self._next_check) and all(verdict.state is not State.STARTING for verdict in view.verdicts)
+        if not self._serving:
+            # Kubelet rejects a pod whose MIG instance is not back yet.
+            restored = settled and not self._decider.reshapes.is_near(view.verdicts)
+            self._serving = restored or now > started + LONGEST_START_SECONDS
+        owed = self._allocatable.is_owed
+        if self._serving:
+            self._manager.offer(view.devices, serial, now)
+        self._reshape(view, now)
+        if self._allocatable.is_owed and not owed:
+            self._news.wait(HEAD_START_SECONDS)
+        self._follow_up(view, settled)
+        # One decision can change what the next is made from, so rest begins with two that agree.
+        waiting = not self._serving or self._manager.is_retiring or self._spec.coverage.problem
+        self._at_rest = view is before and not waiting and self._decider.is_at_rest(view.verdicts)
+        self._nvml.eager = not self._at_rest
+        latest = now + LONGEST_REST_SECONDS
+        self._next_change = min(self._decider.next_change(self._owner.terms, now) or latest, latest)
 
-    def _hear_nvml(self, now: float) -> None:
-        tried = self._nvml.tried
+    def _sleep(self, woke: float) -> None:
+        until = min(self._next_check, self._next_change, woke + WATCHDOG_SECONDS)
+        if self._wakeup.wait(until - time.monotonic()):
+            return
+        if time.monotonic() < self._next_check:
+            self._news.set()  # Its time has come, or the checks are so far apart that the files must not wait for them.
+        elif not self._at_rest:
+            self._check(time.monotonic())
+            self._wakeup.wait(min(ANSWER_SECONDS, self._settings.check_seconds))
+
+    def _hear_nvml(self, now: float) -> bool:
+        """Whether there is news."""
+        tried, driver = self._nvml.tried, self._nvml.driver
         if (outcomes := self._reshaper.collect()) is not None:
             self._decider.reshapes.end(outcomes, now)
+        news = outcomes is not None
         for reading in self._nvml.collect(now):
             processes = None if reading.pids is None else self._resolver.resolve(reading.address, reading.pids)
-            self._decider.see_reading(reading, processes, now)
+            news |= self._decider.see_reading(reading, processes, now)
         if self._nvml.tried and not tried:  # Starting NVML may have loaded the driver.
             self._scan_bus(now)
             self._next_check = now
+        return news or (tried, driver) != (self._nvml.tried, self._nvml.driver)
+
+    def _poll(self) -> object:
+        """What decisions depend on, and no thread watches."""
+        return local_pause.stands(self._host), self._owner.terms.at(datetime.now().astimezone())
 
     def _check(self, now: float) -> None:
         if now < self._next_check:
             return
         self._next_check = now + self._settings.check_seconds
-        if now >= self._next_scan or any(card.health.fault for card in self._cards.all()):
-            self._scan_bus(now)
-            self._wakeup.set()
+        due = now >= self._next_scan or any(card.health.fault for card in self._cards.all())
+        if (due and self._scan_bus(now)) or self._polled != self._poll() or self._spec.is_edited:
+            self._hurry()
         cards = self._cards.all()
         bound = [card.address for card in cards if card.on_nvidia]
         if self._nvml.tried and not set(bound) <= set(self._bound):
@@ -214,15 +242,20 @@ class Guardian:
         else:
             self._nvml.release()
 
-    def _scan_bus(self, now: float) -> None:
+    def _scan_bus(self, now: float) -> bool:
+        """Whether there is news."""
         self._next_scan = now + self._settings.check_seconds * CHECKS_PER_SCAN
         self._cards.see_bus(self._bus.gpus(), now, driver_had_its_chance=self._nvml.tried)
-        for card in self._cards.all():
+        cards, stores = self._cards.all(), (self._status, self._users, self._memory, self._lasting, self._shapes)
+        for card in cards:
             card.subsystem_id, card.binding = self._bus.subsystem_id(card.address), self._bus.binding(card.address)
-        self._spec.inspect()
-        self._lasting.mend()
-        self._watching = None
+        for store in stores:
+            store.mend()
+        self._holders.check_nodes()
         time.tzset()  # The machine's time zone may have been changed.
+        found = [(card.gpu, card.binding, card.health.fault) for card in cards], [store.problem for store in stores]
+        before, self._scanned = self._scanned, found
+        return self._spec.inspect() or found != before
 
     def _decide(self, promises: frozenset[Key], now: float) -> View:
         self._paused = local_pause.stands(self._host)
@@ -244,6 +277,7 @@ class Guardian:
         if held != self._held:
             self._held, self._next_check = held, min(self._next_check, now + RECHECK_SECONDS)
         clock = Clock(now, datetime.now().astimezone())
+        self._polled = (self._paused, terms.at(clock.local))
         desired, decider = self._cluster.desired, self._decider
         verdicts = decider.decide(
             held,
@@ -256,6 +290,7 @@ class Guardian:
             promises,
             self._cpu_pods.jobs,
         )
+        self._holders.listed_by_nvml = decider.has_lists
         looks = [(card.facts, card.gpu, card.confirmed, card.index) for card in cards]
         progress = decider.reshapes.progress(verdicts, decider.plan)
         evicted = self._evictions.for_layout((desired.mig_label, desired.revision))
@@ -293,7 +328,7 @@ class Guardian:
 
     def _registered(self) -> None:
         self._jobs.expect()
-        self._wakeup.set()
+        self._hurry()
 
     def _follow_up(self, view: View, settled: bool) -> None:
         """All that can wait until the scheduler has been told."""

@@ -130,7 +130,7 @@ class Programs:
         process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._processes.append(process)
         self._host.put(f"/proc/{process.pid}/cgroup", cgroup)
-        for part in ("stat", "exe", "fd", "maps", "root"):
+        for part in ("stat", "comm", "exe", "fd", "maps", "root"):
             self._host.path(f"/proc/{process.pid}/{part}").symlink_to(f"/proc/{process.pid}/{part}")
         process.stdin.write(b"\n")
         assert process.stdout.readline() == b"started\n"

@@ -4,6 +4,7 @@ The world here knows the truth, and shares no code with them. A failure names it
 """
 
 import json
+import math
 import random
 from collections import Counter
 from dataclasses import replace
@@ -72,7 +73,7 @@ class World:
         self.instances = dict.fromkeys(CARDS)
         # What has been reported to the guardian, which no restart may excuse it from knowing.
         self.failed_until, self.listed, self.last_use, self.told = {}, {}, {}, {}
-        self.deadlines = {}
+        self.deadlines, self.verdicts, self.news = {}, [], False
         self.decider, self.allocator = Decider(SETTINGS, {}, {}), Allocator(None, None)
         self.restart()
 
@@ -246,17 +247,17 @@ class World:
         for card in set(CARDS) - self.hung:
             in_work = any(task.address == ADDRESS[card] for task in self.decider.reshapes.tasks)
             if in_work or self.blind.get(card) == self.now:
-                self.decider.see_reading(Reading(ADDRESS[card], error="it is being reset"), None, self.now)
+                self.news |= self.decider.see_reading(Reading(ADDRESS[card], error="it is being reset"), None, self.now)
                 continue
             processes = tuple(process for process, used in self.contexts.items() if card in used)
             if card in self.lost:
-                self.decider.see_reading(Reading(ADDRESS[card], error="lost"), None, self.now)
+                self.news |= self.decider.see_reading(Reading(ADDRESS[card], error="lost"), None, self.now)
             else:
                 mig = self.instances[card] is not None
                 facts = Facts(UUID[card], "synthetic", card, 1, 8, 0, True, mig, mig, (), self.instances[card] or ())
                 self.told[card] = self.units(card)
                 reading = Reading(ADDRESS[card], facts, xids=(48,) * (card == xid_on), asked=self.now)
-                self.decider.see_reading(reading, processes, self.now)
+                self.news |= self.decider.see_reading(reading, processes, self.now)
                 self.listed[card] = (self.now, processes)
                 self.heard.add(card)
             if card in self.lost or card == xid_on:
@@ -311,6 +312,8 @@ class World:
         verdicts = decider.decide(
             holders, surveyed, PodResources(tuple(held)), spec, terms, clock, self.desired, self.promised
         )
+        self.at_rest, self.verdicts = verdicts == self.verdicts and decider.is_at_rest(verdicts), verdicts
+        self.hour, self.next_change = terms.at(clock.local), decider.next_change(terms, self.now) or math.inf
         self.devices = devices.lists(verdicts)
         self.allocator.publish(self.devices, 0)
         self.terminations = decider.terminations(verdicts, (), self.desired.sharing.mig_evict)
@@ -372,8 +375,14 @@ class World:
         events = rare + usual * 2 + [self.pod_arrives, self.pod_arrives, self.nvml_answers, self.time_passes] * 4
         if self.owner_is_away:
             events = [event for event in events if not event.__name__.startswith(("owner", "policy", "xid", "cards"))]
-        self.random.choice(events)()
+        event, self.news = self.random.choice(events), False
+        at_rest, verdicts, hour, next_change = self.at_rest, self.verdicts, self.hour, self.next_change
+        event()
         self.decide()
+        unannounced = event in (self.nvml_answers, self.time_passes) and not self.news
+        if at_rest and unannounced and self.now < next_change and hour == self.hour:
+            assert self.verdicts == verdicts, "the guardian would have slept through a change"
+            self.seen["rested"] += 1
 
     def calm_down(self):
         """Every cause ends. Holders that use nothing stay."""
@@ -397,11 +406,11 @@ class World:
         self.decide()
 
 
-def live(seed):
+def live(seed, turns):
     print(f"seed {seed}")
     world = World(seed)
     world.decide()
-    for turn in range(8):
+    for turn in range(turns):
         world.owner_is_away = turn % 2
         world.admin_reserves()
         world.decide()
@@ -412,7 +421,6 @@ def live(seed):
 
 
 def test_no_card_is_wrongly_given_out_shared_or_reshaped_and_every_free_card_comes_back():
-    seen = sum(map(live, range(5)), Counter())
-    states = ("free", "lent", "busy", "kept", "failed", "starting", "reshaping")
-    events = ("given", "shared", "instance", "borrowed", "claimed", "displaced", "ending", "reshaped")
-    assert [what for what in (*states, *events) if seen[what] < 5] == []
+    """A short life. tests/integration/guardian/test_seeded.py has the long ones."""
+    seen = live(0, turns=4)
+    assert seen["given"] and seen["busy"] and seen["reshaped"]

@@ -5,7 +5,7 @@ This is the path from the owner's open to the scheduler, so it has a thread and 
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +27,10 @@ class Count(NamedTuple):
 
 
 class Allocatable(Background):
-    def __init__(self, name: str, kubeconfig: Path) -> None:
+    def __init__(self, name: str, kubeconfig: Path, told: Callable[[], None]) -> None:
+        """`told` is called when new counts have been written, or that has failed."""
         super().__init__("allocatable")
+        self._told = told
         self.patches = self.failures = 0
         self._path = f"/api/v1/nodes/{name}"
         self._api = link.connect(kubeconfig)
@@ -42,10 +44,14 @@ class Allocatable(Background):
             self._counts = counts
             self.look()
 
+    @property
+    def is_owed(self) -> bool:
+        return self._tried != self._counts
+
     def wait(self) -> None:
         """Until the counts that are wanted now have been written, or that has failed."""
         with self._progress:
-            self._progress.wait_for(lambda: self._tried == self._counts, WRITE_SECONDS)
+            self._progress.wait_for(lambda: not self.is_owed, WRITE_SECONDS)
 
     def _run(self) -> None:
         sent: Mapping[str, Count] | None = {}
@@ -64,8 +70,10 @@ class Allocatable(Background):
                 self.failures += 1
                 sent, alert_until = None, time.monotonic() + ALERT_SECONDS
             with self._progress:
-                self._tried = counts
+                before, self._tried = self._tried, counts
                 self._progress.notify_all()
+            if counts != before:
+                self._told()
             self._wakeup.wait(ALERT_INTERVAL if time.monotonic() < alert_until else IDLE_SECONDS)
 
     def _differs(self, counts: Mapping[str, Count]) -> bool:

@@ -67,13 +67,19 @@ class Decider:
         """The pods without a card that must end."""
         return self._cpu_pods if self.cpu_work.end_jobs else ()
 
-    def see_reading(self, reading: Reading, processes: tuple[Process, ...] | None, now: float) -> None:
-        """A reading that failed leaves the last list standing: no answer never means idle."""
+    @property
+    def has_lists(self) -> bool:
+        """Whether NVML lists the processes of every card that it answers for."""
+        return all(listing.processes is not None for listing in self._listings.values())
+
+    def see_reading(self, reading: Reading, processes: tuple[Process, ...] | None, now: float) -> bool:
+        """Returns whether it holds news. One that failed leaves the last list standing: no answer never means idle."""
         if self.reshapes.is_stale(reading.address, reading.asked if reading.facts else now) and not reading.xids:
-            return
-        self.cards.see_reading(reading, now)
+            return True
+        news, before = self.cards.see_reading(reading, now), self._listings.get(reading.address)
         if reading.facts:
             self._listings[reading.address] = Listing(reading.asked, processes)
+        return news or before is None or before.processes != processes
 
     def decide(
         self,
@@ -181,6 +187,10 @@ class Decider:
         ends += [since + CLAIMANTS_FIRST_SECONDS for since in self._claimable_since.values() if since is not None]
         return min((end for end in ends if end > now), default=None)
 
+    def is_at_rest(self, verdicts: Sequence[Verdict]) -> bool:
+        """Whether readings without news would change nothing, until `next_change` or a change of `Terms.at`."""
+        return not self.reshapes.tasks and not self.deadlines and not any(map(_is_under_way, verdicts))
+
     def _is_in_work(self, address: str) -> bool:
         listing = self._listings.get(address)
         return listing is not None and self.reshapes.is_stale(address, listing.asked)
@@ -208,3 +218,12 @@ class Decider:
             self.deadlines[job] = min(known.get(job.uid, latest), self.deadlines.get(job, latest), latest)
         if verdicts and all(verdict.state is not State.STARTING for verdict in verdicts):
             self._former_deadlines = {}
+
+
+def _is_under_way(verdict: Verdict) -> bool:
+    situation = verdict.situation
+    return (
+        verdict.state in (State.STARTING, State.FAILED, State.RESHAPING)
+        or bool(situation.finishing or situation.changing or situation.working or verdict.card.health.fault)
+        or not all(use.certain for use in situation.uses)
+    )

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from . import opens
 from .processes import Proc, Process
-from .scanner import Scanner
+from .scanner import AIDED, UNAIDED, Scanner
 from .usage import Holder, Ignored
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ class Holders:
     def __init__(self, dev: Path, proc: Proc, changed: Callable[[], None]) -> None:
         self.source = "none"
         self.overflows = 0
+        self.listed_by_nvml = False
+        """Whether NVML keeps lists of processes for every card. The scans then have less to do."""
         self._dev, self._proc, self._changed = dev, proc, changed
         self._lock = threading.Lock()
         self._holders: dict[int, Holder] = {}
@@ -72,11 +74,14 @@ class Holders:
         return [process.name for process in holding if process]
 
     def watch(self, minors: Iterable[int], ignored: Ignored) -> None:
-        """Call it now and then: a driver that is loaded again has new nodes."""
         wanted = {minor: _identity(self._dev / f"nvidia{minor}") for minor in minors}
         if (wanted, ignored) != (self._wanted, self._ignored):
             self._wanted, self._ignored = wanted, ignored
             os.eventfd_write(self._interrupt, 1)
+
+    def check_nodes(self) -> None:
+        """Call it now and then: a driver that is loaded again has new nodes."""
+        self.watch(self._wanted, self._ignored)
 
     def _listen(self) -> None:
         source: opens.Source | None = None
@@ -85,6 +90,9 @@ class Holders:
             if source and source.descriptor in ready:
                 with suppress(BlockingIOError):
                     self._hear(set(source.parse(os.read(source.descriptor, 65536))))
+                # Half of a monitor's events. One that is missed only leaves a card withdrawn until the next scan.
+                if isinstance(source, opens.Fanotify):
+                    source.hear_closes(bool(self._holders))
             if self._interrupt in ready and os.eventfd_read(self._interrupt) and not self._stopping:
                 former, source = source, self._mark()
                 if former:
@@ -148,7 +156,8 @@ class Holders:
                     self._changed()
             elif now >= routine:
                 if self._nodes:
-                    self._scanner.round(first=list(self._holders))
+                    aided = self.listed_by_nvml and self.source != "none"
+                    self._scanner.round(list(self._holders), AIDED if aided else UNAIDED)
                 routine = now + SCAN_SECONDS
             with self._lock:
                 due = [pid for pid, when in self._due.items() if when <= now]
@@ -177,6 +186,8 @@ class Holders:
             self._changed()
 
     def _owners(self, pid: int) -> Process | None:
+        if self._ignored.is_named(self._proc.name(pid)):  # Read anew each time: a pid can pass to another program.
+            return None
         process = self._proc.identify(pid)
         return process if process and self._ignored.counts(process) else None
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 # Both interfaces give these bits the same values.
 OPEN, CLOSE, OVERFLOW = 0x20, 0x18, 0x4000
 # Without FAN_REPORT_FID, fanotify says nothing about a character device.
-FAN_CLOEXEC, FAN_NONBLOCK, FAN_REPORT_FID, FAN_MARK_ADD = 0x1, 0x2, 0x200, 0x1
+FAN_CLOEXEC, FAN_NONBLOCK, FAN_REPORT_FID, FAN_MARK_ADD, FAN_MARK_REMOVE = 0x1, 0x2, 0x200, 0x1, 0x2
 AT_FDCWD, AT_SYMLINK_FOLLOW, MAX_HANDLE_BYTES = -100, 0x400, 128
 _FANOTIFY_EVENT = struct.Struct("=IBxHQii")
 _BEFORE_HANDLE = 12  # The record's header, and the file system's id.
@@ -33,12 +33,22 @@ class Fanotify:
         self.descriptor = _checked(_libc.fanotify_init(FAN_CLOEXEC | FAN_NONBLOCK | FAN_REPORT_FID, os.O_RDONLY))
         try:
             self._minors = {_handle(path): minor for minor, path in nodes.items()}
-            for path in nodes.values():
-                mask = ctypes.c_uint64(OPEN | CLOSE)
-                _checked(_libc.fanotify_mark(self.descriptor, FAN_MARK_ADD, mask, AT_FDCWD, bytes(path)))
+            self._paths, self._closes = [bytes(path) for path in nodes.values()], True
+            for path in self._paths:
+                _checked(self._mark(FAN_MARK_ADD, OPEN | CLOSE, path))
         except OSError:
             os.close(self.descriptor)
             raise
+
+    def hear_closes(self, wanted: bool) -> None:
+        """Opens are heard regardless. A failure means that the node has gone, and a new one gets new marks."""
+        if wanted != self._closes:
+            self._closes = wanted
+            for path in self._paths:
+                self._mark(FAN_MARK_ADD if wanted else FAN_MARK_REMOVE, CLOSE, path)
+
+    def _mark(self, how: int, mask: int, path: bytes) -> int:
+        return int(_libc.fanotify_mark(self.descriptor, how, ctypes.c_uint64(mask), AT_FDCWD, path))
 
     def parse(self, data: bytes) -> Iterator[Event]:
         at = 0

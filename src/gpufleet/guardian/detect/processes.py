@@ -53,6 +53,10 @@ class Proc:
     def pod(self, pid: int) -> str:
         return pod_of(self._read(f"{pid}/cgroup").decode(errors="replace"))
 
+    def name(self, pid: int) -> str:
+        """A third of what `identify` costs. Empty if it is gone."""
+        return self._read(f"{pid}/comm").removesuffix(b"\n").decode(errors="replace")
+
     def identify(self, pid: int) -> Process | None:
         """None if it is gone or going."""
         # In this order: on cgroup v1, a process that is exiting shows in the root cgroup, like one of the owner's.
@@ -90,8 +94,11 @@ class Proc:
 
     def _read(self, name: str) -> bytes:
         try:
-            with open(f"{self._folder}/{name}", "rb", buffering=0) as file:
-                return file.readall()
+            file = os.open(f"{self._folder}/{name}", os.O_RDONLY)  # Half the system calls of `open`.
+            try:
+                return b"".join(iter(lambda: os.read(file, 16384), b""))
+            finally:
+                os.close(file)
         except OSError:
             return b""
 

@@ -35,6 +35,9 @@ class Ignored:
         names = (*MONITORS, *DAEMONS, *DESKTOP, *self.extra)
         return frozenset((*names, *(name[:COMM_LENGTH] for name in names)))
 
+    def is_named(self, name: str) -> bool:
+        return name in self._names
+
     def counts(self, process: Process) -> bool:
         return not process.pod and process.name not in self._names and process.program not in self._names
 

@@ -84,10 +84,18 @@ class Cards:
         for index, card in enumerate(self.all()):
             card.index = index
 
-    def see_reading(self, reading: Reading, now: float) -> None:
+    def see_reading(self, reading: Reading, now: float) -> bool:
+        """False if it only says that a sound card is as it was."""
         card = self._cards.get(reading.address)
         if card is None or not card.on_nvidia:
-            return
+            return True
+        if (
+            card.answering
+            and card.confirmed
+            and reading.facts == card.facts
+            and not (reading.xids or card.health.fault)
+        ):
+            return False
         card.answering = reading.facts is not None
         if reading.facts:
             self._identify(card, reading.facts)
@@ -102,6 +110,7 @@ class Cards:
                 card.health.fail(f"it reported Xid {xid}", self._settings.xid_recovery_seconds, now)
         if reading.facts and not fatal:
             card.health.answer(now)
+        return True
 
     def _fail(self, card: Card, fault: str, now: float) -> None:
         # A card that has never answered in this boot is late, not unreliable: its first answer is enough.

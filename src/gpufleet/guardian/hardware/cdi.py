@@ -50,6 +50,7 @@ class SpecFile:
         self.coverage = Coverage()
         self._host = host
         self._path = f"{folder}/{CDI_FILE}"
+        self._file = host.path(self._path)
         self._wake = wake
         self._inputs: _Inputs | None = None
         self._made = Generated(None)
@@ -61,10 +62,16 @@ class SpecFile:
         self._written: object = None
         self._write_problem = ""
 
-    def inspect(self) -> None:
-        """Look at the files that the spec depends on. Too dear for every update."""
+    def inspect(self) -> bool:
+        """Look at the files that the spec depends on, and say whether `update` is due. Too dear for every update."""
+        before = self._files
         self._files = tuple(stamp(self._host.path(path)) for path in (*WITNESSES, *toolkit.programs(self._host)))
         self._broken = bool(self._made.spec and missing_paths(self._host, self._made.spec))
+        return self._broken or self._files != before
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self._inputs) and stamp(self._file) != self._written
 
     def update(self, driver: str, entries: Sequence[Entry], all_answer: bool, now: float) -> None:
         wanted = _Inputs(driver, tuple(entries), self._files)
@@ -73,7 +80,7 @@ class SpecFile:
             self._inputs, self._made = self._results.get()
             self._busy, self._broken, self._retry = False, False, now + RETRY_SECONDS
             self._write(announce=self._made != before)
-        elif self._inputs and (self._write_problem or stamp(self._host.path(self._path)) != self._written):
+        elif self._write_problem or self.is_edited:
             self._write(announce=not self._write_problem)
 
         incomplete = self._made.problem and (all_answer or self.coverage.left_out)
@@ -93,7 +100,7 @@ class SpecFile:
 
     def _write(self, announce: bool) -> None:
         assert self._inputs
-        spec, path = self._made.spec, self._host.path(self._path)
+        spec, path = self._made.spec, self._file
         self._write_problem = ""
         try:
             if spec is None:

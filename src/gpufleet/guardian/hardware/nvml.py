@@ -82,7 +82,7 @@ class Reading:
 
 
 class _Child:
-    def __init__(self, now: float, wake: Callable[[], None]) -> None:
+    def __init__(self, now: float, wake: Callable[[bool], None]) -> None:
         self.started = now
         self.ready = False
         self.asked: dict[str, float] = {}
@@ -94,29 +94,36 @@ class _Child:
 
     def ask(self, addresses: set[str], now: float) -> None:
         assert self.process.stdin
+        if not addresses:
+            return
         self.asked |= dict.fromkeys(addresses, now)
         with suppress(BrokenPipeError):
-            self.process.stdin.write("".join(f"{address}\n" for address in addresses).encode())
+            self.process.stdin.write(f"{' '.join(sorted(addresses))}\n".encode())
 
     def kill(self) -> None:
         assert self.process.stdin
         self.process.kill()
         self.process.stdin.close()
 
-    def _read(self, wake: Callable[[], None]) -> None:
+    def _read(self, wake: Callable[[bool], None]) -> None:
         assert self.process.stdout
+        last, message = b"", None
         with self.process.stdout, open(self.process.stdout.fileno(), "rb", closefd=False) as lines:
             for line in lines:
                 with suppress(ValueError):  # The library may print a warning of its own.
-                    if isinstance(message := json.loads(line), dict):
+                    differs = line != last
+                    last, message = line, json.loads(line) if differs else message
+                    if isinstance(message, dict):
                         self.messages.put(message)
-                        wake()
+                        wake(differs)
         self.messages.put({"error": f"its process ended with status {self.process.wait()}"})
-        wake()
+        wake(True)
 
 
 class Nvml:
     def __init__(self, timeout: float, wake: Callable[[], None]) -> None:
+        self.eager = True
+        """Whether to wake for answers that only repeat the last ones. They are collected in any case."""
         self.driver: Driver | None = None
         self.tried = False
         """Whether the first start has ended, well or badly."""
@@ -136,7 +143,7 @@ class Nvml:
             return
         self._killed = [child for child in self._killed if child.process.poll() is None]
         if not self._child and now >= self._next_start and len(self._killed) < MOST_STUCK_CHILDREN:
-            self._child = _Child(now, self._wake)
+            self._child = _Child(now, self._heard)
         limit = self._timeout if self.tried else START_SECONDS
         self._deadlines = {address: self._deadlines.get(address, now + limit) for address in addresses}
         if self._child:
@@ -147,8 +154,9 @@ class Nvml:
         readings = []
         while self._child and not self._child.messages.empty():
             message = self._child.messages.get()
-            if "address" in message:
-                readings.append(self._answer(self._child, message, now))
+            if "answers" in message:
+                child = self._child  # An answer may release it.
+                readings += [self._answer(child, answer, now) for answer in message["answers"]]
             elif "driver" in message:
                 self._started(self._child, Driver(message["driver"], message["cuda"]), now)
             else:
@@ -177,6 +185,10 @@ class Nvml:
     def closed(self) -> bool:
         """Whether every child has ended, and so let go of the cards."""
         return not self._child and all(child.process.returncode is not None for child in self._killed)
+
+    def _heard(self, differs: bool) -> None:
+        if differs or self.eager:
+            self._wake()
 
     def _answer(self, child: _Child, message: dict[str, Any], now: float) -> Reading:
         address, xids = message["address"], tuple(message["xids"])

@@ -1,6 +1,7 @@
-"""The process that holds NVML open. It reads a PCI address a line, and answers each with a line of JSON.
+"""The process that holds NVML open. It reads lines of PCI addresses, and answers with lines of JSON.
 
-Every card has its own thread and its own event set, so a call that blocks holds up that card only.
+One thread reads the cards in turn, which costs far less than waking one for each. If that takes long, every card that
+is left gets a thread. Each has its own event set too, so a call that blocks holds up that card only.
 """
 
 import json
@@ -8,9 +9,9 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -18,6 +19,7 @@ import pynvml
 from . import nvml_instances
 
 MOST_XIDS = 256
+PATIENCE_SECONDS = 0.05
 # The guardian knows this process by its name, and does not take it for the owner's.
 NAME = "gpufleet-nvml"
 
@@ -118,15 +120,66 @@ def _say(message: dict[str, Any]) -> None:
         sys.stdout.flush()
 
 
-def _serve(probe: Probe, questions: queue.SimpleQueue[None]) -> None:
-    while True:
-        questions.get()
-        _say(probe.read())
+class _Round:
+    def __init__(self, probes: list[Probe]) -> None:
+        self.probes, self.late = probes, False
+        self.answers: list[dict[str, Any]] = []
+        self.lock = threading.Lock()
+        self.finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def take(self) -> Probe | None:
+        with self.lock:
+            return self.probes.pop() if self.probes else None
+
+    def keep(self, answer: dict[str, Any]) -> bool:
+        """False if the others have been said already."""
+        with self.lock:
+            if not self.late:
+                self.answers.append(answer)
+            return not self.late
+
+
+class Readers:
+    """Threads for `Probe.read`. There are never more than cards, since one that owes an answer is not asked again."""
+
+    def __init__(self, say: Callable[[dict[str, Any]], None]) -> None:
+        self._say = say
+        self._idle: list[queue.SimpleQueue[_Round]] = []
+
+    def read(self, probes: Sequence[Probe]) -> None:
+        """Returns within `PATIENCE_SECONDS`. Answers that are later than that are said one by one."""
+        round_ = _Round(list(reversed(probes)))
+        self._hand(round_)
+        with suppress(queue.Empty):
+            round_.finished.get(timeout=PATIENCE_SECONDS)
+        with round_.lock:
+            round_.late, left = True, len(round_.probes)
+        if round_.answers:
+            self._say({"answers": round_.answers})
+        for _ in range(left):
+            self._hand(round_)
+
+    def _hand(self, round_: _Round) -> None:
+        if self._idle:
+            self._idle.pop().put(round_)
+        else:
+            threading.Thread(target=self._work, args=(round_,), daemon=True).start()
+
+    def _work(self, round_: _Round) -> None:
+        rounds: queue.SimpleQueue[_Round] = queue.SimpleQueue()
+        while True:
+            while probe := round_.take():
+                answer = probe.read()
+                if not round_.keep(answer):
+                    self._say({"answers": [answer]})
+            self._idle.append(rounds)
+            round_.finished.put(None)
+            round_ = rounds.get()
 
 
 def take_name() -> None:
-    with suppress(OSError):
-        Path("/proc/self/comm").write_text(NAME)
+    with suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write(NAME)
 
 
 def main() -> None:
@@ -137,13 +190,9 @@ def main() -> None:
     except pynvml.NVMLError as error:
         _say({"code": error.value, "error": str(error)})
         return
-    cards: dict[str, queue.SimpleQueue[None]] = {}
+    readers, probe = Readers(_say), cache(Probe)
     for line in sys.stdin:
-        address = line.strip()
-        if address not in cards:
-            cards[address] = queue.SimpleQueue()
-            threading.Thread(target=_serve, args=(Probe(address), cards[address]), daemon=True).start()
-        cards[address].put(None)
+        readers.read([probe(address) for address in line.split()])
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from .pod_resources import PodResources, PodResourcesClient
 log = logging.getLogger(__name__)
 
 # Kubelet has no watch for this. It is asked more often the more the answer matters.
-IDLE_SECONDS, LENT_SECONDS, LINGER_SECONDS, ALERT_SECONDS = 30, 2, 0.5, 0.1
+IDLE_SECONDS, UNANSWERED_SECONDS, LENT_SECONDS, LINGER_SECONDS, ALERT_SECONDS = 300, 30, 2, 0.5, 0.1
 # After an allocation, or kubelet's start, how long it is asked at the shortest interval, and at the second.
 ALERT_FOR, WARY_FOR = 2, 20
 # How long the API server has to take an eviction, before the job is told to end from here.
@@ -81,7 +81,6 @@ class JobMonitor(Background):
             self._publish()
             self._sleep(self._interval(answered))
             self._publish()
-        self._client.close()
 
     def _interval(self, answered: bool) -> float:
         now, held = time.monotonic(), self._client.allocations
@@ -92,7 +91,10 @@ class JobMonitor(Background):
             return ALERT_SECONDS
         if answered and any(allocation.lingers for allocation in held):
             return LINGER_SECONDS
-        return LENT_SECONDS if held or now < self._expected + WARY_FOR else IDLE_SECONDS
+        if held or now < self._expected + WARY_FOR or self._allocator.promises()[1]:
+            return LENT_SECONDS
+        # A pod gets a card only through the allocator, which calls `expect`.
+        return IDLE_SECONDS if answered else UNANSWERED_SECONDS
 
     def _publish(self) -> None:
         stopped = frozenset(

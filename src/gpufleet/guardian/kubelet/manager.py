@@ -39,6 +39,10 @@ class PluginManager:
                 self._retiring[name] = threading.Thread(target=self.plugins.pop(name).stop, name="retire", daemon=True)
                 self._retiring[name].start()
 
+    @property
+    def is_retiring(self) -> bool:
+        return bool(self._empty_since or self._retiring)
+
     def stop(self) -> None:
         self._allocator.close()
         for plugin in self.plugins.values():

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import (
@@ -38,6 +39,10 @@ class Terms:
     reclaims: Reclaims | None = field(default_factory=dict)
     paused: bool = False
     """A pause that the cluster has not heard of. It withdraws the cards, and ends no job."""
+
+    def at(self, local: datetime) -> object:
+        """All in them that the time of day changes."""
+        return self.policy and self.policy.lends_at(local), reclaims.in_force(self.reclaims or {}, local.timestamp())
 
 
 class OwnerWatcher(Background):
