@@ -15,7 +15,7 @@ nvidia_driver_cuda_mirror: http://10.77.0.1/cuda
 nvidia_driver_toolkit_mirror: http://10.77.0.1/toolkit
 kubevirt_mirror: http://10.77.0.1/kubevirt
 # The stand-in's manifest is not the one whose digest the role knows.
-kubevirt_sha256: 9b9fc1e0c892c7051ce604f95e57c38dedf9bca5d6be6db5ce6cdc25e69dd35c
+kubevirt_sha256: a7791bd678b251972942e9b4d089bfd506127edf1bd1193465fd385959066ee2
 
 # The hosts share one bridge, and this machine's kernel may lack WireGuard.
 gpufleet_flannel_backend: host-gw
