@@ -16,6 +16,7 @@ ansible:
       inject_facts_as_vars: false
   playbooks:
     create: ../create.yml
+    prepare: ../prepare.yml
     destroy: ../destroy.yml
 scenario:
-  test_sequence: [destroy, create, check, converge, idempotence, verify, destroy]
+  test_sequence: [destroy, create, prepare, check, converge, idempotence, verify, destroy]

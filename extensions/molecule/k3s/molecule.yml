@@ -1,0 +1,3 @@
+---
+# A server and an agent, with neither a driver nor a guardian.
+{}

@@ -1,0 +1,7 @@
+---
+- name: Use the role alone
+  hosts: all
+  gather_facts: false
+  become: true
+  roles:
+    - role: gpufleet.core.nvidia_driver

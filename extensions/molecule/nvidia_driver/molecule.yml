@@ -1,0 +1,3 @@
+---
+# A bare workstation, whose cards nouveau holds until the role has rebooted it.
+{}

@@ -1,0 +1,3 @@
+---
+# A lone server, which is both ends of its own tunnel.
+{}

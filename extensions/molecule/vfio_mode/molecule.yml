@@ -1,0 +1,3 @@
+---
+# A box of A100s with a driver. tests/slow/vms switches cards in a cluster.
+{}
