@@ -102,7 +102,7 @@ def plan_registration(plan: Plan, options: Mapping[str, Any]) -> None:
     if registering:
         if token and plan.check_mode:
             _try_token(plan, membership, token, key)
-        before = {field: found[field] for field in wanted} if found else None
+        before = {field: found[field] for field in wanted} if found else {}
         plan.add(f"register {name} with the hub", redeem, diff=of_values(f"NodeRegistration {name}", before, wanted))
     plan.result["registration"] = found or {}
     plan.settings(ROLE, {"node_name": name})
