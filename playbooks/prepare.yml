@@ -13,8 +13,9 @@
   pre_tasks:
     - name: Check the inventory
       ansible.builtin.import_tasks: tasks/check_inventory.yml
+      tags: [always]
   roles:
-    - role: gpufleet.core.preflight
+    - {role: gpufleet.core.preflight, tags: [always]}
     - role: gpufleet.core.runtime
     - role: gpufleet.core.nvidia_driver
     - role: gpufleet.core.iommu_check

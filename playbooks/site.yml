@@ -14,41 +14,91 @@
     k3s_servers: "{{ groups['gpufleet_servers'] | default([]) }}"
     preflight_cluster_hosts: "{{ (k3s_servers or ['the hub']) | union(groups['gpufleet_nodes'] | default([])) }}"
     tunnel_endpoint: "{{ inventory_hostname in k3s_servers }}"
-    preflight_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
-  pre_tasks:
+    __gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
+    __lent: "{{ gpufleet_lent | default(false) | bool }}"
+    __guarded: "{{ __gpu_node and gpu_operator_backend | string | trim | lower != 'operator' }}"
+    __operator_in_use: "{{ gpu_operator_backend != 'guardian' or k3s_cluster['gpu_operator'] | default(false) }}"
+    preflight_gpu_node: "{{ __gpu_node }}"
+    vfio_mode_joining: true
+    gpu_sharing_server: "{{ cluster_info_server }}"
+    gpu_sharing_gpu_node: "{{ __gpu_node }}"
+    gpu_sharing_node_name: "{{ node_registration_result['node_name'] | default('') }}"
+  tasks:
     - name: Check the inventory
       ansible.builtin.import_tasks: tasks/check_inventory.yml
+      tags: [always]
 
     - name: Ask the hub
-      ansible.builtin.include_role: {name: gpufleet.core.node_registration, tasks_from: preview}
+      ansible.builtin.include_role: {name: gpufleet.core.node_registration, tasks_from: preview, apply: {tags: [always]}}
       when: k3s_servers | length == 0 or node_registration_token | length > 0
-  roles:
-    - role: gpufleet.core.preflight
-    - role: gpufleet.core.runtime
-    - role: gpufleet.core.nvidia_driver
-      when: "'gpufleet_nodes' in group_names"
-    - role: gpufleet.core.iommu_check
-      when: "'gpufleet_nodes' in group_names"
-    - role: gpufleet.core.owner_protection
-      when: gpufleet_lent | default(false) | bool
-    # This one brings the roles hub and node_registration, between the first server and the other machines.
-    - role: gpufleet.core.k3s
-    # It costs no call unless the host names a backend or the cluster has the operator.
-    - role: gpufleet.core.gpu_operator
-      when:
-        - "'gpufleet_nodes' in group_names"
-        - gpufleet_gpu_backend is defined or gpu_operator_backend != 'guardian' or k3s_cluster['gpu_operator'] | default(false)
-    - role: gpufleet.core.gpu_guardian
-      when: "'gpufleet_nodes' in group_names and gpu_operator_node['backend'] | default('guardian') == 'guardian'"
-    - role: gpufleet.core.vfio_mode
-      vars: {vfio_mode_joining: true}
-      when: "'gpufleet_nodes' in group_names"
-    - role: gpufleet.core.kubevirt
-    - role: gpufleet.core.gpu_sharing
-      vars:
-        gpu_sharing_server: "{{ cluster_info_server }}"
-        gpu_sharing_gpu_node: "{{ 'gpufleet_nodes' in group_names }}"
-        gpu_sharing_node_name: "{{ node_registration_result['node_name'] | default('') }}"
-      when: k3s_servers | length > 0
+      tags: [always]
+
+    - name: Find the roles that have work
+      ansible.builtin.import_tasks: tasks/survey.yml
+      tags: [always]
+
+    - name: Check that nothing is in the way
+      ansible.builtin.include_role: {name: gpufleet.core.preflight, apply: {tags: [always]}}
+      when: "'preflight' in __work[inventory_hostname]"
+      tags: [always, preflight]
+
+    - name: Install gpufleet's own code
+      ansible.builtin.include_role: {name: gpufleet.core.runtime, public: true}
+      when: "'runtime' in __work[inventory_hostname]"
+      tags: [runtime]
+
+    - name: Install the driver
+      ansible.builtin.include_role: {name: gpufleet.core.nvidia_driver, public: true}
+      when: __gpu_node and 'nvidia_driver' in __work[inventory_hostname]
+      tags: [nvidia_driver]
+
+    - name: Check the IOMMU
+      ansible.builtin.include_role: {name: gpufleet.core.iommu_check, public: true}
+      when: __gpu_node and 'iommu_check' in __work[inventory_hostname]
+      tags: [iommu_check]
+
+    - name: Protect the owner
+      ansible.builtin.include_role: {name: gpufleet.core.owner_protection, public: true}
+      when: __lent and 'owner_protection' in __work[inventory_hostname]
+      tags: [owner_protection]
+
+    # It brings the roles hub and node_registration, between the first server and the other machines.
+    - name: Join the cluster
+      ansible.builtin.include_role: {name: gpufleet.core.k3s, public: true}
+      when: __work[inventory_hostname] | intersect(['k3s', 'hub', 'node_registration']) | length > 0
+      tags: [always] # Its tasks have their own, so that one of the three can be skipped.
+
+    - name: Show those three to --list-tags
+      ansible.builtin.meta: noop
+      tags: [k3s, hub, node_registration]
+
+    - name: Choose the device plugin
+      ansible.builtin.include_role: {name: gpufleet.core.gpu_operator, public: true}
+      when: __gpu_node and (gpufleet_gpu_backend is defined or __operator_in_use) and 'gpu_operator' in __work[inventory_hostname]
+      tags: [gpu_operator]
+
+    - name: Offer the cards
+      ansible.builtin.include_role: {name: gpufleet.core.gpu_guardian, public: true}
+      when: __guarded and 'gpu_guardian' in __work[inventory_hostname]
+      tags: [gpu_guardian]
+
+    - name: Put each card in its mode
+      ansible.builtin.include_role: {name: gpufleet.core.vfio_mode, public: true}
+      when: __gpu_node and 'vfio_mode' in __work[inventory_hostname]
+      tags: [vfio_mode]
+
+    - name: Set up KubeVirt
+      ansible.builtin.include_role: {name: gpufleet.core.kubevirt, public: true}
+      when: "'kubevirt' in __work[inventory_hostname]"
+      tags: [kubevirt]
+
+    - name: Share the cards
+      ansible.builtin.include_role: {name: gpufleet.core.gpu_sharing, public: true, apply: {tags: [gpu_sharing]}}
+      when: k3s_servers | length > 0 and 'gpu_sharing' in __work[inventory_hostname]
+      tags: [gpu_sharing]
+
     # Last: a changed setting restarts it, and the run may have come through it.
-    - role: gpufleet.core.tunnel
+    - name: Open the tunnel
+      ansible.builtin.include_role: {name: gpufleet.core.tunnel, public: true}
+      when: "'tunnel' in __work[inventory_hostname]"
+      tags: [tunnel]

@@ -135,6 +135,7 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.host_module import install
 from ..module_utils.host.components.k3s.settings import MIRROR
 from ..module_utils.host.components.registration.membership import end_join
+from ..module_utils.host.engine.k3s_layout import JOIN_TOKEN
 from ..module_utils.host.engine.system import Host
 
 DEFAULTS = {
@@ -163,6 +164,8 @@ OPTIONS = {
 
 
 def run(module: Module) -> None:
+    if module.surveying and Host().exists(JOIN_TOKEN):
+        module.exit_json(changed=True, changes=["finish joining"])
     try:
         install(module, "k3s")
     finally:

@@ -8,8 +8,7 @@ description:
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   bundle:
-    description: The result of the P(gpufleet.core.bundle#lookup) lookup, which a task must give. It is sent only to
-      a host that has something to change.
+    description: The result of the P(gpufleet.core.bundle#lookup) lookup, which a task must give.
     type: str
   python:
     description: A Python 3.11 or later on the host. By default the system's, or a standalone one if that is older.
@@ -76,6 +75,9 @@ OPTIONS = {
 
 
 def run(module: Module) -> None:
+    # A survey runs only from the controller's code.
+    if not (module.params["bundle"] or module.surveying):
+        module.fail_json("`bundle` is missing. Use the gpufleet.core.bundle lookup.")
     install(module, "runtime")
 
 

@@ -2,11 +2,25 @@
 
 import fcntl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_LONGEST: ContextVar[float] = ContextVar("longest", default=float("inf"))
+
+
+@contextmanager
+def at_most(seconds: float) -> Iterator[None]:
+    """Shortens every wait in the block."""
+    before = _LONGEST.set(seconds)
+    try:
+        yield
+    finally:
+        _LONGEST.reset(before)
 
 
 def wait_until(condition: Callable[[], object], seconds: float, interval: float = 0.25) -> bool:
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + min(seconds, _LONGEST.get())
     while not condition():
         if time.monotonic() >= deadline:
             return False

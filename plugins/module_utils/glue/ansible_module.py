@@ -18,6 +18,10 @@ class Module(AnsibleModule):
     """
 
     params: Any = None  # Ansible can fail before it has read them.
+    surveying = False
+    """Whether it runs within a survey, which is always in check mode."""
+    confirming = False
+    """Whether that survey belongs to a real run, so that an empty plan must pass its checks of readiness."""
 
     def __init__(self, argument_spec: Mapping[str, Any], **rules: Any) -> None:
         super().__init__(argument_spec, **{"supports_check_mode": True, **rules})
@@ -35,16 +39,16 @@ class Module(AnsibleModule):
         super().log(*self._hidden([msg, log_args]))
 
     def _hidden(self, value: Any) -> Any:
-        logins = (login for text in _texts(self.params) for login in _LOGIN.findall(text))
+        logins = (login for text in texts(self.params) for login in _LOGIN.findall(text))
         return _without(value, sorted(filter(None, {*self.no_log_values, *logins}), key=len, reverse=True))
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, (Mapping, list, tuple)):
         for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(each)
+            yield from texts(each)
 
 
 def _without(value: Any, secrets: list[str]) -> Any:

@@ -7,11 +7,15 @@ from dataclasses import asdict
 from typing import Any
 
 from ..base.errors import FleetError, RebootNeeded, Refused
+from ..base.waiting import at_most
 from ..host.components import registry
 from ..host.engine.manifest import Manifest
 from ..host.engine.plan import Plan, locked_plan
 from ..host.engine.system import Host
 from .ansible_module import Module
+
+# What is not ready by then is left to its role, which waits in full.
+GLANCE_SECONDS = 5
 
 
 def install(module: Module, name: str, **more: Any) -> None:
@@ -27,7 +31,13 @@ def converge(module: Module, build: Callable[[Plan], None], role: str = "", prev
     host = Host()
     plan: Plan | None = None
     try:
-        if module.check_mode or preview:
+        if module.confirming:
+            with locked_plan(host, role or module._name) as plan:
+                build(plan)
+                with at_most(GLANCE_SECONDS):
+                    if not plan.steps:
+                        plan.apply()
+        elif module.check_mode or preview:
             build(plan := Plan(host, Manifest(host), check_mode=True))
         else:
             with locked_plan(host, role or module._name.rpartition(".")[2]) as plan:

@@ -6,6 +6,7 @@ argument_specs:
       - Asks one server after another, once for all hosts. It changes nothing, and does not fail if none answers.
       - Its results are C(cluster_info_server), which is the one that answered or else the first, and C(cluster_info_result),
         which is that server's C(cluster) from M(gpufleet.core.k3s_cluster_info).
+      - C(tasks_from=survey) asks through M(gpufleet.core.survey), which only a server with the controller's code answers.
     options:
       cluster_info_candidates:
         type: list

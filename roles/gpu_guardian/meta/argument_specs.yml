@@ -13,6 +13,7 @@ argument_specs:
         seconds; running pods carry on.
       - To undo it, run the C(uninstall) playbook. On a cluster that gpufleet did not make, also remove the Node's
         labels that its annotation C(gpufleet.io/guardian-labels) lists.
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(gpu_guardian_survey), for M(gpufleet.core.survey).
     options:
       gpu_guardian_node_name:
         type: raw

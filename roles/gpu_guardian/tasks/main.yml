@@ -1,15 +1,6 @@
 ---
 - name: Offer the GPUs to the cluster
   gpufleet.core.gpu_guardian:
-    node_name: "{{ gpu_guardian_node_name }}"
-    kubeconfig: "{{ gpu_guardian_kubeconfig }}"
-    plugin_dir: "{{ gpu_guardian_plugin_dir }}"
-    cdi_dir: "{{ gpu_guardian_cdi_dir }}"
-    check_seconds: "{{ gpu_guardian_check_seconds }}"
-    nvml_timeout_seconds: "{{ gpu_guardian_nvml_timeout_seconds }}"
-    recovery_seconds: "{{ gpu_guardian_recovery_seconds }}"
-    xid_recovery_seconds: "{{ gpu_guardian_xid_recovery_seconds }}"
-    ignored_xids: "{{ gpu_guardian_ignored_xids }}"
-    metrics_address: "{{ gpu_guardian_metrics_address }}"
-    runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
-    timeout: "{{ gpu_guardian_timeout }}"
+  module_defaults:
+    gpufleet.core.gpu_guardian: "{{ __gpu_guardian_options }}"
+  tags: [gpu_guardian]

@@ -9,6 +9,7 @@ argument_specs:
       - A change of backend restarts the host's k3s. It is refused while a pod has one of its cards.
       - To undo it, set the backend to C(guardian) and run C(site). The operator goes with its last node.
       - Its result is C(gpu_operator_node), from M(gpufleet.core.gpu_backend).
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(gpu_operator_survey), for M(gpufleet.core.survey).
     options:
       gpu_operator_backend:
         type: raw

@@ -1,9 +1,7 @@
 ---
 - name: Give each node to one device plugin
   module_defaults:
-    gpufleet.core.gpu_backend:
-      backend: "{{ gpu_operator_backend }}"
-      node_name: "{{ gpufleet_node_name | default('') }}"
+    gpufleet.core.gpu_backend: "{{ __gpu_operator_options }}"
   block:
     - name: See whether the machine must change its backend
       gpufleet.core.gpu_backend:

@@ -5,3 +5,10 @@ __gpu_operator_hosts: >-
 __gpu_operator_chosen: "{{ __gpu_operator_hosts | selectattr('backend', 'eq', 'operator') | map(attribute='node_name') }}"
 __gpu_operator_others: "{{ __gpu_operator_hosts | selectattr('backend', 'eq', 'guardian') | map(attribute='node_name') }}"
 __gpu_operator_switching: "{{ __gpu_operator_hosts | map(attribute='changes') | flatten | length > 0 }}"
+
+__gpu_operator_options:
+  backend: "{{ gpu_operator_backend }}"
+  node_name: "{{ gpufleet_node_name | default('') }}"
+
+gpu_operator_survey:
+  gpu_backend: "{{ __gpu_operator_options }}"

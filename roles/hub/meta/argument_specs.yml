@@ -10,7 +10,8 @@ argument_specs:
       - The service restarts when gpufleet's code, the port, the addresses or the certificate changed. Nodes and their
         pods do not notice.
       - To undo it, run the C(uninstall) playbook on the server.
-      - Its result is C(hub_result), from M(gpufleet.core.hub). C(tasks_from=settings) only makes its defaults visible.
+      - Its result is C(hub_result), from M(gpufleet.core.hub).
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(hub_survey), for M(gpufleet.core.survey).
     examples: |
       - name: Give the hub of a running cluster its renewed certificate
         hosts: gpufleet_servers

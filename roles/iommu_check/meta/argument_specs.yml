@@ -8,6 +8,7 @@ argument_specs:
         verdict fails it.
       - Without consent it changes nothing. With it, a machine that has no IOMMU gets the kernel options for one, and a
         reboot if that is allowed too. Uninstall takes the options out, and so does the module C(kernel_args).
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(iommu_check_survey), for M(gpufleet.core.survey).
     options:
       iommu_check_gpus:
         type: list

@@ -1,10 +1,8 @@
 ---
 - name: Give the kernel the options for an IOMMU
   gpufleet.core.iommu:
-    addresses: "{{ iommu_check_gpus }}"
-    required: "{{ iommu_check_required }}"
-    allow_reboot: "{{ iommu_check_allow_reboot }}"
-    controller_boot_id: "{{ lookup('ansible.builtin.file', '/proc/sys/kernel/random/boot_id', errors='ignore') }}"
+  module_defaults:
+    gpufleet.core.iommu: "{{ __iommu_check_options }}"
   register: iommu_check_result
 
 # A task that is skipped would still overwrite the result.

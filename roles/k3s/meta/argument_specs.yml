@@ -14,6 +14,7 @@ argument_specs:
       - To undo it, run the C(uninstall) playbook.
       - Its results are C(k3s_cluster), as M(gpufleet.core.k3s_cluster_info) describes it, and its settings as the module takes
         them, C(k3s_options) and C(k3s_secrets). C(tasks_from=settings) gives those two and runs nothing.
+      - C(k3s_survey), which that gives too, is its entry for M(gpufleet.core.survey).
     examples: |
       - name: Form a cluster
         hosts: hub:workers

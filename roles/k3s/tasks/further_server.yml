@@ -7,9 +7,11 @@
     cluster: "{{ k3s_cluster }}"
   throttle: 1
   register: __k3s_server
+  tags: [k3s]
 
 - name: Join with the server token
   when: __k3s_server['needs_token'] and not ansible_check_mode
+  tags: [k3s]
   block:
     # A failure here would hide its reason, so the next task tells it.
     - name: Read the server token
@@ -36,3 +38,4 @@
 - name: Run the hub on the further servers
   ansible.builtin.import_role: {name: gpufleet.core.hub, tasks_from: serve}
   vars: {hub_cluster: "{{ __k3s_found }}"}
+  tags: [hub]

@@ -40,3 +40,9 @@ __k3s_found: >-
 # In the run that starts the hub, the first server has described the cluster without it.
 k3s_cluster: >-
   {{ __k3s_found | combine({'hub': hostvars[__k3s_first_server]['hub_result']['hub'] | default(__k3s_found['hub'] | default({}))}) }}
+
+k3s_survey:
+  k3s:
+    settings: "{{ k3s_options }}"
+    secrets: "{{ k3s_secrets }}"
+    cluster: "{{ {} if __k3s_is_first else k3s_cluster }}"

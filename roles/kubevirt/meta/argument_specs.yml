@@ -11,6 +11,7 @@ argument_specs:
         C(gpufleet_kubevirt=false).
       - C(tasks_from=settings) runs nothing, and gives C(kubevirt_options), its settings as the module takes them, and
         C(kubevirt_off), whether C(kubevirt_enabled) says no.
+      - C(kubevirt_survey), which that gives too, is its entry for M(gpufleet.core.survey).
     options:
       kubevirt_enabled:
         type: bool

@@ -10,6 +10,7 @@ argument_specs:
       - It interrupts nothing. To undo it, run the C(uninstall) playbook, or C(gpufleet node delete NAME).
       - Its result is C(node_registration_result), from M(gpufleet.core.node_registration). C(tasks_from=preview) only checks
         the token, takes the hub's settings, and gives C(node_registration_preview), from M(gpufleet.core.node_registration_info).
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(node_registration_survey), for M(gpufleet.core.survey).
     examples: |
       - name: Give machines of a running cluster to another owner
         hosts: workers

@@ -29,4 +29,4 @@
     lent: "{{ node_registration_lent }}"
     variables: "{{ node_registration_variables }}"
   module_defaults:
-    gpufleet.core.node_registration: "{{ node_registration_options }}"
+    gpufleet.core.node_registration: "{{ __node_registration_options }}"

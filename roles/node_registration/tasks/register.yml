@@ -2,7 +2,7 @@
 - name: Register with the hub
   gpufleet.core.node_registration:
   module_defaults:
-    gpufleet.core.node_registration: "{{ node_registration_options }}"
+    gpufleet.core.node_registration: "{{ __node_registration_options }}"
   register: node_registration_result
 
 - name: Register the new machines

@@ -1,7 +1,7 @@
 ---
 __node_registration_servers: "{{ k3s_servers | default([inventory_hostname]) }}"
 __node_registration_name: "{{ k3s_node_name | default(gpufleet_node_name) | default('') }}"
-node_registration_options:
+__node_registration_options:
   token: "{{ node_registration_token }}"
   owner: "{{ node_registration_owner if __node_registration_minting else '' }}"
   lent: "{{ node_registration_lent if __node_registration_minting else '' }}"
@@ -19,3 +19,6 @@ __node_registration_wanted:
   lent: "{{ node_registration_lent }}"
   variables: "{{ node_registration_variables }}"
 __node_registration_minting: "{{ __node_registration_servers | length > 0 and not node_registration_token }}"
+
+node_registration_survey:
+  node_registration: "{{ __node_registration_options }}"

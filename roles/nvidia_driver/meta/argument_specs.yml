@@ -14,6 +14,7 @@ argument_specs:
         consent, or on the machine that runs Ansible, it fails and says so; a rerun after the reboot continues.
       - To undo it, run the C(uninstall) playbook with C(uninstall_purge_driver=true), and reboot.
       - C(tasks_from=settings) runs nothing, and gives C(nvidia_driver_options), its settings as the module takes them.
+      - C(nvidia_driver_survey), which that gives too, is its entry for M(gpufleet.core.survey).
     options:
       nvidia_driver_source:
         type: str

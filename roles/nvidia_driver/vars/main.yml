@@ -15,3 +15,6 @@ nvidia_driver_options:
   allow_reboot: "{{ nvidia_driver_allow_reboot }}"
   allow_toolkit_upgrade: "{{ nvidia_driver_allow_toolkit_upgrade }}"
   controller_boot_id: "{{ lookup('ansible.builtin.file', '/proc/sys/kernel/random/boot_id', errors='ignore') }}"
+
+nvidia_driver_survey:
+  nvidia_driver: "{{ nvidia_driver_options }}"

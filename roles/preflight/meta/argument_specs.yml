@@ -6,6 +6,7 @@ argument_specs:
       - Checks the machine and the settings of the C(runtime), C(nvidia_driver) and C(k3s) roles. A host with problems
         fails with all of them, each with its fix, and the other hosts go on.
       - It changes and interrupts nothing.
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(preflight_survey), for M(gpufleet.core.survey).
     examples: |
       - name: Check the machines
         hosts: hub:workers

@@ -9,6 +9,7 @@ argument_specs:
       - It interrupts nothing. Services that run this code restart in their own roles.
       - To undo it, run the C(uninstall) playbook.
       - C(tasks_from=settings) runs nothing, and gives C(runtime_options), its settings as the module takes them.
+      - C(runtime_survey), which that gives too, is its entry for M(gpufleet.core.survey).
     examples: |
       - name: Install gpufleet from a wheelhouse
         hosts: all

@@ -6,6 +6,12 @@ runtime_options:
   index_url: "{{ runtime_index_url }}"
   wheelhouse: "{{ runtime_wheelhouse }}"
 
+# Apart, since a proxy's address may hold a login.
+__runtime_proxy_options:
+  proxy: "{{ runtime_proxy }}"
+  no_proxy: "{{ runtime_no_proxy }}"
+  cluster: "{{ __runtime_cluster | flatten if runtime_proxy is string else [] }}"
+
 __runtime_servers: "{{ k3s_servers | default([]) | select('in', hostvars) | list }}"
 __runtime_cluster:
   - "{{ k3s_cluster_cidr | default('') }}"
@@ -14,3 +20,6 @@ __runtime_cluster:
   - "{{ __runtime_servers }}"
   - "{{ __runtime_servers | map('extract', hostvars, 'ansible_host') | map('default', '') | list }}"
   - "{{ __runtime_servers | map('extract', hostvars, ['ansible_facts', 'gpufleet_preflight', 'address']) | map('default', '') | list }}"
+
+runtime_survey:
+  runtime: "{{ runtime_options | combine(__runtime_proxy_options) }}"

@@ -9,7 +9,7 @@ argument_specs:
         that the machine has.
       - A changed setting restarts the tunnel, which ends the logins that use it. Pods do not depend on it.
       - To withdraw consent, run C(sudo gpufleet node remote-admin off). The C(uninstall) playbook removes the rest.
-      - C(tasks_from=settings) only makes its defaults visible.
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(tunnel_survey), for M(gpufleet.core.survey).
     options:
       tunnel_endpoint:
         type: bool

@@ -10,6 +10,7 @@ argument_specs:
       - A switch keeps new work off the node, and restarts the guardian, NVIDIA's daemons and the node's virt-handler.
         Jobs and VMs on other cards go on. It refuses a card that is in use, and never ends the owner's processes.
       - To undo it, run it with C(vfio_mode_state=nvidia), or run the C(uninstall) playbook.
+      - C(tasks_from=settings) runs nothing, and gives its defaults and C(vfio_mode_survey), for M(gpufleet.core.survey).
     options:
       vfio_mode_state:
         type: str

@@ -1,12 +1,6 @@
 ---
 - name: Put each card in its mode
   gpufleet.core.gpu_mode:
-    mode: "{{ vfio_mode_state }}"
-    gpus: "{{ vfio_mode_gpus }}"
-    allow_display: "{{ vfio_mode_allow_display }}"
-    allow_other_devices: "{{ vfio_mode_allow_other_devices }}"
-    wait: "{{ vfio_mode_wait }}"
-    evict: "{{ vfio_mode_evict }}"
-    timeout: "{{ vfio_mode_timeout }}"
-    override_owner: "{{ vfio_mode_override_owner }}"
-    joining: "{{ vfio_mode_joining }}"
+  module_defaults:
+    gpufleet.core.gpu_mode: "{{ __vfio_mode_options }}"
+  tags: [vfio_mode]

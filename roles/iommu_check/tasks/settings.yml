@@ -1,0 +1,3 @@
+---
+# No tasks: importing this makes the role's settings visible to other roles.
+[]
