@@ -1,14 +1,21 @@
 """What `site` costs on a server and nine GPU nodes: the first time, and when nothing needs changing."""
 
+import itertools
+import resource
 import statistics
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import yaml
 
 from benchmarks import activity
 from benchmarks.figures import Figure, ratio
+from lab import released
 from lab.control import Lab
-from lab.playbook import PROGRAM, counting_calls, run_playbook
+from lab.playbook import PROGRAM, Run, counting_calls, run_playbook
 from lab.system import LabError, say
 
 NAMES = ("bhub", *(f"b{number}" for number in range(1, 10)))
@@ -19,32 +26,69 @@ EVERY_ROLE = {
     "gpufleet_lent": "{{ 'gpufleet_nodes' in group_names }}",
     "gpu_sharing_default_time_slicing": 2,
 }
-RUNS = 3
+RUNS, MANY = 3, 100
 
 
 def measure(lab: Lab) -> Iterator[Figure]:
-    def site(names: Sequence[str] = NAMES, env: dict[str, str] | None = None, may_change: bool = False) -> float:
-        start = time.perf_counter()
-        run = run_playbook("site", lab.inventory(names), env=env, extra_vars=EVERY_ROLE)
-        if run.code or (not may_change and any(counts["changed"] for counts in run.recap.values())):
+    inventory = lab.inventory(NAMES)
+
+    def unchanged(hosts: Path = inventory, env: dict[str, str] | None = None) -> None:
+        run = run_playbook("site", hosts, env=env, extra_vars=EVERY_ROLE)
+        if run.code or any(counts["changed"] for counts in run.recap.values()):
             raise LabError(f"The run failed, or changed something:\n{run.output}")
-        return time.perf_counter() - start
 
     def ping() -> None:
-        argv = [str(PROGRAM.with_name("ansible")), "-i", str(lab.inventory(NAMES)), "all", "-m", "ping"]
+        argv = [str(PROGRAM.with_name("ansible")), "-i", str(inventory), "all", "-m", "ping"]
         subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=True)
 
-    say("provisioning the hosts")
-    with activity.sampled() as seconds:
-        total = site(may_change=True)
-    print(f"first run: {total:.0f} s ({', '.join(f'{name} {spent:.0f} s' for name, spent in seconds.items())})")
-    with counting_calls(lab) as (env, calls):
-        site(env=env)
-    most = max(calls[name] for name in NAMES[1:])
-    yield Figure("remote calls for a GPU node", most, 20, baseline=f"SSH commands; the server had {calls[NAMES[0]]}")
+    with tempfile.TemporaryDirectory() as folder:
+        release = released.Release(lab, Path(folder))
+        release.publish_wheels()
+        theirs = _first_install(released.COMMIT, lambda: release.play("site", inventory, extra_vars=EVERY_ROLE))
+    lab.down(NAMES)
+    lab.up(HOSTS)
+    ours = _first_install("this checkout", lambda: run_playbook("site", inventory, extra_vars=EVERY_ROLE))
+    name = f"first install, to that of {released.COMMIT}"
+    yield Figure(name, ours / theirs, 0.75, "x", f"{ours:.0f} s against {theirs:.0f} s")
 
-    times: list[float] = []
-    yield ratio("second site run, to one ping of the same hosts", lambda: times.append(site()), ping, 15, RUNS)
-    many = statistics.median(times[1:]) / len(NAMES)
-    few = statistics.median(site(NAMES[:2]) for _ in range(RUNS)) / 2
-    yield Figure("time for each host, 10 hosts to 2", many / few, 1, "x", f"{many:.2f} s against {few:.2f} s")
+    with counting_calls(lab) as (env, calls):
+        unchanged(env=env)
+    most = max(calls[name] for name in NAMES[1:])
+    yield Figure("remote calls for a GPU node", most, 3, baseline=f"SSH commands; the server had {calls[NAMES[0]]}")
+    yield ratio("second site run, to one ping of the same hosts", unchanged, ping, 4, RUNS)
+
+    few = statistics.median(_cpu_seconds(unchanged) for _ in range(RUNS)) / len(NAMES)
+    many = _cpu_seconds(lambda: unchanged(_with_light_hosts(inventory))) / MANY
+    name = f"the controller's CPU time for each host, {MANY} hosts to {len(NAMES)}"
+    yield Figure(name, many / few, 1.2, "x", f"{many:.2f} s against {few:.2f} s")
+
+
+def _first_install(code: str, play: Callable[[], Run]) -> float:
+    say(f"installing with {code}")
+    start = time.perf_counter()
+    with activity.sampled() as seconds:
+        run = play()
+    total = time.perf_counter() - start
+    if run.code:
+        raise LabError(f"The first install with {code} failed:\n{run.output}")
+    print(f"{code}: {total:.0f} s ({', '.join(f'{name} {spent:.0f} s' for name, spent in seconds.items())})")
+    return total
+
+
+def _cpu_seconds(play: Callable[[], None]) -> float:
+    """Of ansible-playbook, its workers and their SSH clients. The hosts are no children of this process."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    play()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _with_light_hosts(inventory: Path) -> Path:
+    """Further names for the same nodes. The controller does for each all that it does for a machine."""
+    document = yaml.safe_load(inventory.read_text())
+    nodes = document["gpufleet_nodes"]["hosts"]
+    for number, variables in zip(range(len(NAMES), MANY), itertools.cycle(list(nodes.values()))):
+        nodes[f"light{number}"] = dict(variables)
+    larger = inventory.with_name("light.yml")
+    larger.write_text(yaml.safe_dump(document, sort_keys=False))
+    return larger

@@ -1,4 +1,4 @@
-"""The last release, out of git's history, for the tests that upgrade from it."""
+"""The last release, out of git's history, to upgrade from and to compare with."""
 
 import os
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from lab.playbook import Run, run_playbook
 from lab.system import run, symlink
 
 COMMIT, VERSION = "824851d", "0.1.0"
+_WHEELS = f"wheels-since-{VERSION}"
 
 
 class Release:
@@ -23,12 +24,14 @@ class Release:
         run("tar", "--extract", "--file", folder / "tree.tar", "--directory", collection)
         self._lock, self._lab = collection / wheelhouse.LOCK.relative_to(paths.CHECKOUT), lab
 
-    def play(self, playbook: str, inventory: Path, *args: str, extra_vars: Mapping[str, Any]) -> Run:
-        # A machine keeps this address, and asks it for the next release's wheels too.
-        wheels = f"wheels-since-{VERSION}"
+    def publish_wheels(self) -> None:
+        """A machine keeps this address, and asks it for the next release's wheels too."""
         for lock in (self._lock, wheelhouse.LOCK):
             for wheel in wheelhouse.ensure(lock).iterdir():
-                symlink(self._lab.directory / "www" / wheels / wheel.name, wheel)
+                symlink(self._lab.directory / "www" / _WHEELS / wheel.name, wheel)
+
+    def play(self, playbook: str, inventory: Path, *args: str, extra_vars: Mapping[str, Any]) -> Run:
+        self.publish_wheels()
         alone = {"ANSIBLE_COLLECTIONS_PATH": str(self._folder), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}
-        variables = {"runtime_wheelhouse": f"http://{network.GATEWAY}/{wheels}/", **extra_vars}
+        variables = {"runtime_wheelhouse": f"http://{network.GATEWAY}/{_WHEELS}/", **extra_vars}
         return run_playbook(playbook, inventory, *args, extra_vars=variables, env={**os.environ, **alone})

@@ -25,7 +25,9 @@ def group_problems(groups: Mapping[str, Sequence[str]], required: str) -> list[P
 
 def variable_problems(names: Iterable[str], known: Collection[str]) -> list[Problem]:
     prefixes = tuple({name[:3] for name in known})
-    candidates = (name for name in names if name not in known and name.strip().lower().startswith(prefixes))
+    # Each role gives a ROLE_survey, which is no setting.
+    others = (name for name in names if name not in known and not name.endswith("_survey"))
+    candidates = (name for name in others if name.strip().lower().startswith(prefixes))
     return [
         Problem("unknown_setting", f"The variable {name!r} is not used.", f"Name it {meant}.")
         for name in sorted(candidates)

@@ -63,8 +63,8 @@ def comparable(options):
     }
 
 
-# An action plugin takes the options in its module's place, but runtime's passes them on. installed_call has no spec.
-WITHOUT_SPEC = {file.stem for file in sources.ROOT.glob("plugins/action/*.py")} - {"runtime"} | {"installed_call"}
+# An action plugin takes the options in its module's place.
+WITHOUT_SPEC = {file.stem for file in sources.ROOT.glob("plugins/action/*.py")}
 WITH_SPEC = [name for name in MODULES if name not in WITHOUT_SPEC]
 
 

@@ -29,6 +29,12 @@ _UNITS = r"""systemctl list-units --plain --no-legend 'k3s*' 'gpufleet*' 'nvidia
   awk '$4 != "dead" && $1 !~ /^gpufleet-(login@|passthrough|servers\.service)/ {print $1, $3}'"""
 
 
+def roles_run(run, host):
+    """Those of whose tasks the host ran one, apart from asking about the cluster."""
+    names = {re.match(r"(?:gpufleet\.core\.(\w+) : )?", result["task"])[1] for result in run.results[host]}
+    return names - {None, "cluster_info"}
+
+
 def starts(lab, hosts=HOSTS):
     """The boot, and the present start of each unit that stays running. Any restart changes it."""
     command = f"""{_UNITS} | while read -r unit _; do echo "$unit $(systemctl show -P InvocationID "$unit")"; done

@@ -5,7 +5,7 @@ import yaml
 
 from gpufleet import Fleet
 from lab.playbook import counting_calls
-from tests.lab.states import HOSTS, starts
+from tests.lab.states import HOSTS, roles_run, starts
 
 SERVER = "/var/lib/rancher/k3s/server"
 
@@ -44,7 +44,8 @@ def test_a_second_run_changes_and_restarts_nothing(site, lab, play):
         run = play("site", HOSTS, env=env)
     assert {host: counts["changed"] for host, counts in run.recap.items()} == dict.fromkeys(HOSTS, 0)
     assert starts(lab) == before
-    assert 0 < calls["ws"] <= 25
+    assert (calls["ws"], calls["a100"]) == (1, 1)
+    assert [roles_run(run, host) for host in HOSTS] == [set()] * 3
 
 
 def test_no_secret_is_in_verbose_output_or_a_journal(site, lab):

@@ -5,7 +5,6 @@ import pytest
 from ansible.module_utils import basic
 from ansible.module_utils.testing import patch_module_args
 from ansible_collections.gpufleet.core.plugins.module_utils.glue.ansible_module import Module
-from ansible_collections.gpufleet.core.plugins.modules.installed_call import portable
 
 SPEC = {"token": {"no_log": True}, "settings": {"type": "dict"}, "count": {"type": "int"}}
 GIVEN = {"token": "hunter2", "settings": {"mirrors": ["https://ann:hunter3@mirror.example.org/k3s"]}}
@@ -28,8 +27,9 @@ def logged(monkeypatch):
 
 
 def printed(capsys):
-    """ansible-core 2.22 lists the secrets under a key of its own, which no controller is left to show."""
-    return json.dumps(portable(json.loads(capsys.readouterr().out)))
+    """ansible-core 2.22 lists the secrets under a key of its own, which its controller does not show."""
+    result = json.loads(capsys.readouterr().out)
+    return json.dumps({key: value for key, value in result.items() if not key.startswith("_ansible")})
 
 
 @pytest.mark.parametrize("end", ENDS)
