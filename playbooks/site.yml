@@ -89,6 +89,7 @@
 
     - name: Set up KubeVirt
       ansible.builtin.include_role: {name: gpufleet.core.kubevirt, public: true}
+      vars: {kubevirt_wait: false}
       when: "'kubevirt' in __work[inventory_hostname]"
       tags: [kubevirt]
 
@@ -97,8 +98,13 @@
       when: k3s_servers | length > 0 and 'gpu_sharing' in __work[inventory_hostname]
       tags: [gpu_sharing]
 
-    # Last: a changed setting restarts it, and the run may have come through it.
+    # After all other work: a changed setting restarts it, and the run may have come through it.
     - name: Open the tunnel
       ansible.builtin.include_role: {name: gpufleet.core.tunnel, public: true}
       when: "'tunnel' in __work[inventory_hostname]"
       tags: [tunnel]
+
+    - name: Wait for KubeVirt
+      ansible.builtin.include_role: {name: gpufleet.core.kubevirt, tasks_from: wait}
+      when: inventory_hostname == kubevirt_server and 'kubevirt' in __work[inventory_hostname]
+      tags: [kubevirt]

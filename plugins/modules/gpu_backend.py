@@ -43,7 +43,7 @@ joined:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 
 OPTIONS = {"backend": {"type": "raw", "required": True}, "node_name": {"type": "raw"}}
 

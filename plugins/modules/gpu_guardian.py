@@ -76,7 +76,7 @@ allocatable:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.guardian.settings import DURATIONS, PATHS
 
 _OPTIONAL = ("node_name", *PATHS, *DURATIONS, "ignored_xids", "metrics_address", "runtime_digest")

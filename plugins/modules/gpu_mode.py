@@ -87,7 +87,7 @@ problems:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.vfio.options import KEEP, SWITCHES
 
 OPTIONS = {

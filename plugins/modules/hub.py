@@ -93,7 +93,7 @@ from typing import TYPE_CHECKING
 from ..module_utils.base.errors import FleetError
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import enter_runtime, open_context
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.runtime.presets import way_out
 from ..module_utils.host.engine.system import Host
 

@@ -46,7 +46,7 @@ reboot:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 
 OPTIONS = {
     "addresses": {"type": "list", "elements": "raw", "default": []},

@@ -93,6 +93,12 @@ options:
     description: RV(gpufleet.core.k3s_cluster_info#module:cluster), for every machine but the first server.
     type: dict
     default: {}
+  foreseen:
+    description: For check mode, the C(changes) that earlier tasks have only planned. A new proxy or reserve restarts
+      k3s.
+    type: list
+    elements: str
+    default: []
   token:
     description: For a further server, the token from M(gpufleet.core.k3s_server_token_info).
     type: str
@@ -132,7 +138,7 @@ cluster:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.k3s.settings import MIRROR
 from ..module_utils.host.components.registration.membership import end_join
 from ..module_utils.host.engine.k3s_layout import JOIN_TOKEN
@@ -160,6 +166,7 @@ OPTIONS = {
     "secrets": {"type": "dict", "default": {}, "no_log": True},
     "cluster": {"type": "dict", "default": {}},
     "token": {"type": "str", "no_log": True},
+    "foreseen": {"type": "list", "elements": "str", "default": []},
 }
 
 

@@ -36,6 +36,12 @@ options:
     description: If false, a KubeVirt of an earlier release is left as it is, with a warning.
     type: raw
     default: true
+  wait:
+    description: With V(auto), it waits for the nodes' handlers only after a change. V(none) waits for nothing, so that
+      other work can go on until a call with V(all).
+    type: str
+    choices: [auto, none, all]
+    default: auto
 """
 
 EXAMPLES = r"""
@@ -82,6 +88,7 @@ OPTIONS = {
     "spec": {"type": "raw"},
     "timeout": {"type": "raw", "default": 900},
     "allow_upgrade": {"type": "raw", "default": True},
+    "wait": {"type": "str", "choices": ["auto", "none", "all"], "default": "auto"},
     **KUBECONFIG_OPTION,
 }
 

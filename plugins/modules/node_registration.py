@@ -76,7 +76,7 @@ registration:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 
 OPTIONS = {
     "token": {"type": "str", "no_log": True},

@@ -104,7 +104,7 @@ problems:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.driver.settings import AUTO, Settings
 
 _DEFAULTS = {name: AUTO if value is None else value for name, value in vars(Settings()).items()}

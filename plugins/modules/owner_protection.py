@@ -67,7 +67,7 @@ kept:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.protection.settings import CHOICES
 
 OPTIONS = {

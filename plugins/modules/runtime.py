@@ -60,7 +60,7 @@ ansible_facts:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.host.components.runtime.settings import PYTHON_MIRROR
 
 OPTIONS = {

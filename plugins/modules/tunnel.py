@@ -52,7 +52,7 @@ tunnel:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 
 OPTIONS = {
     "remote_admin": {"type": "raw"},

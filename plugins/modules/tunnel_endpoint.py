@@ -36,7 +36,7 @@ changes:
 """
 
 from ..module_utils.glue.ansible_module import Module
-from ..module_utils.glue.host_module import install
+from ..module_utils.glue.component_module import install
 from ..module_utils.nodes.tunnel_layout import DEFAULT_PORT
 
 OPTIONS = {

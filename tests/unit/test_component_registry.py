@@ -146,6 +146,9 @@ def test_some_module_installs_each_component():
 
 def test_site_takes_the_roles_in_the_order_of_the_registry():
     (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
-    roles = [entry["role"].removeprefix("gpufleet.core.") for entry in play["roles"]]
+    included = (
+        task["ansible.builtin.include_role"] for task in play["tasks"] if "ansible.builtin.include_role" in task
+    )
+    roles = [entry["name"].removeprefix("gpufleet.core.") for entry in included if "tasks_from" not in entry]
     names = [component.name for component in registry.COMPONENTS]
     assert [role for role in roles if role in names] == [name for name in names if name in roles] != []

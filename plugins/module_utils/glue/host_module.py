@@ -8,7 +8,6 @@ from typing import Any
 
 from ..base.errors import FleetError, RebootNeeded, Refused
 from ..base.waiting import at_most
-from ..host.components import registry
 from ..host.engine.manifest import Manifest
 from ..host.engine.plan import Plan, locked_plan
 from ..host.engine.system import Host
@@ -16,11 +15,6 @@ from .ansible_module import Module
 
 # What is not ready by then is left to its role, which waits in full.
 GLANCE_SECONDS = 5
-
-
-def install(module: Module, name: str, **more: Any) -> None:
-    """Converge the component of that name. It gets the module's options, and `more`."""
-    converge(module, lambda plan: registry.plan_install(plan, name, {**module.params, **more}))
 
 
 def converge(module: Module, build: Callable[[Plan], None], role: str = "", preview: bool = False) -> None:

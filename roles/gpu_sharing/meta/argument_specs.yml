@@ -12,7 +12,7 @@ argument_specs:
       - A new slice count ends no pod. A new MIG layout waits for the work on the cards that change, or evicts it with
         C(gpu_sharing_mig_evict).
       - With C(--limit), a reservation stays as it is if its change would touch a card of another node.
-      - Other roles can read C(gpu_sharing_options), this host's entry for the filter C(sharing_request).
+      - C(tasks_from=settings) runs nothing, and gives C(gpu_sharing_options), this host's entry for the filter C(sharing_request).
       - To undo it, set C(gpu_sharing_time_slicing=1) and C(gpu_sharing_mig=all-disabled).
     options:
       gpu_sharing_server:

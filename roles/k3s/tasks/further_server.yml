@@ -4,6 +4,7 @@
   gpufleet.core.k3s:
     settings: "{{ k3s_options }}"
     secrets: "{{ k3s_secrets }}"
+    foreseen: "{{ __k3s_foreseen }}"
     cluster: "{{ k3s_cluster }}"
   throttle: 1
   register: __k3s_server

@@ -3,6 +3,7 @@
   gpufleet.core.k3s:
     settings: "{{ k3s_options }}"
     secrets: "{{ k3s_secrets }}"
+    foreseen: "{{ __k3s_foreseen }}"
   when: __k3s_is_first
   register: __k3s_started
   tags: [k3s]
@@ -34,6 +35,7 @@
   gpufleet.core.k3s:
     settings: "{{ k3s_options }}"
     secrets: "{{ k3s_secrets }}"
+    foreseen: "{{ __k3s_foreseen }}"
     cluster: "{{ k3s_cluster }}"
   when: inventory_hostname not in k3s_servers
   tags: [k3s]

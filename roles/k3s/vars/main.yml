@@ -4,6 +4,7 @@ __k3s_is_first: "{{ inventory_hostname == __k3s_first_server }}"
 # A restore in check mode has only planned the servers' data, and `site` must not refuse them for the lack.
 __k3s_restore_checked: "{{ ansible_check_mode and hostvars[__k3s_first_server]['k3s_restored'] | default(false) }}"
 __k3s_may_rejoin: "{{ (__k3s_restore_checked and inventory_hostname in k3s_servers) or k3s_allow_rejoin }}"
+__k3s_foreseen: "{{ runtime_result['changes'] | default([]) + owner_protection_result['changes'] | default([]) }}"
 
 k3s_options:
   role: "{{ 'server' if inventory_hostname in k3s_servers else 'agent' }}"

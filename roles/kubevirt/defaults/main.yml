@@ -9,3 +9,4 @@ kubevirt_sha256: ""
 kubevirt_registry: ""
 kubevirt_spec: {}
 kubevirt_timeout: 900
+kubevirt_wait: true

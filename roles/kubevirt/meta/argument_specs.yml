@@ -56,6 +56,10 @@ argument_specs:
         type: int
         default: 900
         description: How many seconds each wait may take.
+      kubevirt_wait:
+        type: bool
+        default: true
+        description: If false, KubeVirt comes up while the play goes on, and C(tasks_from=wait) must follow. C(site) does that.
     examples: |
       - name: Install KubeVirt from a local registry
         hosts: gpufleet_servers

@@ -5,6 +5,7 @@
     - name: Set up KubeVirt in the cluster
       gpufleet.core.kubevirt:
         allow_upgrade: "{{ kubevirt_allow_upgrade }}"
+        wait: "{{ 'auto' if kubevirt_wait | bool or ansible_check_mode else 'none' }}"
       module_defaults:
         gpufleet.core.kubevirt: "{{ kubevirt_options }}"
       when: __kubevirt_in_cluster

@@ -11,6 +11,7 @@ argument_specs:
       - An empty variable keeps its earlier value, and C(auto) goes back to the default. What the owner chose with
         C(gpufleet node protect) wins.
       - To undo it, run the C(uninstall) playbook.
+      - Its result is C(owner_protection_result), from M(gpufleet.core.owner_protection).
       - C(tasks_from=settings) runs nothing, and gives its defaults and C(owner_protection_survey), for M(gpufleet.core.survey).
     options:
       owner_protection_cpus:

@@ -3,4 +3,5 @@
   gpufleet.core.owner_protection:
   module_defaults:
     gpufleet.core.owner_protection: "{{ __owner_protection_options }}"
+  register: owner_protection_result
   tags: [owner_protection]

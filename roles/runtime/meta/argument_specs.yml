@@ -8,6 +8,7 @@ argument_specs:
         C(python3-venv). Where the system's Python is older than 3.11 it adds a pinned standalone one.
       - It interrupts nothing. Services that run this code restart in their own roles.
       - To undo it, run the C(uninstall) playbook.
+      - Its result is C(runtime_result), from M(gpufleet.core.runtime).
       - C(tasks_from=settings) runs nothing, and gives C(runtime_options), its settings as the module takes them.
       - C(runtime_survey), which that gives too, is its entry for M(gpufleet.core.survey).
     examples: |

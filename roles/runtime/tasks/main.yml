@@ -4,4 +4,5 @@
     bundle: "{{ lookup('gpufleet.core.bundle') }}"
   module_defaults:
     gpufleet.core.runtime: "{{ runtime_survey['runtime'] }}"
+  register: runtime_result
   tags: [runtime]

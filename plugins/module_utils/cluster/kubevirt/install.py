@@ -64,8 +64,8 @@ def converge(work: Work, settings: Settings) -> None:
         _store(work, wanted, settings.timeout)
     followed = cards.follow_cards(work.api)
     work.changes += followed if found else []
-    if record and not (work.check_mode and work.changes):
-        _await(work, record, settings.timeout, thorough=new_operator or new_resource)
+    if record and settings.wait != "none" and not (work.check_mode and work.changes):
+        _await(work, record, settings.timeout, thorough=new_operator or new_resource or settings.wait == "all")
 
 
 def running_version(found: Json | None, record: Record) -> str:

@@ -31,6 +31,7 @@ class Settings:
     spec: Json
     timeout: int
     allow_upgrade: bool = True
+    wait: str = "auto"
 
 
 def read(values: Mapping[str, Any]) -> Settings:
@@ -46,6 +47,7 @@ def read(values: Mapping[str, Any]) -> Settings:
         spec=check.take({}, _as_spec, values["spec"]),
         timeout=check.take(0, as_count, values["timeout"], "kubevirt_timeout", 1, LONGEST_WAIT),
         allow_upgrade=check.take(False, as_bool, values.get("allow_upgrade", True), "kubevirt_allow_upgrade"),
+        wait=values.get("wait", "auto"),
     )
     if check.problems:
         raise Refused(check.problems)

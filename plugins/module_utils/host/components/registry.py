@@ -123,8 +123,9 @@ class K3s(Component):
     layer = Layer.KUBERNETES
 
     def plan(self, plan: Plan, options: Options) -> None:
-        from .k3s.install import plan_k3s
+        from .k3s.install import foresee, plan_k3s
 
+        foresee(plan, options.get("foreseen", ()))
         plan_k3s(plan, {**options["settings"], "secrets": options["secrets"]}, options["cluster"], options["token"])
 
     def plan_restore(self, plan: Plan, record: Options, request: Options) -> None:

@@ -89,6 +89,10 @@ class Plan:
         """Run `check` after the steps of a real run, even if there are none. It may raise, or add to `result`."""
         self._checks.append(check)
 
+    def trigger(self, name: str) -> None:
+        """For this plan alone: nothing is saved."""
+        self._triggered.add(name)
+
     def triggered(self, name: str) -> bool:
         return name in self._triggered
 
@@ -253,10 +257,13 @@ class Plan:
         outdated = self.triggered(unit) or self.manifest.section("inputs").get(unit, "") != inputs
         before = {"enabled": state.enabled, "active": state.active} if state.exists else None
 
+        starting = now and (outdated or not state.active)
+
         def enable() -> None:
             self.manifest.keep_first("services", {unit: before})
-            self.host.must("systemctl", "unmask", unit)
-            self.host.must("systemctl", "enable", unit)
+            # Each reload has systemd read every unit again, and a start does one anyway.
+            self.host.must("systemctl", "unmask", "--no-reload", unit)
+            self.host.must("systemctl", "enable", *(["--no-reload"] if starting else []), unit)
 
         def start() -> None:
             self.manifest.keep_first("services", {unit: before})
@@ -271,7 +278,7 @@ class Plan:
             self.add(f"enable {unit}", enable)
         if not now:
             return not state.enabled
-        if outdated or not state.active:
+        if starting:
             self.add(f"{'restart' if state.active else 'start'} {unit}", start)
         return outdated or not (state.active and state.enabled)
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ....base.errors import FleetError, Problem, Refused
 from ....base.k3s_version import Version, choose_version, parse_version
 from ....kube.errors import ApiError
+from ...engine import proxy
 from ...engine.distribution import read_distribution
 from ...engine.download import shown
 from ...engine.k3s_layout import (
     BINARY,
     CONFIG,
+    DROP_INS,
     JOIN_TOKEN,
     JOINING,
     KUBELET_CERTIFICATE,
@@ -117,6 +119,18 @@ def plan_k3s(
     if settings.first:
         plan.result["cluster"] = _forecast(plan, url, version)
         plan.verify(lambda: plan.result.update(cluster=cluster.describe_cluster(host)))
+
+
+def foresee(plan: Plan, changes: Sequence[str]) -> None:
+    """For check mode, in which the roles before have left the files that they would change as they are."""
+    unit = UNITS.get(plan.manifest.settings("k3s").get("role", ""))
+    if not (unit and plan.check_mode):
+        return
+    for verb, _, path in (change.partition(" ") for change in changes):
+        if verb in ("write", "remove") and path == proxy.CONFIG:
+            plan.add(f"{verb} {files.PROXY_ENVIRONMENT}", lambda: None, [unit])
+        elif verb in ("write", "remove") and path.startswith((DROP_INS, f"{UNIT_DIR}/{unit}.d/")):
+            plan.trigger(unit)
 
 
 def plan_restore(plan: Plan, record: Mapping[str, Any], server: Mapping[str, Any], ready: bool) -> None:

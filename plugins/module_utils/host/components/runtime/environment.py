@@ -19,6 +19,11 @@ from .settings import Settings
 _SLOTS = ("venv-a", "venv-b")
 # Compiling everything takes longer than installing it. The first import compiles what is used.
 PIP_OPTIONS = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
+# pip runs from the wheel that Python has for ensurepip, since installing it takes longer than all the requirements.
+_FIND_PIP = """import ensurepip, pathlib, sysconfig
+folders = sysconfig.get_config_var("WHEEL_PKG_DIR"), pathlib.Path(ensurepip.__file__).with_name("_bundled")
+print(next(wheel for folder in folders if folder for wheel in sorted(pathlib.Path(folder).glob("pip-*.whl"))[-1:]))
+"""
 
 
 def plan_environment(plan: Plan, settings: Settings, python: str, minor: str, requirements: bytes) -> str:
@@ -61,13 +66,13 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     plan.claim(VENV)
     plan.claim(slot)
     shutil.rmtree(host.path(slot), ignore_errors=True)
-    host.must(python, "-I", "-m", "venv", slot, timeout=300)
+    host.must(python, "-I", "-m", "venv", "--without-pip", slot, timeout=300)
+    pip = host.must(python, "-I", "-c", _FIND_PIP).strip()
     host.write(f"{slot}/requirements.txt", requirements, 0o644)
     argv = (
         f"{slot}/bin/python",
         "-I",
-        "-m",
-        "pip",
+        f"{pip}/pip",
         "install",
         "--quiet",
         *PIP_OPTIONS,

@@ -7,11 +7,11 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.k3s_version import PINNED
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s import certificates
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import plan_k3s
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.install import foresee, plan_k3s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.joining import must_join
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.launch import explain, launch
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.settings import read_settings
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout, proxy
 from ansible_collections.gpufleet.core.plugins.modules.k3s import DEFAULTS
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -162,3 +162,24 @@ def test_a_refused_join_does_not_wait_out_its_time(host):
     host.on("journalctl", "Node password rejected")
     with pytest.raises(FleetError, match="another machine"):
         launch(host, read_settings(host, AGENT)[0], CLUSTER["url"])
+
+
+@pytest.mark.parametrize(
+    ("change", "restarts", "steps"),
+    [
+        (f"write {proxy.CONFIG}", True, ["write /etc/rancher/k3s/proxy.env"]),
+        (f"remove {proxy.CONFIG}", True, ["remove /etc/rancher/k3s/proxy.env"]),
+        (f"write {k3s_layout.DROP_INS}/50-gpufleet-owner.yaml", True, []),
+        (f"give {k3s_layout.DROP_INS}/50-gpufleet-owner.yaml to root, with mode 0600", False, []),
+        ("write /etc/gpufleet/protection.json", False, []),
+    ],
+)
+def test_check_mode_foresees_what_an_earlier_roles_change_does_to_k3s(host, change, restarts, steps):
+    plan = host.plan()
+    plan.manifest.set("settings", "k3s", {"role": "agent"})
+    foresee(plan, [change])
+    assert (plan.steps, plan.triggered("k3s-agent.service")) == ([], False)
+
+    plan.check_mode = True
+    foresee(plan, [change])
+    assert ([step.summary for step in plan.steps], plan.triggered("k3s-agent.service")) == (steps, restarts)
