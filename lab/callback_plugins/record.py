@@ -14,7 +14,7 @@ class CallbackModule(CallbackBase):
     CALLBACK_NAME = "record"
 
     def v2_runner_on_ok(self, result: Any, ignore_errors: bool = False) -> None:
-        _write(host=result.host.get_name(), task=result.task_name, result=result.result)
+        _write(host=result.host.get_name(), task=result.task.get_name(), result=result.result)
 
     v2_runner_on_failed = v2_runner_on_unreachable = v2_runner_on_ok
 
