@@ -18,6 +18,9 @@
     __lent: "{{ gpufleet_lent | default(false) | bool }}"
     __guarded: "{{ __gpu_node and gpu_operator_backend | string | trim | lower != 'operator' }}"
     __operator_in_use: "{{ gpu_operator_backend != 'guardian' or k3s_cluster['gpu_operator'] | default(false) }}"
+    __machine_roles: [runtime, nvidia_driver, iommu_check, owner_protection]
+    __cluster_roles: [k3s, hub, node_registration]
+    __worth_a_survey: "{{ not (ansible_check_mode or __all_bare) }}"
     preflight_gpu_node: "{{ __gpu_node }}"
     vfio_mode_joining: true
     gpu_sharing_server: "{{ cluster_info_server }}"
@@ -33,8 +36,12 @@
       when: k3s_servers | length == 0 or node_registration_token | length > 0
       tags: [always]
 
+    - name: Read the roles' settings
+      ansible.builtin.import_tasks: tasks/settings.yml
+
     - name: Find the roles that have work
       ansible.builtin.import_tasks: tasks/survey.yml
+      vars: {__passed: []}
       tags: [always]
 
     - name: Check that nothing is in the way
@@ -62,15 +69,30 @@
       when: __lent and 'owner_protection' in __work[inventory_hostname]
       tags: [owner_protection]
 
+    # The roles that build on one with work were only presumed to have some.
+    - name: See what the machines' changes have left to do
+      ansible.builtin.include_tasks: {file: tasks/survey.yml, apply: {tags: [always]}}
+      vars:
+        __passed: "{{ ['preflight'] + __machine_roles }}"
+      when: __worth_a_survey and __busy | intersect(__machine_roles) | length > 0
+      tags: [always]
+
     # It brings the roles hub and node_registration, between the first server and the other machines.
     - name: Join the cluster
       ansible.builtin.include_role: {name: gpufleet.core.k3s, public: true}
-      when: __work[inventory_hostname] | intersect(['k3s', 'hub', 'node_registration']) | length > 0
+      when: __work[inventory_hostname] | intersect(__cluster_roles) | length > 0
       tags: [always] # Its tasks have their own, so that one of the three can be skipped.
 
     - name: Show those three to --list-tags
       ansible.builtin.meta: noop
       tags: [k3s, hub, node_registration]
+
+    - name: See what joining has left to do
+      ansible.builtin.include_tasks: {file: tasks/survey.yml, apply: {tags: [always]}}
+      vars:
+        __passed: "{{ ['preflight'] + __machine_roles + __cluster_roles }}"
+      when: __worth_a_survey and __busy | intersect(__cluster_roles) | length > 0
+      tags: [always]
 
     - name: Choose the device plugin
       ansible.builtin.include_role: {name: gpufleet.core.gpu_operator, public: true}

@@ -1,32 +1,5 @@
 ---
-# Sets __work, which lists by host the roles to run.
-- name: Read the settings of preflight and of the roles that it checks
-  ansible.builtin.import_role: {name: gpufleet.core.preflight, tasks_from: settings, public: true}
-
-- name: Read the iommu_check role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.iommu_check, tasks_from: settings, public: true}
-
-- name: Read the owner_protection role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.owner_protection, tasks_from: settings, public: true}
-
-- name: Read the node_registration role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.node_registration, tasks_from: settings, public: true}
-
-- name: Read the gpu_operator role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.gpu_operator, tasks_from: settings, public: true}
-
-- name: Read the gpu_guardian role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.gpu_guardian, tasks_from: settings, public: true}
-
-- name: Read the vfio_mode role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.vfio_mode, tasks_from: settings, public: true}
-
-- name: Read the kubevirt role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.kubevirt, tasks_from: settings, public: true}
-
-- name: Read the gpu_sharing role's settings
-  ansible.builtin.import_role: {name: gpufleet.core.gpu_sharing, tasks_from: settings, public: true}
-
+# Sets __work, which lists by host the roles to run. __passed names those whose turn is over.
 - name: Learn about the cluster
   ansible.builtin.import_role: {name: gpufleet.core.cluster_info, tasks_from: survey, public: true}
 
@@ -46,6 +19,7 @@
       vfio_mode: "{{ vfio_mode_survey if __gpu_node else none }}"
       kubevirt: "{{ kubevirt_survey }}"
       tunnel: "{{ tunnel_survey }}"
+    skip: "{{ __passed | union(ansible_skip_tags) }}"
     due: "{{ due | dict2items | selectattr('value') | map(attribute='key') }}"
   vars:
     node_registration_cluster: "{{ k3s_cluster }}"
@@ -62,13 +36,16 @@
     node_registration_result: "{{ __survey['found']['node_registration'] | default(omit) }}"
     __sharing: "{{ gpu_sharing_options }}"
   vars:
-    gpu_sharing_node_name: "{{ __survey['found']['node_registration']['node_name'] | default('') }}"
+    gpu_sharing_node_name: "{{ __survey['found']['node_registration']['node_name'] | default(node_registration_result['node_name']) | default('') }}"
 
 - name: Survey how the cards are shared
   gpufleet.core.survey:
     roles: {gpu_sharing: {gpu_sharing: "{{ request['options'] or none }}"}}
+    skip: "{{ ansible_skip_tags if sharing_is_open else ['gpu_sharing'] }}"
     due: "{{ ['gpu_sharing'] if request['problems'] else [] }}"
   vars:
+    # It needs all hosts, and after the first survey some may have left.
+    sharing_is_open: "{{ __passed | length == 0 or 'gpu_sharing' in __work[inventory_hostname] }}"
     request: "{{ (ansible_play_batch if k3s_servers else []) | map('extract', hostvars, '__sharing') | list | gpufleet.core.sharing_request }}"
   delegate_to: "{{ cluster_info_server or inventory_hostname }}"
   run_once: true # noqa: run-once[task]
@@ -78,10 +55,18 @@
 
 - name: Choose the roles that have work
   ansible.builtin.set_fact:
-    __work: "{{ surveys | gpufleet.core.survey_roles(k3s_servers, preflight_max_clock_skew, __sharing_survey) }}"
+    __work: "{{ work }}"
+    __busy: "{{ work.values() | flatten | unique }}"
+    __all_bare: "{{ surveys.values() | rejectattr('bare') | list | length == 0 }}"
   vars:
+    work: "{{ surveys | gpufleet.core.survey_roles(k3s_servers, preflight_max_clock_skew, __sharing_survey) }}"
     surveys: "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, '__survey'))) }}"
   run_once: true # noqa: run-once[task]
+
+# Ansible prints the next task's name once for each host.
+- name: End here if no host has any
+  ansible.builtin.meta: end_play
+  when: __busy | length == 0
 
 - name: Leave the hosts that have none
   ansible.builtin.meta: end_host

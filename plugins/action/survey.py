@@ -8,7 +8,8 @@ from ansible.plugins.action import ActionBase
 from ..plugin_utils import own_code
 from ..plugin_utils.preflight import complete
 
-OPTIONS = {"roles": {"type": "dict", "required": True}, "due": {"type": "list", "elements": "str", "default": []}}
+_NAMES = {"type": "list", "elements": "str", "default": []}
+OPTIONS = {"roles": {"type": "dict", "required": True}, "due": _NAMES, "skip": _NAMES}
 
 
 class ActionModule(ActionBase):
@@ -18,7 +19,8 @@ class ActionModule(ActionBase):
         roles = {
             role: planned
             for role, modules in options["roles"].items()
-            if (planned := {name: given for name, given in (modules or {}).items() if given is not None})
+            if role not in options["skip"]
+            and (planned := {name: given for name, given in (modules or {}).items() if given is not None})
         }
         # Pairs, since Ansible may sort a mapping's keys on the way.
         request = {"roles": list(roles.items()), "digest": own_code.digest(), "check_mode": self._task.check_mode}
@@ -26,8 +28,13 @@ class ActionModule(ActionBase):
         lacking = {"work": {role: ["The host lacks this code."] for role in roles}, "found": {}}
         reply = self._execute_module(module_args={"request": request}, task_vars=task_vars) if roles else {}
 
-        result: dict[str, Any] = {"changed": False, "warnings": [], **reply.get("answer", lacking)}
-        result["work"].update({role: ["It was asked for."] for role in options["due"]})
+        result: dict[str, Any] = {
+            "changed": False,
+            "bare": reply.get("bare", False),
+            "warnings": [],
+            **reply.get("answer", lacking),
+        }
+        result["work"].update({role: ["It is due."] for role in options["due"] if role not in options["skip"]})
         if preflight := result["found"].get("preflight_info"):
             complete(preflight, roles["preflight"]["preflight_info"], task_vars, sent)
             result["warnings"] += [f"{task_vars['inventory_hostname']}: {note}" for note in preflight["notes"]]

@@ -19,6 +19,11 @@ options:
     type: list
     elements: str
     default: []
+  skip:
+    description: Roles to leave out.
+    type: list
+    elements: str
+    default: []
 """
 
 EXAMPLES = r"""
@@ -33,6 +38,10 @@ RETURN = r"""
 work:
   description: For each role that has work, the reasons.
   type: dict
+  returned: always
+bare:
+  description: Whether the host has no code of gpufleet's at all.
+  type: bool
   returned: always
 found:
   description: For each module that has nothing to do, its result.
@@ -68,7 +77,7 @@ def survey(arguments: "dict[str, Any]") -> "dict[str, Any]":
         done = subprocess.run(argv, input=json.dumps(request).encode(), capture_output=True)
         return {"answer": json.loads(done.stdout)}
     except (OSError, ValueError):
-        return {}
+        return {"bare": not HOME.exists()}
 
 
 def main() -> None:

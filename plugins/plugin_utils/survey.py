@@ -43,7 +43,7 @@ def _needs_preflight(surveys: Mapping[str, Survey], max_skew: int) -> bool:
     """The role lays all hosts side by side, so all run it or none does."""
     found = {host: survey["found"].get("preflight_info") for host, survey in surveys.items()}
     if not all(found.values()):
-        return True
+        return any("preflight" in survey["work"] for survey in surveys.values())
     return any(each["founds_unasked"] for each in found.values()) or any(compare(found, max_skew).values())
 
 

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components impo
 
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play  # noqa: F401
+from tests.lab.states import roles_run
 
 SEED = os.environ.get("GPUFLEET_SEED", "1")
 HUB, NODE = "svhub", "svnode"
@@ -57,6 +58,15 @@ DAMAGE = {
     ),
     "tunnel": ("tunnel", NODE, ["systemctl stop gpufleet-servers.timer", "echo x >>/etc/gpufleet/tunnel/known_hosts"]),
     "kubevirt": ("kubevirt", HUB, ["kubectl delete networkpolicy --namespace kubevirt gpufleet-virt-handler"]),
+}
+# What a node also runs, since no further survey comes between.
+JOINING = ("k3s", "hub", "node_registration")
+ALONG = {
+    "runtime": ("owner_protection",),
+    "nvidia_driver": ("iommu_check",),
+    **dict.fromkeys(JOINING, JOINING),
+    "gpu_operator": ("gpu_guardian", "gpu_sharing"),
+    **dict.fromkeys(("gpu_guardian", "vfio_mode"), ("gpu_sharing",)),
 }
 # It owns only the boot loader's settings, which no lab host may touch.
 NOT_DAMAGED = {"iommu_check"}
@@ -114,6 +124,7 @@ def test_the_survey_finds_and_mends_just_the_damaged_component(site, state, dama
 
     assert surveyed(run) == changing(run) == {(host, role)}
     assert state() == whole
+    assert roles_run(run, NODE) <= {role, *ALONG.get(role, ())}
 
 
 def test_tags_choose_the_roles_that_mend(site, damage):
