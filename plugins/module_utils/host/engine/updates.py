@@ -33,7 +33,8 @@ class AptUpdates(Apt):
     def due(self, patterns: Sequence[str], spared: tuple[str, ...]) -> list[Update]:
         """It reads the sources into a copy of apt's lists, so the machine stays as it is."""
         with self._sparing(spared) as (folder, options):
-            shutil.copytree(self.host.path(_LISTS), folder / "lists", ignore=shutil.ignore_patterns("partial", "lock"))
+            left_out = shutil.ignore_patterns("partial", "lock")
+            shutil.copytree(self.host.path(_LISTS), folder / "lists", symlinks=True, ignore=left_out)
             options += [
                 f"-oDir::State::Lists={folder / 'lists'}",
                 "-oDir::Cache::pkgcache=",
