@@ -1,6 +1,6 @@
-"""The capacity command, pages and hub with 1,000 nodes, 8,000 cards and 20,000 pods in a real API server.
+"""The capacity command, pages and hub with 5,000 nodes, 40,000 cards and 100,000 pods in a real API server.
 
-No kubelet runs, so the pods are bound and stay Pending. The same is measured at 100 nodes first, to see the growth.
+No kubelet runs, so the pods are bound and stay Pending. The same is measured at 500 nodes first, to see the growth.
 """
 
 import json
@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -20,18 +19,18 @@ from urllib.parse import urlencode
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from playwright.sync_api import sync_playwright
 
+from benchmarks import capacity_fleet as fleet
+from benchmarks.capacity_fleet import CARDS, GPU_PODS
 from benchmarks.figures import Figure
-from lab import made_up, prerequisites
+from lab import prerequisites
 from lab.control import Lab
 from lab.control_plane import API, ControlPlane
-from lab.made_up import A100, GPU
 from lab.plane_hub import PlaneHub
 from lab.playbook import PROGRAM
 from lab.system import LabError, say, wait_until
 
 HOSTS = ()
-SMALL, LARGE = 100, 1000
-CARDS, PODS, GPU_PODS = 8, 20, 5
+SMALL, LARGE = 500, 5000
 RUNS, PAGE_RUNS, CHANGES = 3, 21, 7
 PATIENCE = 600
 # A child's peak memory starts at its parent's, so a small process has to be the parent.
@@ -74,14 +73,15 @@ def measure(lab: Lab | None = None, sizes: tuple[int, int] = (SMALL, LARGE)) -> 
             rest, hub, costs = KubeClient(plane.kubeconfig, PATIENCE), PlaneHub(plane), []
             for first, size in zip((0, sizes[0]), sizes, strict=True):
                 say(f"filling the cluster to {size} nodes")
-                _fill(rest, hub, range(first, size))
+                fleet.fill(plane, rest, hub, range(first, size))
+                say(f"measuring at {size} nodes")
                 costs.append(_costs(plane, rest, hub, size))
         yield from _figures(sizes, *costs)
 
 
 def _figures(sizes: tuple[int, int], small: Costs, large: Costs) -> Iterator[Figure]:
     def against_kubectl(name: str, seconds: float, at_most: float) -> Figure:
-        baseline = f"{seconds:.3f} s against {large.kubectl:.1f} s at {sizes[1]} nodes, medians"
+        baseline = f"a median of {seconds:.3f} s against {large.kubectl:.1f} s at {sizes[1]} nodes"
         return Figure(f"{name}, to kubectl get nodes,pods -A -o json", seconds / large.kubectl, at_most, "x", baseline)
 
     yield against_kubectl("gpufleet capacity", large.command, 1 / 2)
@@ -98,48 +98,23 @@ def _figures(sizes: tuple[int, int], small: Costs, large: Costs) -> Iterator[Fig
         yield Figure(f"growth of {name}", after / before, sizes[1] / sizes[0], "x", baseline)
 
 
-def _name(number: int) -> str:
-    return f"gpu-{number:04}"
-
-
-def _fill(rest: KubeClient, hub: PlaneHub, numbers: range) -> None:
-    def add(number: int) -> None:
-        name = _name(number)
-        labels = {
-            "gpu.product": A100,
-            "gpu.count": CARDS,
-            "gpu.replicas": 1,
-            "gpu.memory": 40960,
-            "mig.capable": "true",
-        }
-        cards = [{"state": "lent", "pods": [f"default/{name}-{n}"]} if n < GPU_PODS else {} for n in range(CARDS)]
-        ip = f"10.0.{number // 250}.{number % 250 + 1}"
-        rest.request("POST", "/api/v1/nodes", made_up.node(name, {GPU: CARDS}, labels=labels, cards=cards, ip=ip))
-        for n in range(PODS):
-            asks = {"cpu": "500m", "memory": "1Gi", **({GPU: 1} if n < GPU_PODS else {})}
-            env = [{"name": f"SETTING_{each}", "value": f"value-{number}-{each}"} for each in range(4)]
-            main = made_up.container("main", asks, env=env, command=["python", "train.py", "--epochs=100"])
-            pod = made_up.pod(f"{name}-{n}", name, containers=[main])
-            pod["metadata"]["labels"] = {"app": "training", "run": f"run-{number}"}
-            rest.request("POST", "/api/v1/namespaces/default/pods", pod)
-
-    hub.register(*map(_name, numbers))
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(add, numbers))
-
-
 def _costs(plane: ControlPlane, rest: KubeClient, hub: PlaneHub, size: int) -> Costs:
     ours = [str(PROGRAM.with_name("gpufleet")), "capacity", "-o", "json", f"--kubeconfig={plane.kubeconfig}"]
     theirs = [*plane.kubectl_command(), "get", "nodes,pods", "-A", "-o", "json"]
     expected = {"total": size * CARDS, "in_use": size * GPU_PODS, "available": size * (CARDS - GPU_PODS)}
-    # The first run compiles bytecode, as an install does.
-    with tempfile.TemporaryFile() as output:
-        _run(ours, plane.folder, output)
-        output.seek(0)
-        if not json.load(output)["resources"][0].items() >= expected.items():
-            raise LabError(f"`gpufleet capacity` did not find {expected}.")
-    runs = [(*_run(ours, plane.folder), _run(theirs, plane.folder)[0]) for _ in range(RUNS)]
-    command, memory, kubectl = (statistics.median(values) for values in zip(*runs, strict=True))
+
+    def checked() -> tuple[float, float]:
+        with tempfile.TemporaryFile() as output:
+            cost = _run(ours, plane.folder, output)
+            output.seek(0)
+            if not json.load(output)["resources"][0].items() >= expected.items():
+                raise LabError(f"`gpufleet capacity` did not find {expected}.")
+        return cost
+
+    # kubectl takes minutes and gigabytes, so it runs once, and leaves the cold start to our first run.
+    first, (kubectl, _) = checked(), _run(theirs, plane.folder)
+    runs = [first, *(checked() for _ in range(RUNS - 1))]
+    command, memory = (statistics.median(values) for values in zip(*runs, strict=True))
     with hub:
         wait_until(lambda: hub.get("/api/v1/clusters").json()[0]["nodes"] == size, PATIENCE, "the hub's cache")
         page, change = _page_seconds(rest, hub, size), _change_seconds(rest, hub)
@@ -154,11 +129,12 @@ def _run(argv: Sequence[str], scratch: Path, output: IO[bytes] | int = subproces
     if done.returncode:
         raise LabError(f"`{' '.join(argv)}` failed:\n{done.stderr.decode(errors='replace')}")
     seconds, kibibytes = map(float, done.stderr.split()[-2:])
+    say(f"{Path(argv[0]).name} took {seconds:.1f} s and {kibibytes * 1024 / 1e6:.0f} MB")
     return seconds, kibibytes * 1024 / 1e6
 
 
 def _cordon(rest: KubeClient, number: int, on: bool) -> None:
-    rest.request("PATCH", f"/api/v1/nodes/{_name(number)}", {"spec": {"unschedulable": on}})
+    rest.request("PATCH", f"/api/v1/nodes/{fleet.name(number)}", {"spec": {"unschedulable": on}})
 
 
 def _page_seconds(rest: KubeClient, hub: PlaneHub, size: int) -> float:
@@ -173,7 +149,7 @@ def _page_seconds(rest: KubeClient, hub: PlaneHub, size: int) -> float:
         def fetch() -> None:
             connection.request("GET", "/capacity?search=a100&sort=-available&page=2", headers=headers)
             response = connection.getresponse()
-            if response.read().count(b"gpu-0") < 10 or response.status != 200:
+            if response.read().count(b"gpu-") < 10 or response.status != 200:
                 raise LabError(f"The capacity page answered {response.status}, without a page of nodes.")
 
         times = []
@@ -195,7 +171,7 @@ def _change_seconds(rest: KubeClient, hub: PlaneHub) -> float:
         page.wait_for_url("**/capacity*")
         times = []
         for number in range(CHANGES):
-            page.evaluate(_AWAIT_STATUS, [_name(number), "Maintenance"])
+            page.evaluate(_AWAIT_STATUS, [fleet.name(number), "Maintenance"])
             start = time.perf_counter()
             _cordon(rest, number, True)
             page.evaluate("window.shown")
