@@ -110,10 +110,10 @@ def test_reservation_commands(world, gpufleet):
         ["CertainOne", "team-a", "yes", f"{node}:0", first, "offline"],
         ["CertainOne", "team-a", "yes", f"{node}:1", second, "offline"],
     ]
-    assert "Did you mean CertainOne?" in gpufleet("reservation delete certianone", 1).err
+    assert "Did you mean CertainOne?" in gpufleet("reservation delete certianone").err
     assert json.loads(gpufleet("reservation delete certainone -o json").out)["changed"]
     assert json.loads(gpufleet("reservation list -o json").out) == {"reservations": []}
-    assert "See `gpufleet reservation list`" in gpufleet("reservation delete CertainOne", 1).err
+    assert "See `gpufleet reservation list`" in gpufleet("reservation delete CertainOne").err
 
 
 @pytest.mark.usefixtures("worker")
@@ -133,7 +133,7 @@ def test_pool_commands(world, gpufleet):
     gpufleet(f"pool set {name} --quota gpu", 2)
     eventually(lambda: world.api.create(pod(name, name="train")))
     assert f"Planned: Delete the pool {name}" in gpufleet(f"pool delete {name} --dry-run").err
-    assert f"Did you mean {name}?" in gpufleet(f"pool delete {name}s", 1).err
+    assert f"Did you mean {name}?" in gpufleet(f"pool delete {name}s").err
     assert "holds 1 pod (train). Nothing was changed. Pass --yes" in gpufleet(f"pool delete {name}", 1).err
     if gpufleet.way == "hub":  # Kubernetes takes five seconds over a namespace, so once is enough.
         gpufleet(f"pool delete {name} --yes")

@@ -73,9 +73,8 @@ def delete(
     """Delete a pool with all that is in it. One that holds pods, VMs or volumes needs --yes."""
     session = connect(kubeconfig)
     outcome = pools.remove(session, name, yes, dry_run, say)
-    if not outcome["changed"]:
-        raise not_there("pool", name, (each["name"] for each in pools.listing(session)))
-    tell(outcome, dry_run, output)
+    others = [] if outcome["changed"] else pools.listing(session)
+    tell(outcome, dry_run, output, not_there("pool", name, (each["name"] for each in others)))
 
 
 @app.command("kubeconfig")

@@ -64,9 +64,8 @@ def delete(
     """Delete a reservation. Claimants that run are left to finish."""
     session = connect(kubeconfig, timeout=_PATIENCE)
     outcome = reservations.delete(session, name, dry_run)
-    if not outcome["changed"]:
-        raise not_there("reservation", name, (each["name"] for each in reservations.listing(session)))
-    tell(outcome, dry_run, output)
+    others = [] if outcome["changed"] else reservations.listing(session)
+    tell(outcome, dry_run, output, not_there("reservation", name, (each["name"] for each in others)))
 
 
 def _cells(card: ReservedCard) -> list[str]:
