@@ -26,30 +26,40 @@ EVERY_ROLE = {
     "gpufleet_lent": "{{ 'gpufleet_nodes' in group_names }}",
     "gpu_sharing_default_time_slicing": 2,
 }
+# Sharing refuses a node that two hosts name.
+_SLICED_ONCE = {"gpu_sharing_gpu_node": "{{ inventory_hostname is match('b[0-9]') }}"}
 RUNS, MANY = 3, 100
 
 
 def measure(lab: Lab) -> Iterator[Figure]:
+    yield first_install(lab)
+    yield from no_change(lab)
+
+
+def first_install(lab: Lab) -> Figure:
+    inventory = lab.inventory(NAMES)
+    with tempfile.TemporaryDirectory() as folder:
+        release = released.Release(lab, Path(folder))
+        release.publish_wheels()
+        theirs = _timed(released.COMMIT, lambda: release.play("site", inventory, extra_vars=EVERY_ROLE))
+    lab.down(NAMES)
+    lab.up(HOSTS)
+    ours = _timed("this checkout", lambda: run_playbook("site", inventory, extra_vars=EVERY_ROLE))
+    name = f"first install, to that of {released.COMMIT}"
+    return Figure(name, ours / theirs, 0.75, "x", f"{ours:.0f} s against {theirs:.0f} s")
+
+
+def no_change(lab: Lab) -> Iterator[Figure]:
     inventory = lab.inventory(NAMES)
 
     def unchanged(hosts: Path = inventory, env: dict[str, str] | None = None) -> None:
-        run = run_playbook("site", hosts, env=env, extra_vars=EVERY_ROLE)
+        run = run_playbook("site", hosts, env=env, extra_vars={**EVERY_ROLE, **_SLICED_ONCE})
         if run.code or any(counts["changed"] for counts in run.recap.values()):
             raise LabError(f"The run failed, or changed something:\n{run.output}")
 
     def ping() -> None:
         argv = [str(PROGRAM.with_name("ansible")), "-i", str(inventory), "all", "-m", "ping"]
         subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-
-    with tempfile.TemporaryDirectory() as folder:
-        release = released.Release(lab, Path(folder))
-        release.publish_wheels()
-        theirs = _first_install(released.COMMIT, lambda: release.play("site", inventory, extra_vars=EVERY_ROLE))
-    lab.down(NAMES)
-    lab.up(HOSTS)
-    ours = _first_install("this checkout", lambda: run_playbook("site", inventory, extra_vars=EVERY_ROLE))
-    name = f"first install, to that of {released.COMMIT}"
-    yield Figure(name, ours / theirs, 0.75, "x", f"{ours:.0f} s against {theirs:.0f} s")
 
     with counting_calls(lab) as (env, calls):
         unchanged(env=env)
@@ -63,7 +73,7 @@ def measure(lab: Lab) -> Iterator[Figure]:
     yield Figure(name, many / few, 1.2, "x", f"{many:.2f} s against {few:.2f} s")
 
 
-def _first_install(code: str, play: Callable[[], Run]) -> float:
+def _timed(code: str, play: Callable[[], Run]) -> float:
     say(f"installing with {code}")
     start = time.perf_counter()
     with activity.sampled() as seconds:
@@ -84,7 +94,7 @@ def _cpu_seconds(play: Callable[[], None]) -> float:
 
 
 def _with_light_hosts(inventory: Path) -> Path:
-    """Further names for the same nodes. The controller does for each all that it does for a machine."""
+    """Further names for the same nodes. Each is surveyed as a machine is."""
     document = yaml.safe_load(inventory.read_text())
     nodes = document["gpufleet_nodes"]["hosts"]
     for number, variables in zip(range(len(NAMES), MANY), itertools.cycle(list(nodes.values()))):

@@ -3,6 +3,12 @@
 - name: Learn about the cluster
   ansible.builtin.import_role: {name: gpufleet.core.cluster_info, tasks_from: survey, public: true}
 
+# Ansible works a variable out anew wherever it is used.
+- name: Keep what the server said
+  ansible.builtin.set_fact:
+    __described: "{{ cluster_info_result }}"
+  run_once: true # noqa: run-once[task]
+
 - name: Survey the machine
   gpufleet.core.survey:
     roles:
@@ -22,6 +28,8 @@
     skip: "{{ __passed | union(ansible_skip_tags) }}"
     due: "{{ due | dict2items | selectattr('value') | map(attribute='key') }}"
   vars:
+    k3s_cluster: "{{ node_registration_preview['cluster'] | default(__described) if 'error' in __described else __described }}"
+    hub_cluster: "{{ __described }}"
     node_registration_cluster: "{{ k3s_cluster }}"
     due:
       k3s: "{{ 'version' not in k3s_cluster }}"

@@ -22,6 +22,10 @@ class ActionModule(ActionBase):
             if role not in options["skip"]
             and (planned := {name: given for name, given in (modules or {}).items() if given is not None})
         }
+        if "preflight" in roles and "k3s" in options["roles"]:
+            # Working a role's options out a second time would cost the controller more than the host's whole check.
+            shared = {"k3s": options["roles"]["k3s"]["k3s"]["settings"], "driver": {}}
+            roles["preflight"]["preflight_info"] = {**shared, **roles["preflight"]["preflight_info"]}
         # Pairs, since Ansible may sort a mapping's keys on the way.
         request = {"roles": list(roles.items()), "digest": own_code.digest(), "check_mode": self._task.check_mode}
         sent = time.time()

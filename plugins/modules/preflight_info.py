@@ -13,7 +13,7 @@ options:
     type: dict
     required: true
   driver:
-    description: The options of M(gpufleet.core.nvidia_driver).
+    description: The options of M(gpufleet.core.nvidia_driver). If empty, the driver is not judged.
     type: dict
     required: true
   hub_port:

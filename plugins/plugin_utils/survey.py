@@ -44,6 +44,9 @@ def _needs_preflight(surveys: Mapping[str, Survey], max_skew: int) -> bool:
     found = {host: survey["found"].get("preflight_info") for host, survey in surveys.items()}
     if not all(found.values()):
         return any("preflight" in survey["work"] for survey in surveys.values())
+    # A survey leaves the driver to its own role, which would refuse only after the runtime had changed.
+    if any("nvidia_driver" in survey["work"] for survey in surveys.values()):
+        return True
     return any(each["founds_unasked"] for each in found.values()) or any(compare(found, max_skew).values())
 
 

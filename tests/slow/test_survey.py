@@ -63,7 +63,7 @@ DAMAGE = {
 JOINING = ("k3s", "hub", "node_registration")
 ALONG = {
     "runtime": ("owner_protection",),
-    "nvidia_driver": ("iommu_check",),
+    "nvidia_driver": ("preflight", "iommu_check"),
     **dict.fromkeys(JOINING, JOINING),
     "gpu_operator": ("gpu_guardian", "gpu_sharing"),
     **dict.fromkeys(("gpu_guardian", "vfio_mode"), ("gpu_sharing",)),

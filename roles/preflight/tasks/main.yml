@@ -7,6 +7,8 @@
 
     - name: Look the machine over
       gpufleet.core.preflight_info:
+        k3s: "{{ k3s_options }}"
+        driver: "{{ nvidia_driver_options }}"
       module_defaults:
         gpufleet.core.preflight_info: "{{ __preflight_options }}"
       register: __preflight_survey

@@ -17,9 +17,7 @@ __preflight_joined_elsewhere: >-
   | map(attribute='__preflight_other') | list }}
 
 __preflight_options:
-  k3s: "{{ k3s_options }}"
   runtime: "{{ runtime_options }}"
-  driver: "{{ nvidia_driver_options }}"
   hub_port: "{{ hub_port }}"
   tunnel_port: "{{ tunnel_port }}"
   remote_admin: "{{ tunnel_remote_admin }}"
@@ -30,5 +28,6 @@ __preflight_options:
   admin_key_file: "{{ hub_admin_key_dest }}"
   kubeconfig_file: "{{ k3s_kubeconfig_dest }}"
 
+# A survey takes k3s' options from that role's entry, and leaves the driver to its own.
 preflight_survey:
   preflight_info: "{{ __preflight_options }}"

@@ -75,3 +75,7 @@ def test_a_further_servers_new_address_is_work_for_the_hub_unless_that_has_a_nam
 )
 def test_any_doubt_has_all_hosts_run_preflight(odd):
     assert chosen(a=odd) == {name: {"preflight"} for name in ADDRESSES}
+
+
+def test_preflight_judges_a_driver_that_has_work_before_anything_changes():
+    assert "preflight" in chosen(a=host("a", "nvidia_driver"))["a"]

@@ -1,12 +1,14 @@
 """The Kubernetes API, with one of the credentials that k3s keeps on this machine."""
 
 import json
+from collections.abc import Callable
+from functools import lru_cache
 
 from ....base.errors import FleetError
 from ....kube.client import KubeClient
 from ....kube.errors import ApiUnreachable
 from ...engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
-from ...engine.system import Host
+from ...engine.system import Host, Result
 
 
 def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
@@ -14,10 +16,20 @@ def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
 
     Raises ApiUnreachable for as long as k3s has not written it.
     """
-    shown = host.run(BINARY, "kubectl", f"--kubeconfig={kubeconfig}", "config", "view", "--raw", "--output=json")
-    if not shown.ok:
-        raise ApiUnreachable(shown.err.strip().rpartition("\n")[2] or f"kubectl ended with code {shown.code}")
     try:
-        return KubeClient(host.path(kubeconfig), 15, json.loads(shown.out))
+        version: object = host.path(kubeconfig).read_bytes()
+    except OSError:
+        version = object()
+    try:
+        return KubeClient(host.path(kubeconfig), 15, json.loads(_as_json(host.run, kubeconfig, version)))
     except FleetError as error:
         raise ApiUnreachable(str(error)) from None
+
+
+@lru_cache(maxsize=4)
+def _as_json(run: Callable[..., Result], kubeconfig: str, version: object) -> str:
+    """Once for each version of the file: waits connect at every look, and kubectl costs more than the look."""
+    shown = run(BINARY, "kubectl", f"--kubeconfig={kubeconfig}", "config", "view", "--raw", "--output=json")
+    if not shown.ok:
+        raise ApiUnreachable(shown.err.strip().rpartition("\n")[2] or f"kubectl ended with code {shown.code}")
+    return shown.out

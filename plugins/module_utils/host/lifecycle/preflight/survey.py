@@ -52,7 +52,9 @@ def survey(host: Host, options: Mapping[str, Any]) -> dict[str, Any]:
     if not tunnel.has_port(host, tunnel_port):
         found += network.taken(host, tunnel_ports, "the tunnel")
     if options["gpu_node"]:
-        found += machine.cards(host) or ([] if system else driver_problems(host, options["driver"]))
+        found += machine.cards(host) or (
+            [] if system or not options["driver"] else driver_problems(host, options["driver"])
+        )
     found += guard.problems(host, manifest, settings)
     lost = has_lost_data(host)
     if lost and not settings.may_start_over:
