@@ -1,30 +1,34 @@
 ---
 __hub_servers: "{{ k3s_servers | default([inventory_hostname]) }}"
 __hub_is_first: "{{ [inventory_hostname] == __hub_servers[:1] }}"
-__hub_mirrors:
-  k3s_mirror: "{{ k3s_mirror | default(gpufleet_k3s_mirror) | default('') }}"
-  k3s_selinux_mirror: "{{ k3s_selinux_mirror | default('') }}"
-  runtime_index_url: "{{ runtime_index_url | default('') }}"
-  runtime_python_mirror: "{{ runtime_python_mirror | default('') }}"
-  runtime_wheelhouse: "{{ runtime_wheelhouse | default('') }}"
-  nvidia_driver_cuda_mirror: "{{ nvidia_driver_cuda_mirror | default('') }}"
-  nvidia_driver_toolkit_mirror: "{{ nvidia_driver_toolkit_mirror | default('') }}"
+__hub_mirrors: >-
+  {{ dict(
+    k3s_mirror=k3s_mirror | default(gpufleet_k3s_mirror) | default(''),
+    k3s_selinux_mirror=k3s_selinux_mirror | default(''),
+    runtime_index_url=runtime_index_url | default(''),
+    runtime_python_mirror=runtime_python_mirror | default(''),
+    runtime_wheelhouse=runtime_wheelhouse | default(''),
+    nvidia_driver_cuda_mirror=nvidia_driver_cuda_mirror | default(''),
+    nvidia_driver_toolkit_mirror=nvidia_driver_toolkit_mirror | default(''),
+  ) }}
 
-__hub_options:
-  first: "{{ __hub_is_first }}"
-  cluster: "{{ hub_cluster or cluster_info_result }}"
-  port: "{{ hub_port }}"
-  addresses: "{{ hub_addresses }}"
-  named: "{{ k3s_hub_address | default(gpufleet_hub_address) | default('', true) | string | trim | length > 0 }}"
-  further_servers: "{{ __hub_servers[1:] | map('extract', hostvars, ['ansible_facts', 'gpufleet_preflight', 'address']) | map('default', '') }}"
-  tls_certificate: "{{ hub_tls_certificate }}"
-  tls_key: "{{ hub_tls_key }}"
-  allow_new_key: "{{ hub_allow_new_key }}"
-  join_minutes: "{{ hub_join_minutes }}"
-  lent_accounts: "{{ hub_lent_accounts }}"
-  mirrors: "{{ __hub_mirrors }}"
-  runtime_digest: "{{ ansible_facts['gpufleet_runtime']['digest'] | default('') }}"
-  timeout: "{{ hub_timeout }}"
+__hub_options: >-
+  {{ dict(
+    first=__hub_is_first,
+    cluster=hub_cluster or cluster_info_result,
+    port=hub_port,
+    addresses=hub_addresses,
+    named=k3s_hub_address | default(gpufleet_hub_address) | default('', true) | string | trim | length > 0,
+    further_servers=__hub_servers[1:] | map('extract', hostvars, ['ansible_facts', 'gpufleet_preflight', 'address']) | map('default', ''),
+    tls_certificate=hub_tls_certificate,
+    tls_key=hub_tls_key,
+    allow_new_key=hub_allow_new_key,
+    join_minutes=hub_join_minutes,
+    lent_accounts=hub_lent_accounts,
+    mirrors=__hub_mirrors,
+    runtime_digest=ansible_facts['gpufleet_runtime']['digest'] | default(''),
+    timeout=hub_timeout,
+  ) }}
 
 hub_survey:
   hub: "{{ __hub_options }}"

@@ -16,17 +16,19 @@ __preflight_joined_elsewhere: >-
   {{ __preflight_others['results'] | default([]) | selectattr('node_name', 'defined') | selectattr('node_name', 'ne', '')
   | map(attribute='__preflight_other') | list }}
 
-__preflight_options:
-  runtime: "{{ runtime_options }}"
-  hub_port: "{{ hub_port }}"
-  tunnel_port: "{{ tunnel_port }}"
-  remote_admin: "{{ tunnel_remote_admin }}"
-  gpu_node: "{{ preflight_gpu_node }}"
-  alone: "{{ preflight_cluster_hosts | length < 2 }}"
-  cluster_known: "{{ preflight_cluster_hosts | length > 0 }}"
-  min_disk_gib: "{{ preflight_min_disk_gib }}"
-  admin_key_file: "{{ hub_admin_key_dest }}"
-  kubeconfig_file: "{{ k3s_kubeconfig_dest }}"
+__preflight_options: >-
+  {{ dict(
+    runtime=runtime_options,
+    hub_port=hub_port,
+    tunnel_port=tunnel_port,
+    remote_admin=tunnel_remote_admin,
+    gpu_node=preflight_gpu_node,
+    alone=preflight_cluster_hosts | length < 2,
+    cluster_known=preflight_cluster_hosts | length > 0,
+    min_disk_gib=preflight_min_disk_gib,
+    admin_key_file=hub_admin_key_dest,
+    kubeconfig_file=k3s_kubeconfig_dest,
+  ) }}
 
 # A survey takes k3s' options from that role's entry, and leaves the driver to its own.
 preflight_survey:

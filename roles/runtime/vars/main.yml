@@ -1,16 +1,20 @@
 ---
-runtime_options:
-  python: "{{ runtime_python }}"
-  python_mirror: "{{ runtime_python_mirror }}"
-  python_sha256: "{{ runtime_python_sha256 }}"
-  index_url: "{{ runtime_index_url }}"
-  wheelhouse: "{{ runtime_wheelhouse }}"
+runtime_options: >-
+  {{ dict(
+    python=runtime_python,
+    python_mirror=runtime_python_mirror,
+    python_sha256=runtime_python_sha256,
+    index_url=runtime_index_url,
+    wheelhouse=runtime_wheelhouse,
+  ) }}
 
 # Apart, since a proxy's address may hold a login.
-__runtime_proxy_options:
-  proxy: "{{ runtime_proxy }}"
-  no_proxy: "{{ runtime_no_proxy }}"
-  cluster: "{{ __runtime_cluster | flatten if runtime_proxy is string else [] }}"
+__runtime_proxy_options: >-
+  {{ dict(
+    proxy=runtime_proxy,
+    no_proxy=runtime_no_proxy,
+    cluster=__runtime_cluster | flatten if runtime_proxy is string else [],
+  ) }}
 
 __runtime_servers: "{{ k3s_servers | default([]) | select('in', hostvars) | list }}"
 __runtime_cluster:

@@ -1,6 +1,7 @@
 """The Kubernetes API, with one of the credentials that k3s keeps on this machine."""
 
 import json
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -8,11 +9,12 @@ from ....base.errors import FleetError
 from ....kube.client import KubeClient
 from ....kube.errors import ApiUnreachable
 from ...engine.k3s_layout import ADMIN_KUBECONFIG, BINARY
+from ...engine.layout import PYTHON
 from ...engine.system import Host, Result
 
 
 def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
-    """k3s' kubectl reads the file, since the system's Python may have no YAML.
+    """On the system's Python, which may have no YAML, k3s' kubectl reads the file.
 
     Raises ApiUnreachable for as long as k3s has not written it.
     """
@@ -21,7 +23,8 @@ def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
     except OSError:
         version = object()
     try:
-        return KubeClient(host.path(kubeconfig), 15, json.loads(_as_json(host.run, kubeconfig, version)))
+        config = None if sys.executable == PYTHON else json.loads(_as_json(host.run, kubeconfig, version))
+        return KubeClient(host.path(kubeconfig), 15, config)
     except FleetError as error:
         raise ApiUnreachable(str(error)) from None
 

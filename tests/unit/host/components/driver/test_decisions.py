@@ -1,3 +1,5 @@
+import re
+
 """When a driver is refused, kept, repaired or rebooted for."""
 
 import pytest
@@ -29,10 +31,12 @@ def kept(machine, host):
 
 
 def test_the_role_passes_every_option_with_the_same_default():
-    options = yaml.safe_load((ROLE / "vars/main.yml").read_text())["nvidia_driver_options"]
+    options = re.findall(
+        r"(?m)^ +(\w+)=", yaml.safe_load((ROLE / "vars/main.yml").read_text())["nvidia_driver_options"]
+    )
     defaults = yaml.safe_load((ROLE / "defaults/main.yml").read_text())
 
-    assert list(options) == list(vars(Settings()))
+    assert options == list(vars(Settings()))
     given = {name: defaults.get(f"nvidia_driver_{name}") for name in options if name != "allow_reboot"}
     assert read_settings(given) == (Settings(), [])
 
