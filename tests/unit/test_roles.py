@@ -15,7 +15,7 @@ SPECS = sources.roles()
 USERS = [*(f"roles/{role}" for role in SPECS), "playbooks"]
 # Where Jinja reads a variable, and where a task or a play sets one.
 EXPRESSION = re.compile(r"\{\{(?:.|\n)*?\}\}|\b(?:when|break_when|changed_when):(?:.*)(?:\n +- (?!name:|role:).*)*")
-VARIABLE = re.compile(r"(?<![\w.])_*[a-z]\w*")
+VARIABLE = re.compile(r"(?<![\w.])_*[a-z]\w*\b(?!=[^=])")
 IMPORT = re.compile(r"_role: \{name: gpufleet\.core\.(\w+)(?:, tasks_from: (\w+))?")
 
 

@@ -1,6 +1,6 @@
-import re
-
 """When a driver is refused, kept, repaired or rebooted for."""
+
+import re
 
 import pytest
 import yaml

@@ -8,7 +8,7 @@ DNF = ["epel-release", "python3-dnf-plugin-versionlock"]
 
 
 def written(plan, name):
-    return next(step.diff["after"] for step in plan.steps if step.summary.endswith(name))
+    return next(step.diff[0]["after"] for step in plan.steps if step.summary.endswith(name))
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,8 @@ def test_an_selinux_host_gets_the_policy_before_the_binary(host):
         "install kernel-modules-extra, container-selinux, k3s-selinux",
         f"install k3s {PINNED} as /usr/local/bin/k3s",
     ]
-    assert "selinux: true" in next(step for step in steps if step.summary == f"write {k3s_layout.CONFIG}").diff["after"]
+    (diff,) = next(step for step in steps if step.summary == f"write {k3s_layout.CONFIG}").diff
+    assert "selinux: true" in diff["after"]
 
 
 @pytest.mark.parametrize(
