@@ -49,4 +49,6 @@ def test_it_imports_with_the_standard_library_alone(python):
 def test_it_passes_its_unit_tests(python, tmp_path):
     """A test there that also drives a command, a service or the controller skips, through `tests.runtime`."""
     folders = (f"tests/unit/{layer}" for layer in LAYERS)
-    python("-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", *folders)
+    # The project's options name plugins that this Python lacks.
+    options = ("-oaddopts=--import-mode=importlib", "-pno:cacheprovider", f"--basetemp={tmp_path}")
+    python("-m", "pytest", "--quiet", "--tb=short", *options, *folders)
