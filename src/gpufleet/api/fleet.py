@@ -178,14 +178,7 @@ class Fleet:
         `driver` is a branch or a whole version. `job_timeout` is the seconds that a node's jobs get to end, and
         `deadline` those that its drain may then take.
         """
-        given = _of(
-            "upgrade",
-            max_unavailable=max_unavailable,
-            max_failures=max_failures,
-            job_timeout=job_timeout,
-            drain_timeout=deadline,
-            stop_vms=stop_vms,
-        )
+        given = _limits(max_unavailable, max_failures, job_timeout, deadline, stop_vms)
         # The roles' own variables, since an inventory that sets one would win over a shared one.
         given.update(k3s_version=k3s, kubevirt_version=kubevirt, nvidia_driver_allow_reboot=allow_reboot)
         if driver is not None:
@@ -211,9 +204,8 @@ class Fleet:
         """Roll out upgrades of `packages`, or a file of `tasks`, within the limits that `upgrade` has too."""
         file = tasks and inputs.absolute(tasks)
         work = _of("maintain", packages=packages, tasks=file, name=name, reboot=reboot, allow_reboot=allow_reboot)
-        limits = _of("upgrade", max_unavailable=max_unavailable, max_failures=max_failures, stop_vms=stop_vms)
-        waits = _of("upgrade", job_timeout=job_timeout, drain_timeout=deadline)
-        return self._run_with("maintain", options, **work, **limits, **waits)
+        limits = _limits(max_unavailable, max_failures, job_timeout, deadline, stop_vms)
+        return self._run_with("maintain", options, **work, **limits)
 
     def backup(
         self,
@@ -321,6 +313,20 @@ class Fleet:
         given = {name: value for name, value in variables.items() if value is not None}
         options["variables"] = {**(options.get("variables") or {}), **given}
         return self.run(playbook, **options)
+
+
+def _limits(
+    max_unavailable: object, max_failures: object, job_timeout: object, deadline: object, stop_vms: object
+) -> dict[str, object]:
+    """Those of any rollout."""
+    return _of(
+        "upgrade",
+        max_unavailable=max_unavailable,
+        max_failures=max_failures,
+        job_timeout=job_timeout,
+        drain_timeout=deadline,
+        stop_vms=stop_vms,
+    )
 
 
 def _of(role: str, **variables: object) -> dict[str, object]:
