@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from ....base.errors import FleetError
 from ....kube.client import KubeClient
@@ -19,14 +20,18 @@ def connect(host: Host, kubeconfig: str = ADMIN_KUBECONFIG) -> KubeClient:
     Raises ApiUnreachable for as long as k3s has not written it.
     """
     try:
-        version: object = host.path(kubeconfig).read_bytes()
-    except OSError:
-        version = object()
-    try:
-        config = None if sys.executable == PYTHON else json.loads(_as_json(host.run, kubeconfig, version))
+        config = None if sys.executable == PYTHON else _parsed(host, kubeconfig)
         return KubeClient(host.path(kubeconfig), 15, config)
     except FleetError as error:
         raise ApiUnreachable(str(error)) from None
+
+
+def _parsed(host: Host, kubeconfig: str) -> Any:
+    try:
+        version: object = host.path(kubeconfig).read_bytes()
+    except OSError:
+        version = object()
+    return json.loads(_as_json(host.run, kubeconfig, version))
 
 
 @lru_cache(maxsize=4)
