@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 
 from lab import doorway, kubernetes, pods
 from lab.control import CommandFailed, Lab

@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.instal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users

@@ -11,7 +11,7 @@ from ansible.plugins.action import ActionBase
 
 from ..module_utils.base.errors import FleetError
 from ..module_utils.kube.diffs import of_steps
-from ..module_utils.nodes import credentials
+from ..module_utils.nodes.access import credentials
 
 
 class ActionModule(ActionBase):

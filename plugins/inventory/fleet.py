@@ -58,8 +58,8 @@ from ..module_utils.cluster.registration import directory
 from ..module_utils.cluster.registration.admin_ssh import AdminSsh, config_home
 from ..module_utils.cluster.registration.directory import Directory, Entry
 from ..module_utils.kube.client import KubeClient
-from ..module_utils.nodes.credentials import parse_key
-from ..module_utils.nodes.hub_client import HubClient
+from ..module_utils.nodes.access.credentials import parse_key
+from ..module_utils.nodes.access.hub_client import HubClient
 from ..plugin_utils.inventory import NODES, SERVERS
 
 # Ansible would run the controller's own tasks on a host of such a name, or take it for a group.

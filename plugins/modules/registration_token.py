@@ -103,7 +103,7 @@ from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.cluster_module import KUBECONFIG_OPTION, with_context
 from ..module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 from ..module_utils.kube.diffs import of_steps
-from ..module_utils.nodes.credentials import no_such_user
+from ..module_utils.nodes.access.credentials import no_such_user
 
 if TYPE_CHECKING:
     from ..module_utils.service.core import Context

@@ -37,7 +37,7 @@ changes:
 
 from ..module_utils.glue.ansible_module import Module
 from ..module_utils.glue.component_module import install
-from ..module_utils.nodes.tunnel_layout import DEFAULT_PORT
+from ..module_utils.nodes.access.tunnel_layout import DEFAULT_PORT
 
 OPTIONS = {
     "port": {"type": "raw", "default": DEFAULT_PORT},

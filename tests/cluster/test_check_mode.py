@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal im
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, Token, User
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users

@@ -30,13 +30,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import 
     is_ready,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
-    drain,
-    kubevirt_handlers,
-    kubevirt_names,
-    passthrough_states,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, kubevirt_handlers, kubevirt_names
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import kube

@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import lent_accounts
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 

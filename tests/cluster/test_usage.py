@@ -24,7 +24,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import A
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.kubeconfig import with_one_context
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import dig, labels_of
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import path_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import PERSON_USER
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, usage
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context

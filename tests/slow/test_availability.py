@@ -25,7 +25,7 @@ SERVERS, LENT, LATE = ["h1", "h2", "h3"], "hlent", "hlate"
 PATIENCE = 600
 REDEEM = (
     "import sys; "
-    "from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials as c, hub_client; "
+    "from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials as c, hub_client; "
     "t = c.parse_token(sys.stdin.read()); body = {'name': sys.argv[1], 'machine_key': c.new_machine_key()}; "
     "print(hub_client.HubClient(t.addresses, t.pin, t.text).request('POST', '/registrations', body)['owner'])"
 )

@@ -13,7 +13,7 @@ from ..kube.client import KubeClient
 from ..kube.errors import Conflict
 from ..kube.objects import config_map
 from ..kube.paths import collection
-from ..nodes import hub_settings
+from ..nodes.access import hub_settings
 from ..nodes.names import GROUP, HUB, NAMESPACE, VERSION
 from .policy import Object
 from .principal import ADMIN

@@ -7,7 +7,6 @@ from ..kube.client import Json, KubeClient
 from ..kube.errors import ApiRefused, NotFound
 from ..kube.objects import labels_of
 from ..kube.paths import NODES
-from . import passthrough_states
 from .drain import LAUNCHER, UNFINISHED
 from .kubevirt_names import (
     API,
@@ -22,6 +21,7 @@ from .kubevirt_names import (
     is_managed,
 )
 from .names import LENT_LABEL
+from .vfio import passthrough_states
 
 CONSOLE_PORT, METRICS_PORTS = 8186, (8443, 8187)
 # A migration's target listens on whichever ports the kernel gives it.

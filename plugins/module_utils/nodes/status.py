@@ -15,12 +15,13 @@ from ..kube.client import Json, KubeClient
 from ..kube.errors import Forbidden, NotFound
 from ..kube.objects import condition, labels_of
 from ..kube.paths import NODES
-from . import card_states, drain, holds, notices, passthrough_states, resources
+from . import card_states, drain, holds, notices, resources
+from .access.tunnels import Reports, TunnelState
 from .card_states import CardState
 from .drain import Work
 from .holds import Hold, NoSuchNode
 from .resources import RESERVED_PREFIX
-from .tunnels import Reports, TunnelState
+from .vfio import passthrough_states
 
 PROVISIONING, ONLINE, DRAINING, OFFLINE = "provisioning", "online", "draining", "offline"
 REGISTRATIONS = "/apis/gpufleet.io/v1/noderegistrations"

@@ -16,7 +16,7 @@ from ..cluster.registration import bootstrap, directory, enrolment
 from ..cluster.registration.admin_ssh import AdminSsh
 from ..cluster.store import retrying
 from ..kube.paths import NODES
-from ..nodes.tunnels import Endpoint, Reports
+from ..nodes.access.tunnels import Endpoint, Reports
 from ..version import VERSION
 from .core import Context, no_such_node, use_case
 

@@ -13,7 +13,7 @@ from ..base.errors import Denied
 from ..cluster.records import Registration, Token, User, timestamp
 from ..cluster.registration import enrolment
 from ..cluster.store import retrying
-from ..nodes import credentials
+from ..nodes.access import credentials
 from .core import Context, use_case
 from .rights import ANY, OWN
 

@@ -7,7 +7,11 @@ from urllib.parse import quote, urlencode
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import ADMIN_KUBECONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import API, HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import (
+    API,
+    HubClient,
+    HubUnreachable,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session, Streaming, UseCase
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import METRICS_SOCKET
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import METRICS_SOCKET
 
 from ..systemd import WATCHDOG_SECONDS, Notifier
 from .cluster.allocatable import Allocatable

@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.keeper import Keeper
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import ADDRESSES_HEADER, API
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import ADDRESSES_HEADER, API
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse

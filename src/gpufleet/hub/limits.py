@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import digest
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Informer
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout, tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import ssh_keys, tunnel_layout, tunnels
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.status import REGISTRATIONS
 
 from . import sessions

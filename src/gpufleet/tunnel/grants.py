@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.ssh_access import Access
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.ssh_keys import is_public
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import METRICS_ADDRESS, PORTS
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.ssh_keys import is_public
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import METRICS_ADDRESS, PORTS
 
 # `port-forwarding` allows both directions, each without limit unless a permit is given, and sshd has no word for
 # "none" here. So the other direction gets one that cannot work: TCP refuses the broadcast address, and port 1 needs

@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.ssh_access import Access
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import GRANTS
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import GRANTS
 
 from . import grants
 from .grants import Grant

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NO
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.addresses import published
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_handlers import follow_handlers
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import BUSY_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.passthrough_states import ANNOTATION
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio.passthrough_states import ANNOTATION
 
 from . import reprovision
 from .cluster import Cluster

@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import namespaces
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NAMESPACES
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.work import data
 

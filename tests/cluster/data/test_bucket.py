@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.keeper 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.limits import CHUNK
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.service.work import data
 
 from lab import s3_server

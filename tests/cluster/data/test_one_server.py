@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.limits 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import namespaces
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Forbidden
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.work import data
 

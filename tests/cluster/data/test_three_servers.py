@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data import folders, settings, tree
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.limits import CHUNK
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service.work import data
 
 from lab.plane_hub import PlaneHub

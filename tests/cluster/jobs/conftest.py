@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import record
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users

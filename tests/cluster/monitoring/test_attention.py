@@ -19,8 +19,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.usage import days
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.kubeconfig import current_context
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import signs
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import METRICS_ADDRESS, PORTS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL, SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import METRICS_ADDRESS, PORTS
 from axe_playwright_python.sync_playwright import Axe
 from cryptography import x509
 from playwright.sync_api import expect

@@ -6,7 +6,7 @@ import sys
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings, network
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.install import Setup
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, collection_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 
 from .conftest import ADMIN, PATIENCE, eventually
 from .test_network import PUBLIC, SERVER, reaches, write_endpoints

@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials, tunnels
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools, registrations, removal, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import (

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import KEY, parse_key, parse_token
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import KEY, parse_key, parse_token
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from pydantic import TypeAdapter
 
 from gpufleet.client import Client

@@ -19,8 +19,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.prod
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users
 

@@ -17,8 +17,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import K
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Forbidden
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.kubeconfig import with_one_context
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import path_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import account, users

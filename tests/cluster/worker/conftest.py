@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.instal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store, retrying
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_settings import Settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_settings import Settings
 
 from lab.system import wait_until
 

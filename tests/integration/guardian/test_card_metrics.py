@@ -7,8 +7,8 @@ import socket
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RUN_DIR
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import signs
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import METRICS_SOCKET
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import METRICS_SOCKET
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpufleet.guardian.hardware.nvml import Nvml

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import new_machine_key
 
 from gpufleet import Fleet
 

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient, HubUnreachable
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import tunnel_layout
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import tunnel_layout
 
 from lab.system import wait_until
 

@@ -103,7 +103,8 @@ def test_each_bad_token_gets_its_own_message_before_the_host_changes(story):
     _, used = story.token()
     other = {"name": f"{story.home}-other", "machine_key": "gfm1_" + "0" * 64, "join": False}
     redeem = (
-        "import sys; from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, hub_client; "
+        "import sys; from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access "
+        "import credentials, hub_client; "
         "t = credentials.parse_token(sys.stdin.read()); "
         f"hub_client.HubClient(t.addresses, t.pin, t.text).request('POST', '/registrations', {other})"
     )

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from playwright.sync_api import expect
 
 from lab import doorway, pods

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, hub_settings
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials, hub_settings
 
 from lab import demo, doorway
 from lab.handout import Handout

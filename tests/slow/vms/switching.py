@@ -4,7 +4,8 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab import pods
 from lab.system import wait_until

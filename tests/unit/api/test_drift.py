@@ -3,7 +3,7 @@
 import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import status
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnels import Reports
 
 from gpufleet.api.drift import compare
 from gpufleet.api.results import HostResult, HostStatus, Result, RunStatus

@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import settings as protection
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration.membership import HUB_FILE
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 
 from gpufleet import HostResult, HostStatus, Result, RunStatus, __version__
 from gpufleet.cli.node import install as node_install

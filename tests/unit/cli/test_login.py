@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import tls
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import k3s_layout
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import invitation
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base import audit
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.service import core
 
 from gpufleet import cli

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 
 from gpufleet.cli.common import prompts
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import use_case
 
 from gpufleet.client import Client

@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import shari
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 
 from gpufleet.guardian.cluster.desired import Reserved
-from gpufleet.hub.web import node_config
+from gpufleet.hub.web.nodes import node_config
 from tests.unit.guardian.model import ADDRESS, AMPERE, HALVES, HOPPER, ODD, A, Model
 
 ADMIN = Principal("admin", "root")

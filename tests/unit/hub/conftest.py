@@ -18,8 +18,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.setup.object
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings, Store
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError, Conflict
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi.testclient import TestClient
 

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records impo
     Token,
     User,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import new_machine_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import new_machine_key
 from ansible_collections.gpufleet.core.plugins.module_utils.service import removal, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users
 

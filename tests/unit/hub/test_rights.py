@@ -7,7 +7,7 @@ from functools import wraps
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration, User
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users
 from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import OWN, RIGHTS

@@ -12,8 +12,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.hub.
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.k3s.address import Address
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership, register
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import JOIN_TOKEN
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient, HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 
 from gpufleet.hub import limits

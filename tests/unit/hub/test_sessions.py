@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import sessions
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import LINK, SESSION
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users
 
 

@@ -7,7 +7,10 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import ssh_access
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User, timestamp
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import KEYS_NAMESPACE, KEYS_SECRET
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import (
+    KEYS_NAMESPACE,
+    KEYS_SECRET,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import shared_credentials, ssh_keys, users
 from cryptography.hazmat.primitives import serialization as ssh
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import CONFIG_MAPS
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import SYSTEM_SECRETS
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import (
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import (
     new_machine_key,
     parse_key,
     parse_token,

@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import namespaces, tenants
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Token, User, timestamp
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import invitation, shared_credentials, users
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import yaml
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar, trust_as_template
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 
 from lab import demo, doorway, hosts, kubernetes, paths
 from lab.handout import Handout

@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import (
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import (
     BadCredential,
     generate,
     parse_key,

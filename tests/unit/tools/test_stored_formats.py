@@ -54,16 +54,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import p
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture, inspection
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, envelope
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import (
-    addresses,
-    card_states,
-    credentials,
-    holds,
-    notices,
-    passthrough_states,
-    signs,
-    tunnels,
-)
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses, card_states, holds, notices, signs
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials, tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus

@@ -11,7 +11,7 @@ from ansible.template import Templar
 from ansible_collections.gpufleet.core.plugins.inventory import fleet
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import directory
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import tunnels
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import tunnels
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
 
 

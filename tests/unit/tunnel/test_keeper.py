@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.ssh_access import Access, OwnKey
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import GRANTS, GRANTS_DIR
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import GRANTS, GRANTS_DIR
 
 from gpufleet.tunnel import grants, keeper, sessions
 from gpufleet.tunnel.grants import Grant

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...nodes import card_states, passthrough_states
+from ...nodes import card_states
 from ...nodes.card_states import CardState, MigInstance, SharingState
 from ...nodes.names import BUSY_LABEL
 from ...nodes.resources import RESERVED_PREFIX, VM_PREFIX, WHOLE, for_vms
+from ...nodes.vfio import passthrough_states
 from ..sharing.slicing import is_packed
 from .kinds import FULL, MIG, SLICE, UNKNOWN, VM, kind_of
 from .marks import EXACT, Marks, model_of

@@ -19,7 +19,7 @@ from ...kube.client import KubeClient
 from ...kube.errors import ApiError
 from ...kube.paths import NAMESPACES
 from ...nodes import data_space
-from ...nodes.hub_client import HubClient
+from ...nodes.access.hub_client import HubClient
 from ..store import Store
 from . import servers, settings
 from . import tree as trees

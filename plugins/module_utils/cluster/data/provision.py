@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...base.errors import FleetError
 from ...kube.client import KubeClient
-from ...nodes.hub_settings import Settings
+from ...nodes.access.hub_settings import Settings
 from ..policy import Object
 from . import servers, settings
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...base.errors import Denied
-from ...nodes.hub_client import HubClient
+from ...nodes.access.hub_client import HubClient
 from .blobs import Blobs, checked, digests_of, sha256
 from .limits import CHUNK
 from .sender import MOST_IN_BATCH

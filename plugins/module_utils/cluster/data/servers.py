@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ...kube.client import KubeClient
 from ...kube.objects import dig, name_of
 from ...kube.paths import NODES
-from ...nodes.hub_client import HubClient
+from ...nodes.access.hub_client import HubClient
 from ...nodes.names import SERVER_LABEL
 from ..store import Store
 from . import settings

@@ -4,7 +4,7 @@ import hmac
 
 from ...base.errors import Denied
 from ...base.node_names import derive
-from ...nodes.credentials import Credential, digest
+from ...nodes.access.credentials import Credential, digest
 from ..principal import NODE, TOKEN, Principal
 from ..records import Registration, Token, User
 from ..store import Store

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from ...base.errors import Denied, FleetError
 from ...base.values import BadSetting, as_choice, as_text, as_url, as_words
 from ...kube.client import KubeClient
-from ...nodes import credentials
+from ...nodes.access import credentials
 from ...nodes.names import NAMESPACE
 from ..policy import Object, rule
 from ..pools.pool import checked_name

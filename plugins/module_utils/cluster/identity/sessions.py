@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from ...base.errors import Denied
-from ...nodes import credentials
+from ...nodes.access import credentials
 from ..principal import Principal
 from ..records import User, timestamp
 from ..store import Store, retrying

@@ -17,7 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from ...base.errors import FleetError
 from ...kube.paths import collection
-from ...nodes.credentials import pin_of
+from ...nodes.access.credentials import pin_of
 from ...nodes.names import NAMESPACE, TLS_SECRET
 from ..policy import Object
 from ..store import Store

@@ -10,9 +10,9 @@ from ...kube.client import Json, KubeClient
 from ...kube.errors import Conflict, NotFound
 from ...kube.objects import dig
 from ...kube.paths import NODES
-from ...nodes import passthrough_states
 from ...nodes.kubevirt_names import RESOURCE_PATH, is_managed
 from ...nodes.resources import for_vms
+from ...nodes.vfio import passthrough_states
 
 # Nodes write the reports, so one node must be able neither to fill the list nor to push a model off it.
 MOST_MODELS = 128

@@ -13,8 +13,8 @@ from ...base.errors import FleetError
 from ...base.node_names import derive
 from ...kube.client import KubeClient
 from ...kube.errors import Forbidden
-from ...nodes import ssh_keys
-from ...nodes.tunnel_layout import KEYS_PATH, SSHD_USER
+from ...nodes.access import ssh_keys
+from ...nodes.access.tunnel_layout import KEYS_PATH, SSHD_USER
 from .directory import Directory, Entry
 
 

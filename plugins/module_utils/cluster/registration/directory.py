@@ -9,9 +9,10 @@ from ...base.errors import FleetError
 from ...kube.client import Json, KubeClient
 from ...kube.objects import labels_of, name_of
 from ...kube.paths import NODES
-from ...nodes import hub_settings, status
+from ...nodes import status
+from ...nodes.access import hub_settings
+from ...nodes.access.tunnels import Endpoint, Reports
 from ...nodes.names import HUB, NAMESPACE, SERVER_LABEL
-from ...nodes.tunnels import Endpoint, Reports
 from ..identity import ssh_access
 from ..records import timestamp
 

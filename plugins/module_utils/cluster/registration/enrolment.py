@@ -9,7 +9,7 @@ from datetime import timedelta
 from ...base.errors import Denied
 from ...base.node_names import LONGEST, derive
 from ...kube.paths import NODES, SYSTEM_SECRETS
-from ...nodes import credentials
+from ...nodes.access import credentials
 from ...nodes.names import password_secret
 from ..identity.authenticators import NEW_TOKEN
 from ..principal import OWNER, Principal

@@ -4,8 +4,8 @@ Admission reads it, since a policy cannot look a registration up. Being one obje
 """
 
 from ...base.errors import Denied
+from ...nodes.access.tunnel_layout import PORTS
 from ...nodes.names import LENT_KEY, ROSTER
-from ...nodes.tunnel_layout import PORTS
 from ..records import Registration
 from ..store import CONFIG_MAPS, Store, retrying
 

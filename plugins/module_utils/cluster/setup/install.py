@@ -19,7 +19,7 @@ from ...kube.objects import annotations_of
 from ...kube.paths import NODES, path_of
 from ...kube.rehearsal import Rehearsal
 from ...nodes import lent_accounts, notices
-from ...nodes.hub_settings import Settings
+from ...nodes.access.hub_settings import Settings
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, LENT_KEY, ROSTER
 from ..data import provision
 from ..identity import tls

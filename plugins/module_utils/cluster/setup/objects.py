@@ -1,9 +1,9 @@
 """Every object that role `hub` keeps in the cluster. An area adds its own to POLICIES and to the hub's rules."""
 
 from ...kube.objects import config_map
+from ...nodes.access.tunnel_layout import REPORTS
 from ...nodes.names import ACCOUNT_SECRET, GROUP, HUB, NAMESPACE, PEOPLE_NAMESPACE, ROSTER, TLS_SECRET
 from ...nodes.status import LEASE_NAMESPACE
-from ...nodes.tunnel_layout import REPORTS
 from .. import audit_log, node_events
 from ..capacity import clusters
 from ..data import settings as data

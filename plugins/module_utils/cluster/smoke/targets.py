@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from ...base.quantities import count
 from ...kube.client import Json
 from ...kube.objects import dig, is_ready, labels_of, listed
-from ...nodes import card_states, passthrough_states, status
+from ...nodes import card_states, status
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL
 from ...nodes.resources import WHOLE, for_vms
+from ...nodes.vfio import passthrough_states
 from ..capacity import demand
 from ..capacity.kinds import VM, kind_of
 

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...kube.objects import labels_of
-from ...nodes import card_states, passthrough_states
+from ...nodes import card_states
 from ...nodes.card_states import CardState
 from ...nodes.resources import MIG_PREFIX, RESERVED_PREFIX, SHARED_SUFFIX, WHOLE, for_vms
+from ...nodes.vfio import passthrough_states
 from ..capacity.demand import Amounts
 from ..capacity.kinds import SLICES
 from ..capacity.marks import compute_slices, model_of

@@ -4,7 +4,7 @@ import shlex
 
 from ...cluster.principal import ADMIN, MEMBER, OWNER, VIEWER
 from ...host.components.runtime.installer import PATH
-from ...nodes.credentials import PIN_PREFIX, Credential, parse_key
+from ...nodes.access.credentials import PIN_PREFIX, Credential, parse_key
 from .users import UserWithKey
 
 # Python, since curl is missing from some desktops and Python is needed anyway. The lines are short and have no

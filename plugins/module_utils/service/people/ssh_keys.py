@@ -11,10 +11,10 @@ from ...cluster.identity import ssh_access
 from ...cluster.identity.ssh_access import Access, OwnKey
 from ...cluster.principal import ADMIN
 from ...cluster.records import timestamp
-from ...nodes import credentials
-from ...nodes.ssh_keys import is_public
-from ...nodes.tunnel_layout import KEYS_PATH
-from ...nodes.tunnels import NO_ENDPOINT, NoEndpoint
+from ...nodes.access import credentials
+from ...nodes.access.ssh_keys import is_public
+from ...nodes.access.tunnel_layout import KEYS_PATH
+from ...nodes.access.tunnels import NO_ENDPOINT, NoEndpoint
 from ..core import Context, use_case
 from . import users
 

@@ -18,8 +18,8 @@ from ...cluster.identity.provider import Group, Provider
 from ...cluster.principal import MEMBER
 from ...cluster.records import SignInBlock, User, timestamp
 from ...cluster.store import retrying
-from ...nodes import credentials
-from ...nodes.credentials import Credential
+from ...nodes.access import credentials
+from ...nodes.access.credentials import Credential
 from .. import pools
 from ..core import Context, use_case
 from ..outcome import Outcome, outcome

@@ -18,7 +18,7 @@ from ...cluster.principal import ADMIN, MEMBER, OWNER, USER_ROLES, with_article
 from ...cluster.records import Registration, SignInBlock, Token, User, timestamp
 from ...cluster.store import Store, retrying
 from ...kube.errors import Conflict
-from ...nodes import credentials
+from ...nodes.access import credentials
 from .. import tokens
 from ..core import Context, use_case
 from ..pools import find as find_pool

@@ -17,7 +17,7 @@ from ...cluster.policy import Object
 from ...cluster.pools import pool as pool_names
 from ...kube.objects import is_terminating
 from ...kube.paths import NAMESPACES
-from ...nodes.hub_client import HubClient
+from ...nodes.access.hub_client import HubClient
 from ..core import Context, Session
 from ..rights import ANY
 from .membership import may_use

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+    from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
     from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 
 LOGIN_FORMAT = 1
@@ -54,7 +54,7 @@ class Login(NamedTuple):
     key: str
 
     def client(self, timeout: float = 30) -> "HubClient":
-        from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient
+        from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient
 
         return HubClient(self.addresses, self.pin, self.key, timeout)
 

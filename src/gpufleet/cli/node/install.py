@@ -20,7 +20,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import s
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.names import SETTING, joined_name, node_name
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_token
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_token
 
 from ... import __version__
 from ...api import Fleet, Result

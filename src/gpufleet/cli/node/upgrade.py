@@ -29,7 +29,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.upgra
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds, maintenance, notices, status
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubClient, HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubClient, HubUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.releases import K3S
 from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import with_article
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import users
 
 from gpufleet.client import Client

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.admin_ssh import AdminSsh
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import REPORT_SECONDS
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnels import REPORT_SECONDS
 from ansible_collections.gpufleet.core.plugins.module_utils.service import registrations
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import ssh_keys
 

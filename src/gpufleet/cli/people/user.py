@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import with_article
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import parse_key
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import (

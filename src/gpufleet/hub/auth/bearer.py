@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.setting
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity import authenticators
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import ADMIN, TOKEN, Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import RIGHTS
 from fastapi import Depends, Request, Security

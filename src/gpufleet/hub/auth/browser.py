@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity imp
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.identity.sessions import Ticket
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.credentials import digest
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import digest
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import ANY, Scope
 from fastapi import Depends, Request, Response

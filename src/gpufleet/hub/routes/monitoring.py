@@ -9,9 +9,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rep
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.supply import Machine
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.prometheus import CONTENT_TYPE
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import annotations_of, dig, name_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnel_layout import METRICS_ADDRESS, PORTS
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import CARDS_ANNOTATION
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnel_layout import METRICS_ADDRESS, PORTS
 from ansible_collections.gpufleet.core.plugins.module_utils.service import monitoring
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context, no_such_node
 from fastapi import APIRouter, Request, Response

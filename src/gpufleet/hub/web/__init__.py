@@ -4,27 +4,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.rights impor
 from fastapi import APIRouter
 
 from ..auth.browser import RecentSessions, page_needs
-from . import (
-    assets,
-    attention,
-    capacity,
-    changes,
-    jobs,
-    my_access,
-    my_nodes,
-    node,
-    node_actions,
-    node_config,
-    operations,
-    people,
-    pools,
-    reservations,
-    sign_in,
-    single_sign_on,
-    tokens,
-    usage,
-)
+from . import assets, attention, capacity, changes, jobs, operations, pools, reservations, usage
+from .accounts import my_access, my_nodes, people, sign_in, single_sign_on, tokens
 from .failures import failure, wants_page
+from .nodes import node, node_actions, node_config
 
 router = APIRouter()
 for _area in (assets, sign_in, single_sign_on, changes, my_nodes, my_access, usage):

@@ -17,7 +17,8 @@ from fastapi import APIRouter, Request, Response
 
 from ..auth import PageContext
 from ..cache.access import TheCache
-from . import attention, node, wording
+from . import attention, wording
+from .nodes import node
 from .paging import Pager
 from .rendering import download, page, with_query
 

@@ -4,7 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import API
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import API
 from ansible_collections.gpufleet.core.plugins.module_utils.service.outcome import Changed
 from fastapi import Request, Response
 

@@ -5,8 +5,9 @@ import json
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import availability, demand, supply
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.availability import Asker
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import passthrough_states, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import status
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import LENT_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.made_up import A100, GPU, container, node, pod
 

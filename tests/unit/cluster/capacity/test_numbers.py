@@ -8,8 +8,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base import quantiti
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity import captures, demand, ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.ledger import NODES, PODS, QUOTAS, Ledger
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import key_of
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.made_up import A100, GPU, container, node, pod, quota
 

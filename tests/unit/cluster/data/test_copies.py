@@ -2,7 +2,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.blobs import DiskBlobs
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.copies import Copies
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubUnreachable
 
 DOWN, FULL, OLDER = HubUnreachable("down"), Denied(507, "disk_full", "full"), Denied(404, "not_found", "Not Found.")
 

@@ -5,8 +5,8 @@ import pytest
 import yaml
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt import cards, resource, settings
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import for_vms
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.guest.kubevirt import components, handler
 from lab.standins import kubevirt as standin

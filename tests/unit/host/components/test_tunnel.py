@@ -13,8 +13,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunn
     status,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import ssh_keys, tunnel_layout
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import ssh_keys, tunnel_layout
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubUnreachable
 
 from tests.unit.tunnel.conftest import key
 

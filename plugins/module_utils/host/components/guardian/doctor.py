@@ -6,8 +6,9 @@ from collections import Counter
 from ....base.errors import Problem
 from ....base.quantities import count
 from ....kube.client import Json
-from ....nodes import passthrough_states, resources
+from ....nodes import resources
 from ....nodes.kubevirt_names import HANDLER_SELECTOR, NAMESPACE
+from ....nodes.vfio import passthrough_states
 from ...engine.k3s_layout import OPERATOR_ROLE
 from ...hardware import driver_state
 from ...hardware.cdi import missing_paths

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
-from ....nodes.hub_client import HubClient
-from ....nodes.hub_settings import Settings
+from ....nodes.access.hub_client import HubClient
+from ....nodes.access.hub_settings import Settings
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.plan import Plan

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....base.errors import Refused
 from ....base.values import BadSetting, Checker, as_bool, as_count, as_text, as_url, as_words
-from ....nodes.hub_settings import Settings
+from ....nodes.access.hub_settings import Settings
 from ..k3s.address import Address, parse_address
 
 ROLE = "hub"

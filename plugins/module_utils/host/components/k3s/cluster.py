@@ -11,7 +11,7 @@ from ....base.waiting import wait_until
 from ....kube.errors import ApiError, NotFound
 from ....kube.objects import annotations_of, labels_of
 from ....kube.paths import NODES, collection, member
-from ....nodes import hub_settings
+from ....nodes.access import hub_settings
 from ....nodes.names import HUB, NAMESPACE, OPERATOR_LABEL, SERVER_LABEL
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.manifest import Manifest

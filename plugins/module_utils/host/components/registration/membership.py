@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ....base.errors import FleetError
-from ....nodes.credentials import is_machine_key, machine_credential
-from ....nodes.hub_client import HubClient
+from ....nodes.access.credentials import is_machine_key, machine_credential
+from ....nodes.access.hub_client import HubClient
 from ...engine import stored
 from ...engine.k3s_layout import JOIN_TOKEN
 from ...engine.system import Host

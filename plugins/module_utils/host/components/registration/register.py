@@ -9,8 +9,8 @@ from typing import Any
 from ....base.errors import Denied, FleetError, Problem, Refused
 from ....base.values import BadSetting, as_bool, as_count, as_text
 from ....kube.diffs import of_values
-from ....nodes.credentials import Credential, machine_credential, new_machine_key, parse_token
-from ....nodes.hub_client import HubClient, HubUnreachable
+from ....nodes.access.credentials import Credential, machine_credential, new_machine_key, parse_token
+from ....nodes.access.hub_client import HubClient, HubUnreachable
 from ...engine.k3s_layout import JOIN_TOKEN
 from ...engine.names import node_name
 from ...engine.plan import Plan

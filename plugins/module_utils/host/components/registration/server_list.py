@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....base.errors import FleetError
-from ....nodes.hub_client import HubClient, HubUnreachable, are_addresses
+from ....nodes.access.hub_client import HubClient, HubUnreachable, are_addresses
 from ...engine.k3s_layout import UNITS
 from ...engine.plan import Plan
 from ...engine.system import Host

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from ....base.errors import Denied, FleetError
 from ....base.values import as_bool, as_count
 from ....base.waiting import wait_until
-from ....nodes import ssh_keys, tunnel_layout
-from ....nodes.hub_client import HubClient, HubUnreachable
-from ....nodes.tunnel_layout import CLIENT_USER, LOGIN_UNIT, UNIT
+from ....nodes.access import ssh_keys, tunnel_layout
+from ....nodes.access.hub_client import HubClient, HubUnreachable
+from ....nodes.access.tunnel_layout import CLIENT_USER, LOGIN_UNIT, UNIT
 from ...engine.manifest import Manifest
 from ...engine.plan import Plan
 from ...engine.system import Host

@@ -14,8 +14,16 @@ from ....base.errors import FleetError
 from ....base.values import as_text
 from ....base.waiting import wait_until
 from ....kube.errors import ApiError, NotFound
-from ....nodes import ssh_keys, tunnel_layout
-from ....nodes.tunnel_layout import ENDPOINT_DIR, KEEPER_UNIT, KEYS_NAMESPACE, KEYS_SECRET, PORTS, SSHD_UNIT, SSHD_USER
+from ....nodes.access import ssh_keys, tunnel_layout
+from ....nodes.access.tunnel_layout import (
+    ENDPOINT_DIR,
+    KEEPER_UNIT,
+    KEYS_NAMESPACE,
+    KEYS_SECRET,
+    PORTS,
+    SSHD_UNIT,
+    SSHD_USER,
+)
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON, RELEASE
 from ...engine.names import node_name

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from ....base.errors import FleetError, Problem, Refused
-from ....nodes.ssh_keys import public_of
+from ....nodes.access.ssh_keys import public_of
 from ...engine.distribution import read_distribution
 from ...engine.packages import by_hand
 from ...engine.plan import Plan

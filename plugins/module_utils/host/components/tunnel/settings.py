@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ....base.values import BadSetting, as_bool, as_count
-from ....nodes.tunnel_layout import ENDPOINT_CONFIG, PORTS
+from ....nodes.access.tunnel_layout import ENDPOINT_CONFIG, PORTS
 from ...engine.system import Host
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import TypedDict
 
 from ....base.errors import Problem, Refused
-from ....nodes.tunnel_layout import LOGIN_UNIT, client_unit
+from ....nodes.access.tunnel_layout import LOGIN_UNIT, client_unit
 from ...engine.manifest import Manifest
 from ...engine.system import Host
 

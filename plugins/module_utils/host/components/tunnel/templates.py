@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ....nodes import tunnel_layout
+from ....nodes.access import tunnel_layout
 from ...engine.k3s_layout import ADMIN_KUBECONFIG
 from ...engine.layout import PYTHON
 from ...engine.systemd import HARDENING, HEADER

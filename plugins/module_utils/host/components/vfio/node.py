@@ -13,10 +13,11 @@ from ....base.waiting import wait_until
 from ....kube.client import Json, KubeClient
 from ....kube.errors import Conflict, NotFound
 from ....kube.paths import PODS
-from ....nodes import drain, holds, passthrough_states, resources
+from ....nodes import drain, holds, resources
 from ....nodes.drain import Work
 from ....nodes.kubevirt_handlers import comes_with_a_card
-from ....nodes.passthrough_states import Passthrough
+from ....nodes.vfio import passthrough_states
+from ....nodes.vfio.passthrough_states import Passthrough
 from ...engine import stored
 from ...engine.k3s_layout import UNITS as K3S
 from ...engine.layout import PYTHON

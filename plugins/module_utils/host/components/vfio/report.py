@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....nodes.passthrough_states import Passthrough, PassthroughCard
+from ....nodes.vfio.passthrough_states import Passthrough, PassthroughCard
 from ...engine.system import Host
 from .cards import Bus, Card
 from .record import load_journal, load_record

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ....base.errors import FleetError, Problem, Refused
-from ....nodes import drain, passthrough_states
+from ....nodes import drain
+from ....nodes.vfio import passthrough_states
 from ...engine import stored
 from ...engine.layout import PYTHON
 from ...engine.plan import Plan

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ....base.errors import FleetError
-from ....nodes.credentials import digest
+from ....nodes.access.credentials import digest
 from ...components.k3s.snapshot import is_whole
 
 PLAIN, ENCRYPTED = 1, 2

@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunn
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.tunnel.client import Settings, installed
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.k3s_layout import DATA
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.hub_client import HubUnreachable
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.hub_client import HubUnreachable
 
 from tests.runtime import needs_runtime
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 CARD = {"address": "0000:41:00.0", "pci_id": "10de:2684", "mode": "vfio"}
 

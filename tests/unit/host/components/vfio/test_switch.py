@@ -11,7 +11,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import TIMED_OUT, Host
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds, passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.guest.cards.driver import card_uuid
 from tests.unit.host.components.vfio.conftest import FOR_VMS, PERSISTENCED, function

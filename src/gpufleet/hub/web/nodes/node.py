@@ -7,17 +7,18 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.led
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.rows import NodeRow
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.operations import reprovision
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, passthrough_states, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import card_states, holds, status
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.tunnels import Reports
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.names import SERVER_LABEL
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.tunnels import Reports
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity, operations
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..cache import Cache
-from ..cache.access import TheCache
-from .rendering import page, with_query
+from ...auth import PageContext
+from ...cache import Cache
+from ...cache.access import TheCache
+from ..rendering import page, with_query
 
 router = APIRouter()
 _RECENT = 10

@@ -15,10 +15,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.people impor
 )
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext, TheFields
-from .failures import refused
-from .paging import Pager
-from .rendering import go, page, with_query
+from ...auth import PageContext, TheFields
+from ..failures import refused
+from ..paging import Pager
+from ..rendering import go, page, with_query
 
 router = APIRouter()
 _PAGE = 50

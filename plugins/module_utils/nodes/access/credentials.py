@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from ..base.errors import Denied, FleetError
+from ...base.errors import Denied, FleetError
 
 TOKEN, KEY, MACHINE = "gft", "gfk", "gfm"
 NOUNS = {TOKEN: "registration token", KEY: "access key"}

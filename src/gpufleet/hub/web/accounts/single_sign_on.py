@@ -10,11 +10,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.people impor
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from ..auth import oidc
-from ..auth.bearer import context, source
-from ..auth.browser import set_cookie
-from .failures import refused
-from .rendering import HEADERS, local, page
+from ...auth import oidc
+from ...auth.bearer import context, source
+from ...auth.browser import set_cookie
+from ..failures import refused
+from ..rendering import HEADERS, local, page
 from .sign_in import enter, form_page
 
 router = APIRouter()

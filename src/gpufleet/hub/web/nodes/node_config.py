@@ -20,13 +20,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import capac
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext, TheFields
-from ..cache import Cache
-from ..cache.access import TheCache
+from ...auth import PageContext, TheFields
+from ...cache import Cache
+from ...cache.access import TheCache
+from ..failures import refused
+from ..operations import watch
+from ..rendering import local, page
 from . import node
-from .failures import refused
-from .operations import watch
-from .rendering import local, page
 
 router = APIRouter()
 _LABELS = {"mig": MIG_LABEL, "time_slicing": SLICING_LABEL}

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from ..base.pci_address import canonical
-from ..base.values import printable
+from ...base.pci_address import canonical
+from ...base.values import printable
 
 ANNOTATION = "gpufleet.io/passthrough"
 FORMAT = 1

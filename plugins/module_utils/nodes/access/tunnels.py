@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict
 
-from ..base.errors import FleetError
-from ..kube.client import Json, KubeClient
-from ..kube.errors import Forbidden, NotFound
+from ...base.errors import FleetError
+from ...kube.client import Json, KubeClient
+from ...kube.errors import Forbidden, NotFound
 from .tunnel_layout import REPORTS, REPORTS_PATH
 
 FORMAT = 1

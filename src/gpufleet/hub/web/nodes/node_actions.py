@@ -11,14 +11,14 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import capac
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..auth.browser import TheFields
-from ..cache import Cache
-from ..cache.access import TheCache
+from ...auth import PageContext
+from ...auth.browser import TheFields
+from ...cache import Cache
+from ...cache.access import TheCache
+from ..failures import refused
+from ..operations import watch
+from ..rendering import go, local, page
 from . import node
-from .failures import refused
-from .operations import watch
-from .rendering import go, local, page
 
 router = APIRouter()
 

@@ -6,10 +6,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.service import tokens
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..auth.browser import TheFields
-from .failures import refused
-from .rendering import go, page
+from ...auth import PageContext
+from ...auth.browser import TheFields
+from ..failures import refused
+from ..rendering import go, page
 
 router = APIRouter()
 _LIFETIMES = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}

@@ -12,11 +12,11 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import A
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..auth.bearer import by_key, context, limited, source
-from ..auth.browser import COOKIE, TheFields, set_cookie
-from .failures import refused
-from .rendering import go, local, page
+from ...auth import PageContext
+from ...auth.bearer import by_key, context, limited, source
+from ...auth.browser import COOKIE, TheFields, set_cookie
+from ..failures import refused
+from ..rendering import go, local, page
 
 router = APIRouter()
 _ONLY_HERE = (

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from ..base import der
-from ..base.errors import Denied
-from ..kube.errors import ApiUnreachable
+from ...base import der
+from ...base.errors import Denied
+from ...kube.errors import ApiUnreachable
 from .credentials import pin_of
 
 API = "/api/v1"

@@ -4,16 +4,17 @@ from functools import partial
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import Registration
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes import credentials, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials
 from ansible_collections.gpufleet.core.plugins.module_utils.service import nodes, tokens
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import invitation
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..auth.browser import TheFields
-from .paging import Pager
-from .rendering import go, local, page, with_query
+from ...auth import PageContext
+from ...auth.browser import TheFields
+from ..paging import Pager
+from ..rendering import go, local, page, with_query
 
 router = APIRouter()
 # Each node on a page costs four requests to the API server.

@@ -5,10 +5,10 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people import account, invitation, users
 from fastapi import APIRouter, Request, Response
 
-from ..auth import PageContext
-from ..auth.browser import TheFields
+from ...auth import PageContext
+from ...auth.browser import TheFields
+from ..rendering import go, page
 from .my_nodes import first_commands
-from .rendering import go, page
 
 router = APIRouter()
 

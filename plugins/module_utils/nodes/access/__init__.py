@@ -1,0 +1,1 @@
+"""How a node and the hub reach and trust each other."""

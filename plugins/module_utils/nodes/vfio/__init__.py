@@ -1,0 +1,1 @@
+"""What a node and the cluster tell each other of cards' modes."""

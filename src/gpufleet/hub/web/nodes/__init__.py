@@ -1,0 +1,1 @@
+"""A node's page and its dialogs."""
