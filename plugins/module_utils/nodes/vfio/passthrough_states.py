@@ -27,6 +27,8 @@ class PassthroughCard(TypedDict):
     ok: bool | None
     """Whether the card alone could go to a VM."""
     reasons: list[str]
+    on_demand: bool
+    """Whether the cluster may ask for its other mode now."""
 
 
 class Passthrough(TypedDict):
@@ -82,6 +84,7 @@ def _card(card: object) -> PassthroughCard | None:
         iommu_group=group if type(group) is int and 0 <= group < 2**31 else None,
         ok=_truth(card.get("ok")),
         reasons=list(filter(None, map(_text, reasons[:MOST_REASONS]))) if isinstance(reasons, list) else [],
+        on_demand=card.get("on_demand") is True,
     )
 
 

@@ -47,4 +47,5 @@ def _card(bus: Bus, card: Card) -> PassthroughCard:
         iommu_group=verdict.group,
         ok=verdict.ok,
         reasons=[str(problem) for problem in verdict.problems],
+        on_demand=False,
     )

@@ -29,3 +29,9 @@ def test_a_newer_annotation_stays(pair):
     pair.switch("vfio", 1)
     assert "A newer gpufleet" in pair.switch().warnings[0]
     assert annotations[passthrough_states.ANNOTATION] == newer
+
+
+@pytest.mark.parametrize(("given", "read"), [({}, False), ({"on_demand": "yes"}, False), ({"on_demand": True}, True)])
+def test_a_card_is_on_demand_only_if_its_node_says_so(given, read):
+    (card,) = passthrough_states.in_vfio(node(json.dumps({"version": 1, "cards": [{**CARD, **given}]})))
+    assert card["on_demand"] is read
