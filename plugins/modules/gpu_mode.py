@@ -7,11 +7,13 @@ description:
     ends a process of the machine's owner.
   - It keeps new work off the node meanwhile, and restarts the guardian and NVIDIA's daemons. Jobs on other cards go on.
   - A failure is rolled back, and a switch that was killed is finished by the next run.
-  - On a node it also writes the annotation C(gpufleet.io/passthrough).
+  - On a node it also writes the annotation C(gpufleet.io/passthrough). While a card is in vfio mode or on demand,
+    C(gpufleet-vm-cards.service) runs there.
 extends_documentation_fragment: [gpufleet.core.attributes]
 options:
   mode:
-    description: V(nvidia), V(vfio), or V(keep) for the mode that each card was last given.
+    description: V(nvidia), V(vfio), V(auto) to let the cluster switch the cards on demand, or V(keep) for what each
+      card was last given. On a lent machine only its owner can choose V(auto), with C(gpufleet node gpu-mode auto).
     type: raw
     default: keep
   gpus:

@@ -26,6 +26,16 @@ def log_to_stderr(logger: logging.Logger) -> None:
     logger.setLevel(logging.INFO)
 
 
+def die_with_any_thread(logger: logging.Logger) -> None:
+    """A service that has lost a thread would offer cards on stale knowledge. systemd starts a whole one."""
+
+    def die(failure: threading.ExceptHookArgs) -> None:
+        logger.critical("a thread failed", exc_info=failure.exc_value)
+        os._exit(1)
+
+    threading.excepthook = die
+
+
 def on_signals(actions: Mapping[signal.Signals, Callable[[], None]]) -> None:
     """Run each action in a thread. A handler proper could interrupt the holder of a lock that the action needs."""
     reader, writer = os.pipe()

@@ -235,7 +235,9 @@ def test_check_install_check_install(fleet):
     assert {"Deployment kubevirt/virt-operator", "NetworkPolicy kubevirt/gpufleet-virt-handler"} < shown.keys() <= made
     assert "vm.gpufleet.io/10de-2684" in shown["KubeVirt kubevirt/kubevirt"]
     assert done["changes"] == foreseen["changes"] != [] and done["deployed"] and not done["warnings"]
-    assert fleet.permitted == [{"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}]
+    assert fleet.permitted == [
+        {"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684", "externalResourceProvider": True}
+    ]
     assert fleet.placed("virt-api") == fleet.placed("virt-controller") == ["hub", "hub"]
     assert fleet.placed("virt-handler") == ["hub", "ws"]
     for check_mode in (True, False):

@@ -1,5 +1,6 @@
 """A failure or a kill at each write of a switch: to sysfs, to systemd, to the cluster, or to a file."""
 
+import time
 from itertools import count
 
 import pytest
@@ -8,11 +9,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests
 
 from tests.unit.conftest import host
 from tests.unit.host.components.vfio.conftest import make, pair
+from tests.unit.vm_cards.conftest import service
 
-__all__ = ["host", "make", "pair"]
+__all__ = ["host", "make", "pair", "service"]
 
 CARD = "0000:61:00.0"
 
@@ -60,3 +63,37 @@ def test_after_any_fault_the_next_run_leaves_one_mode_and_no_hold(pair, monkeypa
     assert undone == (len(struck) - 1 if fault is FleetError else 0)
     for kind in ("PATCH", "DELETE", "systemctl stop", "systemctl start", "unbind", "driver_override", layout.RECORD):
         assert any(kind in what for what in struck), kind
+
+
+@pytest.mark.parametrize(("start", "goal"), [("nvidia", "vfio"), ("vfio", "nvidia")])
+def test_after_a_kill_at_any_write_the_service_ends_its_switch_and_answers(service, pair, monkeypatch, start, goal):
+    whole, write = {}, stored.replace
+    monkeypatch.setattr(stored, "replace", lambda path, *rest: (pair.before_write(str(path)), write(path, *rest)))
+    for mode in ("vfio", "nvidia"):
+        assert service.ask(mode, CARD) == ""
+        whole[mode] = pair.bindings()
+    for point in count():
+        assert service.ask(start, CARD) == ""
+        mode_requests.ask(pair.api, "gpu-1", goal, [CARD], time.time())
+        writes = count()
+
+        def strike(what, point=point, writes=writes):
+            if next(writes) == point:
+                raise Killed(what)
+
+        pair.before_write = strike
+        try:
+            service.turn()
+        except Killed as error:
+            where = str(error)
+        else:
+            break
+        pair.before_write = lambda _: None
+        # Were the power cut here, the boot would bind no card that the record takes for the owner's own.
+        assert f"card {CARD}" not in pair.host.read(layout.BOOT_SCRIPT) or CARD in load_record(pair.host).cards, where
+        service.restart()
+        service.turn()
+        assert mode_requests.answer(service.node).refusal == "", where
+        assert (pair.bindings(), pair.holds(), pair.published()[CARD]["mode"]) == (whole[goal], [], goal), where
+        assert GUARDIAN in pair.active and not pair.host.exists(layout.JOURNAL), where
+    assert point > 15

@@ -1,10 +1,12 @@
 """virt-handler's stand-in: a device plugin for the permitted PCI devices that vfio-pci has.
 
-Like the real one it scans when it starts and when the KubeVirt resource changes, never on a rebind, and a plugin that
-runs keeps the list that it started with.
+Like the real one it scans when it starts, when the KubeVirt resource changes, and at each heartbeat unless mediated
+devices are left alone. It never does on a rebind, and a plugin that runs keeps the list that it started with.
 """
 
 import os
+import threading
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from lab.guest.kubevirt import console, pods
 DEVICES = Path("/run/lab-cards/sys/bus/pci/devices")
 # Stands for /sys/bus/mdev/devices.
 MEDIATED = Path("/var/lib/lab-disk/mdev")
+HEARTBEAT_SECONDS = 60
 # The real one makes these, and nothing of KubeVirt's removes them.
 TRACES = (
     *("/run/kubevirt", "/run/kubevirt-private", "/run/kubevirt-libvirt-runtimes"),
@@ -47,12 +50,17 @@ def scan(resource: Object, devices: Path = DEVICES) -> dict[str, dict[str, str]]
     return found
 
 
+def handles_mediated(resource: Object) -> bool:
+    configuration = resource["spec"].get("configuration", {})
+    gates = configuration.get("developerConfiguration", {}).get("featureGates", [])
+    settings = configuration.get("mediatedDevicesConfiguration", {})
+    return bool(settings.get("enabled", "DisableMDEVConfiguration" not in gates))
+
+
 def remove_mediated(resource: Object, devices: Path = MEDIATED) -> None:
     """Each file stands for a device, and holds its type. Those go that the resource does not name."""
-    configuration = resource["spec"].get("configuration", {})
-    settings = configuration.get("mediatedDevicesConfiguration", {})
-    gates = configuration.get("developerConfiguration", {}).get("featureGates", [])
-    if settings.get("enabled", "DisableMDEVConfiguration" not in gates):
+    settings = resource["spec"].get("configuration", {}).get("mediatedDevicesConfiguration", {})
+    if handles_mediated(resource):
         for device in devices.iterdir():
             if device.read_text().strip() not in settings.get("mediatedDeviceTypes", []):
                 device.unlink()
@@ -65,6 +73,26 @@ def main() -> None:
     leave_traces()
     console.listen()
     plugins: dict[str, Plugin] = {}
+    known: list[Object] = []
+    scanning = threading.Lock()
+
+    def refresh() -> None:
+        with scanning:
+            for resource in known:
+                remove_mediated(resource)
+            found = {name: groups for each in known for name, groups in scan(each).items()}
+            for name in set(plugins) - set(found):
+                plugins.pop(name).stop()
+            for name in set(found) - set(plugins):
+                plugins[name] = Plugin(name, found[name])
+
+    def beat() -> None:
+        while True:
+            time.sleep(HEARTBEAT_SECONDS)
+            if any(map(handles_mediated, known)):
+                refresh()
+
+    threading.Thread(target=beat, daemon=True).start()
     seen = None
     for resources in api.snapshots(pods.RESOURCES):
         versions = [each["metadata"]["resourceVersion"] for each in resources.values()]
@@ -74,13 +102,9 @@ def main() -> None:
         if versions == seen:
             continue
         seen = versions
-        for resource in resources.values():
-            remove_mediated(resource)
-        found = {name: groups for each in resources.values() for name, groups in scan(each).items()}
-        for name in set(plugins) - set(found):
-            plugins.pop(name).stop()
-        for name in set(found) - set(plugins):
-            plugins[name] = Plugin(name, found[name])
+        with scanning:
+            known[:] = resources.values()
+        refresh()
 
 
 if __name__ == "__main__":

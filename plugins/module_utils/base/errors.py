@@ -25,7 +25,7 @@ class Problem:
     fix: str
 
     def __str__(self) -> str:
-        return f"{self.message} {self.fix}"
+        return f"{self.message} {self.fix}".rstrip()
 
 
 class RebootNeeded(FleetError):

@@ -7,7 +7,8 @@ argument_specs:
         each card's mode, finishes an interrupted switch, and describes the cards on the Node.
       - It writes C(gpufleet-passthrough.service). The first switch adds C(gpufleet-vfio.service), its script
         C(/etc/gpufleet/vfio-boot.sh), and a drop-in for each service that opens cards.
-      - A switch keeps new work off the node, and restarts the guardian, NVIDIA's daemons and the node's virt-handler.
+        C(gpufleet-vm-cards.service) runs while a card is in vfio mode or on demand.
+      - A switch keeps new work off the node, and restarts the guardian and NVIDIA's daemons.
         Jobs and VMs on other cards go on. It refuses a card that is in use, and never ends the owner's processes.
       - To undo it, run it with C(vfio_mode_state=nvidia), or run the C(uninstall) playbook.
       - C(tasks_from=settings) runs nothing, and gives its defaults and C(vfio_mode_survey), for M(gpufleet.core.survey).
@@ -15,7 +16,9 @@ argument_specs:
       vfio_mode_state:
         type: str
         default: keep
-        description: C(nvidia), C(vfio), or C(keep) for the mode that each card was last given.
+        description: >-
+          C(nvidia), C(vfio), C(auto) to let the cluster switch the cards on demand, or C(keep) for what each card was
+          last given. On a lent machine only its owner can choose C(auto).
       vfio_mode_gpus:
         type: raw
         default: []

@@ -139,7 +139,7 @@ class Fleet:
         allow_display: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Give the GPU nodes' cards to VMs with `vfio`, or back to containers with `nvidia`."""
+        """Give the GPU nodes' cards to VMs with `vfio`, to containers with `nvidia`, or to either with `auto`."""
         given = _of("vfio_mode", state=mode, gpus=gpus, wait=wait, evict=evict, timeout=deadline)
         return self._run_with("gpu_mode", options, **given, vfio_mode_allow_display=allow_display)
 

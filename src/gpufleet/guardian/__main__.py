@@ -2,10 +2,8 @@
 
 import argparse
 import logging
-import os
 import signal
 import sys
-import threading
 from functools import lru_cache
 from pathlib import Path
 
@@ -39,7 +37,7 @@ def main() -> int:
     parser.add_argument("--config", type=Path, default=Path(guardian_settings.CONFIG), help="default: %(default)s")
     path = parser.parse_args().config
     systemd.log_to_stderr(log)
-    threading.excepthook = _die
+    systemd.die_with_any_thread(log)
     try:
         settings = guardian_settings.read(path)
         guardian = Guardian(settings, _Machine(), systemd.Notifier())
@@ -49,12 +47,6 @@ def main() -> int:
         log.error("%s", error)
         return 1
     return 0
-
-
-def _die(failure: threading.ExceptHookArgs) -> None:
-    """A guardian that has lost a thread would offer cards on stale knowledge. systemd starts a whole one."""
-    log.critical("a thread failed", exc_info=failure.exc_value)
-    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ _libc = ctypes.CDLL(None)
 
 
 class FolderWatch:
-    def __init__(self, *folders: Path) -> None:
-        self._folders = folders
+    def __init__(self, *folders: Path, poll: float = POLL_SECONDS) -> None:
+        self._folders, self._poll = folders, poll
         self._events: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._wakeup = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._sources = [source for source in (self._events, self._wakeup) if source >= 0]
@@ -26,10 +26,10 @@ class FolderWatch:
         mask = IN_CLOSE_WRITE | IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO
         before = self._watches
         self._watches = [_libc.inotify_add_watch(self._events, bytes(folder), mask) for folder in self._folders]
+        if self._watches != before:
+            return  # A watch is new, so it has missed whatever happened since the caller looked.
         if min(self._watches) < 0:
-            seconds = min(seconds, POLL_SECONDS)
-        elif self._watches != before:
-            return  # The watch is new, so it has missed whatever happened since the caller looked.
+            seconds = min(seconds, self._poll)
         for source in select.select(self._sources, [], [], seconds)[0]:
             with suppress(BlockingIOError):
                 os.read(source, 65536)

@@ -2,10 +2,11 @@
 
 import json
 import subprocess
+import time
 from contextlib import contextmanager
 
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests, passthrough_states
 
 from lab import pods
 from lab.system import wait_until
@@ -65,8 +66,33 @@ class Workstation:
         wanted = (for_pods, for_vms)
         wait_until(lambda: counts(self.get("node", self.name)) == wanted, PATIENCE, f"the Node to count {wanted}")
 
-    def start_pod(self, name, resource=FOR_PODS, **metadata):
-        spec = pods.spec("exec sleep 100000", node=self.name, tolerations=[{"key": FOR_PODS, "operator": "Exists"}])
+    def allow(self):
+        self.run(f"gpufleet node gpu-mode auto --gpu {SECOND} --yes")
+        self.await_on_demand(True)
+
+    def await_on_demand(self, wanted):
+        def said():
+            return passthrough_states.read(self.get("node", self.name))["cards"][-1]["on_demand"]
+
+        wait_until(lambda: said() == wanted, PATIENCE, f"the Node to say on_demand: {wanted}")
+
+    def patch(self, path, body):
+        """As much of a client as a request needs."""
+        self.cluster.kubectl("patch", "node", path.rpartition("/")[2], "--type=merge", "-p", json.dumps(body))
+
+    def request(self, mode, card=SECOND, age=0):
+        mode_requests.ask(self, self.name, mode, [card], time.time() - age)
+
+    def refusal(self):
+        wait_until(lambda: not mode_requests.pending(self.get("node", self.name)), PATIENCE, "the node's answer")
+        return mode_requests.answer(self.get("node", self.name)).refusal
+
+    def ask(self, mode, card=SECOND, age=0):
+        self.request(mode, card, age)
+        return self.refusal()
+
+    def start_pod(self, name, resource=FOR_PODS, script="exec sleep 100000", fields=(), **metadata):
+        spec = pods.spec(script, node=self.name, tolerations=[{"key": FOR_PODS, "operator": "Exists"}]) | dict(fields)
         spec["containers"][0]["resources"] = {"limits": {resource: 1}}
         metadata = {**metadata, "name": name, "labels": {"test": "gpu-mode", **metadata.get("labels", {})}}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

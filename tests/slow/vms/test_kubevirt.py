@@ -26,7 +26,7 @@ def test_site_deployed_kubevirt_with_the_nodes_cards_and_a_rerun_changes_nothing
     resource = json.loads(cluster.kubectl("get", "kubevirt", "-nkubevirt", "kubevirt", "-ojson").stdout)
     assert resource["status"]["phase"] == "Deployed"
     assert resource["spec"]["configuration"]["permittedHostDevices"]["pciHostDevices"] == [
-        {"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684"}
+        {"pciVendorSelector": "10de:2684", "resourceName": "vm.gpufleet.io/10de-2684", "externalResourceProvider": True}
     ]
     assert list(placed(cluster, "virt-api")) == list(placed(cluster, "virt-controller")) == [cluster.hub]
     again = role(cluster.hosts, True)

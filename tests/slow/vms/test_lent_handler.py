@@ -31,6 +31,13 @@ def running(node, component, host):
     return listed["items"]
 
 
+def await_handler(node):
+    def runs():
+        return [pod["status"]["phase"] for pod in running(node, "virt-handler", node.name)] == ["Running"]
+
+    wait_until(runs, PATIENCE, "the handler to run")
+
+
 def readable_secrets(node):
     """By the kubelet's credential, which lies on the owner's disk."""
     as_kubelet = (f"--as=system:node:{node.name}", "--as-group=system:nodes")
@@ -47,6 +54,7 @@ def test_the_handler_and_its_keys_come_with_the_first_card_for_vms_and_go_with_t
 
     assert "does not list" not in node.switch(f"vfio --gpu {SECOND}").stdout
     assert counts(node.get("node", node.name))[1] == 1, f"the switch ended before the Node listed {FOR_VMS}"
+    await_handler(node)
     assert readable_secrets(node) == set(HANDLERS_KEYS)
 
     node.switch("nvidia")
@@ -57,6 +65,7 @@ def test_the_handler_and_its_keys_come_with_the_first_card_for_vms_and_go_with_t
 
 def test_an_owner_opens_no_console_and_can_reach_a_migration_to_another_node(node):
     node.switch(f"vfio --gpu {SECOND}")
+    await_handler(node)
     (own,), (other,) = (running(node, "virt-handler", host) for host in (node.name, node.cluster.hub))
     virt_api = running(node, "virt-api", node.cluster.hub)[0]
 

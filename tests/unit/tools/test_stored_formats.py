@@ -49,14 +49,14 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.protection import firewall
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.registration import membership
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.runtime import presets
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import record
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import record, service_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import proxy, sealed
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import capture, inspection
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle.backup import archive, envelope
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import addresses, card_states, holds, notices, signs
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access import credentials, tunnels
-from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests, passthrough_states
 from ansible_collections.gpufleet.core.plugins.plugin_utils import backup_keys
 
 from gpufleet import HostResult, HostStatus, Problem, Result, RunStatus
@@ -181,7 +181,7 @@ def test_a_spec_is_made_from_the_shared_part_while_the_toolkit_fails(host):
 
 @opens(f"{RUN}/status.json", f"{RUN}/users.json")
 def test_the_guardians_status(host, monkeypatch):
-    monkeypatch.setattr(status, "_runs", lambda pid: True)
+    monkeypatch.setattr(status, "is_running", lambda pid: True)
     cards = status.live_status(host)["cards"]
     assert [card["state"] for card in cards] == ["free", "free", "busy", "kept"]
     assert cards[2]["processes"][0]["name"] == "train"
@@ -332,6 +332,17 @@ def test_what_shapes_a_pools_network():
     node, namespace = (yaml.safe_load((SECOND / name).read_text()) for name in ("public-addresses.yaml", "pool.yaml"))
     assert addresses.published(node) == ["198.51.100.1/32"]
     assert pool_settings.read(namespace) == (["192.168.1.20/32", "team-b"], {"memory": "1Ti", "pods": "500"}, [])
+
+
+@opens("gpufleet.io/mode-request", "gpufleet.io/mode-answer", "/run/gpufleet-vfio/status.json")
+def test_a_card_on_demand(monkeypatch):
+    node, host = yaml.safe_load((SECOND / "modes.yaml").read_text()), Host(SECOND / "machine")
+    assert mode_requests.last(node)[1:3] == ("vfio", (IN_VFIO,))
+    assert mode_requests.answer(node).refusal == ""
+    assert [(card["address"], card["on_demand"]) for card in passthrough_states.in_vfio(node)] == [(IN_VFIO, True)]
+    assert record.load_record(host).on_demand == {IN_VFIO: "10de:1ff2"}
+    monkeypatch.setattr(service_status, "is_running", lambda pid: True)
+    assert service_status.cards(host)[IN_VFIO]["pods"] == ["default/cad"]
 
 
 @opens("UsageRecord")

@@ -78,7 +78,8 @@ class Hardware:
             self.physical, self.bound = self.marks.physical + in_vms, self.marks.bound
         # A cloud's labels count other makers' cards too.
         self.present = bool(self.cards or on_bus or any(self.totals.values()) or (self.marks and self.marks.is_nvidias))
-        self.usual_cause = "owner" if labels.get(BUSY_LABEL) == "true" and not self.cards else "failed"
+        owners = any(card["kept"] for card in on_bus) or (labels.get(BUSY_LABEL) == "true" and not self.cards)
+        self.usual_cause = "owner" if owners else "failed"
         """For a withheld unit that no card explains. Any device plugin withholds what it finds unhealthy."""
 
     def labelled(self, resource: str) -> tuple[str, str, int]:

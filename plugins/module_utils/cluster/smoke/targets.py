@@ -115,6 +115,8 @@ def _judge(target: Target, node: Json, used: Counter[str], kubevirt: bool) -> Ta
         return target
     if offered:
         return target.ended(SKIPPED, "busy", f"All {offered} are in use.")
+    if target.kind == VM and any(card["kept"] for card in passthrough_states.in_vfio(node)):
+        return target.ended(SKIPPED, "busy", "No card is on offer: its owner keeps it from VMs for now.")
     cards = [] if target.kind == VM else _cards_behind(node, name)
     faults = [f"GPU {card['address']} has failed: {card['reason']}." for card in cards if card["state"] == "failed"]
     withheld = [card for card in cards if card["state"] in _WITHHELD or card["exclusive"] or card["claimants"]]

@@ -297,13 +297,23 @@ class Guardian(Component):
 class Vfio(Component):
     name = "vfio_mode"
     layer = Layer.HARDWARE
-    restored = upgraded = False  # Each boot binds the cards as its own record says.
+    restored = False  # Each boot binds the cards as its own record says.
 
     def plan(self, plan: Plan, options: Options) -> None:
         from .vfio.options import read_options
         from .vfio.switch import plan_switch
 
         plan_switch(plan, read_options(options))
+
+    def record(self, manifest: Manifest) -> Options | None:
+        from .vfio.layout import BOOT_UNIT, REPORT_UNIT
+
+        return {} if manifest.section("services").keys() & {BOOT_UNIT, REPORT_UNIT} else None
+
+    def plan_upgrade(self, plan: Plan, record: Options, timeout: int) -> None:
+        from .vfio.switch import plan_upgrade
+
+        plan_upgrade(plan)
 
     def checks(self) -> Sequence[Check]:
         from .vfio import doctor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from ...base.pci_address import canonical
@@ -13,6 +13,8 @@ from ...base.values import printable
 ANNOTATION = "gpufleet.io/passthrough"
 FORMAT = 1
 MODES = ("nvidia", "vfio", "none")
+# The mode of a card that something else has given to vfio-pci. It is not lent, so readers leave it out.
+FOREIGN = "foreign"
 MOST_CARDS, MOST_REASONS, LONGEST_TEXT = 64, 8, 400
 
 
@@ -29,6 +31,8 @@ class PassthroughCard(TypedDict):
     reasons: list[str]
     on_demand: bool
     """Whether the cluster may ask for its other mode now."""
+    kept: bool
+    """It is in vfio mode, and its owner keeps it from VMs for now."""
 
 
 class Passthrough(TypedDict):
@@ -51,6 +55,25 @@ def in_vfio(node: Mapping[str, Any]) -> list[PassthroughCard]:
     return [card for card in found["cards"] if card["mode"] == "vfio"] if found else []
 
 
+def foreign_models(node: Mapping[str, Any]) -> set[str]:
+    return {str(card.get("pci_id")) for card in _written(node) if card.get("mode") == FOREIGN}
+
+
+def handlers_models(node: Mapping[str, Any]) -> set[str]:
+    """Those in vfio mode on a node of release 0.1.0, which only virt-handler can offer."""
+    return {str(card.get("pci_id")) for card in _written(node) if card.get("mode") == "vfio" and "kept" not in card}
+
+
+def describes(node: Mapping[str, Any], state: Passthrough) -> bool:
+    """Whether the Node has this state, but for what follows the owner's wishes from moment to moment."""
+
+    def lasting(cards: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        return [{key: None if key in ("on_demand", "kept") else card[key] for key in card} for card in cards]
+
+    wanted = {"version": FORMAT, **state, "cards": lasting(state["cards"])}
+    return {**_document(node), "cards": lasting(_written(node))} == wanted
+
+
 def is_newer(node: Mapping[str, Any]) -> bool:
     version = _document(node).get("version")
     return isinstance(version, int) and version > FORMAT
@@ -66,6 +89,11 @@ def _document(node: Mapping[str, Any]) -> dict[str, Any]:
     except (KeyError, TypeError, ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
+
+
+def _written(node: Mapping[str, Any]) -> list[dict[str, Any]]:
+    cards = _document(node).get("cards")
+    return [card for card in cards[:MOST_CARDS] if isinstance(card, dict)] if isinstance(cards, list) else []
 
 
 def _card(card: object) -> PassthroughCard | None:
@@ -85,6 +113,7 @@ def _card(card: object) -> PassthroughCard | None:
         ok=_truth(card.get("ok")),
         reasons=list(filter(None, map(_text, reasons[:MOST_REASONS]))) if isinstance(reasons, list) else [],
         on_demand=card.get("on_demand") is True,
+        kept=card.get("kept") is True,
     )
 
 

@@ -1,6 +1,6 @@
 """`gpufleet node config`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
@@ -11,6 +11,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import POLICY, site_hours
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import service_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ...guardian.owner import migration, policy_file
@@ -82,7 +83,7 @@ def config(
         content = policy_file.edited(text, before, policy, changes, inherited).encode()
         changed = content != host.read_bytes(POLICY) if reset else policy != before
         changed |= "hours" in changes and not (text and policy_file.names_hours(text))
-        ends = _ends(live_status(host) or {}, policy)
+        ends = _ends(live_status(host) or {}, service_status.cards(host).values(), policy)
         if writing and (changed or text != saved):
             policy_file.write(host, content)
     if writing:
@@ -97,11 +98,12 @@ def config(
         say("Nothing was changed.")
 
 
-def _ends(status: Mapping[str, Any], policy: Policy) -> list[str]:
+def _ends(status: Mapping[str, Any], lent: Iterable[service_status.CardStatus], policy: Policy) -> list[str]:
     """As the guardian decides it. Only root sees which cards the owner is using."""
     cards, now = status.get("cards", []), datetime.now().astimezone()
     used = {card["address"] for card in cards if any(_still_counts(use, policy) for use in card["processes"] or ())}
     pods = [pod for c in cards if policy.ends_jobs((c["address"], c["uuid"]), now, used) for pod in c["pods"]]
+    pods += [pod for c in lent if policy.ends_vms((c["address"], c["uuid"]), now, used) for pod in c["pods"]]
     return sorted({*pods, *(status.get("cpu_work", {}).get("pods", ()) if policy.ends_cpu_work(now, used) else ())})
 
 

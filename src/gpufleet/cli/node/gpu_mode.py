@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import report
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import Options
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import AUTO, Options
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import ROLE, plan_switch
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest, host_lock
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
@@ -38,7 +38,10 @@ def status(gpus: Gpus = None, output: FormatOption = Format.TABLE) -> None:
 
     def for_people() -> None:
         _show_cards(found)
-        reasons = (reason for card in found["cards"] for reason in card["reasons"])
+        reasons = [reason for card in found["cards"] for reason in card["reasons"]]
+        for card in found["cards"]:
+            if card["auto_obstacle"]:
+                reasons.append(f"GPU {card['address']} does not change mode for now: {card['auto_obstacle']}.")
         for line in (*dict.fromkeys(reasons), *([] if found["kvm"] else [report.NO_KVM])):
             show(line)
         if found["unfinished"]:
@@ -79,7 +82,22 @@ def switch(
         timeout=timeout,
         by_owner=True,
     )
+    _choose(options, dry_run, yes, output)
 
+
+@app.command()
+def auto(
+    gpus: Gpus = None, dry_run: DryRunOption = False, yes: YesOption = False, output: FormatOption = Format.TABLE
+) -> None:
+    """Let the cluster give idle cards to virtual machines, and back, as its work needs. It needs root.
+
+    Your own programs cannot see a card while a VM has it, and `gpufleet node reclaim` takes it back.
+    Choosing nvidia or vfio ends this. A card that drives a display never changes mode.
+    """
+    _choose(Options(mode=AUTO, gpus=gpus or (), by_owner=True), dry_run, yes, output)
+
+
+def _choose(options: Options, dry_run: bool, yes: bool, output: Format) -> None:
     def build(plan: Plan) -> None:
         plan_switch(plan, options, lambda text: say(f"    {text}"))
 
@@ -109,8 +127,10 @@ def _show_cards(found: Mapping[str, Any]) -> None:
 def _row(card: Mapping[str, Any]) -> list[str]:
     fit = {True: "with --allow-display" if card["display"] and card["mode"] != "vfio" else "yes", False: "no"}
     due = " (vfio at boot)" if card["at_boot"] and card["mode"] != "vfio" else ""
+    own = " (not lent)" if card["mode"] == "vfio" and not card["at_boot"] else ""
+    mode = card["mode"] + (own or (" (auto)" if card["auto"] else due))
     cells = (
-        *(card["index"], card["address"], card["mode"] + due, card["iommu_group"], fit.get(card["ok"], "unknown")),
+        *(card["index"], card["address"], mode, card["iommu_group"], fit.get(card["ok"], "unknown")),
         *(card["uuid"], card["name"] or card["pci_id"]),
     )
     return ["-" if cell is None else str(cell) for cell in cells]

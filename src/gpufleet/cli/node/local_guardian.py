@@ -13,6 +13,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guar
     USERS,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import service_status
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import stored
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import find_gpus
@@ -51,11 +52,15 @@ def status(host: Host) -> dict[str, Any] | None:
 
 
 def cards(host: Host) -> list[Card]:
-    """While the guardian is down, only their addresses are known."""
-    found = status(host)
-    if found and found["cards"]:
-        return list(found["cards"])
-    return [{"address": gpu.address, "uuid": None, "pods": []} for gpu in find_gpus(host)]
+    """While the guardian is down, only their addresses are known. It knows little of those in vfio mode."""
+    found, followed = status(host), service_status.cards(host)
+    known: list[Card] = list(found["cards"]) if found else []
+    known = known or [{"address": gpu.address, "uuid": None, "pods": []} for gpu in find_gpus(host)]
+    for place, card in enumerate(known):
+        if (lent := followed.get(card["address"])) and lent["for_vms"]:
+            reason = lent["withheld"] or card.get("reason", "")
+            known[place] = {**card, "uuid": lent["uuid"], "state": "vfio", "reason": reason, "pods": lent["pods"]}
+    return known
 
 
 def select(known: list[Card], names: Iterable[str]) -> list[Card]:

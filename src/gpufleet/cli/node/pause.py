@@ -68,6 +68,10 @@ def pause(
             say(printable(f"Would evict {drain.title(work)}."))
     elif wait or evict:
         _empty(session, name, evict, stop_vms, timeout or (EVICTION_SECONDS if evict else None))
+        if outcome["holder"] == holds.OWNER and _own(name, kubeconfig):
+            from . import local_vms
+
+            local_vms.await_pause(Host())
         outcome["node"] = nodes.read(session, name)
     _report(outcome, output, dry_run)
 

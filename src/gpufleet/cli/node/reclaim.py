@@ -11,13 +11,14 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.base.waiting import wait_until
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import RECLAIMS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import JOURNAL, resting
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 
 from ...guardian.owner import reclaims
 from ...guardian.owner.policy import Policy, card_name
 from ..common.options import DryRunOption
 from ..common.output import Format, FormatOption, emit, printable, say, show
-from . import local_guardian
+from . import local_guardian, local_vms
 from .card_lines import describe
 from .local_guardian import ANSWER_SECONDS, CHECK, Card
 
@@ -38,6 +39,7 @@ def reclaim(
     """Take cards back now, and end the jobs on them. With the last card, work without a card ends too.
 
     It needs root, and returns once the jobs are gone. They get the policy's grace time, whatever their budgets say.
+    A VM gets its own time to shut down, and a card that changes mode on demand returns to the NVIDIA driver.
     """
     if release and duration is not None:
         raise typer.BadParameter("it cannot go with --release.", param_hint="--for")
@@ -68,7 +70,14 @@ def reclaim(
     everything = all(wanted.keys() & {card["address"], card["uuid"]} for card in known)
     ended = [] if release else sorted(_pods(chosen, status, everything))
     if not dry_run:
-        chosen = _observe(host, wanted, {card["address"] for card in chosen}, release)
+        addresses = {card["address"] for card in chosen}
+        local_vms.await_cards(host, lambda found: found["reclaims"] == wanted, () if release else addresses)
+        if resting(host) and not host.exists(JOURNAL):
+            # No guardian runs while every card is in vfio mode.
+            chosen = [{"state": "vfio", "reason": "", **card} for card in local_guardian.cards(host)]
+            chosen = [card for card in chosen if card["address"] in addresses]
+        else:
+            chosen = _observe(host, wanted, addresses, release)
 
     def for_people() -> None:
         for card in chosen:
@@ -118,7 +127,8 @@ def _observe(host: Host, wanted: reclaims.Reclaims, addresses: set[str], release
         everything = all(card["reclaimed"] for card in status["cards"])
         return sorted(_pods(chosen(), status, everything) - set(status["stopped_pods"]))
 
-    if live_status(host) is None or not wait_until(heard, ANSWER_SECONDS, 0.05):
+    # A switch of another card's mode stops the guardian for a moment.
+    if not (live_status(host) or host.exists(JOURNAL)) or not wait_until(heard, ANSWER_SECONDS, 0.05):
         rest = (
             "It lends the cards when it is back."
             if release

@@ -30,6 +30,7 @@ from ..common import access
 from ..common.access import KubeconfigOption
 from ..common.output import Format, FormatOption, emit, printable, say, show, table
 from ..common.prompts import on_interrupt
+from . import local_vms
 from .card_lines import describe, explain_use
 
 Report = Mapping[str, Any]
@@ -184,12 +185,14 @@ def _lags_behind(notice: notices.Notice) -> bool:
 
 def _guardian() -> dict[str, Any]:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
+    from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import service_status
 
-    status = live_status(Host()) or {}
+    status, vms = live_status(Host()) or {}, service_status.live(Host())
     # A machine that is not lent takes every kind of work.
     cpu_work = status.get("cpu_work") if status.get("node", {}).get("lent") else None
     terms = {"policy": status.get("policy"), "keeps_awake": status.get("keeps_awake", False), "cpu_work": cpu_work}
-    return {"cards": status.get("cards"), **terms, "problems": status.get("problems", [])}
+    problems = [*status.get("problems", []), *([vms["problem"]] if vms and vms["problem"] else [])]
+    return {"cards": status.get("cards"), "vm_cards": vms["cards"] if vms else [], **terms, "problems": problems}
 
 
 def _show(report: Report) -> None:
@@ -199,6 +202,7 @@ def _show(report: Report) -> None:
         "Holds": _hold_lines(report),
         "Upgrade": _upgrade_lines(report),
         "Cards": card_lines(report),
+        "For VMs": local_vms.describe(local.get("vm_cards", [])),
         "Your use": explain_use(local.get("cards") or [], local.get("policy")),
         "Sleep": [KEEPS_AWAKE] if local.get("keeps_awake") else [],
         "CPU work": _cpu_work_lines(report),

@@ -36,6 +36,8 @@ class Terms:
                 "free disk.",
                 "Ordinary jobs can reach the cluster and, from your address, the internet. They cannot reach this "
                 f"machine's services or your local network.{exceptions}",
+                "Give a GPU to a virtual machine, if it is set aside with `gpufleet node gpu-mode`. Your own CUDA "
+                "programs cannot see that GPU meanwhile. `sudo gpufleet node reclaim` shuts that VM down.",
                 "Its admins can log in here as root, through the tunnel."
                 if self.remote_admin
                 else "Its admins get no login through the tunnel. That takes --allow-remote-admin.",

@@ -15,7 +15,7 @@ from ..background import Background
 from ..cluster.evictions import Evictions, Job, Termination
 from ..detect.processes import Proc, Process
 from .allocator import Allocator
-from .pod_resources import PodResources, PodResourcesClient, keys
+from .pod_resources import Counts, PodResources, PodResourcesClient, for_containers, keys
 
 log = logging.getLogger(__name__)
 
@@ -42,11 +42,17 @@ class _Watched:
 
 class JobMonitor(Background):
     def __init__(
-        self, plugin_dir: Path, proc: Proc, allocator: Allocator, evictions: Evictions, changed: Callable[[], None]
+        self,
+        plugin_dir: Path,
+        proc: Proc,
+        allocator: Allocator,
+        evictions: Evictions,
+        changed: Callable[[], None],
+        counts: Counts = for_containers,
     ) -> None:
         super().__init__("jobs")
         self.pod_resources: PodResources | None = None
-        self._client, self._allocator = PodResourcesClient(plugin_dir, proc), allocator
+        self._client, self._allocator = PodResourcesClient(plugin_dir, proc, counts), allocator
         self._proc, self._evictions, self._changed = proc, evictions, changed
         self._pods: dict[int, str] | None = None
         self._terminations: Mapping[Job, Termination] = {}

@@ -16,8 +16,14 @@ RETIRE_SECONDS = 30
 
 class PluginManager:
     def __init__(
-        self, folder: Path, allocator: Allocator, allocatable: Allocatable, registered: Callable[[], None]
+        self,
+        folder: Path,
+        allocator: Allocator,
+        allocatable: Allocatable,
+        registered: Callable[[], None],
+        kind: Callable[[str, Path, Callable[[], None], Allocator], Plugin] = Plugin,
     ) -> None:
+        self._kind = kind
         self.plugins: dict[str, Plugin] = {}
         self._folder, self._allocator, self._allocatable, self._registered = folder, allocator, allocatable, registered
         self._empty_since: dict[str, float] = {}
@@ -28,7 +34,7 @@ class PluginManager:
         self._retiring = {name: thread for name, thread in self._retiring.items() if thread.is_alive()}
         # A plugin that stops removes its socket, so its successor must not be there yet.
         for resource in devices.keys() - self.plugins.keys() - self._retiring.keys():
-            self.plugins[resource] = Plugin(resource, self._folder, self._registered, self._allocator)
+            self.plugins[resource] = self._kind(resource, self._folder, self._registered, self._allocator)
         for resource, plugin in self.plugins.items():
             plugin.offer(devices.get(resource, ()))
         self._allocatable.want({name: Count(p.listed, p.healthy) for name, p in self.plugins.items() if p.registered})

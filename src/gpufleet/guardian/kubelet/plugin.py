@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 
@@ -187,12 +188,16 @@ class Plugin(Background):
         for container in protocol.decode("AllocateRequest", call.request)["containers"]:
             try:
                 names = self._allocator.allocate(self.resource, container["ids"])
+                answers.append(self._answer(container["ids"], names))
             except AllocationRefused as refusal:
                 self.refused += 1
                 log.warning("refused to allocate %r", str(refusal))
                 raise rpc.RpcError(rpc.FAILED_PRECONDITION, str(refusal)) from None
-            answers.append({"cdi_devices": [{"name": name} for name in names]})
         yield protocol.encode("AllocateResponse", {"containers": answers})
+
+    def _answer(self, ids: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+        """What a container gets for these devices. It may raise AllocationRefused."""
+        return {"cdi_devices": [{"name": name} for name in names]}
 
     def _prefer(self, call: rpc.Call) -> Iterator[bytes]:
         answers = [

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from . import protocol, rpc
 from .allocator import Key, unit_of
 
 CALL_SECONDS = 2
+Counts = Callable[[str, str], bool]
+"""Whether a resource's device is to be followed."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,13 @@ class PodResources:
     """Killed on this machine, whether or not the API server knows."""
 
 
+def for_containers(resource: str, device: str) -> bool:
+    return is_gpu(resource) and not resource.startswith(VM_PREFIX)
+
+
 class PodResourcesClient:
-    def __init__(self, plugin_dir: Path, proc: Proc) -> None:
+    def __init__(self, plugin_dir: Path, proc: Proc, counts: Counts = for_containers) -> None:
+        self._counts = counts
         self.allocations: tuple[Allocation, ...] = ()
         self._socket = plugin_dir.parent / "pod-resources" / protocol.KUBELET_SOCKET
         self._checkpoint = plugin_dir / "kubelet_internal_checkpoint"
@@ -129,10 +136,11 @@ class PodResourcesClient:
             checkpoint = self._read_checkpoint()
             outline = checkpoint, sorted((pod["namespace"], pod["name"], *map(len, pod["containers"])) for pod in pods)
             if not checkpoint or outline != self._outline:
-                self._outline, self._account = outline, _account(_names(answer), _uids(checkpoint))
+                account = _account(_names(answer, self._counts), _uids(checkpoint, self._counts))
+                self._outline, self._account = outline, account
         except (rpc.RpcError, ValueError):
             if not self._answered:
-                self._outline, self._account = None, _account({}, _uids(self._read_checkpoint()))
+                self._outline, self._account = None, _account({}, _uids(self._read_checkpoint(), self._counts))
             return False
         return True
 
@@ -150,32 +158,28 @@ def _account(names: Mapping[Key, tuple[str, str]], uids: dict[Key, str]) -> _Acc
     return _Account(listed, others, uids)
 
 
-def _names(answer: bytes) -> dict[Key, tuple[str, str]]:
+def _names(answer: bytes, counts: Counts) -> dict[Key, tuple[str, str]]:
     found = {
         (held["resource"], device): (pod["namespace"], pod["name"])
         for pod in protocol.decode("PodList", answer)["pods"]
         for container in pod["containers"]
         for held in container["devices"]
-        if _is_ours(held["resource"])
         for device in held["ids"]
+        if counts(held["resource"], device)
     }
     return dict(sorted(found.items()))
 
 
-def _uids(checkpoint: bytes) -> dict[Key, str]:
+def _uids(checkpoint: bytes, counts: Counts) -> dict[Key, str]:
     """The pod that last got each device. Kubelet's API leaves the UID out, and a cgroup has no other name."""
     try:
         found = {
             (entry["ResourceName"], device): entry["PodUID"]
             for entry in json.loads(checkpoint)["Data"]["PodDeviceEntries"] or []
-            if _is_ours(entry["ResourceName"])
             for ids in entry["DeviceIDs"].values()
             for device in ids
+            if counts(entry["ResourceName"], device)
         }
     except (AttributeError, KeyError, TypeError, ValueError):
         return {}
     return dict(sorted(found.items()))
-
-
-def _is_ours(resource: str) -> bool:
-    return is_gpu(resource) and not resource.startswith(VM_PREFIX)

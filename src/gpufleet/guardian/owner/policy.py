@@ -58,6 +58,10 @@ class Policy:
         in_use = bool(used) if self.scope == "node" else any(name in used for name in names)
         return self.on_conflict == "evict" and (in_use or bool(self.withholds(names, local)))
 
+    def ends_vms(self, names: Collection[str | None], local: datetime, used: Collection[str | None]) -> bool:
+        """A VM neither finishes nor shares its card, so one on a card that is not lent is never waited for."""
+        return bool(self.withholds(names, local)) or self.ends_jobs(names, local, used)
+
     def ends_cpu_work(self, local: datetime, used: Collection[str | None]) -> bool:
         return self.ends_jobs((), local, used) or (self.on_conflict == "evict" and not self.cpu_work)
 

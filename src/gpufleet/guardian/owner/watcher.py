@@ -47,8 +47,12 @@ class Terms:
 
 
 class OwnerWatcher(Background):
-    def __init__(self, host: Host, changed: Callable[[], None], site_hours: Sequence[str] = ()) -> None:
+    def __init__(
+        self, host: Host, changed: Callable[[], None], site_hours: Sequence[str] = (), writes: bool = True
+    ) -> None:
+        """Only the guardian's own `writes`: it keeps the last good policy, and mends the record."""
         super().__init__("policy")
+        self._writes = writes
         self.terms = Terms()
         self.problems: dict[str, str] = {}
         """Why a file is not in force, by its path."""
@@ -71,7 +75,7 @@ class OwnerWatcher(Background):
         self._follow_reclaims()
         self._follow_policy()
         self._started = True
-        if time.monotonic() >= self._next_mending:
+        if self._writes and time.monotonic() >= self._next_mending:
             self._mend()
 
     def _follow_policy(self) -> None:
@@ -144,13 +148,14 @@ class OwnerWatcher(Background):
         except FleetError as error:
             if not self._started:
                 self.terms = replace(self.terms, policy=self._remembered())
-                if self.terms.policy:
+                if self.terms.policy and self._writes:
                     self._last_good.save({"policy": self.terms.policy.written()})
             outcome = (
                 "The last good policy stays in force." if self.terms.policy else "No card is lent until it is fixed."
             )
             return f"{error} {outcome}"
-        self._last_good.save({"policy": policy.written()})
+        if self._writes:
+            self._last_good.save({"policy": policy.written()})
         if policy != self.terms.policy or POLICY in self.problems:
             log.info("the policy is now: %s", ", ".join(f"{name} {value}" for name, value in policy.written().items()))
         self.terms = replace(self.terms, policy=policy)

@@ -25,7 +25,7 @@ def node(created, *pci_ids):
 
 
 def entry(pci_id):
-    return {"pciVendorSelector": pci_id, "resourceName": for_vms(pci_id)}
+    return {"pciVendorSelector": pci_id, "resourceName": for_vms(pci_id), "externalResourceProvider": True}
 
 
 def test_a_node_can_list_only_a_few_nvidia_models():
@@ -43,7 +43,7 @@ def test_a_full_list_loses_no_model_to_newcomers():
     "theirs",
     [
         {"pciVendorSelector": "10DE:2684", "resourceName": "nvidia.com/AD102"},
-        {**entry("10de:2684"), "externalResourceProvider": True},
+        {**entry("10de:2684"), "resourceName": "nvidia.com/AD102"},
     ],
 )
 def test_a_model_that_an_admin_has_listed_gets_no_second_name(theirs):

@@ -7,13 +7,12 @@ from ....base.errors import Problem
 from ....base.quantities import count
 from ....kube.client import Json
 from ....nodes import resources
-from ....nodes.kubevirt_names import HANDLER_SELECTOR, NAMESPACE
 from ....nodes.vfio import passthrough_states
 from ...engine.k3s_layout import OPERATOR_ROLE
 from ...hardware import driver_state
 from ...hardware.cdi import missing_paths
 from ..diagnosis import CannotCheck, Facts, Finding, judge
-from ..vfio.layout import resting
+from ..vfio.layout import SERVICE, resting
 from . import install as role
 from .settings import CDI_FILE, Settings
 from .status import live_status
@@ -81,11 +80,12 @@ def advertised(facts: Facts) -> Finding:
             problems.append(Problem("not_advertised", "The Node lists no GPU.", "See the GPU Operator's pods on it."))
     elif not resting(facts.host):
         problems += _against_guardian(facts.guardian()["resources"], listed)
-    for name, cards in Counter(resources.for_vms(c["pci_id"]) for c in passthrough_states.in_vfio(found)).items():
+    lent = (card for card in passthrough_states.in_vfio(found) if not card["kept"])
+    for name, cards in Counter(resources.for_vms(card["pci_id"]) for card in lent).items():
         if listed.get(name, 0) != cards:
             message = f"The Node lists {listed.get(name, 0)} {name}, and vfio-pci has {cards}."
             fix = (
-                f"If KubeVirt runs here, delete this node's pod in {NAMESPACE} that has {HANDLER_SELECTOR}. If not, "
+                f"If KubeVirt is installed, see its permittedHostDevices and `journalctl -u {SERVICE}`. If not, "
                 "install it, or give the card back with `sudo gpufleet node gpu-mode nvidia`."
             )
             warnings.append(Problem("vm_card_not_advertised", message, fix))

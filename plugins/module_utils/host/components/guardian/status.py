@@ -22,7 +22,7 @@ def read_status(host: Host) -> dict[str, Any] | None:
 def live_status(host: Host) -> dict[str, Any] | None:
     """None unless the guardian runs. Each card has its `processes`, which are None to anyone but root."""
     status = read_status(host)
-    if status is None or not _runs(status["pid"]):
+    if status is None or not is_running(status["pid"]):
         return None
     users = _load(host, USERS, _USERS)
     for card in status["cards"]:
@@ -38,7 +38,7 @@ def _load(host: Host, path: str, shape: object) -> dict[str, Any] | None:
         return None
 
 
-def _runs(pid: int) -> bool:
+def is_running(pid: int) -> bool:
     try:
         os.getpgid(pid)
     except (ProcessLookupError, OverflowError):

@@ -101,10 +101,12 @@ WantedBy=multi-user.target
 
 
 def script(record: Record) -> str:
-    lines = (
-        " ".join(["card", *(f"{name}={ids}" for name, ids in entry.ids.items())]) for entry in record.cards.values()
-    )
-    return _SCRIPT.replace("@CARDS@", "".join(f"{line}\n" for line in lines))
+    lines = []
+    for address, entry in record.cards.items():
+        # The firmware may have chosen another card for the display since the last boot.
+        unless = f'grep -qsx 1 "$bus/devices/{address}/boot_vga" || ' if address in record.on_demand else ""
+        lines.append(f"{unless}card {' '.join(f'{name}={ids}' for name, ids in entry.ids.items())}\n")
+    return _SCRIPT.replace("@CARDS@", "".join(lines))
 
 
 def plan_units(plan: Plan, record: Record | None, reporting: bool) -> None:

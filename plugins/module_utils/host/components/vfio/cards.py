@@ -14,7 +14,7 @@ from ...hardware.driver_state import PROC
 from ...hardware.iommu import HOST_BRIDGE, PCI_BRIDGES, Iommu, Verdict
 from ...hardware.pci import DEVICES, Gpu, bus_order, find_functions, gpus_among
 from ..guardian.status import read_status
-from . import binding
+from . import binding, service_status
 from .binding import ANY, Binding
 from .record import Entry, Record
 
@@ -36,6 +36,11 @@ class Card:
     def address(self) -> str:
         return self.device.address
 
+    @property
+    def is_foreign(self) -> bool:
+        """On vfio-pci for somebody else's sake, such as a VM of the owner's."""
+        return self.device.mode == "vfio" and self.entry is None
+
     def __str__(self) -> str:
         return f"{'GPU' if self.device.is_gpu else 'Device'} {self.address}"
 
@@ -48,6 +53,7 @@ class Bus:
         self.functions = {function.address: function for function in find_functions(host)}
         self.iommu = Iommu(host, list(self.functions.values()))
         self._watched = {card["address"]: card for card in (read_status(host) or {}).get("cards", [])}
+        self.followed = service_status.cards(host)
         self.gpus = [self._card(gpu, index) for index, gpu in enumerate(gpus_among(list(self.functions.values())))]
 
     def card(self, address: str) -> Card | None:
@@ -65,6 +71,9 @@ class Bus:
             if other.slot == function.slot and other.kind not in BRIDGES and other.address not in taken
         ]
         return self._card(Gpu(**vars(parts[0]), functions=tuple(part.address for part in parts)), None)
+
+    def is_wholly_in_vfio(self, card: Card) -> bool:
+        return all(self.functions[name].mode == "vfio" for name in card.ids)
 
     def recorded(self) -> list[Card]:
         """Those of the record that are still where they were."""

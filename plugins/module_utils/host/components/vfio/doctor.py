@@ -3,8 +3,8 @@
 from ....base.errors import Problem
 from ..diagnosis import Facts, Finding, NotNeeded, judge
 from .cards import Bus
+from .layout import KVM
 from .record import load_journal, load_record
-from .report import KVM
 
 
 def vfio(facts: Facts) -> Finding:
@@ -34,8 +34,8 @@ def vfio(facts: Facts) -> Finding:
         if verdict.ok and not host.exists(f"/dev/vfio/{verdict.group}"):
             problems.append(Problem("no_vfio_node", f"/dev/vfio/{verdict.group} is missing for {card}.", "Reboot."))
         if not card.entry:
-            message = f"Something else gave {card} to vfio-pci, so a reboot may take it back."
-            warnings.append(Problem("vfio_foreign", message, again))
+            message = f"Something else gave {card} to vfio-pci, so the cluster's VMs do not get it."
+            warnings.append(Problem("vfio_foreign", message, f"To lend it to them: {again[0].lower()}{again[1:]}"))
     if not host.exists(KVM):
         problems.append(Problem("no_kvm", f"{KVM} is missing.", "Turn on VT-x (Intel) or SVM (AMD) in the firmware."))
     return judge(f"Ready for VMs: {', '.join(card.address for card in recorded)}.", problems, warnings)

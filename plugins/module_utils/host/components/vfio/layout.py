@@ -3,14 +3,17 @@
 from ...engine.system import Host
 
 ROLE = "vfio_mode"
+KVM = "/dev/kvm"
 RECORD = "/var/lib/gpufleet/vfio.json"
 RUN_DIR = "/run/gpufleet-vfio"
 # A boot binds every card as the record says, which ends whatever a journal would have to tell.
 JOURNAL = f"{RUN_DIR}/journal.json"
 RESTING = f"{RUN_DIR}/resting"
+STATUS = f"{RUN_DIR}/status.json"
 BOOT_SCRIPT = "/etc/gpufleet/vfio-boot.sh"
 BOOT_UNIT = "gpufleet-vfio.service"
 REPORT_UNIT = "gpufleet-passthrough.service"
+SERVICE = "gpufleet-vm-cards.service"
 
 
 def resting(host: Host) -> bool:

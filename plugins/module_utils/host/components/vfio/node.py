@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
 from ....base.errors import FleetError
 from ....base.waiting import wait_until
 from ....kube.client import Json, KubeClient
-from ....kube.errors import Conflict, NotFound
+from ....kube.errors import ApiRefused, Conflict, NotFound
 from ....kube.paths import PODS
 from ....nodes import drain, holds, resources
 from ....nodes.drain import Work
 from ....nodes.kubevirt_handlers import comes_with_a_card
-from ....nodes.vfio import passthrough_states
-from ....nodes.vfio.passthrough_states import Passthrough
+from ....nodes.vfio import passthrough_states, permitted
+from ....nodes.vfio.passthrough_states import Passthrough, PassthroughCard
 from ...engine import stored
 from ...engine.k3s_layout import UNITS as K3S
 from ...engine.layout import PYTHON
@@ -85,6 +85,12 @@ class Node:
 
         return [item for item in work if has_it(item)]
 
+    def awaiting_cards(self) -> list[Work]:
+        """The scheduler has sent it here, and kubelet has not given it its cards yet."""
+        starting = [item for item in self.work() if item["gpus"] and item["state"] == "starting"]
+        served = {uid for uid, _, _ in self._allocations()}
+        return [item for item in starting if item["uid"] not in served]
+
     def pod_name(self, uid: str) -> str:
         pods = self._pods(PODS, "")
         return next((f"{pod['namespace']}/{pod['name']}" for pod in pods if pod["uid"] == uid), uid)
@@ -93,8 +99,18 @@ class Node:
         """For while the guardian is stopped."""
         self._cap(lambda name: 0 if resources.may_be_card(name) or name.startswith(resources.RESERVED_PREFIX) else None)
 
-    def refresh_kubevirt(self, state: Passthrough) -> bool:
-        """virt-handler looks at the bus only as it starts. Running VMs outlive it. Says whether one runs or will."""
+    def refresh_kubevirt(self, state: Passthrough, models: Collection[str]) -> bool:
+        """For when cards of these models have changed mode. Says whether anything will offer them to VMs."""
+        entries = []
+        with suppress(ApiRefused):
+            entries = permitted.read(self.api)
+        offered = all(permitted.is_ours_to_offer(entries, model) for model in models) or self._restart_handler()
+        counts = _for_vms(state["cards"])
+        self._cap(lambda resource: counts[resource] if resource.startswith(resources.VM_PREFIX) else None)
+        return offered
+
+    def _restart_handler(self) -> bool:
+        """It looks at the bus only as it starts. Running VMs outlive it. Says whether one runs or will."""
         folder = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
         def handlers() -> dict[str, str]:
@@ -107,13 +123,11 @@ class Node:
         if former and not wait_until(lambda: former.keys().isdisjoint(handlers()), HANDLER_SECONDS):
             pods = ", ".join(f"{NAMESPACE}/{name}" for name in former.values())
             raise FleetError(f"KubeVirt's pod {pods} did not end within {HANDLER_SECONDS} seconds.")
-        counts = _for_vms(state)
-        self._cap(lambda resource: counts[resource] if resource.startswith(resources.VM_PREFIX) else None)
         return bool(former) or comes_with_a_card(self.api, self.read())
 
     def unoffered(self, state: Passthrough) -> list[str]:
         """The resources for VMs that the Node still lacks after a wait."""
-        counts = _for_vms(state)
+        counts = _for_vms([card for card in state["cards"] if not card["kept"]])
 
         def missing() -> list[str]:
             listed = self._allocatable()
@@ -190,7 +204,7 @@ def kubelet_runs(host: Host) -> bool:
     return any(unit_state(host, unit).activity not in ("inactive", "failed") for unit in units)
 
 
-def _for_vms(state: Passthrough) -> Counter[str]:
+def _for_vms(cards: Sequence[PassthroughCard]) -> Counter[str]:
     """KubeVirt names a device by its IOMMU group, so cards of one kind in one group count once."""
-    devices = {(card["pci_id"], card["iommu_group"]) for card in state["cards"] if card["mode"] == "vfio"}
+    devices = {(card["pci_id"], card["iommu_group"]) for card in cards if card["mode"] == "vfio"}
     return Counter(resources.for_vms(pci_id) for pci_id, _ in devices)

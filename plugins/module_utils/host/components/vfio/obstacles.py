@@ -71,8 +71,10 @@ def against_nvidia(bus: Bus, cards: Sequence[Card]) -> list[Problem]:
     ]
 
 
-def users(bus: Bus, node: Node | None, functions: Sequence[str], stoppable: Collection[str]) -> Users:
-    """Who has these functions, but for the services that a switch stops."""
+def users(
+    bus: Bus, node: Node | None, functions: Sequence[str], stoppable: Collection[str], discreet: bool = False
+) -> Users:
+    """Who has these functions, but for the services that a switch stops. The cluster gets a `discreet` answer."""
     if functions and services.FABRIC in stoppable:
         # Stopping Fabric Manager ends the jobs on every card.
         functions = [*functions, *(card.address for card in bus.gpus if card.device.mode == "nvidia")]
@@ -81,7 +83,7 @@ def users(bus: Bus, node: Node | None, functions: Sequence[str], stoppable: Coll
     work = {item["uid"]: item for card in cards.values() for item in (node.given(bus, card, running) if node else ())}
     pods, others = [], []
     for holder in holders.find(bus.host, cards):
-        held = f"{cards[holder.function]} is in use by {holder}"
+        held = f"{cards[holder.function]} is in use by {'a program on this machine' if discreet else holder}"
         if found := next((item for item in running if item["uid"] == holder.pod), None):
             work[holder.pod] = found
         elif holder.pod:
@@ -99,6 +101,12 @@ def users(bus: Bus, node: Node | None, functions: Sequence[str], stoppable: Coll
 def in_the_way(work: Sequence[Work]) -> list[Problem]:
     fix = "Pass --wait or --evict, or set vfio_mode_wait or vfio_mode_evict."
     return [Problem("work", f"The switch would cut off {drain.describe(item)}.", fix) for item in work]
+
+
+def unadmitted(node: Node) -> list[Problem]:
+    """Kubelet would fail these pods if it met them while the guardian is stopped, or give them the card."""
+    message = "A card of this node is about to go to {}."
+    return [Problem("work", message.format(drain.title(item)), "Try again.") for item in node.awaiting_cards()]
 
 
 def _carried(bus: Bus, address: str) -> list[Problem]:

@@ -7,7 +7,7 @@ from typing import Any
 from ....base.values import BadSetting, as_bool, as_choice, as_count, read_or_refuse, setting
 from .layout import ROLE
 
-KEEP, NVIDIA, VFIO = MODES = ("keep", "nvidia", "vfio")
+KEEP, NVIDIA, VFIO, AUTO = MODES = ("keep", "nvidia", "vfio", "auto")
 SWITCHES = ("allow_display", "allow_other_devices", "wait", "evict", "override_owner", "joining")
 WAIT_SECONDS, EVICT_SECONDS, LONGEST_WAIT = 3600, 300, 7 * 24 * 3600
 
@@ -36,6 +36,8 @@ class Options:
     joining: bool = setting(False, as_bool)
     by_owner: bool = False
     """Asked for on the machine itself, which an inventory does not undo."""
+    unattended: bool = False
+    """The service's own switch, of cards that are allowed it. It changes nobody's choice."""
 
     @property
     def seconds(self) -> int:

@@ -34,6 +34,8 @@ class Record:
     cards: dict[str, Entry] = field(default_factory=dict)
     owner: list[str] = field(default_factory=list)
     """The cards whose mode, be it either, was chosen on the machine itself."""
+    on_demand: dict[str, str] = field(default_factory=dict)
+    """The cards whose mode the cluster may choose, each with its PCI id."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Journal:
     touched: bool = False
     """Whether a binding may have been changed."""
     undoing: bool = False
+    unattended: bool = False
+    """The service has begun it, and so must end it."""
 
     @property
     def goal(self) -> Side:
@@ -72,7 +76,7 @@ def load_record(host: Host) -> Record:
         if found := stored.read(host.path(RECORD), FORMAT, _record):
             return found
     cards = {}
-    for line in re.findall(r"^card((?: [0-9a-f:.]+=\w{4}:\w{4})+)$", host.read(BOOT_SCRIPT) or "", re.MULTILINE):
+    for line in re.findall(r"\bcard((?: [0-9a-f:.]+=\w{4}:\w{4})+)$", host.read(BOOT_SCRIPT) or "", re.MULTILINE):
         ids = dict(word.split("=") for word in line.split())
         cards[min(ids)] = Entry(ids, dict.fromkeys(ids, Binding(ANY)))
     return Record(cards)
@@ -102,7 +106,7 @@ def _record(data: Mapping[str, Any]) -> Record:
         sound = all(canonical(key) == key and re.fullmatch(r"\w{4}:\w{4}", ids) for key, ids in entry.ids.items())
         if not sound or address not in entry.ids or entry.ids.keys() != entry.earlier.keys():
             raise ValueError
-    return Record(cards, stored.shaped(data["owner"], [str]))
+    return Record(cards, stored.shaped(data["owner"], [str]), stored.shaped(data.get("on_demand", {}), {str: str}))
 
 
 def _bindings(data: Mapping[str, Any]) -> dict[str, Binding]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....nodes.vfio.passthrough_states import Passthrough, PassthroughCard
+from ....nodes.vfio.passthrough_states import FOREIGN, Passthrough, PassthroughCard
 from ...engine.system import Host
+from . import on_demand
 from .cards import Bus, Card
+from .layout import KVM
 from .record import load_journal, load_record
 
-KVM = "/dev/kvm"
 NO_KVM = (
     f"This machine has no {KVM}, so it can run no virtual machine. Turn on VT-x (Intel) or SVM (AMD) in the firmware, "
     "or nested virtualisation if it is a VM itself. It still serves containers."
@@ -26,10 +27,13 @@ def status(host: Host, names: Sequence[str] = ()) -> dict[str, Any]:
         {
             "index": card.index,
             **_card(bus, card),
+            "mode": card.device.mode,
             "functions": {name: bus.functions[name].driver for name in card.ids},
             "display": bus.shows_a_picture(card),
             "at_boot": "vfio" if card.entry else None,
             "chosen_by_owner": card.address in bus.record.owner,
+            "auto": (allowed := on_demand.is_allowed(bus, card)),
+            "auto_obstacle": on_demand.obstacle(bus, card) if allowed else "",
         }
         for card in (bus.select(names, others=True) if names else every)
     ]
@@ -37,15 +41,16 @@ def status(host: Host, names: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def _card(bus: Bus, card: Card) -> PassthroughCard:
-    verdict = bus.verdict(card)
+    verdict, followed = bus.verdict(card), bus.followed.get(card.address)
     return PassthroughCard(
         address=card.address,
         pci_id=card.ids[card.address],
-        mode=card.device.mode,
+        mode=FOREIGN if card.is_foreign else card.device.mode,
         uuid=card.uuid,
         name=card.name,
         iommu_group=verdict.group,
         ok=verdict.ok,
         reasons=[str(problem) for problem in verdict.problems],
-        on_demand=False,
+        on_demand=not on_demand.obstacle(bus, card),
+        kept=bool(card.entry and followed and followed["withheld"]),
     )

@@ -16,7 +16,7 @@ from ..driver import probe
 from ..guardian import install
 from . import binding, boot, obstacles, record, report, services
 from .cards import Bus
-from .layout import BOOT_SCRIPT, JOURNAL
+from .layout import BOOT_SCRIPT, JOURNAL, SERVICE
 from .node import Node
 from .options import NVIDIA, Options
 from .record import Journal
@@ -41,7 +41,7 @@ class Switch(Maintenance):
     ) -> None:
         self._plan, self._host, self._journal = plan, plan.host, journal
         self._node, self._options, self._say = node, options, say
-        self._has_handler = False
+        self._is_offered = False
 
     def steps(self) -> list[Step]:
         """Whichever of them fails undoes them all, but for the last."""
@@ -84,7 +84,7 @@ class Switch(Maintenance):
             raise FleetError(f"The {self._journal} cannot be rolled back: {failure}\n{RETRY}")
 
     def confirm_offer(self) -> None:
-        if not (self._node and self._has_handler):
+        if self._journal.unattended or not (self._node and self._is_offered):
             return
         try:
             missing = ", ".join(self._node.unoffered(report.published(self._bus())))
@@ -92,8 +92,8 @@ class Switch(Maintenance):
             missing = f"the cards for VMs ({error})"
         if missing:
             self._plan.warnings.append(
-                f"The Node does not list {missing} yet. Look at KubeVirt's permittedHostDevices, and at its "
-                "virt-handler pod on this node."
+                f"The Node does not list {missing} yet. Look at KubeVirt's permittedHostDevices, and at "
+                f"`journalctl -u {SERVICE}`."
             )
 
     def _or_recover(self, action: Callable[[], None]) -> None:
@@ -118,9 +118,8 @@ class Switch(Maintenance):
         # A card on vfio-pci is known by the record of whichever side has it.
         known = record.Record({**self._journal.before.record.cards, **self._journal.after.record.cards})
         functions = binding.moving(self._host, self._journal.goal.bindings)
-        return obstacles.users(
-            Bus(self._host, known), None if self._journal.undoing else self._node, functions, stoppable
-        )
+        node = None if self._journal.undoing else self._node
+        return obstacles.users(Bus(self._host, known), node, functions, stoppable, self._journal.unattended)
 
     def hold(self) -> None:
         assert self._node
@@ -147,7 +146,7 @@ class Switch(Maintenance):
     def _begin(self) -> None:
         if not self._host.exists(JOURNAL):
             # The hold stands now, and the guardian still says who has which card.
-            self._refuse_users(self._journal.services)
+            self._refuse_users(self._journal.services, arrivals=self._journal.unattended)
         record.save(self._host, self._journal)
 
     def _stop(self) -> None:
@@ -160,17 +159,19 @@ class Switch(Maintenance):
         if self._node and services.GUARDIAN in self._journal.services:
             self._node.withdraw_from_pods()
 
-    def _refuse_users(self, stoppable: list[str]) -> None:
+    def _refuse_users(self, stoppable: list[str], arrivals: bool = False) -> None:
         problems = []
 
         def free() -> bool:
             nonlocal problems
+            # In this order, so that a pod which kubelet admits meanwhile is seen by one of the two.
+            problems = obstacles.unadmitted(self._node) if arrivals and self._node else []
             users = self._users(stoppable)
-            problems = [*users.others, *users.pods, *obstacles.in_the_way(users.work)]
+            problems += [*users.others, *users.pods, *obstacles.in_the_way(users.work)]
             return not problems
 
         if not wait_until(free, RELEASE_SECONDS):
-            raise FleetError(" ".join(map(str, problems)))
+            raise FleetError(" ".join(each.message if self._journal.unattended else str(each) for each in problems))
 
     def _bind(self) -> None:
         journal, host = self._journal, self._host
@@ -186,17 +187,23 @@ class Switch(Maintenance):
                 raise FleetError(f"GPU {address} does not answer: {reason}. `dmesg | grep NVRM` gives the reason.")
 
     def _record(self) -> None:
-        """Only what differs, so that a rollback needs no room on a disk that has filled meanwhile."""
-        goal = self._journal.goal.record
-        if record.load_record(self._host) != goal:
+        """Only what differs, so that a rollback needs no room on a disk that has filled meanwhile.
+
+        A power cut must not leave a card in the script that the record lacks, which would then pass for the owner's.
+        """
+        goal, found = self._journal.goal.record, record.load_record(self._host)
+        if gains := goal.cards.keys() - found.cards.keys():
             record.save(self._host, goal)
         if self._host.read_bytes(BOOT_SCRIPT) != (script := boot.script(goal).encode()):
             self._plan.put(BOOT_SCRIPT, script)
+        if not gains and found != goal:
+            record.save(self._host, goal)
 
     def _tell(self) -> None:
         if self._node:
-            state = report.published(self._bus())
-            self._has_handler = self._node.refresh_kubevirt(state)
+            state = report.published(bus := self._bus())
+            models = {card.ids[card.address] for card in map(bus.card, self._journal.cards) if card}
+            self._is_offered = self._node.refresh_kubevirt(state, models)
             self._node.publish(state)
 
     def _start(self) -> None:

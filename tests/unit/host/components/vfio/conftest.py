@@ -9,15 +9,17 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian import install
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG, Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import node, steps
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import ROLE, resting
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import ROLE, SERVICE, resting
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import Options
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.services import GUARDIAN
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import plan_switch
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.layout import CODE, PYTHON
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import Manifest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Result
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import drain, holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import passthrough_states
 
 from lab.guest.cards import kernel
 from lab.guest.cards.bus import Bus
@@ -39,7 +41,7 @@ def function(address, ids="10de:1ff2", kind="030000", group=14, **more):
 class Cluster(FakeApi):
     def __init__(self, rig):
         super().__init__()
-        self.rig, self.down = rig, False
+        self.rig, self.down, self.permitted = rig, False, []
         self.node()
 
     def request(self, method, path, body=None):
@@ -54,6 +56,10 @@ class Cluster(FakeApi):
         if method == "PATCH" and path.endswith("/status"):
             merge(self.nodes["gpu-1"], body)
             return self.nodes["gpu-1"]
+        if path.endswith("/kubevirts"):
+            return {
+                "items": [{"spec": {"configuration": {"permittedHostDevices": {"pciHostDevices": self.permitted}}}}]
+            }
         if labels:
             return {"items": [{"metadata": {"name": "virt-handler", "uid": str(self.rig.handler)}}]}
         if method == "DELETE" and "/kubevirt/" in path:
@@ -120,6 +126,13 @@ class Rig:
         checkpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
         self.host.put(checkpoint, json.dumps({"Data": {"PodDeviceEntries": entries}}))
 
+    def install_runtime(self):
+        for path in (PYTHON, f"{CODE}/gpufleet/vm_cards/__main__.py"):
+            self.host.put(path)
+
+    def published(self):
+        return {card["address"]: card for card in passthrough_states.read(self.api.nodes["gpu-1"])["cards"]}
+
     def restart_handler(self):
         self.handler += 1
         self.for_vms = self.cards_on("vfio-pci")
@@ -133,7 +146,7 @@ class Rig:
         assert not for_pods & self.for_vms, "a card is offered to pods and to VMs"
 
     def _start(self, unit):
-        if resting(self.host):
+        if resting(self.host) and unit != SERVICE:
             return
         self.active.add(unit)
         if unit == PERSISTENCED:
@@ -150,10 +163,12 @@ class Rig:
         if verb in ("start", "stop"):
             self.before_write(" ".join(argv))
         for unit in argv[2:]:
-            if verb == "start":
+            if verb in ("start", "restart"):
                 self._start(unit)
             elif verb == "stop":
                 self.active.discard(unit)
+            elif verb == "disable":
+                self.enabled.discard(unit)
             elif verb == "enable":
                 self.enabled.add(unit)
         if PERSISTENCED not in self.active:

@@ -222,6 +222,7 @@ def test_the_node_is_told_each_cards_mode_and_keeps_its_uuid(pair):
         "ok": True,
         "reasons": [],
         "on_demand": False,
+        "kept": False,
     }
 
 

@@ -1,0 +1,1 @@
+"""gpufleet-vm-cards.service: offers the cards that are lent to VMs, and changes cards' modes on demand."""
