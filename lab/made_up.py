@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Object = dict[str, Any]
 GPU = "nvidia.com/gpu"
+FOR_VMS = "vm.gpufleet.io/10de-20b0"
 A100 = "NVIDIA-A100-SXM4-40GB"
 
 
@@ -52,6 +53,26 @@ def node(
             "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": "2100-01-01T00:00:00Z"}],
         },
     }
+
+
+def with_modes(made: Object, modes: Sequence[str], runs_vms: bool = True) -> Object:
+    """A node of A100s as it is with its cards in these modes. One that ends in `?` may change on demand."""
+    annotations, in_vfio = made["metadata"]["annotations"], [mode.startswith("vfio") for mode in modes]
+    cards = json.loads(annotations["gpufleet.io/cards"])["cards"]
+    facts = [
+        {key: card[key] for key in ("address", "pci_id", "uuid", "name")}
+        | {"mode": mode.rstrip("?"), "ok": True, "kept": False}
+        | dict.fromkeys(("allowed", "on_demand"), mode.endswith("?"))
+        for card, mode in zip(cards, modes)  # noqa: B905 - Python 3.9 has no `strict`.
+    ]
+    annotations["gpufleet.io/passthrough"] = json.dumps({"version": 1, "iommu": True, "kvm": True, "cards": facts})
+    left = [card for at, card in enumerate(cards) if not in_vfio[at]]
+    annotations["gpufleet.io/cards"] = json.dumps({"version": 1, "cards": left})
+    devices = {f"devices.kubevirt.io/{name}": "1k" for name in ("kvm", "tun", "vhost-net") if runs_vms}
+    for side, listed in (("capacity", left), ("allocatable", [card for card in left if card["state"] == "free"])):
+        whole = str(sum(card["replicas"] for card in listed))
+        made["status"][side] |= {**devices, GPU: whole, FOR_VMS: str(sum(in_vfio))}
+    return made
 
 
 def container(name: str = "main", asks: Mapping[str, object] | None = None, **more: object) -> Object:

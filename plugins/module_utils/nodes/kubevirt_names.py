@@ -12,6 +12,8 @@ API = "virt-api"
 HANDLER = "virt-handler"
 COMPONENT_LABEL = "kubevirt.io"
 HANDLER_SELECTOR = f"{COMPONENT_LABEL}={HANDLER}"
+# A node offers this once its handler has found /dev/kvm.
+KVM = "devices.kubevirt.io/kvm"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 US = "gpufleet"
 # On a Node that is to run no virt-handler. The value says who chose that.

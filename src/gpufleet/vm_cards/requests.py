@@ -1,5 +1,7 @@
 """Whether the machine does what the cluster asks. The cluster's view is old and not trusted, so all is checked."""
 
+from collections.abc import Callable
+
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Problem, Refused
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import CONFIG
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.status import live_status
@@ -13,6 +15,18 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio.mode_requ
 
 # Whoever waited for an older request has been served otherwise, or has given up.
 LONGEST_AGE = 600
+
+
+def narrowed(bus: Bus, request: Request, is_given: Callable[[Card], bool]) -> Request:
+    """To just so many cards. Those that a killed run has moved count, and then come those that nothing has."""
+    if request.cards == len(request.addresses):
+        return request
+    ranks = {
+        card.address: 1 + bool(on_demand.obstacle(bus, card) or _is_wanted(bus, card, request.mode) or is_given(card))
+        for card in in_other_mode(bus, request)
+    }
+    chosen = sorted(request.addresses, key=lambda address: ranks.get(address, 0))[: request.cards]
+    return request._replace(addresses=tuple(chosen))
 
 
 def cards_to_move(bus: Bus, request: Request, node: Json, now: float) -> list[str]:

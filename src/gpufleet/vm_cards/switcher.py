@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.cards import Bus
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.layout import ROLE
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.node import connect
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.node import Node, connect
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.options import KEEP, NVIDIA, Options
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_journal, load_record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.steps import RolledBack
@@ -18,7 +18,6 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import UPGRADING, Manifest, host_lock
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio.mode_requests import Request
 
@@ -48,7 +47,7 @@ class Switcher(Background):
         self.problem = ""
         self._host, self._settings, self._changed = host, settings, changed
         self._wish = Wish()
-        self._unsent: tuple[Request, str] | None = None
+        self._unsent: tuple[Request, str, bool] | None = None
         self._failed_for: tuple[str, ...] = ()
         self._next_try = self._pause = 0.0
 
@@ -115,31 +114,34 @@ class Switcher(Background):
             if mode_requests.pending(node.read()) != request:
                 return True
             if not (self._unsent and self._unsent[0] == request):
-                self._unsent = request, self._carry_out(request, node.read)
+                self._unsent = request, *self._carry_out(request, node)
             mode_requests.reply(node.api, node.name, *self._unsent)
         except FleetError:
             return False
         self._unsent = None
         return True
 
-    def _carry_out(self, request: Request, read_node: Callable[[], Json]) -> str:
-        """Returns the refusal, or nothing."""
+    def _carry_out(self, request: Request, node: Node) -> tuple[str, bool]:
+        """Returns the refusal, or nothing, and whether a switch has failed."""
         host, cards = self._host, ", ".join(request.addresses)
         self.working = True
         self._changed()
         try:
             with host_lock(host, LOCK_SECONDS):
-                moving = requests.cards_to_move(Bus(host, load_record(host)), request, read_node(), time.time())
+                bus, work = Bus(host, load_record(host)), node.work()
+                request = requests.narrowed(bus, request, lambda card: bool(node.given(bus, card, work)))
+                cards = ", ".join(request.addresses)
+                moving = requests.cards_to_move(bus, request, node.read(), time.time())
                 self._switch(request.mode if moving else KEEP, moving)
                 for card in requests.in_other_mode(Bus(host, load_record(host)), request):
                     raise FleetError(f"{card} is on {card.device.driver or 'no driver'}.")
         except (FleetError, OSError) as error:
             log.warning("the cluster's request for %s in %s mode is refused: %s", cards, request.mode, _words(error))
-            return _words(error)
+            return _words(error), not isinstance(error, Refused)
         finally:
             self.working = False
         log.info("%s is in %s mode, as the cluster asked", cards, request.mode)
-        return ""
+        return "", False
 
     def _switch(self, mode: str, addresses: Sequence[str]) -> None:
         """It first ends an interrupted one. With no cards it only puts the Node right."""

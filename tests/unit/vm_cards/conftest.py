@@ -40,9 +40,9 @@ class Service:
     def turn(self, *returning):
         return self.switcher.turn(Wish(returning, "mode-switch" in self.rig.holds(), mode_requests.pending(self.node)))
 
-    def ask(self, mode, *addresses, age=0):
+    def ask(self, mode, *addresses, age=0, cards=0):
         """The refusal."""
-        mode_requests.ask(self.rig.api, "gpu-1", mode, addresses, time.time() - age)
+        mode_requests.ask(self.rig.api, "gpu-1", mode, addresses, time.time() - age, cards)
         self.turn()
         return mode_requests.answer(self.node).refusal
 

@@ -62,6 +62,15 @@ def test_a_program_that_comes_in_mid_switch_is_not_named_to_the_cluster(service,
     assert (pair.cards_on("vfio-pci"), pair.holds()) == (set(), [])
 
 
+def test_of_several_cards_that_would_do_the_idle_one_moves_and_only_once(service, pair):
+    pair.switch("auto", FIRST, SECOND, by_owner=True)
+    service.follow("")
+    pair.job("train", card_uuid("synthetic", FIRST))
+    for _ in range(2):
+        assert service.ask("vfio", FIRST, SECOND, cards=1) == ""
+        assert [card["mode"] for card in pair.published().values()] == ["nvidia", "vfio"]
+
+
 def test_one_card_that_may_not_move_keeps_all_of_a_request_still(service, pair):
     assert f"GPU {FIRST} cannot change mode on demand" in service.ask("vfio", FIRST, SECOND)
     assert "has no card 0000:99:00.0" in service.ask("vfio", SECOND, "0000:99:00.0")

@@ -56,6 +56,7 @@ _FURTHER_CAUSES = {
     "lent": "The machine is lent, and this work must stay off lent machines.",
     "taken": "Other work has the card.",
     "vm": "The card is set aside for VMs.",
+    "unswitched": "The node could not change the card's mode, and is asked again shortly.",
     "absent": "The node does not have that many.",
     "one_slice": "A container gets at most one slice of a card.",
     "cpu": "The node has too little CPU free.",
@@ -137,6 +138,10 @@ class Availability(NamedTuple):
             # What would still be in the way once the work there has ended.
             enough = count <= units.total - sum(units.reasons.values())
             return self.block or ("taken" if enough else max(units.reasons, key=units.reasons.__getitem__))
+        return self.shortage(count, cpu, memory)
+
+    def shortage(self, count: int, cpu: int, memory: int) -> str:
+        """Of CPU or memory, for a pod with so many cards."""
         extras = spare.extras(count, cpu, memory)
         for name, asked, free in ((demand.CPU, cpu, self.cpu), (demand.MEMORY, memory, self.memory)):
             if asked > free or extras[spare.EXTRA + name] > self.spare.get(spare.EXTRA + name, LARGEST):

@@ -1,6 +1,6 @@
 """Admission for pools: one quota for claimants and others, none for types that are not listed, no way round a pause."""
 
-from ...nodes.resources import RESERVED_PREFIX, WHOLE
+from ...nodes.resources import RESERVED_PREFIX, VM_PREFIX, WHOLE
 from ..cel import (
     AGAIN_IF_CHANGED,
     CONTAINERS,
@@ -79,7 +79,7 @@ def _advertising(version: str) -> list[Object]:
     sides = ("capacity", "allocatable")
     held = [f"object.?status.?{side}.orValue({{}})" for side in sides]
     lacking = " || ".join(f"dyn({each}[?'{ACCOUNTING}'].orValue('')) != '{PLENTY}'" for each in held)
-    needed = f"{held[0]}.exists(name, {is_whole('name')}) && ({lacking})"
+    needed = f"{held[0]}.exists(name, {is_whole('name')} || name.startsWith('{VM_PREFIX}')) && ({lacking})"
     paths = {side: f"/status/{side}/{ACCOUNTING.replace('/', '~1')}" for side in sides}
     patches = [f"has(object.status.{side}) ? [{add(repr(paths[side]), repr(PLENTY))}] : []" for side in sides]
     matched = {"resources": ["nodes", "nodes/status"], "operations": ["CREATE", "UPDATE"]}
@@ -89,9 +89,12 @@ def _advertising(version: str) -> list[Object]:
 
 def _quota() -> list[Object]:
     """It goes by the quota's status, which is what Kubernetes enforces, and which is empty for a moment at first."""
-    counted_as = f"(name.startsWith('{RESERVED_PREFIX}') ? '{WHOLE}' : name)"
+    requests = amounts("each")
+    # A VM's cards count as whole ones where it asks for that, as those of `gpufleet vm` do.
+    as_whole = f"(name.startsWith('{VM_PREFIX}') && '{ACCOUNTING}' in {requests})"
+    counted_as = f"(name.startsWith('{RESERVED_PREFIX}') || {as_whole} ? '{WHOLE}' : name)"
     unlisted = f"{is_gpu('name')} && !(('{REQUESTS}' + {counted_as}) in params.?status.?hard.orValue({{}}))"
-    whole, requests = asked("each", is_whole("name")), amounts("each")
+    whole = asked("each", f"({is_whole('name')} || {as_whole})")
     accounted = (
         f"{CONTAINERS}.all(each, size({whole}) <= 1 && {whole}.all(kind,"
         f" '{ACCOUNTING}' in {requests} && {requests}['{ACCOUNTING}'] == {requests}[kind]))"

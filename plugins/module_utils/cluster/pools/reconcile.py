@@ -11,7 +11,7 @@ from ...base.waiting import wait_until
 from ...kube.errors import ApiError, Conflict, NotFound
 from ...kube.objects import is_terminating
 from ...kube.paths import NAMESPACES, NODES, path_of
-from ...nodes.resources import WHOLE
+from ...nodes.resources import VM_PREFIX, WHOLE
 from ..policy import Object
 from ..store import Store
 from . import ceilings, network, settings, spare, taint, tenants
@@ -123,6 +123,7 @@ def await_nodes(store: Store, seconds: float) -> None:
 def _closed(nodes: list[Object]) -> list[str]:
     def lacks(node: Object) -> bool:
         capacity = node.get("status", {}).get("capacity", {})
-        return (WHOLE in capacity and ACCOUNTING not in capacity) or spare.is_lacking(node)
+        has_cards = any(name == WHOLE or name.startswith(VM_PREFIX) for name in capacity)
+        return (has_cards and ACCOUNTING not in capacity) or spare.is_lacking(node)
 
     return [node["metadata"]["name"] for node in filter(lacks, nodes)]

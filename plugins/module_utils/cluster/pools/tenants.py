@@ -34,14 +34,15 @@ _RULES = [
     rule("", ["pods/exec", "pods/attach", "pods/portforward"], ["get", "create"]),
     rule("", ["pods/log", "events", "resourcequotas", "limitranges"], _READ),
     rule("events.k8s.io", ["events"], _READ),
-    rule(GROUP, ["gpujobs"], _READ),
+    rule(GROUP, ["gpujobs", "gpuvms"], _READ),
     rule("batch", ["jobs", "cronjobs"], _KEEP),
     rule("apps", ["deployments", "replicasets", "statefulsets"], _KEEP),
     rule("apps", ["deployments/scale", "replicasets/scale", "statefulsets/scale"], ["get", "update", "patch"]),
     rule("kubevirt.io", [_VM, _VMI], _KEEP),
     rule(_VIRTCTL, [f"{_VM}/{action}" for action in ("start", "stop", "restart")], ["update"]),
-    rule(_VIRTCTL, [f"{_VMI}/{action}" for action in ("pause", "unpause", "softreboot")], ["update"]),
+    rule(_VIRTCTL, [f"{_VMI}/{action}" for action in ("pause", "unpause", "softreboot", "reset")], ["update"]),
     rule(_VIRTCTL, [f"{_VMI}/console", f"{_VMI}/vnc", f"{_VMI}/portforward", f"{_VM}/portforward"], ["get"]),
+    rule(_VIRTCTL, [f"{_VMI}/{fact}" for fact in ("guestosinfo", "userlist", "filesystemlist")], ["get"]),
 ]
 CLUSTER_ROLE = role(ROLE, _RULES)
 

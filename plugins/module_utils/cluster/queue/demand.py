@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..pools import borrowing
@@ -24,6 +25,10 @@ class Need(NamedTuple):
     lent: bool = True
     """Whether it may run on a lent machine."""
     reservation: str = ""
+    vm: bool = False
+    """A VM counts as whole cards, and gets them in vfio mode. Its CPUs are a limit, of which it requests a tenth."""
+    node: str = ""
+    """The only one that will do, since the VM's disk is there."""
 
 
 class Waiting(NamedTuple):
@@ -48,6 +53,7 @@ class Running(NamedTuple):
     need: Need
     seconds_left: float | None
     pod: str
+    """Empty for a VM that has none yet."""
     node: str
     """The planned one, until its pod is bound."""
     since: float
@@ -62,6 +68,7 @@ class Start(NamedTuple):
     node: str
     others: tuple[str, ...]
     borrowed: bool
+    on_lent: bool = False
 
 
 class Wait(NamedTuple):
@@ -71,9 +78,25 @@ class Wait(NamedTuple):
     """For a member. It names nothing of other pools."""
 
 
+class Switch(NamedTuple):
+    """Any `cards` of those at `addresses` are to go to that mode."""
+
+    node: str
+    mode: str
+    addresses: tuple[str, ...]
+    cards: int
+
+
 class Plan(NamedTuple):
     starts: list[Start]
     preempt: list[str]
     """The keys of borrowers that must give their cards back."""
     waits: dict[str, Wait]
     """For the first 2,000 of each pool."""
+    switches: Sequence[Switch] = ()
+    """At most one for a node."""
+    for_vms: Mapping[str, str] = {}
+    """For each started VM without a pod, the resource of its cards, or nothing while they are being switched.
+
+    One that its node has no room for after all is left out.
+    """

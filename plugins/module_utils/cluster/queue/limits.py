@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ...kube.client import KubeClient
 from ...kube.objects import listed, name_of
@@ -20,6 +20,7 @@ from .quotas import Pool, Quota
 from .sites import Node, Request, Site
 
 _RAISE = "An admin can raise that with `gpufleet pool set`."
+_ALLOW = "An admin, or a lent machine's owner, allows a card for VMs with `gpufleet node gpu-mode auto`."
 
 
 def why_never(api: KubeClient, pool: str, need: Need, can_move: bool = True) -> str:
@@ -32,6 +33,12 @@ def why_never(api: KubeClient, pool: str, need: Need, can_move: bool = True) -> 
     found = Pool(chosen, filter(None, map(Quota.of, api.list(quotas_path(pool)))), claims)
     nodes = {name_of(each): Node.of(each) for each in api.each(NODES)}
     return explain(pool, found, nodes.items(), reservations, need, can_move)
+
+
+def lending(api: KubeClient, need: Need) -> set[bool]:
+    """For the nodes that could meet the need, whether they are lent."""
+    sites = (_at_its_best(name_of(each), Node.of(each), ()) for each in api.each(NODES))
+    return {site.node.machine.lent for site in sites if not site.obstacle(Request.of(need, need.memory_mib))}
 
 
 def explain(
@@ -67,17 +74,22 @@ def _at_its_best(name: str, node: Node, closed: Collection[str]) -> Site:
     offers = {resource: offer._replace(allocatable=offer.listed) for resource, offer in machine.offers.items()}
     offers |= {resource: Offer(amount, amount, "") for resource, amount in offered.items()}
     best = machine._replace(units=units, offers=offers, block="", unserved=False, taints=[])
-    return Site(name, node._replace(machine=best))
+    cards = tuple(
+        card._replace(on_demand=card.on_demand or not card.in_vfio, withheld=False) for card in node.modes.cards
+    )
+    return Site(name, node._replace(machine=best, modes=node.modes._replace(cards=cards)))
 
 
 def _by_nodes(sites: Sequence[Site], request: Request) -> str:
     need, obstacles = request.need, {site: site.obstacle(request) for site in sites}
-    if "" in obstacles.values():
+    if "" in obstacles.values() or any(site.for_job(request) for site in sites):
         return ""
     if not sites:
         return "The cluster has no node."
     if not need.lent and any(not site.obstacle(request._replace(need=need._replace(lent=True))) for site in sites):
-        return f"Only lent machines have {reasons.cards(need)}, and this job must stay off those."
+        return f"Only lent machines have {reasons.cards(need)}, and this {reasons.noun(need)} must stay off those."
+    if need.vm:
+        return _for_vm(obstacles, request)
     if small := [site for site, obstacle in obstacles.items() if obstacle in (CPU, MEMORY)]:
         sizes = sorted({_most_of(site, request) for site in small}, reverse=True)
         where = f" with {reasons.cards(need)}" * bool(need.count)
@@ -96,6 +108,23 @@ def _by_nodes(sites: Sequence[Site], request: Request) -> str:
     if (need.model or need.gpu_memory_mib) and any(len(e.models) > 1 for s in sites if (e := s.units(request))):
         said.append("On a node with mixed cards a job may get any of them, so each must do.")
     return " ".join([f"No node has {reasons.cards(need).removesuffix(' on one node')}.", *said, _stock(sites, request)])
+
+
+def _for_vm(obstacles: Mapping[Site, str], request: Request) -> str:
+    need, causes = request.need, set(obstacles.values())
+    if need.node and not causes - {"elsewhere"}:
+        return f"Its disk is on {need.node}, which has left the cluster. It can start once that machine joins again."
+    if causes & {CPU, MEMORY}:
+        where = f" with {reasons.cards(need)}" * bool(need.count)
+        size = f"{_size(need.millicpus, need.memory_mib)}, of which KubeVirt takes a part"
+        return f"No node{where} can give a VM {size}. Ask for less with --cpu or --memory."
+    if causes <= {"no_vms", "elsewhere", "lent"}:
+        which = f"{need.node}, where its disk is, cannot" if need.node else "No node can"
+        return f"{which} run VMs now. That takes KubeVirt and /dev/kvm: ask the operator."
+    kinds = {f"{len(kind)} of {kind[0].model}" for site in obstacles for kind in site.stock.kinds(lambda _: True)}
+    stock = f"One VM can have up to {listed(sorted(kinds), 12)}." if kinds and not need.node else _ALLOW
+    which = f"{need.node}, where its disk is, lacks" if need.node else "No node has"
+    return f"{which} {reasons.cards(need).removesuffix(' on one node')}. {stock}"
 
 
 def _most_of(site: Site, request: Request) -> tuple[int, int]:
@@ -131,15 +160,15 @@ def _stock(sites: Sequence[Site], request: Request) -> str:
 
 
 def _by_quota(name: str, pool: Pool, need: Need, can_move: bool) -> str:
-    charges = pool.charges(need, can_move and pool.may_borrow(need))
+    charges, what = pool.charges(need, can_move and pool.may_borrow(need)), reasons.noun(need)
     if not (lacking := quotas.lacking(pool.ceilings | pool.cards.quota, charges)):
         return ""
     if lacking != need.resource:
         most, asked = (_amount(lacking, each[lacking]) for each in (pool.ceilings, charges))
-        return f"The job takes {asked} of {lacking}, and the ceiling of the pool {name} is {most}. {_RAISE}"
+        return f"The {what} takes {asked} of {lacking}, and the ceiling of the pool {name} is {most}. {_RAISE}"
     quota = listed([f"{amount} of {kind}" for kind, amount in pool.cards.quota.items() if amount]) or "no cards"
-    fixed = " A job that cannot be interrupted does not borrow." * pool.may_borrow(need)
-    return f"The job needs {need.count} of {lacking}, and the quota of the pool {name} is {quota}.{fixed} {_RAISE}"
+    fixed = f" A {what} that cannot be interrupted does not borrow." * pool.may_borrow(need)
+    return f"The {what} needs {need.count} of {lacking}, and the quota of the pool {name} is {quota}.{fixed} {_RAISE}"
 
 
 def _amount(name: str, amount: int) -> str:

@@ -65,7 +65,8 @@ def holder(
 def last_to_go(site: Site, request: Request, holders: Sequence[Holder]) -> int | None:
     """How many of them must go at least, less one, by a count of cards alone. That is quick, and ranks the nodes."""
     units = site.units(request)
-    missing = request.need.count - (units.available if units else 0)
+    # A VM takes cards of either mode.
+    missing = 0 if request.need.vm else request.need.count - (units.available if units else 0)
     for place, holder in enumerate(holders):
         missing -= sum(amount for name, amount in holder.job.requests if name == request.resource)
         if missing <= 0:

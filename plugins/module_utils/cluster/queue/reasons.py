@@ -15,6 +15,7 @@ NO_POOL = "Its pool is not there, or is being deleted."
 KEPT = "What is free is kept for a job that is ahead of it. One with a short time limit may fill the gap."
 CLEARING = "It is next, and waits for a job that is stopping to give its cards back."
 SETTLING = "It is next, and waits for Kubernetes to update its pool's quota."
+SWITCHING = "It is next, and waits for a card to come back from VMs."
 STALLED = "Kubernetes has not accepted the pod of such a job. It is tried again shortly."
 _NAMED = 2
 _NOWHERE, _WHERE = "No node has that now.", "Where it could run,"
@@ -23,15 +24,20 @@ _NOWHERE, _WHERE = "No node has that now.", "Where it could run,"
 def cards(need: Need) -> str:
     """Such as `2 cards of the model a100`."""
     if not need.count:
-        return "a node with room for a job without a card"
+        return f"a node with room for a {noun(need)} without a card"
     words = [
         f"{need.count} card{'s' * (need.count > 1)}" if need.resource == WHOLE else f"{need.count} of {need.resource}"
     ]
     words += [f"of the model {need.model}"] * bool(need.model)
     words += [f"with at least {need.gpu_memory_mib} MiB"] * bool(need.gpu_memory_mib)
     words += [f"of the reservation {need.reservation}"] * bool(need.reservation)
+    words += ["for VMs"] * need.vm
     words += ["on one node"] * (need.count > 1)
     return " ".join(words)
+
+
+def noun(need: Need) -> str:
+    return "VM" if need.vm else "job"
 
 
 def for_reservation(need: Need) -> str:
@@ -55,7 +61,8 @@ def is_for_nodes(reason: str) -> bool:
 
 def for_nodes(need: Need, obstacles: Collection[str]) -> str:
     """`obstacles` are those of all nodes."""
-    wanted = f"It waits for {cards(need)}{', off lent machines' * (not need.lent)}."
+    place = f", where its disk is, on {need.node}" if need.node else ", off lent machines" * (not need.lent)
+    wanted = f"It waits for {cards(need)}{place}."
     causes = sorted(set(obstacles).difference(UNSUITED), key=lambda cause: (cause not in BUSY, cause))
     if not causes:
         return f"{wanted} {_NOWHERE}"

@@ -12,8 +12,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from ...nodes.resources import WHOLE
+from ...nodes.vfio.mode_requests import NVIDIA
 from . import openings, quotas, reasons
-from .demand import Need, Plan, Start, Wait, Waiting
+from .demand import Need, Plan, Start, Switch, Wait, Waiting
 from .fairness import FairOrder
 from .openings import Hold, Holder, Opening
 from .quotas import Amounts, Pool
@@ -40,6 +42,8 @@ class Cluster(NamedTuple):
     """By pool and type."""
     holders: list[Holder]
     order: FairOrder
+    on_demand: Collection[str] = ()
+    """The nodes with cards whose mode may change."""
 
 
 class Precedence(NamedTuple):
@@ -56,6 +60,8 @@ class Outcome(NamedTuple):
     precedence: Precedence
     offered: list[Waiting]
     """Those that are to start, now or once the quota's count has caught up."""
+    sites: Mapping[str, Site]
+    """With all that was started or promised."""
 
 
 class _Refusal(NamedTuple):
@@ -79,7 +85,7 @@ class _Round:
     def __init__(
         self, cluster: Cluster, precedence: Precedence, stalled: Collection[tuple[str, Need]], now: float
     ) -> None:
-        self._sites, self._pools, self._room, self._borrowed, holders, self._order = cluster
+        self._sites, self._pools, self._room, self._borrowed, holders, self._order, self._on_demand = cluster
         self._seniors, self._passes = dict(precedence.seniors), Counter(precedence.passes)
         self._stalled, self._now = stalled, now
         self._on_node: dict[str, list[Holder]] = defaultdict(list)
@@ -101,6 +107,7 @@ class _Round:
         self._started: list[tuple[Waiting, str, bool]] = []
         self._offered: list[Waiting] = []
         self._preempt: list[str] = []
+        self._switches: list[Switch] = []
         self._next: list[Waiting] = []
         self._reasons: dict[str, str] = {}
         self._large: dict[tuple[str, str], dict[Need, Waiting]] = defaultdict(dict)
@@ -108,7 +115,9 @@ class _Round:
 
     def run(self, waiting: Sequence[Waiting]) -> Outcome:
         found = {job.key: job for job in waiting if job.key in self._seniors}
-        first = [found[key] for key in self._seniors if key in found]
+        first = sorted(
+            (found[key] for key in self._seniors if key in found), key=lambda job: not self._called_back(job)
+        )
         others = [job for job in waiting if job.key not in found]
         refused = self._offer(chain(first, self._order.turns(others)), self._within_quota)
         self._reasons |= {job.key: reason for job, reason in refused}
@@ -120,10 +129,14 @@ class _Round:
                 self._seniors[hold.key] = hold.site.name if hold.site else self._seniors.get(hold.key, "")
         started = {job.key for job, _, _ in self._started}
         seniors = {key: node for key, node in self._seniors.items() if key in self._reasons and key not in started}
-        starts = [Start(job.key, node, self._others(job, node), lent) for job, node, lent in self._started]
+        starts = [
+            Start(job.key, node, self._others(job, node), borrowed, self._sites[node].node.machine.lent)
+            for job, node, borrowed in self._started
+        ]
         waits = self._waits([job for job, _ in refused if job.key not in started], seniors)
         passes = {key: count for key, count in self._passes.items() if key in self._reasons}
-        return Outcome(Plan(starts, self._preempt, waits), Precedence(seniors, passes), self._offered)
+        plan = Plan(starts, self._preempt, waits, self._switches)
+        return Outcome(plan, Precedence(seniors, passes), self._offered, self._sites)
 
     def _offer(
         self, jobs: Iterator[Waiting], attempt: Callable[[Waiting, Pool, float], _Refusal | None]
@@ -155,12 +168,20 @@ class _Round:
         if name := quotas.lacking(self._room[job.pool], charges):
             self._hold(job, request, charges)
             return _Refusal(reasons.for_quota(pool, job.need, name, job.can_move))
+        if site := self._called_back(job):
+            if site.obstacle(request):
+                self._await_cards(job, request, charges, site)
+            else:
+                self._commit(job, request, charges, Opening(site, []), False)
+            return None
         in_the_way: list[Hold] = []
         opening = self._find(job, request, ends, in_the_way) or self._reclaim(job, request, ends, in_the_way)
         if opening and not (in_the_way := self._keeping(job.pool, charges, ends)):
             self._commit(job, request, charges, opening, False)
             return None
         if not in_the_way:
+            if not self._keeping(job.pool, charges, ends) and self._call_back(job, request, charges):
+                return None
             self._hold(job, request, charges)
             return _Refusal(self._why_no_node(request, job.avoid))
         for hold in in_the_way:
@@ -233,6 +254,39 @@ class _Round:
                 return openings.sparing(opening, request)
         return None
 
+    def _called_back(self, job: Waiting) -> Site | None:
+        """The node whose cards are coming back for it. If it went elsewhere, they would have changed for nothing."""
+        if (name := self._seniors.get(job.key, "")) in self._on_demand and name not in job.avoid and not job.need.vm:
+            site = self._sites[name]
+            last = site.node.modes.last
+            if last and last.mode == NVIDIA and site.node.modes.is_settling(self._now):
+                return site
+        return None
+
+    def _call_back(self, job: Waiting, request: Request, charges: Amounts) -> bool:
+        """Cards from vfio mode. The job goes first from now on, so they are not switched again before it has run."""
+        earlier = self._seniors.get(job.key)
+        for name in sorted(self._on_demand, key=lambda name: (name != earlier, name)):
+            if (
+                name not in job.avoid
+                and name not in self._node_holds
+                and (choice := self._sites[name].for_job(request))
+            ):
+                self._switches.append(Switch(name, NVIDIA, choice.addresses, choice.switched))
+                self._await_cards(job, request, charges, self._sites[name])
+                return True
+        return False
+
+    def _await_cards(self, job: Waiting, request: Request, charges: Amounts, site: Site) -> None:
+        pod = request.job
+        if choice := site.for_job(request):
+            others = ((WHOLE, request.need.count - choice.switched),) * (request.resource == WHOLE)
+            pod = pod._replace(requests=(*choice.takes, *others))
+        self._sites[site.name], self._seniors[job.key] = site.plus(pod), site.name
+        quotas.take(self._room[job.pool], charges)
+        self._order.charge(job.pool, job.user, job.need)
+        self._put_next(job, reasons.SWITCHING)
+
     def _expendable(self, holder: Holder) -> tuple[float, ...]:
         """Borrowers of the pool that is furthest over its quota go first, and of those the one that has done least."""
         if not (run := holder.borrower):
@@ -242,7 +296,6 @@ class _Round:
 
     def _commit(self, job: Waiting, request: Request, charges: Amounts, opening: Opening, borrowed: bool) -> None:
         site, need = opening.site, job.need
-        holder = openings.holder(request.job, site.name, job.pool, charges, job.seconds_left, self._now, self._now)
         if opening.holders:
             self._clearing.add(site.name)
             site = site.without(each.job for each in opening.holders)
@@ -251,7 +304,8 @@ class _Round:
             if run := each.borrower:
                 self._preempt.append(run.key)
                 self._borrowed[run.pool, run.need.resource] -= run.need.count
-        self._sites[site.name] = site.plus(request.job)
+        self._sites[site.name], pod = site.taking(request)
+        holder = openings.holder(pod, site.name, job.pool, charges, job.seconds_left, self._now, self._now)
         quotas.take(self._room[job.pool], charges)
         self._order.charge(job.pool, job.user, need)
         self._count_pass(job)
@@ -262,7 +316,7 @@ class _Round:
         if (kept := self._node_holds.get(site.name)) and kept.site:
             kept.contested |= bool(kept.site.obstacle(request))
             if not borrowed and (not holder.certain or holder.ends > kept.until):
-                kept.site = kept.site.plus(request.job)
+                kept.site = kept.site.plus(pod)
 
         admitted = self._admitted[job.pool]
         counted = {need.resource: need.count} if need.count and not borrowed else {}
@@ -315,7 +369,7 @@ class _Round:
         if opening and has_quota and self._may_empty(opening.site, request):
             holders = self._on_node[opening.site.name]
             gone = (each.job for each in holders if each.borrower or (each.certain and each.ends <= until))
-            hold.site = opening.site.without(gone).plus(request.job)
+            hold.site = opening.site.without(gone).taking(request)[0]
             self._node_holds[opening.site.name] = hold
 
     def _may_empty(self, site: Site, request: Request) -> bool:

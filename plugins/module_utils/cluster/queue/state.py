@@ -9,20 +9,23 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ...kube.objects import dig, labels_of
-from ...nodes.resources import RESERVED_PREFIX, WHOLE
+from ...nodes.resources import RESERVED_PREFIX, VM_PREFIX, WHOLE
+from ...nodes.vfio.mode_requests import VFIO
 from ..capacity import demand
 from ..capacity.demand import Job
+from ..pools.pool import ACCOUNTING
 from ..pools.settings import Settings
 from ..reservations.reservation import Reservation
 from ..usage.attribution import LABEL
 from ..usage.shares import Cards
 from . import openings, quotas, rounds
-from .demand import BORROWED_CLASS, Need, Plan, Running, Waiting
+from .demand import BORROWED_CLASS, Need, Plan, Running, Switch, Waiting
 from .fairness import Account, FairOrder, Usage
 from .openings import Holder
 from .quotas import Amounts, Pool, Quota
 from .rounds import Cluster
 from .sites import Node, Site, cardless_of
+from .switcher import Switcher
 
 NODES, PODS, QUOTAS, POOLS, RESERVATIONS = "nodes", "pods", "quotas", "pools", "reservations"
 # A start that is not taken up for so many seconds is being refused. Such jobs then let others pass for a while.
@@ -38,13 +41,16 @@ class Pod(NamedTuple):
     borrowed: bool
     expires: float
     """When Kubernetes stops counting it against a quota, as it does one that its node never confirms to be deleted."""
+    as_whole: tuple[str, ...]
+    """The prefixes of its resources that the quota counts as whole cards."""
 
     @classmethod
     def of(cls, found: Mapping[str, Any]) -> Pod | None:
         metadata, spec = found["metadata"], found["spec"]
         if not (job := demand.job({**found, "spec": {**spec, "nodeName": "-"}})):
             return None
-        cardless = cardless_of(dig(spec["containers"][0], "resources", "requests") or {})
+        requests = dig(spec["containers"][0], "resources", "requests") or {}
+        cardless = cardless_of(requests)
         # The scheduler keeps the room that it has made for a pod by pushing others out.
         node = spec.get("nodeName") or dig(found, "status", "nominatedNodeName") or ""
         job = Job(node, job.requests, others=(*job.others, *cardless.items()))
@@ -52,7 +58,8 @@ class Pod(NamedTuple):
         if deleted := metadata.get("deletionTimestamp"):
             expires = datetime.fromisoformat(deleted).timestamp() + metadata.get("deletionGracePeriodSeconds", 0)
         borrowed = spec.get("priorityClassName") == BORROWED_CLASS
-        return cls(job, metadata["namespace"], labels_of(found).get(LABEL, ""), borrowed, expires)
+        as_whole = (RESERVED_PREFIX, VM_PREFIX) if ACCOUNTING in requests else (RESERVED_PREFIX,)
+        return cls(job, metadata["namespace"], labels_of(found).get(LABEL, ""), borrowed, expires, as_whole)
 
 
 DIGESTS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
@@ -86,6 +93,8 @@ class State:
         self._precedence = rounds.Precedence({}, {})
         self._offered: dict[tuple[str, Need], tuple[str, float]] = {}
         self._stalled: dict[tuple[str, Need], float] = {}
+        self._on_demand: set[str] = set()
+        self._switcher = Switcher()
 
     def see_past(self, usage: Mapping[Account, float], now: float) -> None:
         for account, seconds in usage.items():
@@ -104,6 +113,8 @@ class State:
             self._see_pod(key, before, digest, now)
         elif kind == NODES:
             self._sites.pop(key, None)
+            may_switch = digest and any(card.on_demand for card in digest[0].modes.cards)
+            (self._on_demand.add if may_switch else self._on_demand.discard)(key)
             for pod in self._on_node[key]:
                 self._count(pod, now)
         elif kind == RESERVATIONS:
@@ -116,22 +127,27 @@ class State:
         return True
 
     def plan(self, waiting: Sequence[Waiting], running: Sequence[Running], now: float) -> Plan:
-        runs = {f"{run.pool}/{run.pod}": run for run in running}
+        runs = {f"{run.pool}/{run.pod}" if run.pod else run.key: run for run in running}
         self._ours = set(runs)
         self._ended &= self._ours
         self._preempted &= self._ours
         # An eviction that failed is asked for again, and none is asked of a second borrower in its place.
         again = [runs[key].key for key in sorted(self._preempted - self._ended) if not self._is_deleted(key)]
         self._stall({run.key for run in running}, now)
-        outcome = rounds.decide(self._cluster(runs, now), waiting, self._precedence, self._stalled, now)
+        cluster = self._cluster(runs, now)
+        for_vms, switches = self._place_vms(cluster, runs, now)
+        outcome = rounds.decide(cluster, waiting, self._precedence, self._stalled, now)
+        switchable = {name: outcome.sites[name] for name in self._on_demand}
+        vms = {each.need for each in waiting if each.need.vm and each.need.count} if switchable else ()
+        switches = self._switcher.allowed(switchable, [*switches, *outcome.plan.switches], vms, now)
         self._precedence, preempt = outcome.precedence, set(outcome.plan.preempt)
         self._preempted |= {key for key, run in runs.items() if run.key in preempt}
         firsts = {(job.pool, job.need): (job.key, now) for job in reversed(outcome.offered)}
         self._offered = {kind: (key, self._offered.get(kind, (key, at))[1]) for kind, (key, at) in firsts.items()}
         self.due = min(
-            [*self._stalled.values(), *(at + PATIENCE for _, at in self._offered.values())], default=math.inf
+            [self._switcher.due, *self._stalled.values(), *(at + PATIENCE for _, at in self._offered.values())]
         )
-        return outcome.plan._replace(preempt=again + outcome.plan.preempt)
+        return outcome.plan._replace(preempt=again + outcome.plan.preempt, switches=switches, for_vms=for_vms)
 
     def _stall(self, running: Collection[str], now: float) -> None:
         """It goes by the kind of job, since a caller that sets a refused one aside is next offered one like it."""
@@ -179,20 +195,49 @@ class State:
         pools = {name: self._pool(name, chosen) for name, chosen in self._known[POOLS].items()}
         room = {name: pool.room | pool.cards.quota for name, pool in pools.items()}
         order = FairOrder(self._usage.standing(now), {name: pool.share for name, pool in pools.items()})
-        cluster = Cluster(dict(self._sites), pools, room, Counter(), [], order)
+        cluster = Cluster(dict(self._sites), pools, room, Counter(), [], order, self._on_demand)
+        for name in self._on_demand:
+            if self._sites[name].node.modes.has_failed(now):
+                cluster.sites[name] = self._sites[name].without_switches()
         for pod in self._notable.values():
             if pod.expires <= now:
                 continue
             charges: Amounts = {}
             if (pool := pools.get(pod.namespace)) and not (pod.borrowed and pool.leaves_out_borrowers):
-                charges = {WHOLE if name.startswith(RESERVED_PREFIX) else name: n for name, n in pod.job.requests}
+                charges = {WHOLE if name.startswith(pod.as_whole) else name: n for name, n in pod.job.requests}
                 quotas.take(room[pod.namespace], charges)
             if pod.expires < math.inf:
                 cluster.holders.append(Holder(pod.job, pod.job.node, pod.namespace, charges, now, True, leaving=True))
         for key, run in runs.items():
-            if run.pool in pools and key not in self._ended and not self._is_deleted(key):
+            if run.pool in pools and not (key in self._ended or self._is_deleted(key) or self._lacks_pod(key, run)):
                 cluster.holders.append(self._holder(cluster, key, run, now))
         return cluster
+
+    def _lacks_pod(self, key: str, run: Running) -> bool:
+        """A VM keeps its cards while they are switched, and between the pod that makes its disk and its own."""
+        return run.need.vm and key not in self._known[PODS]
+
+    def _place_vms(
+        self, cluster: Cluster, runs: Mapping[str, Running], now: float
+    ) -> tuple[dict[str, str], list[Switch]]:
+        """Those that were started, and have no pod. They come before all that waits, the oldest first."""
+        resources, switches = {}, []
+        for run in sorted((run for key, run in runs.items() if self._lacks_pod(key, run)), key=lambda run: run.since):
+            if not (pool := cluster.pools.get(run.pool)) or not (site := cluster.sites.get(run.node)):
+                continue
+            request, charges = pool.request(run.need), pool.charges(run.need, False)
+            quotas.take(cluster.room[run.pool], charges)
+            cluster.order.charge(run.pool, run.user, run.need)
+            choice, fits = site.for_vm(request), not site.obstacle(request)
+            cluster.sites[run.node], job = site.taking(request)
+            cluster.holders.append(openings.holder(job, run.node, run.pool, charges, None, run.since, now))
+            if fits and not (choice and choice.switched):
+                resources[run.key] = choice.resource if choice else WHOLE
+            elif fits or site.node.modes.is_settling(now):
+                resources[run.key] = ""
+            if fits and choice and choice.switched and not run.pod:
+                switches.append(Switch(run.node, VFIO, choice.addresses, choice.switched))
+        return resources, switches
 
     def _holder(self, cluster: Cluster, key: str, run: Running, now: float) -> Holder:
         """It takes from the cluster whatever its pod does not show yet."""

@@ -25,12 +25,13 @@ _UNREADABLE = (KeyError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 class Request(NamedTuple):
-    """`at` is in seconds since 1970, by a server's clock."""
+    """Any `cards` of those at `addresses` will do. `at` is in seconds since 1970, by a server's clock."""
 
     id: str
     mode: str
     addresses: tuple[str, ...]
     at: float
+    cards: int
 
 
 class Answer(NamedTuple):
@@ -38,14 +39,16 @@ class Answer(NamedTuple):
 
     id: str
     refusal: str
+    failed: bool = False
+    """It began the switch, and had to undo it."""
 
 
 def last(node: Mapping[str, Any]) -> Request | None:
     with suppress(*_UNREADABLE):
         found = _document(node, REQUEST)
         addresses = tuple(filter(None, (canonical(str(each)) for each in found["addresses"][:MOST_CARDS])))
-        if found["mode"] in (NVIDIA, VFIO) and addresses:
-            return Request(str(found["id"])[:64], found["mode"], addresses, int(found["at"]))
+        if found["mode"] in (NVIDIA, VFIO) and 0 < (cards := int(found["cards"])) <= len(addresses):
+            return Request(str(found["id"])[:64], found["mode"], addresses, int(found["at"]), cards)
     return None
 
 
@@ -54,7 +57,7 @@ def answer(node: Mapping[str, Any]) -> Answer | None:
     with suppress(*_UNREADABLE):
         found, request = _document(node, ANSWER), last(node)
         if request and found["id"] == request.id:
-            return Answer(request.id, printable(str(found["refusal"])[:LONGEST_TEXT]))
+            return Answer(request.id, printable(str(found["refusal"])[:LONGEST_TEXT]), found.get("failed") is True)
     return None
 
 
@@ -62,15 +65,15 @@ def pending(node: Mapping[str, Any]) -> Request | None:
     return None if answer(node) else last(node)
 
 
-def ask(api: KubeClient, node: str, mode: str, addresses: Sequence[str], now: float) -> Request:
-    """It takes the place of an earlier request."""
-    request = Request(secrets.token_hex(8), mode, tuple(addresses), int(now))
+def ask(api: KubeClient, node: str, mode: str, addresses: Sequence[str], now: float, cards: int = 0) -> Request:
+    """It takes the place of an earlier request. By default it is for all of those cards."""
+    request = Request(secrets.token_hex(8), mode, tuple(addresses), int(now), cards or len(addresses))
     _write(api, node, REQUEST, request._asdict())
     return request
 
 
-def reply(api: KubeClient, node: str, request: Request, refusal: str = "") -> None:
-    _write(api, node, ANSWER, Answer(request.id, refusal[:LONGEST_TEXT])._asdict())
+def reply(api: KubeClient, node: str, request: Request, refusal: str = "", failed: bool = False) -> None:
+    _write(api, node, ANSWER, Answer(request.id, refusal[:LONGEST_TEXT], failed)._asdict())
 
 
 def _document(node: Mapping[str, Any], annotation: str) -> Any:

@@ -29,6 +29,8 @@ class PassthroughCard(TypedDict):
     ok: bool | None
     """Whether the card alone could go to a VM."""
     reasons: list[str]
+    allowed: bool
+    """Whether it may change mode on demand at all."""
     on_demand: bool
     """Whether the cluster may ask for its other mode now."""
     kept: bool
@@ -112,6 +114,7 @@ def _card(card: object) -> PassthroughCard | None:
         iommu_group=group if type(group) is int and 0 <= group < 2**31 else None,
         ok=_truth(card.get("ok")),
         reasons=list(filter(None, map(_text, reasons[:MOST_REASONS]))) if isinstance(reasons, list) else [],
+        allowed=card.get("allowed") is True,
         on_demand=card.get("on_demand") is True,
         kept=card.get("kept") is True,
     )

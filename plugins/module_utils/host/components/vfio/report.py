@@ -51,6 +51,7 @@ def _card(bus: Bus, card: Card) -> PassthroughCard:
         iommu_group=verdict.group,
         ok=verdict.ok,
         reasons=[str(problem) for problem in verdict.problems],
+        allowed=on_demand.is_allowed(bus, card) and not on_demand.unfit(bus, card),
         on_demand=not on_demand.obstacle(bus, card),
         kept=bool(card.entry and followed and followed["withheld"]),
     )

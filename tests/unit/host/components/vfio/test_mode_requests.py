@@ -8,7 +8,7 @@ from tests.unit.nodes.conftest import api
 
 __all__ = ["api"]
 CARD = "0000:61:00.0"
-SOUND = {"version": 1, "id": "a", "mode": "vfio", "addresses": [CARD], "at": 5}
+SOUND = {"version": 1, "id": "a", "mode": "vfio", "addresses": [CARD], "at": 5, "cards": 1}
 
 
 def node(request, answer=None):

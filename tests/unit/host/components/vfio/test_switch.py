@@ -221,6 +221,7 @@ def test_the_node_is_told_each_cards_mode_and_keeps_its_uuid(pair):
         "iommu_group": 15,
         "ok": True,
         "reasons": [],
+        "allowed": False,
         "on_demand": False,
         "kept": False,
     }
