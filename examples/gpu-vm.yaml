@@ -1,12 +1,13 @@
 ---
-# A virtual machine with one whole card. Switch a card to vfio first, and put its resource name in `deviceName`:
+# A throwaway VM with one whole card, for those who use KubeVirt itself. `gpufleet vm create` needs none of this, and
+# gives a VM a disk that lasts. Switch a card to vfio first, and put its resource name in `deviceName`:
 #
 #   sudo gpufleet node gpu-mode vfio --gpu 0000:61:00.0
 #   kubectl get kubevirt -n kubevirt kubevirt -o jsonpath='{..pciHostDevices[*].resourceName}'
 #   kubectl apply -f examples/gpu-vm.yaml
 #   virtctl ssh ubuntu@vm/gpu-vm
 #
-# The guest needs a driver of its own. Its disk is a container image, so what it writes is lost when it stops.
+# Its disk is a container image, which is too small for a driver, and loses what is written when the VM stops.
 apiVersion: kubevirt.io/v1
 kind: VirtualMachine
 metadata:
@@ -21,6 +22,7 @@ spec:
       domain:
         cpu:
           cores: 4
+          model: host-passthrough
         memory:
           guest: 8Gi
         # The memory windows of large cards do not fit under a BIOS.

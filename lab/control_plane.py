@@ -131,6 +131,12 @@ class ControlPlane:
     def stop_api(self) -> None:
         self._kill(API)
 
+    def rediscover(self) -> None:
+        """The controllers learn of new kinds at once, which otherwise takes them up to half a minute."""
+        for program in {SCHEDULER, CONTROLLERS} & self._running.keys():
+            self._kill(program)
+        self._start_clients()
+
     def _start_etcd(self) -> None:
         urls = {"listen-client-urls": self.etcd_url, "advertise-client-urls": self.etcd_url}
         peers = {"listen-peer-urls": self._peer_url, "initial-advertise-peer-urls": self._peer_url}

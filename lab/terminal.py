@@ -49,5 +49,11 @@ class Terminal:
         assert code in (None, typed.code), f"exit {typed.code}:\n{screen}"
         return typed
 
+    def start(self, command: str) -> "pexpect.spawn[str]":
+        """For a program that goes on talking. It gives the terminal itself."""
+        self._shell.timeout = PATIENCE
+        self._shell.send(f"{command}\r")
+        return self._shell
+
     def close(self) -> None:
         self._shell.close(force=True)

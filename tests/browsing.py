@@ -1,5 +1,6 @@
 """Chromium, and the steps that the tests of the web pages share."""
 
+import os
 import shlex
 import shutil
 from contextlib import contextmanager
@@ -89,3 +90,13 @@ def choose(page, name, action):
     node_row(page, name).get_by_role("button", name=f"Actions for {name}").click()
     node_row(page, name).get_by_role("link", name=action).click()
     return page.get_by_role("dialog")
+
+
+def check_both(page, what):
+    """Wide and light, and then narrow and dark. GPUFLEET_SCREENSHOTS names a folder for a picture of each."""
+    for size, theme in (({"width": 1280, "height": 900}, "light"), (PHONE["viewport"], "dark")):
+        page.set_viewport_size(size)
+        page.emulate_media(color_scheme=theme)
+        assert_usable(page, what)
+        if shots := os.environ.get("GPUFLEET_SCREENSHOTS"):
+            page.screenshot(path=f"{shots}/{what}-{theme}.png", full_page=True)

@@ -84,12 +84,12 @@ def run(module: Module, ctx: "Context") -> dict[str, Any]:
 
 def _present(module: Module, ctx: "Context") -> dict[str, Any]:
     from ..module_utils.cluster.workloads import record
-    from ..module_utils.service.work import job_runs
+    from ..module_utils.service.work import finding, job_runs
 
     given = module.params
     values = {name: str(value) for name, value in (given["secret_env"] or {}).items()}
     options, folder = {**given["options"], "secrets": sorted(values)}, given["folder"] and Path(given["folder"])
-    pool = job_runs.own_pool(ctx, given["pool"])
+    pool = finding.own_pool(ctx, given["pool"])
     done = job_runs.run(ctx, pool, given["name"], options, folder, values, dry_run=module.check_mode)
     job, found = done["job"], dict[str, Any](done)
     if done["changed"]:

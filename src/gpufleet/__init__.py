@@ -30,11 +30,12 @@ if TYPE_CHECKING:
         TaskStatus,
     )
     from .jobs import Jobs
+    from .vms import Vms
 else:
 
     def __getattr__(name):
         if name in __all__:
-            return getattr(import_module(".jobs" if name == "Jobs" else ".api", __name__), name)
+            return getattr(import_module({"Jobs": ".jobs", "Vms": ".vms"}.get(name, ".api"), __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
@@ -62,4 +63,5 @@ __all__ = [
     "TaskFinished",
     "TaskStarted",
     "TaskStatus",
+    "Vms",
 ]

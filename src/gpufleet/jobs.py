@@ -10,7 +10,7 @@ from typing import Any
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.downloads import Downloaded
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.views import JobView
 from ansible_collections.gpufleet.core.plugins.module_utils.kube import streams
-from ansible_collections.gpufleet.core.plugins.module_utils.service.work import job_copies, job_runs, jobs
+from ansible_collections.gpufleet.core.plugins.module_utils.service.work import finding, job_copies, job_runs, jobs
 
 from .cli.common.access import connect
 
@@ -40,7 +40,7 @@ class Jobs:
         given = {**options, "image": image, "command": command if isinstance(command, str) else [*command]}
         source = None if folder is None else Path(folder)
         name = name or job_runs.fresh_name(source.resolve().name if source else "")
-        pool, values = job_runs.own_pool(self._session, self._pool), secrets or {}
+        pool, values = finding.own_pool(self._session, self._pool), secrets or {}
         return job_runs.run(self._session, pool, name, {**given, "secrets": sorted(values)}, source, values)["job"]
 
     def status(self, name: str) -> JobView:

@@ -68,28 +68,36 @@ class Stream:
                 raise Denied(code, said["code"], str(said.get("message"))) from None
             raise ApiRefused(code, said) from None
         except (OSError, WebSocketException) as error:
-            raise StreamBroken(f"The connection to the pod could not be made: {error}") from None
+            raise StreamBroken(f"The connection could not be made: {error}") from None
 
     def send(self, channel: int, data: bytes) -> None:
+        for at in range(0, len(data), LARGEST_MESSAGE - 1):
+            self.write(bytes([channel]) + data[at : at + LARGEST_MESSAGE - 1])
+
+    def write(self, message: bytes) -> None:
+        """As it is, for a relay or a protocol without channels."""
         from websockets import ConnectionClosed
 
         try:
-            for at in range(0, len(data), LARGEST_MESSAGE - 1):
-                self._connection.send(bytes([channel]) + data[at : at + LARGEST_MESSAGE - 1])
+            self._connection.send(message)
         except ConnectionClosed:
-            raise StreamBroken("The connection to the pod has ended.") from None
+            raise StreamBroken("The connection has ended.") from None
 
     def end_input(self) -> None:
         self.send(CLOSE, bytes([INPUT]))
 
     def receive(self, timeout: float | None = None) -> tuple[int, bytes] | None:
         """The channel and the data, or None at the end. Raises TimeoutError, after which it can be asked again."""
+        return (message[0], message[1:]) if (message := self.read(timeout)) else None
+
+    def read(self, timeout: float | None = None) -> bytes | None:
+        """As `receive`, a whole message."""
         from websockets import ConnectionClosed
 
         with suppress(ConnectionClosed):
             while not (message := self._connection.recv(timeout, decode=False)):
                 pass
-            return message[0], message[1:]
+            return message
         return None
 
     def close(self, gently: bool = False) -> None:
@@ -116,24 +124,27 @@ def execute(
 ) -> Stream:
     wanted = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
     query = urlencode({"command": command, **{key: "true" for key, on in wanted.items() if on}}, doseq=True)
-    return _open(api, namespace, pod, f"exec?{query}", EXEC)
+    return open_at(api, f"{_pod(namespace, pod)}/exec?{query}", EXEC)
 
 
 def forward(api: KubeClient, namespace: str, pod: str, port: int) -> Stream:
     """One TCP connection."""
-    return _open(api, namespace, pod, f"portforward?ports={port}", PORT_FORWARD)
+    return open_at(api, f"{_pod(namespace, pod)}/portforward?ports={port}", PORT_FORWARD)
 
 
-def _open(api: KubeClient, namespace: str, pod: str, action: str, protocol: str) -> Stream:
+def open_at(api: KubeClient, path: str, protocol: str) -> Stream:
     if not api.context.is_plain:
         fix = "Use your login, or a kubeconfig with a certificate or a token."
-        raise FleetError(f"The kubeconfig {api.kubeconfig} cannot reach into a job. {fix}")
+        raise FleetError(f"The kubeconfig {api.kubeconfig} cannot reach into a job or a VM. {fix}")
     try:
         wire, prefix, login = StdlibTransport(api.context, _OPEN_SECONDS).dial()
     except OSError as error:
         raise ApiUnreachable(f"The Kubernetes API at {api.server} cannot be reached: {error}") from None
-    path = member(collection("v1", "Pod", namespace), pod)
-    return Stream.open(wire, f"{api.server}{prefix}{path}/{action}", login, protocol)
+    return Stream.open(wire, f"{api.server}{prefix}{path}", login, protocol)
+
+
+def _pod(namespace: str, pod: str) -> str:
+    return member(collection("v1", "Pod", namespace), pod)
 
 
 def _document(content: bytes) -> dict[str, Any]:

@@ -28,6 +28,8 @@ _EVERY_USER = {
     "data.use": OWN,
     "jobs.read": OWN,
     "jobs.run": OWN,
+    "vms.read": OWN,
+    "vms.run": OWN,
     "usage.read": OWN,
 }
 
@@ -59,6 +61,8 @@ RIGHTS: dict[str, dict[str, Scope]] = {
         "data.use": ANY,
         "jobs.read": ANY,
         "jobs.run": ANY,
+        "vms.read": ANY,
+        "vms.run": ANY,
         "reservations.read": ANY,
         "reservations.change": ANY,
         "taint.change": ANY,

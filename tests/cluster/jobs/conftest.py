@@ -37,6 +37,8 @@ def eventually(condition):
 
 
 class Member:
+    GROUP = "job"
+
     def __init__(self, site, name, pool):
         self.site, self.name, self.pool = site, name, pool
         self.key = users.add(site.ctx, name, "member", [pool])["key"]
@@ -49,10 +51,10 @@ class Member:
         (self.config / "gpufleet/login.json").write_text(json.dumps(login))
 
     def start(self, *words, folder=None, **variables):
-        variables |= {"XDG_CONFIG_HOME": str(self.config), "PATH": os.environ["PATH"]}
+        variables |= {"XDG_CONFIG_HOME": str(self.config), "HOME": str(self.config), "PATH": os.environ["PATH"]}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         # Tests that run in the background inherit that Ctrl-C is ignored.
-        argv = ["env", "--default-signal=INT", sys.executable, "-m", "gpufleet", "job", *words]
+        argv = ["env", "--default-signal=INT", sys.executable, "-m", "gpufleet", self.GROUP, *words]
         return subprocess.Popen(argv, cwd=folder or self.config, env=variables, text=True, **pipes)
 
     def command(self, *words, input="", **more):

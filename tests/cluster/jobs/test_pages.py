@@ -1,7 +1,6 @@
 """A member's pages for jobs, in Chromium."""
 
 import io
-import os
 import tarfile
 from pathlib import Path
 
@@ -14,16 +13,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def test_a_member_submits_follows_and_fetches_a_job(site, ada):
-    shots = os.environ.get("GPUFLEET_SCREENSHOTS")
-
-    def check(page, what):
-        for size, theme in (({"width": 1280, "height": 900}, "light"), (browsing.PHONE["viewport"], "dark")):
-            page.set_viewport_size(size)
-            page.emulate_media(color_scheme=theme)
-            browsing.assert_usable(page, what)
-            if shots:
-                page.screenshot(path=Path(shots, f"{what}-{theme}.png"), full_page=True)
-
     blocker = ada.running(ada.submit("exec sleep 600", gpu=2))
     with browsing.chromium() as browser, browsing.tab(browser, f"https://{site.hub.address}") as page:
         browsing.sign_in(page, ada.key)
@@ -38,13 +27,13 @@ def test_a_member_submits_follows_and_fetches_a_job(site, ada):
         page.get_by_label("GPUs").fill("9")
         page.get_by_role("button", name="Run").click()
         expect(page.get_by_role("alert")).to_contain_text("No node has 9")
-        check(page, "job-form")
+        browsing.check_both(page, "job-form")
         page.get_by_label("GPUs").fill("1")
         page.get_by_role("button", name="Run").click()
         expect(page.locator("#outcome")).to_contain_text("Place 1 in the queue.")
         page.goto("/jobs")
         expect(page.locator("#job-alpha-paged")).to_contain_text("quota")
-        check(page, "jobs")
+        browsing.check_both(page, "jobs")
         page.get_by_role("link", name=blocker["name"], exact=True).click()
         page.get_by_role("link", name="Cancel job").click()
         page.get_by_role("button", name="Cancel job").click()
@@ -62,7 +51,7 @@ def test_a_member_submits_follows_and_fetches_a_job(site, ada):
             page.get_by_role("link", name="Download all as a tar file").click()
         with tarfile.open(fileobj=io.BytesIO(Path(got.value.path()).read_bytes())) as archive:
             assert sorted(archive.getnames()) == [f"./paged/{MARKUP}", "./paged/stop"]
-        check(page, "job")
+        browsing.check_both(page, "job")
         page.context.clear_cookies()
         browsing.sign_in(page, site.cy.key)
         assert [page.request.get(f"/jobs/alpha/paged{part}").status for part in ("", "/log", "/results")] == [404] * 3

@@ -36,6 +36,8 @@ OWNERS_PAGES = {
     *("GET /people/{name}/keys/{key_id}/revoke", "POST /people/{name}/keys/{key_id}/revoke"),
     *("GET /usage", "GET /usage.csv", "GET /jobs", "GET /jobs/new", "POST /jobs/new", "POST /jobs/{pool}/{name}/end"),
     *(f"GET /jobs/{{pool}}/{{name}}{end}" for end in ("", "/log", "/results", "/end")),
+    *("GET /vms", "GET /vms/new", "POST /vms/new", "POST /vms/{pool}/{name}/{action}"),
+    *(f"GET /vms/{{pool}}/{{name}}{end}" for end in ("", "/console", "/{action}")),
 }
 OWNERS_API = {
     *("GET /me", "GET /hub", "GET /tunnel", "POST /sign-in-links", "DELETE /users/{name}/keys/{key_id}"),
@@ -47,6 +49,9 @@ OWNERS_API = {
     *("GET /me/account", "GET /me/kubernetes", "POST /me/kubernetes/tokens"),
     *("GET /jobs", "GET /pools/{pool}/jobs/{name}/log", "POST /pools/{pool}/jobs/{name}/cancel"),
     *(f"{method} /pools/{{pool}}/jobs/{{name}}" for method in ("PUT", "GET", "DELETE")),
+    *(f"{method} /pools/{{pool}}/vms/{{name}}" for method in ("PUT", "GET", "DELETE")),
+    *(f"POST /pools/{{pool}}/vms/{{name}}/{end}" for end in ("stop", "start", "extend")),
+    *("GET /vms", "GET /pools/{pool}/vms/{name}/console-login"),
     *(f"POST /pools/{{pool}}/data/{end}" for end in ("sizes", "blobs", "read")),
 }
 

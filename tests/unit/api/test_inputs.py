@@ -136,7 +136,7 @@ def test_an_unusable_artifacts_folder_is_refused():
 
 
 def test_the_public_names_exist_and_load_on_first_use():
-    assert gpufleet.__all__ == sorted([*gpufleet.api.__all__, "Jobs"])
+    assert gpufleet.__all__ == sorted([*gpufleet.api.__all__, "Jobs", "Vms"])
     assert all(getattr(gpufleet, name) for name in gpufleet.__all__)
     script = "import gpufleet, sys; print(*sys.modules); import gpufleet.cli; print(*sys.modules)"
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

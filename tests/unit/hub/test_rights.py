@@ -44,6 +44,9 @@ _ANY_USER = {
     *(f"POST /pools/{{pool}}/data/{end}" for end in ("sizes", "blobs", "read")),
     *("GET /jobs", "GET /pools/{pool}/jobs/{name}/log", "POST /pools/{pool}/jobs/{name}/cancel"),
     *(f"{method} /pools/{{pool}}/jobs/{{name}}" for method in ("PUT", "GET", "DELETE")),
+    *(f"{method} /pools/{{pool}}/vms/{{name}}" for method in ("PUT", "GET", "DELETE")),
+    *(f"POST /pools/{{pool}}/vms/{{name}}/{end}" for end in ("stop", "start", "extend")),
+    *("GET /vms", "GET /pools/{pool}/vms/{name}/console-login"),
 }
 _ANY_OWNER = {*_ANY_USER, "GET /tokens", "POST /tokens", "DELETE /tokens/{token_id}"}
 _NOT_VIEWED = {

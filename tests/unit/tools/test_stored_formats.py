@@ -38,6 +38,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.rollout impo
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.settings import Settings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import HubSettings
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.usage import report as usage_report
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import objects as vm_objects
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import record as vm_record
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import views as vm_views
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import secrets as job_secrets
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import views, waits
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.record import Job
@@ -403,6 +406,17 @@ def test_a_job_goes_on_waiting_with_its_checkpoint_and_its_secret():
     for used in ([job.spec["secret"]], []):
         job_secrets.remove_unused(api, job.pool, used)
     assert deleted == [job.spec["secret"]]
+
+
+@opens("GpuVm", version="gpufleet.io/v1")
+@opens(vm_record.SECRET_LABEL)
+def test_a_vm_keeps_its_rental_its_disk_and_its_secret():
+    stored, secret = yaml.safe_load_all((SECOND / "vm.yaml").read_text())
+    vm = vm_record.Vm(stored)
+    seen = vm_views.view(vm, {})
+    assert (seen["state"], seen["ends"], seen["disk_mib"]) == ("running", "2027-01-01T10:01:00Z", 102400)
+    assert (vm_objects.disk_name(vm), vm.spec["secret"]) == ("vm-box-5f0c1", secret["metadata"]["name"])
+    assert vm_record.SECRET_LABEL in secret["metadata"]["labels"]
 
 
 @opens("/var/lib/gpufleet-hub/v1/CLUSTER/POOL/DIGEST", "gpufleet/v1/CLUSTER/POOL/", "tree")

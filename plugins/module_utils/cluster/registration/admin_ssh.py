@@ -2,12 +2,9 @@
 
 import base64
 import hashlib
-import os
 import re
 import shlex
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from ...base.errors import FleetError
 from ...base.node_names import derive
@@ -15,6 +12,7 @@ from ...kube.client import KubeClient
 from ...kube.errors import Forbidden
 from ...nodes.access import ssh_keys
 from ...nodes.access.tunnel_layout import KEYS_PATH, SSHD_USER
+from ..ssh_files import config_home, own_public_key, public_of, quoted, write
 from .directory import Directory, Entry
 
 
@@ -62,14 +60,7 @@ class AdminSsh:
         )
 
     def own_public_key(self) -> str:
-        """The pair is made when it is first asked for."""
-        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-        from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-        if not _public_of(self._own_key):
-            made = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-            self._write(self._own_key, made.decode())
-        return _public_of(self._own_key)
+        return own_public_key(self._own_key)
 
     def prepare(self, name: str) -> Entry:
         """Write the files for a login to that node, or say why none can be tried."""
@@ -86,7 +77,7 @@ class AdminSsh:
         if not (self.missing_key() and self._may_share):
             return
         with suppress(Forbidden):
-            self._write(self.key, base64.b64decode(api.read(KEYS_PATH)["data"]["admin_key"]).decode())
+            write(self.key, base64.b64decode(api.read(KEYS_PATH)["data"]["admin_key"]).decode())
 
     def write(self) -> None:
         endpoint, known = self._directory["endpoint"], self.folder / "known_hosts"
@@ -103,8 +94,8 @@ class AdminSsh:
         keys = [self.key] if self._has_shared_key() else []
         if certificate := self._certificate():
             keys.insert(0, self._own_key)
-            self._write(signed := self.folder / "certificate", f"{certificate}\n")
-            lines.append(f"Host *.invalid\n  CertificateFile {_quoted(signed)}")
+            write(signed := self.folder / "certificate", f"{certificate}\n")
+            lines.append(f"Host *.invalid\n  CertificateFile {quoted(signed)}")
         for node in self._directory["nodes"]:
             alias = self.alias(node["name"])
             lines.append(f"Host {alias}\n  User root\n  HostKeyAlias {alias}")
@@ -115,41 +106,18 @@ class AdminSsh:
                 lines.append(f"  ProxyCommand {proxy} {node['tunnel_port']}")
                 pins.append(f"{alias} {node['host_key']}")
         shared = (
-            *(f"IdentityFile {_quoted(key)}" for key in keys or [self.key]),
+            *(f"IdentityFile {quoted(key)}" for key in keys or [self.key]),
             *("IdentitiesOnly yes", "BatchMode yes", "ForwardAgent no"),
-            *(f"UserKnownHostsFile {_quoted(known)}", "GlobalKnownHostsFile /dev/null", "StrictHostKeyChecking yes"),
+            *(f"UserKnownHostsFile {quoted(known)}", "GlobalKnownHostsFile /dev/null", "StrictHostKeyChecking yes"),
             *("UpdateHostKeys no", "CheckHostIP no", "ServerAliveInterval 15"),
         )
         lines += ["Host gpufleet-hub\n  ConnectTimeout 4", "Host *", *(f"  {setting}" for setting in shared)]
-        self._write(known, "\n".join(pins) + "\n")
-        self._write(self.config, "\n".join(lines) + "\n")
+        write(known, "\n".join(pins) + "\n")
+        write(self.config, "\n".join(lines) + "\n")
 
     def _has_shared_key(self) -> bool:
-        return self._may_share and _public_of(self.key) == self._directory["endpoint"]["admin_key"]
+        return self._may_share and public_of(self.key) == self._directory["endpoint"]["admin_key"]
 
     def _certificate(self) -> str:
-        found = self._directory.get("certificates", {}).get(_public_of(self._own_key), "")
+        found = self._directory.get("certificates", {}).get(public_of(self._own_key), "")
         return found if re.fullmatch(r"ssh-ed25519-cert-v01@openssh\.com [A-Za-z0-9+/=]+", found) else ""
-
-    def _write(self, path: Path, text: str) -> None:
-        """For the user alone, and in one step: another run may be reading it."""
-        nearest = next(folder for folder in path.parents if folder.exists())
-        if os.geteuid() == 0 and nearest.stat().st_uid != 0:
-            raise FleetError(f"{nearest} is another user's, so root keeps no key there. Run this without sudo.")
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as draft:
-            draft.write(text)
-        Path(draft.name).replace(path)
-
-
-def config_home() -> Path:
-    base = os.environ.get("XDG_CONFIG_HOME", "")
-    return (Path(base) if base.startswith("/") else Path.home() / ".config") / "gpufleet"
-
-
-def _public_of(path: Path) -> str:
-    return (path.exists() and ssh_keys.public_of(path.read_text())) or ""
-
-
-def _quoted(path: Path) -> str:
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -16,6 +16,7 @@ from ..pools import objects as tenancy
 from ..records import RECORDS
 from ..sharing import settings as sharing
 from ..usage import days as usage
+from ..vms import record as vms
 from ..workloads import record as jobs
 from ..workloads import waits
 from . import admission, flannel_policy
@@ -40,6 +41,7 @@ CLUSTER_RULES: list[Object] = [
     *clusters.HUB_RULES,
     *tenancy.HUB_RULES,
     *jobs.HUB_RULES,
+    *vms.HUB_RULES,
     *accounts.HUB_RULES,
     *usage.HUB_RULES,
 ]
@@ -76,6 +78,7 @@ def objects() -> list[Object]:
         *(record.definition() for record in RECORDS),
         long_operations.definition(),
         jobs.definition(),
+        vms.definition(),
         usage.DEFINITION,
         audit_log.definition(),
         # Its data is the hub's to write.

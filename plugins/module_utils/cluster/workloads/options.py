@@ -36,11 +36,11 @@ class Volume(NamedTuple):
     writable: bool
 
 
-def job_name(value: object) -> str:
-    name = as_text(value, "The job's name").lower()
+def job_name(value: object, what: str = "The job's name") -> str:
+    name = as_text(value, what).lower()
     if len(name) > LONGEST_NAME or not re.fullmatch(DNS_LABEL, name):
         fix = f"Use up to {LONGEST_NAME} letters and digits, with hyphens between them."
-        raise BadSetting("The job's name", f"is {name[:80]!r}", fix)
+        raise BadSetting(what, f"is {name[:80]!r}", fix)
     return name
 
 
@@ -86,7 +86,7 @@ def _slice(value: object, name: str) -> str:
     return WHOLE + SHARED_SUFFIX if text == "shared" else MIG_PREFIX + text.replace("+", ".")
 
 
-def _mebibytes(value: object, name: str) -> int:
+def mebibytes(value: object, name: str) -> int:
     parts = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,3})?) ?([mgt])i?b?", str(value).strip().lower())
     if not (parts and (size := count(f"{parts[1]}{parts[2].upper()}i")) and size < 2**50):
         raise BadSetting(name, f"is {str(value)[:80]!r}", "Give a size with its unit, such as 16G.")
@@ -169,7 +169,7 @@ def _volumes(value: object, name: str) -> tuple[Volume, ...]:
     return tuple(found)
 
 
-def _option(default: Any, read: Any, *limits: Any) -> Any:
+def option(default: Any, read: Any, *limits: Any) -> Any:
     metadata = {"read": lambda value, name: read(value, name, *limits)}
     return field(default_factory=lambda: default, metadata=metadata)
 
@@ -178,34 +178,33 @@ def _option(default: Any, read: Any, *limits: Any) -> Any:
 class Options:
     """Sizes are in MiB, `cpu` is in thousandths, and times are in seconds. What is 0 or empty was not asked for."""
 
-    image: str = _option("", _image)
-    command: tuple[str, ...] = _option((), _command)
-    gpu: int = _option(1, as_count, 0, 1024)
-    slice: str = _option("", _slice)
-    model: str = _option("", as_text)
-    gpu_memory: int = _option(0, _mebibytes)
-    reservation: str = _option("", lambda value, _: checked_name(value))
-    cpu: int = _option(0, _millicpus)
-    memory: int = _option(0, _mebibytes)
-    env: Mapping[str, str] = _option({}, variables)
-    secrets: tuple[str, ...] = _option((), _names)
-    pull_secret: str = _option("", _object_name)
-    volumes: tuple[Volume, ...] = _option((), _volumes)
-    time_limit: int = _option(0, _seconds, 1, 366 * _DAY)
-    array: tuple[int, ...] = _option((), _indices)
-    checkpoint: str = _option("checkpoints", _inner_path)
-    checkpoint_interval: int = _option(300, _seconds, 2, _DAY)
-    results: tuple[str, ...] = _option((), _inner_paths)
-    lent: bool = _option(True, as_bool)
-    rerun: bool | None = _option(None, as_bool)
-    node_wait: int = _option(0, _seconds, 1, _DAY)
-    idle: int = _option(0, _seconds, 10, _DAY)
+    image: str = option("", _image)
+    command: tuple[str, ...] = option((), _command)
+    gpu: int = option(1, as_count, 0, 1024)
+    slice: str = option("", _slice)
+    model: str = option("", as_text)
+    gpu_memory: int = option(0, mebibytes)
+    reservation: str = option("", lambda value, _: checked_name(value))
+    cpu: int = option(0, _millicpus)
+    memory: int = option(0, mebibytes)
+    env: Mapping[str, str] = option({}, variables)
+    secrets: tuple[str, ...] = option((), _names)
+    pull_secret: str = option("", _object_name)
+    volumes: tuple[Volume, ...] = option((), _volumes)
+    time_limit: int = option(0, _seconds, 1, 366 * _DAY)
+    array: tuple[int, ...] = option((), _indices)
+    checkpoint: str = option("checkpoints", _inner_path)
+    checkpoint_interval: int = option(300, _seconds, 2, _DAY)
+    results: tuple[str, ...] = option((), _inner_paths)
+    lent: bool = option(True, as_bool)
+    rerun: bool | None = option(None, as_bool)
+    node_wait: int = option(0, _seconds, 1, _DAY)
+    idle: int = option(0, _seconds, 10, _DAY)
     """Makes it a shell, which has no command and ends after this long without use."""
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Options:
-        readers = {each.name: each.metadata["read"] for each in fields(cls)}
-        found = cls(**{name: readers[name](value, f"The option {name}") for name, value in named(given).items()})
+        found = cls(**read_all(cls, named(given)))
         found._check()
         return found
 
@@ -245,21 +244,26 @@ def spelt(typed: str) -> str:
     return re.sub("[- ]", "_", typed.strip().lower())
 
 
-def named(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set, under their own names. A job's record keeps them so."""
-    known, found = [each.name for each in fields(Options)], {}
+def read_all(kind: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """By the readers of that dataclass's fields."""
+    readers = {each.name: each.metadata["read"] for each in fields(kind)}
+    return {name: readers[name](value, f"The option {name}") for name, value in given.items()}
+
+
+def named(given: Mapping[str, Any], kind: Any = Options, what: str = "A job") -> dict[str, Any]:
+    """The options that are set, under their own names. A record keeps them so."""
+    known, found = [each.name for each in fields(kind)], {}
     for typed, value in given.items():
         name = spelt(str(typed))
         if name not in known:
             near = difflib.get_close_matches(name[:80], known, 1)
             fix = f"Did you mean {near[0]}?" if near else f"Use only {', '.join(known)}."
-            raise BadSetting("A job", f"has no option {name[:80]!r}", fix)
+            raise BadSetting(what, f"has no option {name[:80]!r}", fix)
         if name in found:
             raise BadSetting(f"The option {name}", "is given twice", "Give it once.")
         if value not in (None, "", [], {}):
             found[name] = value
     if len(json.dumps(found)) > MOST_BYTES:
-        raise BadSetting(
-            "A job's options", f"take over {MOST_BYTES} bytes", "Put what is long in a file of its folder."
-        )
+        fix = "Put what is long in a file of its folder." if kind is Options else "Give fewer keys."
+        raise BadSetting(f"{what}'s options", f"take over {MOST_BYTES} bytes", fix)
     return found

@@ -51,7 +51,7 @@ def wanted(job: Job, start: Start) -> Object:
     container = {
         "name": CONTAINER,
         "image": options.image,
-        "command": [_literal(each) for each in ("/bin/sh", "-c", scripts.FIRST_PROCESS, "gpufleet", *command)],
+        "command": [literal(each) for each in ("/bin/sh", "-c", scripts.FIRST_PROCESS, "gpufleet", *command)],
         "workingDir": WORKSPACE,
         "env": _variables(job),
         "resources": _resources(job),
@@ -67,10 +67,7 @@ def wanted(job: Job, start: Start) -> Object:
         "volumes": [*volumes.values(), *claimed],
         "affinity": {"nodeAffinity": _placement(start)},
         # The worker decides when a silent node has lost the job. Kubernetes would after five minutes.
-        "tolerations": [
-            {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": options.patience + 300}
-            for key in _SILENT_TAINTS
-        ],
+        "tolerations": tolerating_silence(options.patience + 300),
         **({"imagePullSecrets": [{"name": options.pull_secret}]} if options.pull_secret else {}),
         **({"priorityClassName": BORROWED_CLASS} if start.borrowed else {}),
     }
@@ -81,6 +78,18 @@ def wanted(job: Job, start: Start) -> Object:
         "ownerReferences": [job.as_owner],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def tolerating_silence(seconds: int) -> list[Object]:
+    return [
+        {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
+        for key in _SILENT_TAINTS
+    ]
+
+
+def on_node(node: str) -> Object:
+    """A term of a node affinity."""
+    return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
 
 
 def _variables(job: Job) -> list[Object]:
@@ -94,7 +103,7 @@ def _variables(job: Job) -> list[Object]:
         **({"GPUFLEET_INDEX": str(job.spec["index"])} if "index" in job.spec else {}),
     }
     return [
-        *({"name": key, "value": _literal(value)} for key, value in plain.items()),
+        *({"name": key, "value": literal(value)} for key, value in plain.items()),
         *(
             {"name": key, "valueFrom": {"secretKeyRef": {"name": job.spec["secret"], "key": key}}}
             for key in job.options.secrets
@@ -110,16 +119,13 @@ def _resources(job: Job) -> Object:
 
 
 def _placement(start: Start) -> Object:
-    def term(node: str) -> Object:
-        return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-
-    allowed = [term(node) for node in dict.fromkeys((start.node, *start.others))]
+    allowed = [on_node(node) for node in dict.fromkeys((start.node, *start.others))]
     return {
         "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": allowed},
-        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term(start.node)}],
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": on_node(start.node)}],
     }
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Kubelet would replace $(NAME) with a variable, and $$ with $."""
     return text.replace("$", "$$")

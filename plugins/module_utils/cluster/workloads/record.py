@@ -1,21 +1,15 @@
-"""A GpuJob: a job's record in its pool's namespace. The hub writes its spec, and the leading worker its status.
-
-Tenants can only read it, so nobody gets a place in the queue, or another's name, by writing one.
-"""
+"""A GpuJob: a job's record in its pool's namespace."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NotRequired, TypedDict
 
-from ...kube.client import Json
-from ...kube.objects import key_of
-from ...kube.paths import collection
-from ...nodes.names import GROUP, VERSION
-from ..policy import Object, crd, rule
+from ...nodes.names import GROUP
+from ..policy import Object, rule
 from .options import Options
+from .stored import TEXT, Stored
 
 KIND, PLURAL = "GpuJob", "gpujobs"
 # On an array's tasks: the array's name.
@@ -62,25 +56,13 @@ class Status(TypedDict, total=False):
     """Of an array: how many are in each state."""
 
 
-def jobs(pool: str | None = None) -> str:
-    return collection(f"{GROUP}/{VERSION}", KIND, pool)
-
-
-class Job:
-    """A stored object. It is never changed: a write gives a new one."""
-
-    def __init__(self, stored: Json) -> None:
-        self.stored, self.spec, self.key = stored, stored["spec"], key_of(stored)
-        self.status: Status = stored.get("status") or {}
-        self.pool, self.name, self.uid = (str(stored["metadata"].get(key)) for key in ("namespace", "name", "uid"))
+class Job(Stored):
+    KIND = KIND
+    status: Status
 
     @cached_property
     def options(self) -> Options:
         return Options.read(self.spec["options"])
-
-    @property
-    def revision(self) -> int:
-        return int(self.stored["metadata"]["resourceVersion"])
 
     @property
     def state(self) -> str:
@@ -122,11 +104,6 @@ class Job:
     def seconds_left(self, now: float) -> float | None:
         return max(self.options.time_limit - self.ran(now), 0) if self.options.time_limit else None
 
-    @property
-    def as_owner(self) -> Object:
-        owner = {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "name": self.name, "uid": self.uid}
-        return {**owner, "controller": True}
-
     def task(self, index: int) -> Object:
         options = {name: value for name, value in self.spec["options"].items() if name != "array"}
         made = wanted(self.pool, f"{self.name}.{index}", {**self.spec, "options": options, "index": index})
@@ -139,9 +116,7 @@ class Job:
         return {**self.status, "attempts": [*self.attempts[:-1], last]}
 
 
-def wanted(pool: str, name: str, spec: Mapping[str, Any]) -> Object:
-    metadata = {"name": name, "namespace": pool}
-    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "metadata": metadata, "spec": dict(spec)}
+jobs, wanted = Job.collection, Job.wanted
 
 
 def finished(status: Status, state: str, message: str) -> Status:
@@ -149,19 +124,4 @@ def finished(status: Status, state: str, message: str) -> Status:
 
 
 def definition() -> Object:
-    text, free = {"type": "string", "maxLength": 253}, {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    spec = {
-        **dict.fromkeys(("user", "upload", "secret"), text),
-        "options": free,
-        "submitted": {"type": "number"},
-        "index": {"type": "integer"},
-        "cancelled": {"type": "boolean"},
-    }
-    properties = {"spec": {"type": "object", "required": ["options", "submitted"], "properties": spec}, "status": free}
-    columns = [
-        {"name": path.rpartition(".")[2], "type": "string", "jsonPath": path}
-        for path in (".spec.user", ".status.state")
-    ]
-    columns.append({"name": "age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
-    schema = {"type": "object", "required": ["spec"], "properties": properties}
-    return crd(KIND, "Namespaced", schema, columns, subresources={"status": {}})
+    return Job.definition({"upload": TEXT, "index": {"type": "integer"}, "cancelled": {"type": "boolean"}})

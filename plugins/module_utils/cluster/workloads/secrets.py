@@ -1,4 +1,4 @@
-"""A job's secret variables. They are a Secret in its pool, for as long as a job that has them is unfinished."""
+"""Secrets in a pool: a job's variables, for as long as a job that has them is unfinished, and a VM's first boot."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Collection, Mapping
 
-from ...kube.client import KubeClient
+from ...kube.client import Json, KubeClient
 from ...kube.errors import Conflict
 from ...kube.objects import annotations_of, name_of
 from ...kube.paths import collection
@@ -24,10 +24,14 @@ _KEPT_UNUSED = 300
 def store(api: KubeClient, pool: str, user: str, values: Mapping[str, str]) -> str:
     """Jobs with the same values share one, or a long queue would meet the pool's ceiling on Secrets."""
     name = name_for(user, values)
-    metadata = {"name": name, "namespace": pool, "labels": {LABEL: "1"}, "annotations": {_USED: f"{time.time():.0f}"}}
-    data = {key: base64.b64encode(value.encode(errors="surrogateescape")).decode() for key, value in values.items()}
-    api.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+    api.apply(wanted(pool, name, values))
     return name
+
+
+def wanted(pool: str, name: str, values: Mapping[str, str], label: str = LABEL) -> Json:
+    metadata = {"name": name, "namespace": pool, "labels": {label: "1"}, "annotations": {_USED: f"{time.time():.0f}"}}
+    data = {key: base64.b64encode(value.encode(errors="surrogateescape")).decode() for key, value in values.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 
 
 def name_for(user: str, values: Mapping[str, str]) -> str:
@@ -35,9 +39,9 @@ def name_for(user: str, values: Mapping[str, str]) -> str:
     return f"job-{hashlib.sha256(json.dumps([user, dict(values)], sort_keys=True).encode()).hexdigest()[:20]}"
 
 
-def remove_unused(api: KubeClient, pool: str, used: Collection[str]) -> None:
+def remove_unused(api: KubeClient, pool: str, used: Collection[str], label: str = LABEL) -> None:
     path = collection("v1", "Secret", pool)
-    for found in api.list(path, labelSelector=f"{LABEL}=1"):
+    for found in api.list(path, labelSelector=f"{label}=1"):
         stamp = annotations_of(found).get(_USED, "")
         if name_of(found) not in used and stamp.isdecimal() and time.time() - float(stamp) > _KEPT_UNUSED:
             try:

@@ -11,6 +11,7 @@ from ...base.values import as_list, printable
 from ..queue.demand import Wait
 from . import record, waits
 from .record import Attempt, Job
+from .stored import stamp
 
 _NOTICED_SECONDS = 30
 
@@ -68,14 +69,14 @@ def view(job: Job, queue: Mapping[str, Wait]) -> JobView:
         node=job.current["node"] if job.current else "",
         gpus=_gpus(job.spec["options"]),
         exit_code=status.get("exitCode"),
-        submitted=_stamp(job.spec["submitted"]),
-        finished=_stamp(status.get("finished")),
+        submitted=stamp(job.spec["submitted"]),
+        finished=stamp(status.get("finished")),
         ran_seconds=round(job.ran(time.time())),
         options=job.spec["options"],
         attempts=list(map(_attempt, job.attempts)),
         upload=job.spec.get("upload", ""),
         checkpoint=status.get("checkpoint", ""),
-        checkpointed=_stamp(status.get("checkpointed")),
+        checkpointed=stamp(status.get("checkpointed")),
         results=status.get("results", ""),
         tasks=status.get("tasks", {}) if job.is_array else None,
     )
@@ -94,9 +95,14 @@ def _gpus(options: Mapping[str, Any]) -> str:
 def _unplanned(job: Job, queue: Mapping[str, Wait]) -> str:
     if job.state != record.WAITING or job.is_array:
         return ""
+    return unplanned(job.spec["submitted"], queue)
+
+
+def unplanned(since: float, queue: Mapping[str, Wait]) -> str:
+    """For what waits, and has no place in the queue."""
     if len(queue) >= waits.MOST:
         return f"Over {waits.MOST:,} jobs are ahead of it."
-    if time.time() - job.spec["submitted"] < _NOTICED_SECONDS:
+    if time.time() - since < _NOTICED_SECONDS:
         return ""
     return "No server has taken it up. Ask the operator to check `systemctl status gpufleet-worker`."
 
@@ -107,12 +113,8 @@ def _attempt(attempt: Attempt) -> AttemptView:
         node=attempt["node"],
         pod=attempt["pod"],
         borrowed=attempt["borrowed"],
-        started=_stamp(attempt.get("started")),
-        ended=_stamp(attempt.get("ended")),
+        started=stamp(attempt.get("started")),
+        ended=stamp(attempt.get("ended")),
         reason=attempt.get("reason", ""),
         message=printable(attempt.get("message", "")),
     )
-
-
-def _stamp(seconds: float | None) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)) if seconds else ""

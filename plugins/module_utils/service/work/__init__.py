@@ -1,1 +1,1 @@
-"""Members' jobs and their data."""
+"""Members' jobs, their data, and their VMs."""

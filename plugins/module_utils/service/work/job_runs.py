@@ -9,53 +9,28 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ...base.errors import Denied, FleetError
+from ...base.errors import Denied
 from ...cluster.data import folders
 from ...cluster.data.downloads import Downloaded, download
 from ...cluster.workloads import record
 from ...cluster.workloads.options import LONGEST_NAME, job_name
 from ...cluster.workloads.views import JobView
-from ...kube.errors import ApiUnreachable
-from .. import pools
 from ..core import Session
-from ..people import account
-from . import data, jobs
+from . import data, finding, jobs
+from .finding import patiently
 
-T = TypeVar("T")
 Progress = Callable[[int, int], object]
-# In seconds. A job outlives its user's network and the hub's restart, and so does following it.
-_QUICKEST, _SLOWEST, _LONGEST_OUTAGE = 0.25, 2, 600
+_QUICKEST, _SLOWEST = 0.25, 2  # seconds
 
 
 def no_progress(done: int, total: int) -> None:
     pass
 
 
-def own_pool(session: Session, typed: str | None = None) -> str:
-    """The one named, or else the only one that the caller has."""
-    if typed and typed.strip():
-        return typed.strip().lower()
-    found = _member_of(session) or sorted(each["name"] for each in pools.listing(session))
-    if len(found) != 1:
-        fix = f"Name one with --pool: {', '.join(found[:20])}." if found else "Ask an admin to put you in one."
-        raise FleetError(f"You can work in {len(found) or 'no'} pools. {fix}")
-    return found[0]
-
-
 def find(session: Session, name: str, pool: str | None = None) -> JobView:
-    """Without a pool, in any that the caller may see, and in their own first."""
-    name = name.strip().lower()
-    if pool and pool.strip():
-        return jobs.read(session, pool.strip().lower(), name)
-    found = list(_each_called(session, name, _member_of(session)))
-    found = found or list(_each_called(session, name, [each["name"] for each in pools.listing(session)]))
-    if len(found) > 1:
-        raise FleetError(f"The pools {', '.join(job['pool'] for job in found)} each have a job {name}. Give --pool.")
-    if not found:
-        raise jobs.no_such_job(name)
-    return found[0]
+    return finding.find(session, name, pool, jobs.read, "job", jobs.no_such_job)
 
 
 def fresh_name(hint: str) -> str:
@@ -96,7 +71,7 @@ def follow(session: Session, job: JobView, offset: int = 0, wait: bool = True) -
     """Each piece of the log, with the job as it then is. Without `wait` it ends at the log's present end."""
     attempt, pause = 0, _QUICKEST
     while True:
-        piece = _patiently(lambda: jobs.log(session, job["pool"], job["name"], offset, attempt), wait)  # noqa: B023
+        piece = patiently(lambda: jobs.log(session, job["pool"], job["name"], offset, attempt), wait)  # noqa: B023
         output, offset, attempt = base64.b64decode(piece["data"]), piece["offset"], piece["attempt"]
         yield output, piece["job"]
         if piece["ended"] or not (wait or output):
@@ -113,7 +88,7 @@ def watch(session: Session, job: JobView) -> Iterator[JobView]:
     yield job
     while job["state"] not in record.FINISHED:
         time.sleep(pause := min(pause * 1.1, _SLOWEST))
-        yield (job := _patiently(lambda: jobs.read(session, job["pool"], job["name"]), True))
+        yield (job := patiently(lambda: jobs.read(session, job["pool"], job["name"]), True))
 
 
 def await_end(session: Session, job: JobView) -> JobView:
@@ -138,32 +113,3 @@ def fetch(
 def exit_code(job: JobView) -> int:
     """The command's own, or 1 for a job that ended otherwise."""
     return 0 if job["state"] == record.SUCCEEDED else job["exit_code"] or 1
-
-
-def _member_of(session: Session) -> list[str]:
-    try:
-        return account.read(session)["pools"]
-    except Denied as refusal:
-        if refusal.code != "no_user":
-            raise
-    return []
-
-
-def _each_called(session: Session, name: str, among: list[str]) -> Iterator[JobView]:
-    for pool in among:
-        try:
-            yield jobs.read(session, pool, name)
-        except Denied as refusal:
-            if refusal.code != "not_found":
-                raise
-
-
-def _patiently(ask: Callable[[], T], is_patient: bool) -> T:
-    deadline = time.monotonic() + _LONGEST_OUTAGE * is_patient
-    while True:
-        try:
-            return ask()
-        except ApiUnreachable:
-            if time.monotonic() >= deadline:
-                raise
-        time.sleep(_SLOWEST)

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads im
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.options import Options
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.views import JobView
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
-from ansible_collections.gpufleet.core.plugins.module_utils.service.work import job_runs, jobs
+from ansible_collections.gpufleet.core.plugins.module_utils.service.work import finding, job_runs, jobs
 
 from ..common.access import KubeconfigOption, connect
 from ..common.options import DryRunOption
@@ -215,7 +215,7 @@ def enter(session: Session, job: JobView, command: list[str]) -> int:
 def _submit(session: Session, given: Mapping[str, Any], folder: Path, upload: bool, dry_run: bool) -> JobView:
     options = {key: value for key, value in given.items() if key not in ("name", "pool")}
     secrets = {name: os.environ.get(name, "") for name in Options.read(options).secrets}
-    pool = job_runs.own_pool(session, given.get("pool"))
+    pool = finding.own_pool(session, given.get("pool"))
     name = given.get("name") or job_runs.fresh_name(folder.resolve().name)
     with on_interrupt("Run it again, and the upload resumes."), bar("Uploading") as progress:
         done = job_runs.run(session, pool, name, options, folder if upload else None, secrets, progress, dry_run)

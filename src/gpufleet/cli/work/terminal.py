@@ -44,12 +44,21 @@ def _as_terminal(stream: Stream) -> Iterator[None]:
         with suppress(StreamBroken):
             stream.send(streams.SIZE, json.dumps({"Width": width, "Height": height}).encode())
 
-    modes = termios.tcgetattr(0)
     send_size()
     handler = signal.signal(signal.SIGWINCH, lambda *_: threading.Thread(target=send_size, daemon=True).start())
+    try:
+        with raw():
+            yield
+    finally:
+        signal.signal(signal.SIGWINCH, handler)
+
+
+@contextmanager
+def raw() -> Iterator[None]:
+    """Each key goes on as it is typed."""
+    modes = termios.tcgetattr(0)
     try:
         ttys.setraw(0, termios.TCSANOW)
         yield
     finally:
         termios.tcsetattr(0, termios.TCSADRAIN, modes)
-        signal.signal(signal.SIGWINCH, handler)

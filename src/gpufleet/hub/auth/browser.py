@@ -4,7 +4,7 @@ import hmac
 import threading
 import time
 from collections import OrderedDict
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 from urllib.parse import parse_qs
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import A
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import digest
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
 from ansible_collections.gpufleet.core.plugins.module_utils.service.rights import ANY, Scope
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Request, Response, WebSocket
 
 from ..limits import remember
 from .bearer import context, limited, source
@@ -105,6 +105,17 @@ def _visitor(request: Request, fields: TheFields) -> Context:
 
 
 PageContext = Annotated[Context, Depends(_visitor)]
+
+
+def at_websocket(socket: WebSocket) -> Context:
+    """A browser sends its cookie with another site's websocket too, and always says which site that is."""
+    request = cast(Request, socket)
+    if socket.headers.get("origin") != f"https://{socket.headers.get('host')}":
+        raise Denied(403, "cross_site", "This connection was opened by another site.")
+    if not (text := socket.cookies.get(COOKIE)):
+        raise Denied(401, "no_credential", "Sign in first.")
+    ticket = sessions.parse(text, sessions.SESSION)
+    return context(request, limited(request, f"session {ticket.key_id}", text, sessions.authenticate, ticket))
 
 
 def page_needs(action: str, scope: Scope = ANY) -> Any:

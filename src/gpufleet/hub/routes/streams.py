@@ -1,29 +1,16 @@
-"""Exec and port-forward, relayed between a member's websocket and the Kubernetes API's."""
+"""The websockets into jobs and VMs."""
 
-from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, cast
 
-import anyio
-from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied, FleetError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiError
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.streams import Stream
-from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context, Streaming
-from ansible_collections.gpufleet.core.plugins.module_utils.service.work import jobs
-from fastapi import APIRouter, Query, Request, WebSocket, WebSocketDisconnect
-from fastapi.responses import JSONResponse
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import Denied
+from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Context
+from ansible_collections.gpufleet.core.plugins.module_utils.service.work import jobs, vms
+from fastapi import APIRouter, Query, Request, WebSocket
 
 from ..auth.bearer import by_key, context
-from ..refusals import as_refusal
+from ..relay import relay
 
-T = TypeVar("T")
 router = APIRouter()
-MOST, MOST_OF_USER = 256, 64
-# Whoever loses their key or their pool loses their streams too.
-RECHECK_SECONDS = 20
-_open: Counter[str] = Counter()
 
 
 @router.websocket(jobs.execute.path)
@@ -35,38 +22,23 @@ async def execute(
     stdin: bool = False,
     tty: bool = False,
 ) -> None:
-    await _relay(socket, jobs.execute, {"pool": pool, "name": name, "command": command, "stdin": stdin, "tty": tty})
+    arguments = {"pool": pool, "name": name, "command": command, "stdin": stdin, "tty": tty}
+    await relay(socket, _caller, jobs.execute, arguments)
 
 
 @router.websocket(jobs.forward.path)
 async def forward(socket: WebSocket, pool: str, name: str, port: int) -> None:
-    await _relay(socket, jobs.forward, {"pool": pool, "name": name, "port": port})
+    await relay(socket, _caller, jobs.forward, {"pool": pool, "name": name, "port": port})
 
 
-async def _relay(socket: WebSocket, way: Streaming[...], arguments: dict[str, Any]) -> None:
-    user = None
-    try:
-        ctx = await anyio.to_thread.run_sync(_caller, socket)
-        if _open.total() >= MOST or _open[ctx.principal.name] >= MOST_OF_USER:
-            raise Denied(429, "too_many_streams", "Too many connections into jobs are open. Close some.")
-        _open[user := ctx.principal.name] += 1
-        stream = await _aside(ctx.stream, way, arguments)
-    except FleetError as error:
-        refusal = Denied(502, "no_stream", str(error)) if user and isinstance(error, ApiError) else as_refusal(error)
-        await socket.send_denial_response(JSONResponse({"code": refusal.code, "message": str(refusal)}, refusal.status))
-    else:
-        try:
-            await socket.accept(way.protocol)
-            await _until_one_ends(
-                partial(_inward, socket, stream),
-                partial(_outward, socket, stream),
-                partial(_guard, socket, arguments["pool"]),
-            )
-        finally:
-            await _aside(stream.close)
-    finally:
-        if user:
-            _open[user] -= 1
+@router.websocket(vms.console.path)
+async def vm_console(socket: WebSocket, pool: str, name: str) -> None:
+    await relay(socket, _caller, vms.console, {"pool": pool, "name": name})
+
+
+@router.websocket(vms.forward.path)
+async def vm_forward(socket: WebSocket, pool: str, name: str, port: int) -> None:
+    await relay(socket, _caller, vms.forward, {"pool": pool, "name": name, "port": port})
 
 
 def _caller(socket: WebSocket) -> Context:
@@ -76,42 +48,3 @@ def _caller(socket: WebSocket) -> Context:
         raise Denied(401, "no_credential", "This needs an access key. Run `gpufleet login`.")
     request = cast(Request, socket)
     return context(request, by_key(request, key))
-
-
-async def _inward(socket: WebSocket, stream: Stream) -> None:
-    while (message := await socket.receive())["type"] == "websocket.receive":
-        if data := message.get("bytes"):
-            await _aside(stream.send, data[0], data[1:])
-
-
-async def _outward(socket: WebSocket, stream: Stream) -> None:
-    while message := await _aside(stream.receive):
-        await socket.send_bytes(bytes([message[0]]) + message[1])
-    await socket.close()
-
-
-async def _guard(socket: WebSocket, pool: str) -> None:
-    """An outage of the API server ends the stream by itself."""
-    while True:
-        await anyio.sleep(RECHECK_SECONDS)
-        with suppress(ApiError):
-            if pool not in (await _aside(_caller, socket)).principal.pools:
-                return
-
-
-async def _until_one_ends(*parts: Callable[[], Awaitable[None]]) -> None:
-    async def run(part: Callable[[], Awaitable[None]]) -> None:
-        with suppress(FleetError, WebSocketDisconnect, OSError, RuntimeError):
-            await part()
-        group.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as group:
-        for part in parts:
-            group.start_soon(run, part)
-
-
-async def _aside(function: Callable[..., T], *arguments: Any) -> T:
-    """Not in the threads of the other routes, which idle streams would use up."""
-    return await anyio.to_thread.run_sync(
-        function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-    )

@@ -4,7 +4,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.rights impor
 from fastapi import APIRouter
 
 from ..auth.browser import RecentSessions, page_needs
-from . import assets, attention, capacity, changes, jobs, operations, pools, reservations, usage
+from . import assets, attention, capacity, changes, jobs, operations, pools, reservations, usage, vms
 from .accounts import my_access, my_nodes, people, sign_in, single_sign_on, tokens
 from .failures import failure, wants_page
 from .nodes import node, node_actions, node_config
@@ -13,6 +13,8 @@ router = APIRouter()
 for _area in (assets, sign_in, single_sign_on, changes, my_nodes, my_access, usage):
     router.include_router(_area.router)
 router.include_router(jobs.router, dependencies=[page_needs("jobs.read", OWN)])
+router.include_router(vms.router, dependencies=[page_needs("vms.read", OWN)])
+router.include_router(vms.sockets)
 router.include_router(tokens.router, dependencies=[page_needs("tokens.manage", OWN)])
 for _area, _action in (
     (capacity, "capacity.read"),

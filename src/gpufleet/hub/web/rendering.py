@@ -48,6 +48,7 @@ _SECTIONS = (
     ("people", "People", "users.manage"),
     ("audit", "Audit", "audit.read"),
     ("jobs", "Jobs", "jobs.read"),
+    ("vms", "VMs", "vms.read"),
     ("my-nodes", "My nodes", "nodes.hold"),
     ("my-access", "My access", "account.use"),
 )

@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads im
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.record import Job, Status
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Conflict, NotFound
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import listed
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import member
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import path_of
 
 from .board import Board
 
@@ -26,7 +26,7 @@ def follow(board: Board, array: Job, tasks: Sequence[Job]) -> bool:
     if array.is_cancelled:
         for task in [each for each in own if not (each.is_finished or each.is_cancelled)][:_AT_ONCE]:
             with suppress(NotFound):
-                board.note(board.api.patch(member(record.jobs(task.pool), task.name), {"spec": {"cancelled": True}}))
+                board.note(Job(board.api.patch(path_of(task.stored), {"spec": {"cancelled": True}})))
                 written += 1
     else:
         for index in missing[:_AT_ONCE]:

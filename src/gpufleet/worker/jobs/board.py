@@ -1,16 +1,18 @@
-"""What the leader knows of the jobs, their pods, the pools and the nodes, and its one way to write a job's status."""
+"""What the leader knows of jobs, VMs, their pods, pools and nodes, and its one way to write a status."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import is_pool
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.record import Vm
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import pod as pods
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import record
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.record import Job, Status
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.record import Job
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.stored import Stored
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json, KubeClient
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import Conflict, NotFound
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import is_ready
@@ -19,11 +21,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import (
     NODES,
     PODS,
     collection,
-    member,
+    path_of,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.watch import Watch
 
 log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Stored)
 
 
 class Board:
@@ -31,14 +34,15 @@ class Board:
 
     def __init__(self, api: KubeClient, changed: Callable[[str], object]) -> None:
         self.api, self._lock = api, threading.Lock()
-        self._jobs = _Mirror(api, record.jobs(), Job, lambda job: changed(job.uid if job else ""), self._lock)
-        self._pods = _Mirror(api, PODS, _attempts_pod, lambda pod: changed(pods.owner(pod) if pod else ""), self._lock)
+        self._jobs = _Mirror(api, Job.collection(), Job, lambda job: changed(job.uid if job else ""), self._lock)
+        self._vms = _Mirror(api, Vm.collection(), Vm, lambda _: changed(""), self._lock)
+        self._pods = _Mirror(api, PODS, _our_pod, lambda pod: changed(pods.owner(pod) if pod else ""), self._lock)
         self._pools = _Mirror(
             api, NAMESPACES, lambda each: each if is_pool(each) else None, lambda _: changed(""), self._lock
         )
         self._unready = _Mirror(api, NODES, lambda node: None if is_ready(node) else True, lambda _: None, self._lock)
-        self._jobs.is_older = lambda new, old: new.uid == old.uid and new.revision < old.revision
-        self._mirrors = (self._jobs, self._pods, self._pools, self._unready)
+        self._jobs.is_older = self._vms.is_older = lambda new, old: new.uid == old.uid and new.revision < old.revision
+        self._mirrors = (self._jobs, self._vms, self._pods, self._pools, self._unready)
 
     def start(self) -> None:
         for mirror in self._mirrors:
@@ -57,6 +61,10 @@ class Board:
         with self._lock:
             return [job for job in self._jobs.known.values() if job.pool in self._pools.known]
 
+    def vms(self) -> list[Vm]:
+        with self._lock:
+            return [vm for vm in self._vms.known.values() if vm.pool in self._pools.known]
+
     def pods(self) -> dict[str, Json]:
         with self._lock:
             return dict(self._pods.known)
@@ -64,9 +72,9 @@ class Board:
     def pool(self, name: str) -> Json | None:
         return self._pools.known.get(name)
 
-    def job(self, seen: Job) -> Job | None:
+    def job(self, seen: S) -> S | None:
         """As it is now."""
-        found: Job | None = self._jobs.known.get(seen.key)
+        found: S | None = self._known(seen).get(seen.key)
         return found if found and found.uid == seen.uid else None
 
     def pod(self, pool: str, name: str) -> Json | None:
@@ -79,27 +87,30 @@ class Board:
         since = self._unready.since.get(node)
         return time.monotonic() - since if since and self._unready.is_current else 0
 
-    def write(self, seen: Job, change: Callable[[Job], Status | None]) -> Job | None:
-        """The job with its new status. None if it is gone, or if `change` declines it as it is now."""
-        job, path = self.job(seen), member(record.jobs(seen.pool), seen.name)
+    def write(self, seen: S, change: Callable[[S], Any]) -> S | None:
+        """The job or the VM with its new status. None if it is gone, or if `change` declines it as it is now."""
+        job, path = self.job(seen), path_of(seen.stored)
         while job and job.uid == seen.uid and (status := change(job)) is not None:
             if status == job.status:
                 return job
             try:
-                return self.note(self.api.request("PUT", f"{path}/status", {**job.stored, "status": status}))
+                written = self.api.request("PUT", f"{path}/status", {**job.stored, "status": status})
+                return self.note(type(seen)(written))
             except Conflict:
-                job = self.note(found) if (found := self.api.get(path)) else None
+                job = self.note(type(seen)(found)) if (found := self.api.get(path)) else None
             except NotFound:
                 break
         return None
 
-    def note(self, stored: Json) -> Job:
+    def note(self, job: S) -> S:
         """So that the next round sees it, even if the watch is behind."""
-        job = Job(stored)
         with self._lock:
             if (old := self.job(job)) and old.revision < job.revision:
-                self._jobs.known[job.key] = job
+                self._known(job)[job.key] = job
         return job
+
+    def _known(self, like: Stored) -> dict[str, Any]:
+        return (self._vms if isinstance(like, Vm) else self._jobs).known
 
     def remove_pod(self, pod: Json, at_once: bool = True) -> None:
         """Otherwise with its grace period. Nobody confirms an end on a silent node, and the pool's quota would wait."""
@@ -114,8 +125,6 @@ class Board:
 
 
 class _Mirror(Watch):
-    last_retry_if_absent = 60
-
     def __init__(
         self,
         api: KubeClient,
@@ -154,8 +163,8 @@ class _Mirror(Watch):
         log.warning("%s", error)
 
 
-def _attempts_pod(found: Json) -> Json | None:
-    if not pods.owner(found):
+def _our_pod(found: Json) -> Json | None:
+    if not (pods.owner(found) or objects.owner(found)):
         return None
     found["metadata"].pop("managedFields", None)
     return found

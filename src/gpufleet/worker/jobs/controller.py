@@ -1,4 +1,4 @@
-"""The leader's round: it starts what the queue says, and gives each attempt a supervisor."""
+"""The leader's round: it starts what the queue says, and gives each job's attempt a supervisor."""
 
 import logging
 import math
@@ -30,6 +30,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import 
 
 from . import arrays
 from .board import Board
+from .rentals import Rentals
 from .supervisor import Execute, Supervisor
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ class Controller:
         self._api, self._wake, self._blobs, self._execute = api, wake, blobs, execute
         self._is_elected, self._stopped = leads, False
         self.board, self._planner = Board(api, self._stir), Planner(api, wake.set)
+        self._rentals = Rentals(self.board, self._leads)
         self._supervisors: dict[str, Supervisor] = {}
         self._refusals: dict[str, _Refusal] = {}
         self._reported: dict[str, Wait] | None = None
@@ -94,7 +96,8 @@ class Controller:
             except ApiRefused as error:
                 log.warning("job %s: %s", job.key, error)
         self._sweep(present)
-        pause = self._schedule(jobs)
+        self._rentals.attend(present)
+        pause = min(self._schedule(jobs), self._rentals.pause)
         return 0 if is_behind else min(pause, _BUSY if jobs else _IDLE)
 
     def _leads(self) -> bool:
@@ -123,13 +126,15 @@ class Controller:
         self._refusals = {key: each for key, each in self._refusals.items() if key in jobs and not jobs[key].current}
         held = {key: each for key, each in self._refusals.items() if each.until > now}
         waiting = [self._waiting(job, now) for key, job in jobs.items() if not (job.current or key in held)]
-        plan = self._planner.plan(waiting, [self._running(job, now) for job in jobs.values() if job.current], now)
+        running = [self._running(job, now) for job in jobs.values() if job.current]
+        plan = self._planner.plan(waiting + self._rentals.waiting, running + self._rentals.running, now)
         if plan is None:
             return _BUSY
+        self._rentals.follow(plan)
         for key in plan.preempt:
             number = jobs[key].attempts[-1]["number"]
             self.board.write(jobs[key], partial(_asked_to_give_back, number))
-        pause = self._start_all(jobs, plan.starts)
+        pause = self._start_all(jobs, [start for start in plan.starts if start.key in jobs])
         last = max((wait.place for wait in plan.waits.values()), default=0)
         reasons = plan.waits | {key: Wait(last + 1, each.message) for key, each in held.items()}
         return min(pause, self._report(reasons), *(each.until - now for each in held.values()))

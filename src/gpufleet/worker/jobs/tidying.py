@@ -6,6 +6,7 @@ import time
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.data.limits import keep_seconds
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.pool import LABEL, is_pool
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.record import SECRET_LABEL, Vm
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads import record, secrets
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.workloads.record import Job
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
@@ -32,6 +33,8 @@ def _tidy_pool(ctx: Context, namespace: Json) -> None:
     for job in jobs:
         if job.is_finished and not job.array and job.status.get("finished", oldest) < oldest:
             ctx.api.delete(record.jobs(pool), job.name, {"preconditions": {"uid": job.uid}})
+    of_vms = {each["spec"].get("secret") for each in ctx.api.each(Vm.collection(pool))}
+    secrets.remove_unused(ctx.api, pool, of_vms, SECRET_LABEL)
     secrets.remove_unused(ctx.api, pool, {job.spec.get("secret") for job in jobs if not job.is_finished})
     trees = {
         each

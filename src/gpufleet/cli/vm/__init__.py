@@ -1,0 +1,1 @@
+"""`gpufleet vm`."""
