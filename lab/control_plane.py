@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from lab import kubernetes
 from lab.control import CommandFailed
+from lab.guest.k3s.kube import Client
 from lab.guest.k3s.pki import SERVER, Authority, Identity, ensure_key
 from lab.system import LabError, wait_until
 
@@ -81,6 +82,10 @@ class ControlPlane:
         }
         stem.with_suffix(".kubeconfig").write_text(json.dumps(config))
         return stem.with_suffix(".kubeconfig")
+
+    def client(self, user: str, *groups: str) -> Client:
+        """The kind that the stand-ins use."""
+        return Client(self._port, self._authority.path, self.kubeconfig_for(user, *groups).with_suffix(""))
 
     def kubectl_command(self, kubeconfig: Path | None = None) -> list[str]:
         settings = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]

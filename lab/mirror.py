@@ -17,6 +17,7 @@ from lab.network import GATEWAY, Bridge
 
 URL = f"http://{GATEWAY}"
 PASS_THROUGH = "/debian-upstream/"
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
 
 class Handler(SimpleHTTPRequestHandler):
@@ -33,6 +34,10 @@ class Handler(SimpleHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND)
         else:
             self._relay(f"{self.upstream}/{self.path.removeprefix(PASS_THROUGH)}")
+
+    def guess_type(self, path: Any) -> str:
+        """With this, plain files under /v2 are a registry."""
+        return MANIFEST_TYPE if Path(path).parent.name == "manifests" else super().guess_type(path)
 
     def _relay(self, url: str) -> None:
         try:

@@ -52,6 +52,11 @@ def emulator() -> None:
     _install({"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "mke2fs": "e2fsprogs"})
 
 
+def disk_tools() -> None:
+    """What only the disks for VMs need."""
+    _install({"qemu-img": "qemu-utils", "mke2fs": "e2fsprogs", "sfdisk": "fdisk", "mformat": "mtools"})
+
+
 def _install(packages: dict[str, str]) -> None:
     missing = sorted({package for need, package in packages.items() if not _present(need)})
     if not missing:

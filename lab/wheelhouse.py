@@ -12,7 +12,7 @@ from lab.system import cached, run, say
 
 LOCK = paths.CHECKOUT / "roles/runtime/files/requirements.txt"
 DEV_LOCK = paths.CHECKOUT / "requirements-dev.txt"
-STAND_INS_NEED = ("grpcio==", "typing-extensions==")
+STAND_INS_NEED = ("grpcio==", "typing-extensions==", "websockets==")
 
 
 def for_guests(lock: str, release: Release = DEFAULT) -> list[str]:
@@ -54,7 +54,7 @@ def for_releases(releases: Iterable[Release]) -> Path:
 
 
 def for_stand_ins(release: Release = DEFAULT) -> Path:
-    """A folder to import gRPC from. virt-handler's stand-in needs it, and the product does not."""
+    """A folder to import gRPC and websockets from, for KubeVirt's stand-in."""
     lines = DEV_LOCK.read_text().replace("\\\n", " ").splitlines()
     lock = "\n".join(line for line in lines if line.startswith(STAND_INS_NEED))
 

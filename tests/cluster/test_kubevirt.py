@@ -37,7 +37,8 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import pa
 from lab.control_plane import USUAL_CONTROLLERS
 from lab.guest.k3s import kube
 from lab.guest.kubevirt import components, placement, rights
-from lab.guest.kubevirt.operator import Operator, leader
+from lab.guest.kubevirt.leading import leader
+from lab.guest.kubevirt.operator import Operator
 from lab.standins import kubevirt as standin
 from lab.system import wait_until
 from tests.cluster import snapshots
@@ -120,7 +121,7 @@ class Fleet:
                 pods = self.api.list_if_served(kubevirt_names.PODS_PATH)
                 for pod in pods:
                     self._run(pod)
-                if acting := leader(pods):
+                if acting := leader(pods, "virt-operator"):
                     Operator(client, release.operator_image({"spec": {"template": acting}}), webhook).sync()
 
     def pods_on(self, node):

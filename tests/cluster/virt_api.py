@@ -10,8 +10,7 @@ from lab.guest.kubevirt import api, rights
 
 
 def client_as(plane, account):
-    stem = plane.kubeconfig_for(f"system:serviceaccount:kubevirt:{account}").with_suffix("")
-    return kube.Client(int(plane.url.rpartition(":")[2]), plane.folder / "ca.crt", stem)
+    return plane.client(f"system:serviceaccount:kubevirt:{account}")
 
 
 @contextmanager

@@ -55,6 +55,7 @@ def render(agent: Path, root: Path, runtimes: Mapping[str, str], default: str) -
             "enable_cdi": True,  # On by default in the containerd 2 that k3s embeds.
             "restrict_oom_score_adj": True,  # A lab host may lack the right to lower a score.
         },
+        f'{_CRI}.registry.mirrors."quay.io"': {"endpoint": [paths.LAB_REGISTRY]},
         f"{_CRI}.cni": {"bin_dir": "/usr/lib/cni", "conf_dir": str(agent / "etc/cni/net.d")},
         f"{_CRI}.containerd": {"snapshotter": "overlayfs", "default_runtime_name": default or "runc"},
         f"{_CRI}.containerd.runtimes.runc": {"runtime_type": "io.containerd.runc.v2"},

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import re
 import ssl
 import time
 from collections.abc import Iterator
@@ -24,6 +25,14 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def amount(quantity: object) -> float:
+    found = re.fullmatch(r"(.*?)(?:([mkKMGTPE])(i?))?", str(quantity))
+    assert found
+    number, prefix, binary = found.groups()
+    power = -1 if prefix == "m" else " KMGTPE".index((prefix or " ").upper())
+    return float(number) * (1024.0 if binary else 1000.0) ** power
 
 
 def tls_context(ca: bytes, stem: Path | None = None) -> ssl.SSLContext:
@@ -97,7 +106,8 @@ class Client:
                 objects = {item["metadata"][key]: item for item in listing["items"]}
                 yield dict(objects)
                 since = listing["metadata"]["resourceVersion"]
-                for line in self._lines("GET", f"{path}?watch=1&timeoutSeconds=60&resourceVersion={since}"):
+                query = f"{'&' if '?' in path else '?'}watch=1&timeoutSeconds=60&resourceVersion={since}"
+                for line in self._lines("GET", path + query):
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         break

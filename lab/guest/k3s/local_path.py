@@ -1,11 +1,10 @@
 """The objects of local-path-provisioner: what k3s installs, and what the provisioner makes. Needs no host."""
 
 import json
-import re
 from pathlib import Path, PurePosixPath
 
 from . import in_pod, objects
-from .kube import Object
+from .kube import Object, amount
 from .objects import rule
 
 NAME = "rancher.io/local-path"
@@ -113,7 +112,7 @@ def helper_pod(action: str, volume: Object, node: str, template: Object = HELPER
     """The pod that makes (`create`) or removes (`delete`) a volume's folder, under the provisioner's own account."""
     spec = volume["spec"]
     path = PurePosixPath((spec.get("local") or spec["hostPath"])["path"])
-    parent, size, mode = f"{path.parent}/", str(_bytes(spec["capacity"]["storage"])), spec["volumeMode"]
+    parent, size, mode = f"{path.parent}/", str(round(amount(spec["capacity"]["storage"]))), spec["volumeMode"]
     variables = {"VOL_DIR": str(path), "VOL_MODE": mode, "VOL_SIZE_BYTES": size}
     container = template["spec"]["containers"][0] | {
         "command": ["/bin/sh", "/script/setup" if action == "create" else "/script/teardown"],
@@ -138,11 +137,3 @@ def helper_pod(action: str, volume: Object, node: str, template: Object = HELPER
             ],
         },
     }
-
-
-def _bytes(quantity: str) -> int:
-    found = re.fullmatch(r"(.*?)(?:([mkKMGTPE])(i?))?", quantity)
-    assert found
-    number, prefix, binary = found.groups()
-    power = -1 if prefix == "m" else " KMGTPE".index((prefix or " ").upper())
-    return round(float(number) * (1024.0 if binary else 1000.0) ** power)

@@ -15,6 +15,8 @@ LAB_DISK = Path("/var/lib/lab-disk")
 WIREGUARD_GO = LAB_DISK / "wireguard-go"
 LAB_IMAGE_ARCHIVE = Path("/opt/lab-images/busybox.tar")
 LAB_IMAGE = "localhost/busybox:lab"
+# The lab's mirror, which stands for KubeVirt's registry.
+LAB_REGISTRY = "http://10.77.0.1"
 COREDNS_IMAGE_ARCHIVE = Path("/opt/lab-images/coredns.tar")
 COREDNS_IMAGE = "localhost/coredns:lab"
 

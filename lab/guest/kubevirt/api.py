@@ -1,4 +1,4 @@
-"""virt-api's stand-in: the webhook that judges the eviction of a VM's pod, in the real one's words."""
+"""virt-api's stand-in: its server, and the webhook that judges the eviction of a VM's pod, in the real one's words."""
 
 import json
 import ssl
@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from lab.guest.k3s import in_pod
 from lab.guest.k3s.kube import ApiError, Client, Object
-from lab.guest.kubevirt import certificates, pods
+from lab.guest.kubevirt import certificates, pods, subresources
 
 PORT = 8443
 
@@ -56,8 +56,16 @@ def refusal(api: Client, request: Object) -> str:
     return triggered
 
 
-def server(address: tuple[str, int], tls: ssl.SSLContext, judge: Callable[[Object], str]) -> ThreadingHTTPServer:
+def server(
+    address: tuple[str, int], tls: ssl.SSLContext, judge: Callable[[Object], str], api: Client | None = None
+) -> ThreadingHTTPServer:
+    """With `api` it also serves the subresources."""
+
     class Webhook(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if api:
+                subresources.serve(api, self)
+
         def do_POST(self) -> None:
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             request = review.pop("request")
@@ -84,7 +92,9 @@ def server(address: tuple[str, int], tls: ssl.SSLContext, judge: Callable[[Objec
 
 def main() -> None:
     api = in_pod.connect()
-    server(("", PORT), certificates.serving(certificates.API), lambda request: refusal(api, request)).serve_forever()
+    tls = certificates.serving(certificates.API, subresources.proxy_authority(api))
+    tls.verify_mode = ssl.CERT_OPTIONAL
+    server(("", PORT), tls, lambda request: refusal(api, request), api).serve_forever()
 
 
 if __name__ == "__main__":

@@ -60,9 +60,16 @@ def secret(name: str, authority: Object | None = None) -> Object:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls", "data": data}
 
 
-def serving(name: str) -> ssl.SSLContext:
-    """In a pod that mounts that Secret. It trusts the CA that follows the leaf in its file."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+def serving(name: str, authority: str = "") -> ssl.SSLContext:
+    """In a pod that mounts that Secret. It trusts `authority`, or else the CA that follows the leaf in its file."""
+    return _holding(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), name, authority)
+
+
+def calling(name: str) -> ssl.SSLContext:
+    return _holding(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), name, "")
+
+
+def _holding(context: ssl.SSLContext, name: str, authority: str) -> ssl.SSLContext:
     context.load_cert_chain(MOUNTS / name / "tls.crt", MOUNTS / name / "tls.key")
-    context.load_verify_locations(MOUNTS / name / "tls.crt")
+    context.load_verify_locations(cadata=authority or (MOUNTS / name / "tls.crt").read_text())
     return context

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lab.guest.k3s.kube import Object
-from lab.guest.kubevirt import api, certificates, handler, placement, pods, rights
+from lab.guest.kubevirt import api, certificates, guests, handler, placement, pods, rights
 from lab.guest.kubevirt.pods import NAMESPACE
 
 API, CONTROLLER, HANDLER, EXPORT_PROXY = "virt-api", "virt-controller", "virt-handler", "virt-exportproxy"
@@ -13,6 +13,7 @@ TEMPLATES = ("virt-template-apiserver", "virt-template-controller")
 CORE = (API, CONTROLLER, EXPORT_PROXY, HANDLER)
 SYSTEM_PYTHON = "/usr/bin/python3"
 KINDS = ("VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceReplicaSet")
+_SHORT = {"VirtualMachine": ["vm", "vms"], "VirtualMachineInstance": ["vmi", "vmis"]}
 IDENTIFIER = "kubevirt.io/install-strategy-identifier"
 _ANY_LINUX = placement.required(
     [
@@ -77,7 +78,7 @@ def definition(kind: str) -> Object:
         "spec": {
             "group": "kubevirt.io",
             "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
+            "names": {"kind": kind, "plural": plural, **({"shortNames": _SHORT[kind]} if kind in _SHORT else {})},
             "versions": [version],
         },
     }
@@ -106,7 +107,7 @@ def workload(kind: str, name: str, pod: Object, annotations: dict[str, str], rep
 
 def component(name: str, resource: Object, annotations: dict[str, str], schedulable_nodes: int = 2) -> Object:
     """Any placement in the resource replaces the default."""
-    spec, pod = resource.get("spec", {}), mounting(_pod(name), HOLDS[name].secrets)
+    spec, pod = resource.get("spec", {}), mounting(_pod(name, annotations), HOLDS[name].secrets)
     if name == HANDLER:
         pod = placement.placed(pod, spec.get("workloads", {}).get("nodePlacement", {}))
         made = workload("DaemonSet", name, pod, annotations, None)
@@ -155,14 +156,20 @@ def _as_infra(pod: Object, resource: Object) -> Object:
     return placement.placed(pod, resource.get("spec", {}).get("infra", {}).get("nodePlacement", placement.ON_SERVERS))
 
 
-def _pod(name: str) -> Object:
+def _pod(name: str, annotations: dict[str, str]) -> Object:
     account = HOLDS[name].account
     if name == HANDLER:
-        return pods.running(name, account, SYSTEM_PYTHON, [pods.own("NODE_NAME", "spec.nodeName")], handler.FOLDERS)
+        folders = (*handler.FOLDERS, pods.Folder(guests.PODS))
+        return pods.running(name, account, SYSTEM_PYTHON, [pods.own("NODE_NAME", "spec.nodeName")], folders)
     if name == API:
         pod = pods.running(name, account, SYSTEM_PYTHON, [])
         probe = {"tcpSocket": {"port": api.PORT}, "periodSeconds": 1, "failureThreshold": 600}
         pod["containers"][0]["startupProbe"] = probe
+        return pod
+    if name == CONTROLLER:
+        pod = pods.running(name, account, SYSTEM_PYTHON, [pods.own("POD_NAME", "metadata.name")])
+        registry, version = (annotations.get(f"kubevirt.io/install-strategy-{key}") for key in ("registry", "version"))
+        pod["containers"][0]["args"] = ["--launcher-image", f"{registry}/virt-launcher:{version}"]
         return pod
     if name in TEMPLATES:
         return {"serviceAccountName": account, "containers": pods.sleeping(name)["containers"], "affinity": _ANY_LINUX}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lab.guest.k3s import in_pod
 from lab.guest.k3s.kube import NODES, Object
-from lab.guest.kubevirt import console, pods
+from lab.guest.kubevirt import console, guests, pods, template
 
 DEVICES = Path("/run/lab-cards/sys/bus/pci/devices")
 # Stands for /sys/bus/mdev/devices.
@@ -71,7 +71,7 @@ def main() -> None:
 
     api = in_pod.connect()
     leave_traces()
-    console.listen()
+    console.listen(guests.Guests(api, os.environ["NODE_NAME"]).start().serial_port)
     plugins: dict[str, Plugin] = {}
     known: list[Object] = []
     scanning = threading.Lock()
@@ -97,7 +97,7 @@ def main() -> None:
     for resources in api.snapshots(pods.RESOURCES):
         versions = [each["metadata"]["resourceVersion"] for each in resources.values()]
         if seen is None:
-            schedulable = {"metadata": {"labels": {"kubevirt.io/schedulable": "true"}}}
+            schedulable = {"metadata": {"labels": template.NODE_LABELS}}
             api.call("PATCH", f"{NODES}/{os.environ['NODE_NAME']}", schedulable)
         if versions == seen:
             continue

@@ -1,18 +1,14 @@
 """virt-operator's stand-in: it rolls the components out in the real order, and sets the status by the real rules."""
 
 import os
-import sys
-import threading
-from collections.abc import Iterable
 
 from lab.guest.k3s import in_pod
-from lab.guest.k3s.kube import NODES, ApiError, Client, Object
-from lab.guest.kubevirt import api, certificates, components, rights
+from lab.guest.k3s.kube import NODES, Client, Object
+from lab.guest.kubevirt import api, certificates, components, leading, rights, subresources
 from lab.guest.kubevirt.components import API, CONTROLLER, EXPORT_PROXY, HANDLER, TEMPLATES
-from lab.guest.kubevirt.pods import NAMESPACE, RESOURCES
+from lab.guest.kubevirt.pods import NAMESPACE, PODS, RESOURCES
 
 FINALIZER = "kubevirt.io/foregroundDeleteKubeVirt"
-PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
@@ -21,7 +17,7 @@ STRATEGY = "kubevirt.io/install-strategy"
 
 class Operator:
     def __init__(self, client: Client, image: str, webhook: Object | None = None) -> None:
-        """`webhook` is where virt-api answers, on a control plane that runs no pods."""
+        """`webhook` is where virt-api answers, on a control plane that runs no pods. That gets no APIService."""
         self._api, self._webhook = client, webhook
         self._registry, self._version = image.rpartition("/")[0], image.rpartition(":")[2]
 
@@ -86,6 +82,7 @@ class Operator:
         service = {"service": {"namespace": NAMESPACE, "name": API}, "caBundle": ca["data"]["tls.crt"]}
         ground = [*components.groundwork(), *(rights.of_templates() if templates else [])]
         ground += [api.configuration(self._webhook or service), components.strategy_job(resource, identifier)]
+        ground += [] if self._webhook else [subresources.registration(service)]
         for each in [*ground, _strategy(identifier)]:
             if not self._api.find(_path(each)):
                 self._create(each)
@@ -137,26 +134,13 @@ class Operator:
         # With their definitions go all virtual machines.
         workloads = [components.component(name, resource, {}) for name in components.CORE]
         budgets = [components.budget(each) for each in workloads if each["kind"] == "Deployment"]
-        self._discard([api.configuration({}), *workloads, *budgets, *_of_templates(resource)])
+        self._discard([api.configuration({}), subresources.registration({})])
+        self._discard([*workloads, *budgets, *_of_templates(resource)])
         self._discard([*map(_secret, certificates.ALL_SECRETS), *components.groundwork()])
         for strategy in self._strategies():
             self._api.discard(strategy)
         others = [name for name in resource["metadata"].get("finalizers", []) if name != FINALIZER]
         self._api.call("PATCH", _path(resource), {"metadata": {"finalizers": others}})
-
-
-def leader(listed: Iterable[Object]) -> Object | None:
-    """Of the operator's pods, the one that acts. In place of an election it is the oldest that is ready."""
-
-    def serves(pod: Object) -> bool:
-        conditions = [(each["type"], each["status"]) for each in pod["status"].get("conditions", [])]
-        is_operator = pod["metadata"].get("labels", {}).get("kubevirt.io") == "virt-operator"
-        return is_operator and ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
-
-    def age(pod: Object) -> tuple[str, str]:
-        return pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]
-
-    return min(filter(serves, listed), key=age, default=None)
 
 
 def _of_templates(resource: Object) -> list[Object]:
@@ -195,31 +179,9 @@ def _path(found: Object) -> str:
 
 
 def main() -> None:
-    client, changed = in_pod.connect(), threading.Event()
+    client = in_pod.connect()
     operator = Operator(client, os.environ["VIRT_OPERATOR_IMAGE"])
-
-    def leads(listed: Iterable[Object]) -> bool:
-        return bool((first := leader(listed)) and first["metadata"]["name"] == os.environ["POD_NAME"])
-
-    next(listed for listed in client.snapshots(PODS) if leads(listed.values()))
-
-    def watch(path: str) -> None:
-        for _ in client.snapshots(path):
-            changed.set()
-
-    for path in (RESOURCES, PODS, DAEMON_SETS, DEPLOYMENTS):
-        threading.Thread(target=watch, args=(path,), daemon=True).start()
-    pause = None
-    while True:
-        changed.wait(pause)
-        changed.clear()
-        try:
-            if leads(client.call("GET", PODS)["items"]):
-                operator.sync()
-            pause = None
-        except ApiError as error:
-            print(error, file=sys.stderr, flush=True)
-            pause = 1
+    leading.lead(client, "virt-operator", (RESOURCES, DAEMON_SETS, DEPLOYMENTS), operator.sync)
 
 
 if __name__ == "__main__":

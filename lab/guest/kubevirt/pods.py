@@ -7,6 +7,7 @@ from lab.guest.k3s.kube import Object
 from lab.guest.k3s.paths import LAB_IMAGE
 
 NAMESPACE = "kubevirt"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 RESOURCES = f"/apis/kubevirt.io/v1/namespaces/{NAMESPACE}/kubevirts"
 
 

@@ -82,22 +82,28 @@ def packages(work: Path, edition: Edition) -> dict[str, list[Package]]:
 
 
 def _kernel_tools(edition: Edition) -> list[Package]:
-    release, architecture = os.uname().release, aptrepo.architecture()
-    headers = f"linux-headers-{release}".lower().replace("_", "-")
     return [
         *(Package(name, version, files) for (name, version), files in BASE_TOOLS.items()),
         Package("dkms", edition.dkms, {"usr/sbin/dkms": script("dkms"), "etc/dkms/framework.conf": ""}),
+        *headers(os.uname().release, aptrepo.architecture(), edition),
+    ]
+
+
+def headers(release: str, flavour: str, edition: Edition) -> list[Package]:
+    """Those of one kernel, and the package that follows its flavour."""
+    name, architecture = f"linux-headers-{release}".lower().replace("_", "-"), aptrepo.architecture()
+    return [
         Package(
-            headers,
+            name,
             edition.kernel,
-            {f"usr/src/{headers}/Makefile": "", f"usr/lib/modules/{release}/build": Symlink(f"/usr/src/{headers}")},
+            {f"usr/src/{name}/Makefile": "", f"usr/lib/modules/{release}/build": Symlink(f"/usr/src/{name}")},
             scripts={"postinst": shell("if command -v dkms >/dev/null; then dkms autoinstall; fi")},
             architecture=architecture,
         ),
         Package(
-            f"linux-headers-{architecture}",
+            f"linux-headers-{flavour}",
             edition.kernel,
-            depends=[f"{headers} (= {edition.kernel})"],
+            depends=[f"{name} (= {edition.kernel})"],
             provides=["linux-headers-generic"],
             architecture=architecture,
         ),

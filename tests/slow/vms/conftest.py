@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from lab.network import GATEWAY
+from lab.vms.serving import serve
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play
 from tests.slow.vms.switching import Workstation
@@ -24,3 +26,21 @@ def node(cluster):
     found = Workstation(cluster)
     yield found
     found.restore()
+
+
+@pytest.fixture
+def open_mirror(cluster):
+    """To the lent machine's pods the mirror is on the owner's LAN, which only the owner can open."""
+    cluster.lab.run(cluster.node, f"gpufleet node protect --allow {GATEWAY}/32")
+    yield
+    cluster.lab.run(cluster.node, "gpufleet node protect --allow none")
+
+
+@pytest.fixture
+def debian(cluster, open_mirror):
+    return serve(cluster.lab, "debian")
+
+
+@pytest.fixture
+def tiny(cluster, open_mirror):
+    return serve(cluster.lab, "tiny")
