@@ -50,7 +50,7 @@ driver_choice:
   type: dict
   returned: success
 system:
-  description: The distribution's C(id) and C(version), the C(kernel) and the C(architecture).
+  description: The distribution's C(id) and C(version), a derivative's C(base), the C(kernel) and the C(architecture).
   type: dict
   returned: success
 secure_boot:

@@ -68,3 +68,21 @@ def test_a_derivative_has_no_problem_also_under_secure_boot(gpufleet, capture):
     done = gpufleet("node", "inspect", "--root", capture.root, "-o", "json")
     report = json.loads(done.out)
     assert (done.code, report["system"]["id"], report["secure_boot"], report["problems"]) == (0, "linuxmint", True, [])
+
+
+@pytest.mark.parametrize(
+    ("release", "shown", "base"),
+    [
+        ("ID=pop ID_LIKE=ubuntu VERSION_ID=22.04 UBUNTU_CODENAME=jammy", "pop 22.04", "ubuntu 22.04"),
+        ("ID=linuxmint ID_LIKE=debian VERSION_ID=6 DEBIAN_CODENAME=bookworm", "linuxmint 6", "debian 12"),
+        ("ID=almalinux ID_LIKE=rhel VERSION_ID=9.4", "almalinux 9.4", "rhel 9"),
+        ("ID=ubuntu ID_LIKE=debian VERSION_ID=24.04 UBUNTU_CODENAME=noble", "ubuntu 24.04", None),
+        ("ID=rhel VERSION_ID=9.4", "rhel 9.4", None),
+        ("ID=kali ID_LIKE=debian VERSION_ID=2026.1", "kali 2026.1", None),
+    ],
+)
+def test_a_derivatives_base_is_named(gpufleet, capture, release, shown, base):
+    capture.put("/etc/os-release", "\n".join(release.split()))
+    assert json.loads(gpufleet("node", "inspect", "--root", capture.root, "-o", "json").out)["system"]["base"] == base
+    lines = [" ".join(line.split()) for line in gpufleet("node", "inspect", "--root", capture.root).out.splitlines()]
+    assert f"System {shown}{f' (based on {base})' * bool(base)}" in lines

@@ -40,6 +40,14 @@ class Distribution:
         return self._base[1]
 
     @property
+    def derives_from(self) -> str:
+        """Such as `ubuntu 22.04`. Empty for a system that is no derivative of one that is known."""
+        base, release = self._base
+        if base == "rhel":
+            return f"rhel {release[0]}" if self.family and self.id != base else ""
+        return f"{base} {_CODENAMES[base][self.codename]}" if base not in ("", self.id) else ""
+
+    @property
     def is_foreign(self) -> bool:
         """Such a system must bring a working driver."""
         return bool(self.id) and not self.family
@@ -70,6 +78,7 @@ class Distribution:
         found = []
         if not self.id or (base and release and release < _KNOWN[base][0]):
             name = f"{self.id} {self.version}".strip() or "unknown (/etc/os-release names none)"
+            name += f", which is based on {self.derives_from}" * bool(self.derives_from)
             found.append(Problem("unsupported_system", f"The system is {name}.", f"Install {SUPPORTED}."))
         if self.machine and self.architecture not in ("amd64", "arm64"):
             fix = "Use an x86_64 or arm64 machine."

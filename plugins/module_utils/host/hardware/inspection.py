@@ -42,6 +42,7 @@ def inspect(host: Host, node_name: object = None) -> dict[str, Any]:
         "system": {
             "id": system.id or None,
             "version": system.version or None,
+            "base": system.derives_from or None,
             "kernel": system.kernel or None,
             "architecture": system.architecture or None,
         },

@@ -50,9 +50,10 @@ def _of_folder(root: Path, shown: Path | None = None) -> dict[str, Any]:
 def _show(report: dict[str, Any]) -> None:
     system, driver, choice = report["system"], report["driver"], report["driver_choice"]
     limit = choice["max_branch"] and f"branch {choice['max_branch']} at most"
+    base = system["base"] and f"(based on {system['base']})"
     facts = [
         ("Node name", report["node_name"] or UNKNOWN),
-        ("System", _join(" ", system["id"], system["version"]) or UNKNOWN),
+        ("System", _join(" ", system["id"], system["version"], base) or UNKNOWN),
         ("Kernel", _join(" ", system["kernel"], system["architecture"]) or UNKNOWN),
         ("Secure Boot", _switch(report["secure_boot"], "on", "off")),
         ("IOMMU", _switch(report["iommu"]["enabled"], "on", "off")),
