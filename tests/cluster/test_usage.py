@@ -305,4 +305,4 @@ def test_a_members_page_has_only_their_pools(browser, hub, history):
         assert page.goto("/usage?until=2020-01").ok
         expect(page.locator("#sums tbody th")).to_have_text(["nlp"])
         page.goto("/usage?until=2020-01&pool=vision")
-        expect(page.locator("#sums")).to_contain_text("No work held a card")
+        expect(page.get_by_role("alert")).to_contain_text("no pool of that name that you may see")

@@ -17,4 +17,7 @@ def a_days_usage_is_summed(session, hub, name):
     assert (found["lent_hours"], found["rows"][0]["owner"]) == (1.5, "ann")
     with pytest.raises(FleetError, match="Write it as"):
         usage.read(session, "last week")
+    for column in report.FILTERS:
+        with pytest.raises(FleetError, match=f"no {column} of that name"):
+            usage.read(session, "2020-01", "2020-01", **{column: "mistyped"})
     hub.store.api.delete(days.PATH, "2020-01-31")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from calendar import monthrange
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from ...base import spreadsheet
 from ...base.errors import Denied
@@ -110,6 +111,24 @@ def read(api: KubeClient, query: Query, now: float, sight: Sight | None = None) 
         days=[Day(day=str(day), gpu_hours=_hours(total), lent_hours=_hours(lent)) for day, total, lent in each_day],
         counted_until=f"{datetime.fromtimestamp(until, UTC):%Y-%m-%dT%H:%M:%SZ}" if until else None,
         uncounted_hours=round((passed - counted) / 3600, 1) if passed - counted > _USUAL_DELAY else 0,
+    )
+
+
+def check_name(
+    api: KubeClient, query: Query, now: float, sight: Sight | None, column: str, present: Iterable[str]
+) -> None:
+    """A mistyped filter would read as no usage. What has gone since is known by its usage in the period."""
+    typed, known = query.only[column], {_plain(name): name for name in present}
+    if typed not in known:
+        rows: Sequence[Mapping[str, Any]] = read(api, query._replace(by=(column,), only={}), now, sight)["rows"]
+        known |= {_plain(row[column]): row[column] for row in rows}
+    if typed in known:
+        return
+    near = "".join(f"Did you mean {known[each]}? " for each in difflib.get_close_matches(typed[:80], known, 1))
+    nobody = f"no {column} of that name{' that you may see' * bool(sight)}"
+    found = f"is {typed[:80]!r}, and there is {nobody}, now or in the usage from {query.since} to {query.until}"
+    raise BadSetting(
+        f"The {column}", found, f"{near}Check its spelling, or for one that has gone choose an earlier period."
     )
 
 

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import D
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import Principal
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.records import User
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.store import Store
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.usage import days, report
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.usage.days import Lender
 from ansible_collections.gpufleet.core.plugins.module_utils.service import usage
@@ -27,8 +28,8 @@ def read(api):
         api, "2020-02-01", {("bob", "vision", "ws", FORMULA, ANN): 2, ("cy", "nlp", "dgx", A100, Lender()): 4}
     )
 
-    def as_user(user=None, since="2020-01-01", until="2020-02-01", **asked):
-        return usage.read(Context(api, Principal.of(user or User(name="root", role="admin"))), since, until, **asked)
+    def as_user(reader=None, since="2020-01-01", until="2020-02-01", **asked):
+        return usage.read(Context(api, Principal.of(reader or User(name="root", role="admin"))), since, until, **asked)
 
     return as_user
 
@@ -72,7 +73,6 @@ def test_sums_by_any_columns_with_filters(read):
     assert rows(read(by="User, month", node="dgx")) == [("bob", "2020-01", 8), ("cy", "2020-02", 4)]
     assert rows(read(by="pool,node", since="2020-02")) == [("nlp", "dgx", 4), ("vision", "ws", 2)]
     assert rows(read(by="user", model="a100 sxm4 40gb", pool="Vision")) == [("bob", 8)]
-    assert rows(read(owner="nobody")) == []
     assert read(until="2020-02-03")["uncounted_hours"] == 48
 
 
@@ -90,6 +90,39 @@ def test_members_see_their_pools_and_owners_their_machines(read, user, expected)
     found = read(user, by="pool,node")
     assert rows(found) == expected
     assert found["gpu_hours"] == sum(day["gpu_hours"] for day in found["days"]) == sum(row[2] for row in expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "typed", "meant"),
+    [
+        ("user", "bbo", "bob"),
+        ("pool", "vison", "vision"),
+        ("node", "dxg", "dgx"),
+        ("owner", "anne", "ann"),
+        ("model", "A100 SXM4", A100),
+    ],
+)
+def test_a_mistyped_name_is_refused_and_one_that_has_gone_keeps_its_history(read, column, typed, meant):
+    with pytest.raises(BadSetting, match=f"no {column} of that name.*Did you mean {meant}"):
+        read(**{column: typed})
+    assert read(**{column: meant})["gpu_hours"] > 0
+
+
+def test_a_name_that_exists_or_has_other_usage_may_come_to_nothing(api, read):
+    Store(api).save(User(name="new"))
+    assert rows(read(user="New")) == rows(read(user="cy", pool="vision")) == []
+    with pytest.raises(BadSetting, match="choose an earlier period"):
+        read(user="cy", until="2020-01")
+
+
+def test_a_refusal_tells_a_member_of_nobody_outside_their_pools(api, read):
+    cy = User(name="cy", role="member", pools=["nlp", "idle"])
+    for name, pool in (("bob", "vision"), ("dee", "nlp")):
+        Store(api).save(User(name=name, pools=[pool]))
+    assert rows(read(cy, pool="idle")) == rows(read(cy, user="dee")) == []
+    for name in ("bob", "bobb"):
+        with pytest.raises(BadSetting, match=r"no user of that name that you may see, [^?]*$"):
+            read(cy, user=name)
 
 
 def test_a_viewer_sees_all(read):
