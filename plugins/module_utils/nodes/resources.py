@@ -15,6 +15,8 @@ VM_PREFIX = "vm.gpufleet.io/"
 GPU_PREFIXES = (NVIDIA, RESERVED_PREFIX, VM_PREFIX)
 # No node has more cards or instances. A larger request is for the small units of a card, such as MiB.
 MOST_AT_ONCE = 64
+# More replicas than this can only be such units, of which a container asks for more than one.
+MOST_SLICES = 1000
 # NVIDIA's network adapters share the prefix, and so do HAMi's amounts of memory and compute.
 _NO_CARD = re.compile(r"nvidia\.com/(gpu[-_]?(mem|core).*|priority|.*(hostdev|sriov|rdma|roce|mlnx).*)")
 

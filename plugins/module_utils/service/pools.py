@@ -12,7 +12,7 @@ from ..base.waiting import wait_until
 from ..cluster.operations.long_operations import SUCCEEDED, Operation
 from ..cluster.operations.operation_kinds import POOL_DELETE, POOL_RETIRE, POOL_SET
 from ..cluster.policy import Object, covers
-from ..cluster.pools import borrowing, ceiling_policy, ceilings, namespaces, pool, reconcile, settings, tenants
+from ..cluster.pools import borrowing, ceiling_policy, ceilings, namespaces, pool, reconcile, settings, tenants, units
 from ..cluster.pools.reconcile import Reconciler
 from ..cluster.pools.settings import Settings
 from ..cluster.prerequisites import require_mutation
@@ -48,6 +48,8 @@ def listing(ctx: Context) -> list[Pool]:
     """Each pool's quota, what it uses of that, and its settings. Who may not see all pools sees their own."""
     found = ctx.api.list(pool.quotas(), fieldSelector=f"metadata.name={pool.QUOTA}")
     quotas = {each["metadata"]["namespace"]: each for each in found}
+    found = ctx.api.list(pool.quotas(), fieldSelector=f"metadata.name={ceilings.QUOTA}")
+    small = {each["metadata"]["namespace"]: units.stored(each) for each in found}
     rows, shared = [], tenants.bindings(ctx.api, tenants.ROLE)
     for namespace in filter(pool.is_pool, ctx.api.list(NAMESPACES)):
         name = namespace["metadata"]["name"]
@@ -55,7 +57,7 @@ def listing(ctx: Context) -> list[Pool]:
             continue
         state = "deleting" if is_terminating(namespace) else "ready" if name in quotas else "incomplete"
         (quota, used), (opened, limits, allow) = pool.counted(quotas.get(name)), _readable_settings(namespace)
-        most = {key: ceilings.text(key, number) for key, number in ceilings.of(quota, limits).items()}
+        most = {key: ceilings.text(key, number) for key, number in ceilings.of(quota, limits, small.get(name)).items()}
         rows.append(
             Pool(
                 name=name,
@@ -122,7 +124,7 @@ def put(
     changes += map(reconcile.title, outdated)
     for each in outdated:
         api.apply(each)
-    most = ceilings.wanted(name, counts, chosen.limits)
+    most = ceilings.wanted(name, counts, chosen.limits, units.of_nodes(nodes))
     changes += reconcile.advertise(ctx.store, nodes)
     if not dry_run:
         _await_quota(ctx, name, counts, chosen.borrows, most, wait)

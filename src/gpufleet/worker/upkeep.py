@@ -7,6 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import F
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.gpu_operator.chart import follow_sharing
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.kubevirt.cards import follow_cards
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.lending.sweep import Sweep
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import units
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.network import API_SERVICE
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools.reconcile import follow_nodes, follow_pools
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import follow_volumes
@@ -64,7 +65,7 @@ def essence(node: Json) -> object:
     labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != BUSY_LABEL}
     status = node.get("status", {})
     addresses = status.get("addresses"), published(node)
-    return labels, passthrough, node.get("spec"), list(status.get("capacity") or ()), addresses
+    return labels, passthrough, node.get("spec"), list(status.get("capacity") or ()), addresses, units.of_nodes([node])
 
 
 def pool_essence(found: Json) -> object:

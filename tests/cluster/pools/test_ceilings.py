@@ -46,9 +46,22 @@ def test_defaults_go_by_each_containers_cards_and_keep_what_it_states(world, poo
     assert (given(made, index=1), given(made, "requests", index=1)) == (["2", "5Gi", "10Gi"], ["2", "5Gi", "0"])
 
 
-def test_thousands_of_units_of_a_card_get_the_defaults_of_one_card(world):
-    made = world.admitted(pod(world.pool({f"{GPU}-mib": 16384}), {f"{GPU}-mib": 4096}))
+def test_small_units_get_the_defaults_of_their_part_of_a_card_once_a_node_tells_what_they_are(world):
+    pool = world.pool({GPU: 16384})
+    made = world.admitted(pod(pool, {GPU: 4096}))
     assert (given(made)[0], given(made, "requests")) == ("16", ["100m", "256Mi", "0"])
+    node = world.node(cards=1)
+    world.reserve("units", [f"{node}:0"], [pool])
+    world.show(node, [{**world.cards(node)[0], "resource": GPU, "replicas": 16384}])
+    assert f"Set the ceilings of {pool}" in reconcile.follow_pools(world.store)
+    eventually(lambda: given(world.admitted(pod(pool, {GPU: 4096})))[:2] == ["5", "18Gi"])
+    assert given(world.admitted(pod(pool, {GPU: 1})))[:2] == ["1250m", "4608Mi"]
+    assert given(world.admitted(pod(pool, claim="units")))[:2] == ["20", "72Gi"]
+    assert [each["ceilings"]["cpu"] for each in pools.listing(world.hub_ctx) if each["name"] == pool] == ["40"]
+    assert pools.put(world.ctx, pool, {GPU: 16384})["changed"] is False
+    world.show(node, [{**world.cards(node)[0], "replicas": 1}])
+    reconcile.follow_pools(world.store)
+    eventually(lambda: given(world.admitted(pod(pool, {GPU: 4096})))[0] == "16")
 
 
 def test_a_pods_own_resources_are_kept_and_cannot_escape_the_ceiling(world, pool):

@@ -29,7 +29,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...base.quantities import LARGEST
-from ...nodes.resources import RESERVED_PREFIX, WHOLE
+from ...nodes.resources import MOST_SLICES, RESERVED_PREFIX, WHOLE
 from ..pools import spare
 from ..reservations.reservation import Reservation
 from . import demand, supply
@@ -106,6 +106,8 @@ class Units(NamedTuple):
     """The most that one container could get if nothing were in the way."""
     borrowed: int
     """Of `available`, at most so many are on reserved cards, from which a claimant would evict the pod."""
+    small: bool
+    """They are such as MiB. One pod takes thousands, so one place for a pod is room for all."""
 
 
 class Availability(NamedTuple):
@@ -275,7 +277,9 @@ class _Counter:
 
     def _units(self, resource: str, units: list[Unit], total: int, in_use: int, idle: int, free: int) -> Units:
         machine, block = self._machine, _block(self._machine, self._block, resource)
-        available = 0 if block else min(free, self.places)
+        per_card = min(unit.replicas for unit in units) if units else total / max(machine.physical_gpus, 1)
+        small = per_card > MOST_SLICES
+        available = 0 if block else free if small and self.places else min(free, self.places)
         if block in _UNHEARD:
             reasons = {block: idle}
         else:
@@ -294,6 +298,7 @@ class _Counter:
             at_once=free if available else 0,
             most=total,
             borrowed=0,
+            small=small,
         )
 
 

@@ -77,7 +77,7 @@ def node_row(cluster: str, name: str, machine: Machine | None, jobs: Collection[
     reasons = _added(share["reasons"] for share in shares.values())
     available = sum(share["available"] for share in shares.values())
     # Each type may use all of the node's places for pods, but not at once.
-    if found and (crowded := available - found.places) > 0:
+    if found and (crowded := sum(e.available for e in found.resources.values() if not e.small) - found.places) > 0:
         available, reasons = available - crowded, _added([reasons, {"pod_limit": crowded}])
     return NodeRow(
         cluster=cluster,

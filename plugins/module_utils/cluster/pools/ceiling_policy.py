@@ -3,7 +3,8 @@
 from ...nodes.resources import RESERVED_PREFIX, WHOLE
 from ..cel import AGAIN_IF_CHANGED, GROUPS, amounts, check, in_units, is_gpu, listed, pod_total, unit
 from ..policy import Object, add, admission_policy, mutating_policy
-from . import ceilings, spare
+from ..reservations.reservation import LABEL as CLAIM_LABEL
+from . import ceilings, spare, units
 from .pool import IN_POOLS
 from .tenants import CLUSTER_ROLE
 
@@ -17,12 +18,12 @@ _CONTROLLERS = ["system:nodes", "system:serviceaccounts:kube-system", "system:se
 
 def defaults(version: str) -> list[Object]:
     """Not a LimitRange, which cannot tell a container with cards from one without. An admin's own comes first."""
-    variables = [*spare.VARIABLES]
+    small = f"params.metadata.annotations[?'{units.ANNOTATION}'].orValue('').split(' ').filter(entry, entry != '')"
+    variables = [*spare.VARIABLES, {"name": "units", "expression": _table(small)}]
     for resource in _RESOURCES:
         entries = f"params.metadata.annotations['{ceilings.parameter(resource)}'].split(' ')"
-        table = f"{entries}.transformMapEntry(index, entry, {{entry.split('=')[0]: int(entry.split('=')[1])}})"
         variables += [
-            {"name": _name("table", resource), "expression": table},
+            {"name": _name("table", resource), "expression": _table(entries)},
             {"name": _name("pod", resource), "expression": pod_total(_for_cards(resource))},
         ]
     spec = {**AGAIN_IF_CHANGED, **_BY_QUOTA, "variables": variables}
@@ -34,11 +35,21 @@ def _name(kind: str, resource: str) -> str:
     return f"{kind}_{resource.replace('-', '_')}"
 
 
+def _table(entries: str) -> str:
+    return f"{entries}.transformMapEntry(index, entry, {{entry.split('=')[0]: int(entry.split('=')[1])}})"
+
+
 def _for_cards(resource: str) -> str:
     """The default limit that the cards of the container `each` come to."""
     kind = f"name.startsWith('{RESERVED_PREFIX}') ? '{WHOLE}' : name"
     per_card = f"variables.{_name('table', resource)}[?({kind})].orValue(0)"
-    return f"([0] + {amounts('each')}.map(name, {is_gpu('name')}, {spare.cards_in('each', 'name')} * {per_card})).sum()"
+    asked = f"{spare.number('each', 'name')} * {units.PARTS}"
+    # Policies run in no fixed order, so a claimant's request may not have its new name yet.
+    claims = f"name.startsWith('{RESERVED_PREFIX}') || '{CLAIM_LABEL}' in object.metadata.?labels.orValue({{}})"
+    parts = f"({claims} ? {asked} : ({asked} + small - 1) / small)"
+    small = f"int(variables.units[?({kind})].orValue(0))"
+    pieces = f"[{small}].map(small, small > 0 ? {parts} : {spare.cards_in('each', 'name')})[0]"
+    return f"([0] + {amounts('each')}.map(name, {is_gpu('name')}, {pieces} * {per_card})).sum()"
 
 
 def _filling(group: str) -> str:

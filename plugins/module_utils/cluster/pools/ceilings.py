@@ -13,6 +13,8 @@ from ...base.values import BadSetting, as_count
 from ...nodes.names import GROUP
 from ...nodes.resources import MIG_PREFIX, SHARED_SUFFIX
 from ..policy import Object
+from . import units
+from .units import Units
 
 QUOTA = "gpufleet-pool-share"
 KI, MI, GI, TI = 2**10, 2**20, 2**30, 2**40
@@ -72,28 +74,35 @@ def cards(kind: str) -> Fraction:
     return (Fraction(int(profile[1]), 7) if profile else Fraction(1)) / (4 if kind.endswith(SHARED_SUFFIX) else 1)
 
 
-def of(quota: Mapping[str, int], limits: Mapping[str, str]) -> dict[str, int]:
+def held(quota: Mapping[str, int], small: Units | None = None) -> Fraction:
+    """In cards."""
+    return min(sum((n * size for n, size in _pieces(quota, small).values()), Fraction(0)), Fraction(_MOST_CARDS))
+
+
+def of(quota: Mapping[str, int], limits: Mapping[str, str], small: Units | None = None) -> dict[str, int]:
     """By key, in CPUs, bytes or objects."""
-    held = _held(quota)
+    whole, pieces = held(quota, small), sum(number for number, _ in _pieces(quota, small).values())
     found = {}
     for key, each in _AMOUNTS.items():
         step = GI if _is_size(key) else 1
-        found[key] = each.base + math.ceil(each.per_card * held / step) * step
+        found[key] = each.base + math.ceil(each.per_card * whole / step) * step
     for key, each in _OBJECTS.items():
-        found[key] = each.base + math.ceil(each.per_card * min(held, Fraction(_CARDS_FOR_OBJECTS)))
-        found[key] += min(sum(quota.values()), _MOST_CARDS) if key in _HOLD_CARDS else 0
+        found[key] = each.base + math.ceil(each.per_card * min(whole, Fraction(_CARDS_FOR_OBJECTS)))
+        found[key] += min(pieces, _MOST_CARDS) if key in _HOLD_CARDS else 0
     found[OBJECT_SIZE] = _OBJECT_SIZE
     return {key: count(limits.get(key, most)) for key, most in (found | _OF_DATA).items()}
 
 
-def defaults(resource: str, quota: Mapping[str, int], limits: Mapping[str, str]) -> dict[str, int]:
-    """A container's limit for each card of a type, in thousandths of a CPU or in MiB.
+def defaults(
+    resource: str, quota: Mapping[str, int], limits: Mapping[str, str], small: Units | None = None
+) -> dict[str, int]:
+    """A container's limit for each card of a type, or each part of one, in thousandths of a CPU or in MiB.
 
     Plain pods on all of the pool's cards come to half of its ceiling, which leaves room for sidecars and other work.
     """
     unit = Fraction(1, 1000) if resource == CPU else Fraction(MI)
-    most = of(quota, limits)[resource]
-    found = {kind: most * cards(kind) / (2 * _held(quota)) for kind, number in quota.items() if number}
+    most, whole = of(quota, limits, small)[resource], held(quota, small)
+    found = {kind: most * size / (2 * whole) for kind, (number, size) in _pieces(quota, small).items() if number}
     chosen = limits.get(f"default-{resource}")
     found[NO_CARD] = Fraction(count(chosen)) if chosen else min(Fraction(_WITHOUT_CARD[resource]), Fraction(most, 4))
     return {kind: max(int(each / unit), 1) for kind, each in found.items()}
@@ -104,14 +113,17 @@ def parameter(key: str) -> str:
     return f"share.{GROUP}/{key}"
 
 
-def wanted(pool: str, quota: Mapping[str, int], limits: Mapping[str, str]) -> Object:
+def wanted(pool: str, quota: Mapping[str, int], limits: Mapping[str, str], small: Units | None = None) -> Object:
     """Apart from the quota of cards, so that an earlier release's `pool set` leaves it standing."""
-    most = of(quota, limits)
+    most = of(quota, limits, small)
     hard = {name: text(key, most[key]) for key, each in (_AMOUNTS | _OBJECTS).items() for name in each.counted}
     hard |= {name: str(amount) for name, amount in NO_NODE_PORTS.items()}
     annotations = {parameter(OBJECT_SIZE): str(most[OBJECT_SIZE])}
+    annotations[units.ANNOTATION] = " ".join(
+        f"{kind}={small[kind]}" for kind in sorted(quota) if small and kind in small
+    )
     for resource in _WITHOUT_CARD:
-        table = defaults(resource, quota, limits)
+        table = defaults(resource, quota, limits, small)
         annotations[parameter(resource)] = " ".join(f"{kind}={each}" for kind, each in sorted(table.items()))
     metadata = {"name": QUOTA, "namespace": pool, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}}
@@ -170,5 +182,11 @@ def _is_size(key: str) -> bool:
     return key not in _OBJECTS and not key.endswith((CPU, DATA_DAYS))
 
 
-def _held(quota: Mapping[str, int]) -> Fraction:
-    return min(sum((cards(kind) * number for kind, number in quota.items()), Fraction(0)), Fraction(_MOST_CARDS))
+def _pieces(quota: Mapping[str, int], small: Units | None) -> dict[str, tuple[int, Fraction]]:
+    """By type, how many there are, and how much of a card each is."""
+    found = {kind: (number, cards(kind)) for kind, number in quota.items()}
+    for kind, per_card in (small or {}).items():
+        if kind in quota:
+            begun = math.ceil(quota[kind] / per_card)
+            found[kind] = begun * units.PARTS, cards(kind.removesuffix(SHARED_SUFFIX)) / units.PARTS
+    return found

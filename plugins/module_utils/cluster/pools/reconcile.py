@@ -14,7 +14,7 @@ from ...kube.paths import NAMESPACES, NODES, path_of
 from ...nodes.resources import VM_PREFIX, WHOLE
 from ..policy import Object
 from ..store import Store
-from . import ceilings, network, settings, spare, taint, tenants
+from . import ceilings, network, settings, spare, taint, tenants, units
 from .pool import ACCOUNTING, QUOTA, counted, is_pool, quotas, require_format
 
 
@@ -53,12 +53,13 @@ class Reconciler:
         api, present = self._store.api, defaultdict(list)
         for each in api.list(network.POLICIES):
             present[each["metadata"]["namespace"]].append(each)
-        around = network.survey(api, api.list(NODES) if self._nodes is None else self._nodes, self._hub_variables())
+        nodes = api.list(NODES) if self._nodes is None else self._nodes
+        around, small = network.survey(api, nodes, self._hub_variables()), units.of_nodes(nodes)
         opened = {pool: chosen.open for pool, (_, chosen) in self._pools.items()}
         found, bound = [], tenants.bindings(api, tenants.MEMBERS)
         for pool, (cards, chosen) in self._pools.items():
             policy = network.wanted(pool, opened, around, present[pool])
-            quota = ceilings.wanted(pool, cards, chosen.limits)
+            quota = ceilings.wanted(pool, cards, chosen.limits, small)
             found += [] if network.is_stored(present[pool], policy) else [policy]
             found += [] if ceilings.is_stored(self._quotas.get((pool, ceilings.QUOTA)), quota) else [quota]
             # A rehearsal's listing lacks the one that it has only pretended to make.

@@ -13,7 +13,7 @@ from operator import attrgetter, itemgetter
 
 from ...base.errors import Denied
 from ...kube.client import KubeClient
-from ..pools import ceilings
+from ..pools import ceilings, spare
 from ..usage import days
 from .demand import Need, Waiting
 
@@ -118,7 +118,7 @@ class FairOrder:
 @lru_cache(maxsize=1024)
 def weight(resource: str, count: int) -> float:
     """In cards."""
-    return float(ceilings.cards(resource)) * count or _CARDLESS_WEIGHT
+    return float(ceilings.cards(resource)) * spare.as_cards(count) or _CARDLESS_WEIGHT
 
 
 def _left(seconds: float) -> float:

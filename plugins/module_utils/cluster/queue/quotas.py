@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...base.errors import Denied
 from ...base.quantities import count
 from ...kube.objects import is_terminating
-from ..pools import borrowing, ceilings, pool, settings
+from ..pools import borrowing, ceilings, pool, settings, spare, units
 from ..pools.ceilings import CPU, DISK, MEMORY, MI
 from ..pools.pool import REQUESTS, Counts
 from ..pools.settings import Settings
@@ -35,6 +35,7 @@ class Quota(NamedTuple):
     leaves_out_borrowers: bool
     enforced: bool
     """Admission goes by the status, so a start that it has refused is worth another try once that has followed."""
+    small: units.Units
 
     @classmethod
     def of(cls, found: Mapping[str, Any]) -> Quota | None:
@@ -42,10 +43,10 @@ class Quota(NamedTuple):
         spec, status = found.get("spec") or {}, found.get("status") or {}
         enforced = status.get("hard") == spec.get("hard")
         if found["metadata"]["name"] == pool.QUOTA:
-            return cls({}, {}, pool.counted(dict(found)), spec.get("scopeSelector") == borrowing.SCOPE, enforced)
+            return cls({}, {}, pool.counted(dict(found)), spec.get("scopeSelector") == borrowing.SCOPE, enforced, {})
         if spec.get("scopes") or spec.get("scopeSelector"):
             return None
-        return cls(_amounts(spec.get("hard")), _amounts(status.get("used")), None, False, enforced)
+        return cls(_amounts(spec.get("hard")), _amounts(status.get("used")), None, False, enforced, units.stored(found))
 
 
 def settings_of(namespace: Mapping[str, Any]) -> Settings | None:
@@ -67,15 +68,19 @@ class Pool:
         self.ceilings: Amounts = {}
         self.room: Amounts = {}
         """Under its ceilings, as Kubernetes last counted."""
+        self._small: dict[str, int] = {}
         for quota in quotas:
+            self._small |= quota.small
             if quota.cards:
                 self.cards, self.leaves_out_borrowers = quota.cards, quota.leaves_out_borrowers
             for name, most in quota.hard.items():
                 self.ceilings[name] = min(most, self.ceilings.get(name, most))
                 self.room[name] = min(most - quota.used.get(name, 0), self.room.get(name, most))
         self.borrows = chosen.borrows and self.leaves_out_borrowers
-        self.share = max(float(sum(ceilings.cards(kind) * n for kind, n in self.cards.quota.items())), _LEAST_SHARE)
-        self._defaults = {name: ceilings.defaults(name, self.cards.quota, chosen.limits) for name in _UNITS}
+        self.share = max(float(ceilings.held(self.cards.quota, self._small)), _LEAST_SHARE)
+        self._defaults = {
+            name: ceilings.defaults(name, self.cards.quota, chosen.limits, self._small) for name in _UNITS
+        }
         self._known: dict[Need, tuple[Request, Amounts]] = {}
 
     def request(self, need: Need) -> Request:
@@ -95,8 +100,11 @@ class Pool:
     def _work_out(self, need: Need) -> tuple[Request, Amounts]:
         if need not in self._known:
             stated = {CPU: need.millicpus, MEMORY: need.memory_mib, DISK: 0}
+            pieces = spare.as_cards(need.count)
+            if per_card := self._small.get(need.resource):
+                pieces = units.parts(need.count, 1 if need.reservation else per_card)
             limits = {
-                name: stated[name] or need.count * table.get(need.resource, 0) or table[ceilings.NO_CARD]
+                name: stated[name] or pieces * table.get(need.resource, 0) or table[ceilings.NO_CARD]
                 for name, table in self._defaults.items()
             }
             request = Request.of(need, limits[MEMORY])

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...nodes.resources import MIG_PREFIX, NVIDIA, WHOLE, may_be_card
+from ...nodes.resources import MIG_PREFIX, MOST_SLICES, NVIDIA, WHOLE, may_be_card
 from . import fields
 from .names import STRATEGIES, BadConfig, plain
 
@@ -14,8 +14,6 @@ from .names import STRATEGIES, BadConfig, plain
 # UUID::NUMBER, 11 for its health, 6 for its NUMA node, and 2 around them.
 MOST_REPLICAS = (4 << 20) // 68
 KUBELETS_LIMIT = f"Kubelet takes at most {MOST_REPLICAS:,} of one resource on a node, which fill its message of 4 MiB."
-# So many can only be units of a card, such as one for each MiB, of which a container asks for more than one.
-_ALWAYS_PACKED_ABOVE = 1000
 _POLICY = "sharedDevicesAllocationPolicy"
 BUILT_IN_PREFIX = "time-slice-"
 USUAL_REPLICAS = (1, 2, 4, 10)
@@ -107,7 +105,7 @@ WHOLE_CARDS = Slicing()
 
 def is_packed(replicas: int, asked: bool) -> bool:
     """Whether a container gets its slices from as few cards as possible, and not one from each."""
-    return replicas > (1 if asked else _ALWAYS_PACKED_ABOVE)
+    return replicas > (1 if asked else MOST_SLICES)
 
 
 def _written(rule: Rule) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from ...base.values import BadSetting, as_bool, as_count, as_list, as_text, as_w
 from ...nodes.resources import MIG_PREFIX, SHARED_SUFFIX, WHOLE
 from ..pools.pool import checked_type
 from ..reservations.reservation import DNS_LABEL, checked_name
+from ..sharing.slicing import MOST_REPLICAS
 
 WORKSPACE, RUN_FOLDER, SHARED_MEMORY = "/workspace", "/run/gpufleet-job", "/dev/shm"
 OUR_VARIABLES = "GPUFLEET_"
@@ -180,7 +181,7 @@ class Options:
 
     image: str = option("", _image)
     command: tuple[str, ...] = option((), _command)
-    gpu: int = option(1, as_count, 0, 1024)
+    gpu: int = option(1, as_count, 0, MOST_REPLICAS)
     slice: str = option("", _slice)
     model: str = option("", as_text)
     gpu_memory: int = option(0, mebibytes)

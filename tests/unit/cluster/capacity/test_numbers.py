@@ -183,6 +183,16 @@ def test_types_share_a_nodes_last_places():
     assert only_node(*objects).items() >= {"available": 3, "reasons": {"pod_limit": 6}}.items()
 
 
+@pytest.mark.parametrize(
+    "told", [{"cards": [{"replicas": 16384}]}, {"labels": {"gpu.count": 1, "gpu.replicas": 16384}}]
+)
+@pytest.mark.parametrize(("places", "available", "reasons"), [(2, 12288, {}), (1, 0, {"pod_limit": 12288})])
+def test_one_place_for_a_pod_is_room_for_all_of_a_cards_small_units(told, places, available, reasons):
+    objects = node("n", {GPU: 16384, "pods": places}, **told), pod("a", "n", {GPU: 4096})
+    assert figures(*objects) == {GPU: (16384, 4096, available, reasons)}
+    assert only_node(*objects).items() >= {"available": available, "reasons": reasons}.items()
+
+
 def test_an_overcommitted_node_takes_nothing_from_the_others():
     (row,) = numbers(node("a", {GPU: 1}), node("b", {GPU: 2}), pod("p", "a", {GPU: 4}))["resources"]
     assert (row["total"], row["in_use"], row["available"], row["overcommitted"]) == (3, 4, 2, 3)

@@ -2,7 +2,9 @@
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import BadSetting
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings, settings, tenants
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings, settings, tenants, units
+
+from lab.made_up import node
 
 GPU = "nvidia.com/gpu"
 
@@ -27,6 +29,30 @@ def test_plain_pods_on_all_cards_and_two_without_fit_under_the_ceilings(quota, l
         table = ceilings.defaults(resource, quota, limits)
         taken = sum(table[kind] * number for kind, number in quota.items() if number) + 2 * table[ceilings.NO_CARD]
         assert 0 < taken * unit <= ceilings.of(quota, limits)[resource]
+
+
+@pytest.mark.parametrize("kind", [GPU, f"{GPU}.shared", f"{GPU}-mib"])
+@pytest.mark.parametrize(("quota", "cards"), [(8, 1), (16384, 1), (16385, 2), (8 * 16384, 8)])
+def test_small_units_count_as_the_cards_that_they_come_to(kind, quota, cards):
+    small = units.of_nodes([node("n", cards=[{"resource": kind, "replicas": 16384}])])
+    found, whole = ceilings.of({kind: quota}, {}, small), ceilings.of({GPU: cards}, {})
+    assert found == whole | {key: whole[key] + 15 * cards for key in ("pods", "jobs", "volumes", "vms")}
+    assert ceilings.defaults("memory", {kind: quota}, {"memory": f"{64 * cards}Gi"}, small)[kind] == 2048
+    assert units.stored(ceilings.wanted("a", {kind: quota}, {}, small)) == {kind: 16384}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ([node("a", cards=[{"replicas": 1000}])], {}),
+        ([node("a", cards=[{"replicas": 16384}]), node("b", cards=[{"replicas": 8192}])], {GPU: 8192}),
+        ([node("a", cards=[{"replicas": 16384}]), node("b", {GPU: 8})], {}),
+        ([node("a", {GPU: 32768}, labels={"gpu.replicas": 16384}), node("hub")], {GPU: 16384}),
+        ([node("a", {GPU: 1, f"{GPU}.shared": 2048}, labels={"gpu.replicas": 2048})], {f"{GPU}.shared": 2048}),
+    ],
+)
+def test_a_type_is_of_small_units_only_where_every_node_says_so(nodes, expected):
+    assert units.of_nodes(nodes) == expected
 
 
 def test_every_kind_that_a_tenant_may_create_is_counted():

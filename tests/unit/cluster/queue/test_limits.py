@@ -1,7 +1,8 @@
 """Which jobs are refused at once, and in what words."""
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.queue import limits, quotas
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.pools import ceilings
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.queue import fairness, limits, quotas
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.queue.demand import Need
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.queue.sites import Node
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.reservations.reservation import Reservation
@@ -62,3 +63,12 @@ def test_a_job_above_the_quota_is_accepted_only_if_it_can_borrow():
     assert "needs 2" in why(need, made, cards=1)
     assert why(need, made, cards=1, borrows=True) == ""
     assert "does not borrow" in why(need, made, cards=1, borrows=True, can_move=False)
+
+
+def test_small_units_weigh_as_their_card_and_are_charged_as_admission_will():
+    namespace, quota, _ = pool_objects("a", 16384)
+    found = quota, ceilings.wanted("a", {GPU: 16384}, {}, {GPU: 16384})
+    pool = quotas.Pool(quotas.settings_of(namespace), map(quotas.Quota.of, found), ["mine"])
+    assert (pool.share, fairness.weight(GPU, 4096)) == (1, 1)
+    needs = Need(GPU, 1), Need(GPU, 4096), Need(GPU, 1, reservation="mine")
+    assert [pool.charges(need, False)["limits.cpu"] for need in needs] == [1250, 5000, 20000]
