@@ -13,7 +13,7 @@ from ..cluster.sharing.nodes import NodeSharing
 from ..cluster.sharing.offers import counted
 from ..cluster.sharing.settings import Settings
 from ..cluster.sharing.specs import FleetSpec, NodeSpec
-from ..cluster.sharing.verify import Seen, Trial
+from ..cluster.smoke.verify import Seen, Trial
 from ..kube.paths import NODES
 from ..nodes.holds import as_node_name
 from . import operations

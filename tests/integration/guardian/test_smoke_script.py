@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.verify import SCRIPT, read_output
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.verify import SCRIPT, read_output
 
 from lab.guest.cards.driver import Driver
 from lab.guest.cards.shape import Shape

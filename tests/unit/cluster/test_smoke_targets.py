@@ -1,14 +1,17 @@
-"""What `fleet smoke` tries on a node, and when it does not."""
+"""What `fleet smoke` and `sharing verify` try on a node, and when they do not."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke import targets
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.targets import Target
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.smoke.verify import Trial
 
 from lab.made_up import GPU, container, node, pod
 
-MIG, FOR_VMS = "nvidia.com/mig-1g.5gb", "vm.gpufleet.io/10de-2684"
+MIG, FOR_VMS, CLAIM = "nvidia.com/mig-1g.5gb", "vm.gpufleet.io/10de-2684", "reserved.gpufleet.io/one"
 NONE_LEFT = {"capacity": {GPU: 1}, "healthy": {GPU: 0}}
 
 
@@ -46,6 +49,43 @@ def test_a_node(given, expected):
 def test_each_kind_is_judged_by_what_the_scheduler_counts():
     starting = pod("job", "n", initContainers=[container("first", {GPU: 2})])
     assert plan(node("n", {GPU: 2, MIG: 7}), [starting]) == [(GPU, "skipped", "busy"), (MIG, "planned", "")]
+
+
+def trial(found, pods=(), held=False):
+    return Trial(SimpleNamespace(read=lambda *_: found, list=lambda *_, **__: pods), "default", "n", held)
+
+
+@pytest.mark.parametrize(
+    ("found", "pods", "cause"),
+    [
+        (node("n", {GPU: 1}), [pod("a", "n", initContainers=[container("first", {GPU: 1})])], "Other work has"),
+        (node("n", {GPU: 1000}), [pod("a", "n", {GPU: "1e3"})], "Other work has"),
+        (node("n", {GPU: 4, "pods": 1}), [pod("a", "n")], "room for no more pods"),
+        (
+            node("n", {GPU: 4, CLAIM: 1}, cards=[{"replicas": 4, "reservation": "one"}]),
+            [pod("a", "n", {CLAIM: 1})],
+            "Other work has",
+        ),
+        (node("n", {GPU: 1}, ready="Unknown"), [], "not ready"),
+        (node("n", {GPU: 1}, taints=[{"key": "team", "effect": "NoSchedule"}]), [], "a taint"),
+        (node("n", **NONE_LEFT, cards=[{"state": "busy"}]), [], "owner uses"),
+    ],
+)
+def test_neither_tries_what_capacity_calls_unavailable(found, pods, cause):
+    assert [result for _, result, _ in plan(found, pods)] == ["skipped"]
+    with pytest.raises(FleetError, match=f"no free GPU to try.*{cause}"):
+        trial(found, pods).counts()
+
+
+def test_verify_takes_what_is_free_of_each_kind_and_an_upgrade_looks_past_its_own_hold():
+    offered, pods = {GPU: 16384, MIG: 3, FOR_VMS: 1}, [pod("a", "n", {MIG: 1})]
+    assert trial(node("n", offered), pods).counts() == {GPU: 4, MIG: 2}
+    with pytest.raises(FleetError, match="Ask for fewer"):
+        trial(node("n", offered), pods).counts(110)
+    held = node(
+        "n", {GPU: 2}, unschedulable=True, taints=[{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
+    )
+    assert (trial(held).free(), trial(held, held=True).free()) == ({}, {GPU: 2})
 
 
 def test_a_card_in_vfio_mode():

@@ -13,7 +13,7 @@ from ...kube.objects import is_ready
 from ...nodes import card_states, holds, status
 from ...nodes.names import NAMESPACE, OPERATOR_LABEL
 from ..sharing.nodes import advertised
-from ..sharing.verify import Trial
+from ..smoke.verify import Trial
 
 
 def lack(node: Mapping[str, Any], before: Mapping[str, int], k3s: str = "", boot: str = "") -> str:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from ...kube.client import Json, KubeClient
 from ...kube.objects import condition, dig, is_ready
-from ..sharing.verify import SPARE_SECONDS, Seen, Trial, placement
 from .targets import Target
+from .verify import SPARE_SECONDS, Seen, Trial, placement
 
 VM_API = "kubevirt.io/v1"
 

@@ -18,10 +18,10 @@ from ...kube.paths import NAMESPACES, NODES, PODS
 from ...nodes.drain import UNFINISHED
 from ...nodes.holds import NoSuchNode, as_node_name, get_node
 from ..capacity.kinds import VM
-from ..sharing.verify import SPARE_SECONDS, check_namespace
 from . import targets
 from .probes import PodProbe, Settings, Sight, VmProbe
 from .targets import FAILED, PASSED, PLANNED, SKIPPED, Target
+from .verify import SPARE_SECONDS, check_namespace
 
 LABEL = "gpufleet.io/smoke"
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"

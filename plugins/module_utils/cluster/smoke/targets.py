@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,8 +12,10 @@ from ...nodes import card_states, status
 from ...nodes.kubevirt_names import LEFT_OUT_LABEL
 from ...nodes.resources import WHOLE, for_vms
 from ...nodes.vfio import passthrough_states
-from ..capacity import demand
+from ..capacity import availability, demand, supply
+from ..capacity.availability import Units
 from ..capacity.kinds import VM, kind_of
+from .verify import causes_of
 
 PLANNED, PASSED, FAILED, SKIPPED = "planned", "passed", "failed", "skipped"
 POD = "pod"
@@ -63,10 +64,8 @@ def of_node(node: Json, pods: Iterable[Json], for_kubevirt: Mapping[str, str] | 
         if taint["effect"] != "PreferNoSchedule" and (taint["key"], taint["effect"]) != (WHOLE, "NoSchedule"):
             result = FAILED if taint["key"].startswith(_CONDITION_TAINT) else SKIPPED
             return [whole.ended(result, "tainted", f"It has the taint {taint['key']}.")]
-    used: Counter[str] = Counter()
-    for job in filter(None, map(demand.job, pods)):
-        used.update(dict(job.requests))
-    return [_judge(target, node, used, for_kubevirt is not None) for target in targets]
+    found = availability.of_node(supply.machine(node), list(filter(None, map(demand.job, pods)))).resources
+    return [_judge(target, node, found.get(str(target.resource)), for_kubevirt is not None) for target in targets]
 
 
 def shortfall(results: Sequence[Target], strict: bool) -> str:
@@ -103,18 +102,18 @@ def _for_vms(node: Json, names: Mapping[str, str]) -> list[str]:
     return sorted(wanted | {name for name in _amounts(node, "allocatable") if kind_of(name) == VM})
 
 
-def _judge(target: Target, node: Json, used: Counter[str], kubevirt: bool) -> Target:
+def _judge(target: Target, node: Json, units: Units | None, kubevirt: bool) -> Target:
     name = str(target.resource)
-    offered = _amounts(node, "allocatable").get(name, 0)
     if target.kind == VM:
         if not kubevirt or LEFT_OUT_LABEL in labels_of(node):
             return target.ended(SKIPPED, "no_kubevirt", "KubeVirt does not run on it.")
         if (report := passthrough_states.read(node)) and not report["kvm"]:
             return target.ended(FAILED, "no_kvm", "It has no /dev/kvm. Turn on VT-x or SVM in its firmware.")
-    if offered > used[name]:
+    if units and units.available:
         return target
-    if offered:
-        return target.ended(SKIPPED, "busy", f"All {offered} are in use.")
+    if units and name in _amounts(node, "allocatable"):
+        causes = " ".join(map(availability.describe, causes_of(units)))
+        return target.ended(SKIPPED, "busy", causes if units.reasons else f"All {units.total} are in use.")
     if target.kind == VM and any(card["kept"] for card in passthrough_states.in_vfio(node)):
         return target.ended(SKIPPED, "busy", "No card is on offer: its owner keeps it from VMs for now.")
     cards = [] if target.kind == VM else _cards_behind(node, name)

@@ -12,11 +12,15 @@ from typing import TypedDict
 from ...base.errors import FleetError
 from ...base.waiting import wait_until
 from ...kube.client import Json, KubeClient
+from ...kube.paths import PODS
 from ...nodes import card_states
+from ...nodes.drain import UNFINISHED
 from ...nodes.holds import get_node
 from ...nodes.resources import WHOLE
-from . import nodes
-from .offers import counted
+from ..capacity import availability, demand, supply
+from ..capacity.availability import Availability, Units
+from ..capacity.kinds import VM, kind_of
+from ..sharing.offers import counted
 
 LABEL = "gpufleet.io/verify"
 USUAL_PODS = 4
@@ -43,7 +47,7 @@ class Trial:
     """The pods run side by side, so that they show how the slices are spread. With `held` they tolerate a cordon."""
 
     def __init__(self, api: KubeClient, namespace: str, node: str, held: bool = False) -> None:
-        self._tolerated = [WHOLE, _CORDON] if held else [WHOLE]
+        self._held = held
         check_namespace(namespace)
         self._api, self._namespace, self._node = api, namespace, get_node(api, node)
         self._name, self._id = self._node["metadata"]["name"], secrets.token_hex(3)
@@ -56,17 +60,26 @@ class Trial:
             raise FleetError(f"{self._name} is paused, so no pod can start there. Resume it first.")
         free = self.free()
         if not free:
-            raise FleetError(f"{self._name} has no free GPU to try. See `gpufleet node status {self._name}`.")
+            causes = sorted({cause for units in self._found().resources.values() for cause in causes_of(units)})
+            said = (f"{self._name} has no free GPU to try.", *map(availability.describe, causes))
+            raise FleetError(f"{' '.join(said)} See `gpufleet node status {self._name}`.")
         if each and each > max(free.values()):
             raise FleetError(f"{self._name} has only {counted(free)} free. Ask for fewer pods.")
         return {resource: min(count, each or USUAL_PODS) for resource, count in free.items()}
 
-    def free(self) -> Counter[str]:
-        free = Counter(nodes.advertised(self._node, "allocatable"))
-        live = f"spec.nodeName%3D{self._name},status.phase!%3DSucceeded,status.phase!%3DFailed"
-        for pod in self._api.list(f"/api/v1/pods?fieldSelector={live}"):
-            free -= sum((_asked(container) for container in pod["spec"]["containers"]), Counter())
-        return free
+    def free(self) -> dict[str, int]:
+        """By resource, how many pods that ask for one would start."""
+        found = self._found()
+        return {name: min(units.available, found.places) for name, units in found.resources.items() if units.available}
+
+    def _found(self) -> Availability:
+        machine = supply.machine(self._node)
+        if self._held:
+            # The taints of a reboot go a moment after the node is ready, and the pod waits for that.
+            machine = machine._replace(block="", taints=[])
+        pods = self._api.list(PODS, fieldSelector=f"spec.nodeName={self._name},{UNFINISHED}")
+        found = availability.of_node(machine, list(filter(None, map(demand.job, pods))))
+        return found._replace(resources={name: units for name, units in found.resources.items() if kind_of(name) != VM})
 
     def run(self, counts: Mapping[str, int], image: str, seconds: int) -> list[Seen]:
         seen: dict[str, Seen] = {}
@@ -155,7 +168,7 @@ class Trial:
             "terminationGracePeriodSeconds": 2,
             "automountServiceAccountToken": False,
             "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
-            **placement(self._name, self._tolerated),
+            **placement(self._name, sorted({WHOLE, resource, *[_CORDON] * self._held})),
         }
         return {
             "apiVersion": "v1",
@@ -163,6 +176,11 @@ class Trial:
             "metadata": {"name": name, "labels": {LABEL: self._id}},
             "spec": spec,
         }
+
+
+def causes_of(units: Units) -> list[str]:
+    """Why none of them is available."""
+    return [*["taken"] * bool(units.in_use), *units.reasons]
 
 
 def read_output(printed: str, last_words: str, seen: Seen) -> bool:
@@ -193,7 +211,3 @@ def placement(node: str, tolerated: Sequence[str] = (WHOLE,)) -> Json:
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [here]}}},
         "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in tolerated],
     }
-
-
-def _asked(container: Json) -> Counter[str]:
-    return Counter(nodes.gpu_counts((container.get("resources") or {}).get("limits") or {}))
