@@ -96,7 +96,10 @@ def _check(contents: Contents, config_maps: list[object]) -> None:
         (charts.MIG, contents.mig, MigConfig.built_in),
     ):
         name = contents.named.get(key)
-        if name and name not in found and not built_in(name) and not contents.unusable:
+        alike = [each for each in found if name and each.lower() == name.lower()]
+        if len(alike) == 1:
+            contents.named[key] = alike[0]
+        elif name and name not in found and not built_in(name) and not contents.unusable:
             fix = f"Name one of: {', '.join(found)}." if any(found) else "Put its ConfigMap in the same file."
             raise BadConfig(f"Its default is {name}, and it holds no configuration of that name. {fix}")
 

@@ -246,11 +246,11 @@ def view(node: Node, settings: Settings, revision: str, judge: Judge | None = No
 def advertised(node: Node, field: str = "capacity") -> dict[str, int]:
     """Under the usual names, and those that its guardian has given."""
     named = card_states.offered(card_states.read(node) or ())
-    counts = gpu_counts((node.get("status") or {}).get(field) or {})
+    counts = _gpu_counts((node.get("status") or {}).get(field) or {})
     return {name: count for name, count in counts.items() if name in named or name.startswith((WHOLE, MIG_PREFIX))}
 
 
-def gpu_counts(amounts: Mapping[str, str]) -> dict[str, int]:
+def _gpu_counts(amounts: Mapping[str, str]) -> dict[str, int]:
     found = {}
     for name, amount in sorted(amounts.items()):
         # The API server writes 1000 as 1k.
@@ -332,7 +332,7 @@ def _compare(node: Node, wanted: Preview) -> tuple[str, str]:
         planned = totals(offer for offer in wanted.offers if offer.index == card["index"])
         differs = _published(card) != planned or effects.lacks_shares(card, wanted.offers)
         if card["state"] in ("starting", "reshaping") or (card["state"] != "failed" and differs):
-            return PENDING, f"Card {card['address']} is not ready: {card['reason'] or card['state']}."
+            return PENDING, f"Card {card['address']} is not ready: {card['reason'] or 'its guardian is changing it'}."
     capacity, allocatable = advertised(node), advertised(node, "allocatable")
     sound = {card["index"] for card in cards if card["state"] != "failed"}
     idle = {card["index"] for card in cards if card["state"] == "free" and not card["reservation"]}

@@ -67,6 +67,11 @@ TABLES: tuple[tuple[tuple[Profile, ...], dict[str, tuple[str, ...]]], ...] = (
 )
 VENDOR = "10de"
 _WITHOUT_MIG = re.compile(r"(geforce|titan|quadro|tesla|rtx-a?\d+|a(2|10|10g|16|40)|l\d+s?|t4|[vp]100|p4|p40)(-|$)")
+# Kepler, Maxwell and Pascal. The GTX 16 series is Turing.
+_BEFORE_VOLTA = re.compile(
+    r"(tesla-|quadro-|grid-)?(k|m|g?p)\d{1,4}[a-z]?(-|$)|(geforce-)?(gtx?-(?!16\d\d)|titan-xp?(-|$))"
+)
+TOO_OLD_FOR_MPS = "MPS has limits only on Volta and later cards"
 
 
 def profiles_for(pci_id: str) -> tuple[Profile, ...]:
@@ -86,7 +91,8 @@ def gpu_named(index: int, product: str) -> Gpu:
             for name in names:
                 if _key(name) == key:
                     return Gpu(index, f"NVIDIA {name}", "", f"{VENDOR}:{device}", "", True, profiles)
-    return Gpu(index, product.strip(), mig_capable=not _WITHOUT_MIG.match(key))
+    obstacle = TOO_OLD_FOR_MPS if _BEFORE_VOLTA.match(key) else ""
+    return Gpu(index, product.strip(), mig_capable=not _WITHOUT_MIG.match(key), mps_obstacle=obstacle)
 
 
 def names_like(product: str) -> list[str]:

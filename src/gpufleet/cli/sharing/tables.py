@@ -23,7 +23,8 @@ def show_plan(found: dict[str, Any]) -> None:
         for gpu in found["gpus"]
     ]
     table(["CARD", "PRODUCT", "MIG", "OFFERS"], rows)
-    show(f"\nThe node would advertise {counted(found['resources'])}.")
+    names = " and ".join(filter(None, (found["time_slicing"], found["mig"])))
+    show(f"\n{f'With {names}, the' if names else 'The'} node would advertise {counted(found['resources'])}.")
 
 
 def show_sharing(found: Sharing, cards: bool) -> None:

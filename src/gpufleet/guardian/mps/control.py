@@ -7,6 +7,7 @@ owner's own programs a context.
 import re
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.products import TOO_OLD_FOR_MPS
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.guardian.mps_daemons import (
     ROOT,
     SECONDS,
@@ -43,7 +44,7 @@ _CONFINED = (
 def obstacle(facts: Facts, driver: Driver | None, installed: bool) -> str:
     """Why the card cannot have shares with limits. Empty if it can."""
     if facts.compute_major < FIRST_CAPABILITY:
-        return "MPS has limits only on Volta and later cards"
+        return TOO_OLD_FOR_MPS
     if driver and driver.cuda < FIRST_CUDA:
         return f"MPS has no limit on memory in driver {driver.version}"
     return "" if installed else f"{PROGRAM} is not installed, which on Debian is in the package nvidia-cuda-mps"

@@ -203,6 +203,7 @@ def as_helm_has_it(*documents):
     [
         [OPERATOR],
         [PLUGIN],
+        [{"config": {**PLUGIN["config"], "default": "Any"}}],
         [{"gpu-operator": OPERATOR}],
         [{"kind": "HelmRelease", "spec": {"values": PLUGIN}}],
         [{"kind": "HelmChart", "spec": {"valuesContent": as_helm_has_it(OPERATOR)}}],
@@ -377,3 +378,9 @@ def test_the_command_plans_the_examples(arguments, resources, monkeypatch):
     monkeypatch.chdir(EXAMPLES)
     done = CliRunner().invoke(commands.app, ["plan", *arguments.split(), "-o", "json"], catch_exceptions=False)
     assert json.loads(done.stdout)["resources"] == resources
+
+
+def test_the_command_names_the_configuration_that_it_has_chosen(tmp_path):
+    (file := tmp_path / "values.yaml").write_text(as_helm_has_it(OPERATOR))
+    done = CliRunner().invoke(commands.app, ["plan", str(file), "--gpus", T4], catch_exceptions=False)
+    assert done.stdout.endswith(f"With any, the node would advertise 4 {GPU}.\n")

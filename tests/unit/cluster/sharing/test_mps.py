@@ -60,6 +60,23 @@ def test_what_mps_cannot_do_is_refused(document, names, message):
         planned(document, [A100], *names, strategy="single")
 
 
+@pytest.mark.parametrize(
+    "product",
+    ["Tesla K80", "Tesla-M60", "Tesla P100-PCIE-16GB", "p40", "Quadro GP100", "NVIDIA GeForce GTX 1080 Ti", "TITAN Xp"],
+)
+def test_a_plan_refuses_a_card_from_before_volta_as_its_node_would(product):
+    with pytest.raises(BadConfig, match="only on Volta and later"):
+        planned(SHARES, [product])
+    assert planned(FOUR, [product])["resources"] == {GPU: 4}
+
+
+@pytest.mark.parametrize(
+    "product", ["Tesla V100-SXM2-16GB", T4, "Quadro GV100", "GeForce GTX 1660", "NVIDIA TITAN V", "TITAN RTX", "L4"]
+)
+def test_a_plan_gives_later_cards_their_shares(product):
+    assert planned(SHARES, [product])["gpus"][0]["mps"] == 4
+
+
 def test_a_stored_configuration_is_the_one_that_was_read():
     config = Slicing.parse("mine", MIXED)
     assert Slicing.parse("mine", json.loads(json.dumps(config.document()))) == config

@@ -110,7 +110,7 @@ def test_newer_or_damaged_settings_are_refused(stored, message):
         (node(capacity=10, card={"state": "lent", "pods": ["a/b"]}), "ready", "once the pods from before have ended"),
         (node(revision="6", mig_state="failed"), "pending", "has not read"),
         (node(time_slicing_label="old"), "pending", "has not read"),
-        (node(card={"replicas": 2}), "pending", "is not ready"),
+        (node(card={"replicas": 2}), "pending", "is not ready: its guardian is changing it"),
         (node(capacity=1), "pending", "Kubelet has yet"),
         (node(capacity=10), "pending", "Kubelet has yet"),
         (node(allocatable=1), "pending", "Kubelet has yet"),
