@@ -161,7 +161,8 @@ class Daemon:
                 taken_over or not offers.handler_serves(self._folder, for_vms(pci_id))
             )
 
-        self._manager.offer(offers.devices(bus, claims, is_ours), serial, time.monotonic())
+        allocations = found.allocations if (found := self._jobs.pod_resources) else ()
+        self._manager.offer(offers.devices(bus, claims, is_ours, allocations), serial, time.monotonic())
 
     def _vms(self, card: Card) -> list[Job]:
         pci_id, found = card.ids[card.address], self._jobs.pod_resources

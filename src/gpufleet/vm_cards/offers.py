@@ -3,7 +3,7 @@
 import re
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system i
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware.pci import DEVICES, is_vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import for_vms
 
-from ..guardian.kubelet.allocator import AllocationRefused, Allocator, Device
+from ..guardian.kubelet.allocator import NOT_LEFT, AllocationRefused, Allocator, Device
 from ..guardian.kubelet.plugin import Plugin
+from ..guardian.kubelet.pod_resources import Allocation
 from .claims import Claim
 
 VFIO = "/dev/vfio"
@@ -31,10 +32,12 @@ def leaving(host: Host) -> set[str]:
     return set()
 
 
-def devices(bus: Bus, claims: Mapping[str, Claim], is_ours: Callable[[str], bool]) -> dict[str, list[Device]]:
+def devices(
+    bus: Bus, claims: Mapping[str, Claim], is_ours: Callable[[str], bool], allocations: Iterable[Allocation] = ()
+) -> dict[str, list[Device]]:
     """By resource. A device is named by its IOMMU group as virt-handler does, so a VM keeps what that gave it."""
     found: dict[str, dict[str, Device]] = defaultdict(dict)
-    going = leaving(bus.host)
+    going, lingering = leaving(bus.host), {one.device for one in allocations if one.lingers}
     for card in bus.gpus:
         pci_id, group, claim = card.ids[card.address], str(card.device.iommu_group), claims[card.address]
         if not (card.entry and card.device.mode == "vfio" and is_ours(pci_id)) or card.address in going:
@@ -43,7 +46,8 @@ def devices(bus: Bus, claims: Mapping[str, Claim], is_ours: Callable[[str], bool
         refusal = claim.withheld or ("" if whole else "vfio-pci does not have all of it")
         # A VM gets the whole group.
         if refusal or group not in found[for_vms(pci_id)]:
-            device = Device(group, card.address, card.device.numa_node, refusal, not refusal, not claim.ends)
+            wait = NOT_LEFT * (group in lingering)
+            device = Device(group, card.address, card.device.numa_node, refusal, not refusal, not claim.ends, wait)
             found[for_vms(pci_id)][group] = device
     return {resource: list(groups.values()) for resource, groups in found.items()}
 

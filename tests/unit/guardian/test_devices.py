@@ -279,3 +279,18 @@ def test_cards_that_match_are_not_touched_and_single_names_their_instances_like_
     assert found == ["A100-MIG-3g.20gb", "4", "single"]
     node.ask(mig_label="all-balanced")
     assert (node.tasks, node.counts(), node.view.progress.state) == ([], {GPU: 4}, "failed")
+
+
+@pytest.mark.parametrize(("slices", "others", "waits"), [(1, 0, True), (2, 0, False), (2, 1, True), (3, 1, False)])
+def test_a_pod_does_not_start_in_the_place_of_one_that_was_deleted_by_force_and_still_runs(slices, others, waits):
+    node = Node()
+    if slices > 1:
+        node.slice({"name": GPU, "replicas": slices})
+    node.held = [Allocation(GPU, A, Job("team", "lost", "lost"), lingers=True)]
+    node.hold(A, *[f"{A}::1"] * others)
+    assert {device.id for device in node.view.devices[GPU] if device.wait} == (
+        {A, *[f"{A}::1"] * others} if waits else set()
+    )
+    del node.held[0]
+    node.decide()
+    assert not any(device.wait for device in node.view.devices[GPU])

@@ -7,6 +7,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
 
 from gpufleet.guardian.kubelet.allocator import Allocator
+from gpufleet.guardian.kubelet.pod_resources import Allocation
 from gpufleet.guardian.owner.policy_file import from_values
 from gpufleet.guardian.owner.watcher import Terms
 from gpufleet.vm_cards import offers
@@ -33,6 +34,14 @@ def test_only_a_card_that_was_lent_is_offered(pair):
     assert [(device.id, device.healthy) for device in devices(pair)[FOR_VMS]] == [("15", True)]
     assert [device.healthy for device in devices(pair, "kept")[FOR_VMS]] == [False]
     assert devices(pair, ours=False) == {}
+
+
+@pytest.mark.parametrize("lingers", [False, True])
+def test_a_vm_starts_only_once_one_that_was_deleted_by_force_has_left_its_card(pair, lingers):
+    pair.switch("vfio")
+    bus, old = Bus(pair.host, load_record(pair.host)), Allocation(FOR_VMS, "15", lingers=lingers)
+    found = offers.devices(bus, dict.fromkeys(CARDS, Claim()), lambda _: True, [old])[FOR_VMS]
+    assert {device.id: bool(device.wait) for device in found} == {"14": False, "15": lingers}
 
 
 def test_a_card_is_withdrawn_before_anything_of_a_switch_back(pair):

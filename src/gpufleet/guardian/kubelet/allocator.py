@@ -18,6 +18,7 @@ PROMISE_SECONDS = 5
 DECISION_SECONDS = 2
 # Kubelet gives up after 30 seconds, and then tries again.
 START_SECONDS = 28
+NOT_LEFT = "another pod has yet to leave the card"
 
 Key = tuple[str, str]
 """A resource name and a device's id."""

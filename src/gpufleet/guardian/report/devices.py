@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources impo
 
 from ..decide.states import LISTED, Verdict
 from ..hardware.cdi import device_name
-from ..kubelet.allocator import SLICE, Device, unit_of
+from ..kubelet.allocator import NOT_LEFT, SLICE, Device, unit_of
 from ..kubelet.pod_resources import Allocation
 
 CLAIMED = "it is reserved, and a claimant has it"
@@ -42,8 +42,11 @@ def lists(verdicts: Sequence[Verdict], one_slice_each: bool = False, packed: boo
             offer = offered.get(unit)
             room = offer.replicas if offer else 0
             alone = bool(offer and offer.mps) or (one_slice_each and room > 1)
+            wait = NOT_LEFT * _is_crowded(verdict, unit, room, held)
             for resource, device in _ordinary(verdict, offer, held):
-                found[resource].append(replace(device, alone=alone, packed=is_packed(room, packed)))
+                found[resource].append(
+                    replace(device, alone=alone, packed=is_packed(room, packed), wait=wait or device.wait)
+                )
             for allocation in held:
                 if offer and allocation.resource == offer.resource and allocation.count <= room:
                     room -= allocation.count
@@ -53,6 +56,13 @@ def lists(verdicts: Sequence[Verdict], one_slice_each: bool = False, packed: boo
             found[resource].append(device)
             excess[resource].update([device.id] * device.surplus)
     return {resource: _trim(devices, excess[resource]) for resource, devices in found.items()}
+
+
+def _is_crowded(verdict: Verdict, unit: str, room: int, held: Sequence[Allocation]) -> bool:
+    """Kubelet gives out what a pod had as soon as that is deleted by force, as are those of a node that was lost."""
+    lingering = (one for one in verdict.situation.allocations if one.lingers and unit_of(one.device) == unit)
+    taken = sum(room if one.is_claim else one.count for one in lingering)
+    return taken > 0 and taken + max(sum(one.count for one in held), 1) > room
 
 
 def _ordinary(verdict: Verdict, offer: Offer | None, held: Sequence[Allocation]) -> Iterator[tuple[str, Device]]:
@@ -107,7 +117,7 @@ def _reserved(verdict: Verdict) -> Iterator[tuple[str, Device]]:
         device = _held(verdict, allocation, verdict.reason, surplus=allocation.resource != resource)
         yield (
             allocation.resource,
-            replace(device, wait="another pod has yet to leave the card" if others else device.wait),
+            replace(device, wait=NOT_LEFT if others else device.wait),
         )
     if facts and resource and all(allocation.resource != resource for allocation in claims):
         # A claimant has no part in MPS, and does not wait for the borrowers that hold a change up.
