@@ -38,6 +38,8 @@ TO_BE_PLACED, TO_GET_ROOM, TO_PULL_AGAIN, TO_START = 15, 300, 60, 3600
 _NO_SUCH_IMAGE = re.compile(
     "not found|manifest unknown|access denied|unauthorized|forbidden|no match for platform", re.I
 )
+# Kubelet's words when the guardian is down or holds a container back. It tries again by itself.
+_NO_CARD_YET = re.compile("device plugin|endpoint not found in cache|no devices found allocated")
 _NEEDS = f"A job's image needs /bin/sh and {', '.join(scripts.TOOLS)}, as those built on Debian, Ubuntu or Alpine have."
 
 
@@ -102,6 +104,8 @@ def of_stall(job: Job, pod: Json, age: float, pulling_failed_for: float) -> Endi
         return Ending(BAD_IMAGE, f"{image}. {fix} The registry said: {said}")
     if pulling_failed_for > TO_PULL_AGAIN:
         return Ending(NOT_STARTED, f"{image} on {pod['spec']['nodeName']}. Check its name. {said}")
+    if reason == "CreateContainerConfigError" and _NO_CARD_YET.search(said):
+        return Ending(NOT_PLACED, f"Its node did not hand over its card. {said}") if age > TO_GET_ROOM else None
     if reason == "CreateContainerConfigError" and age > TO_PULL_AGAIN:
         return Ending(REFUSED, f"Its container cannot be made: {said}")
     if age > TO_START:

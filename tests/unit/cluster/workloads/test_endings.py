@@ -89,3 +89,17 @@ def test_a_job_that_may_not_run_again_still_gets_its_first_start():
 def test_an_image_that_is_not_there_differs_from_a_registry_that_is_not(said, failing, reason):
     stall = endings.of_stall(job(False), pod({"waiting": {"reason": "ErrImagePull", "message": said}}), 100, failing)
     assert (stall and stall.reason) == reason
+
+
+@pytest.mark.parametrize(
+    ("said", "reasons"),
+    [
+        ('secret "tokens" not found', [None, "refused", "refused"]),
+        ("device plugin PreStartContainer rpc failed with err: rpc error", [None, None, "not-placed"]),
+        ("endpoint not found in cache for a registered resource: nvidia.com/gpu", [None, None, "not-placed"]),
+    ],
+)
+def test_a_job_does_not_fail_because_its_node_holds_its_card_back(said, reasons):
+    waiting = pod({"waiting": {"reason": "CreateContainerConfigError", "message": said}})
+    stalls = [endings.of_stall(job(False), waiting, age, 0) for age in (10, 100, 400)]
+    assert [stall and stall.reason for stall in stalls] == reasons
