@@ -30,9 +30,10 @@ def deliver(host: Host) -> None:
     ctx, name = Context.open(host.path(kubeconfig), timeout=10), joined_name(host)
     nodes.read(ctx, name)
     # The owner may have resumed while that waited for an answer.
-    if local_pause.stands(host):
-        nodes.pause(ctx, name, local_pause.reason(host))
-        local_pause.lift(host)
+    with local_pause.locked(host):
+        if local_pause.stands(host):
+            nodes.pause(ctx, name, local_pause.reason(host))
+            local_pause.lift(host)
 
 
 def main() -> None:

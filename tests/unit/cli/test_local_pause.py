@@ -1,6 +1,7 @@
 """Pausing a machine whose hub and API do not answer."""
 
 import json
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -101,6 +102,23 @@ def test_the_pause_stands_until_the_cluster_has_the_hold(alone, monkeypatch):
     pausing.deliver(alone)
     assert cluster.placed == ("ws", "gaming")
     assert not local_pause.stands(alone)
+
+
+def test_a_resume_waits_for_a_pause_that_is_on_its_way_to_the_cluster(alone, monkeypatch):
+    order = []
+    resume = threading.Thread(target=lambda: (pause_here.lift(alone, False), order.append("resume")))
+
+    def slow_pause(*_):
+        resume.start()
+        resume.join(0.1)
+        order.append("pause")
+
+    monkeypatch.setattr(pausing, "Context", SimpleNamespace(open=lambda path, timeout: None))
+    monkeypatch.setattr(pausing, "nodes", SimpleNamespace(read=lambda *_: None, pause=slow_pause))
+    pause()
+    pausing.deliver(alone)
+    resume.join()
+    assert order == ["pause", "resume"]
 
 
 def test_without_its_hub_file_a_node_still_has_the_api(alone):

@@ -38,7 +38,8 @@ def lift(host: Host, dry_run: bool) -> None:
     if os.geteuid() != 0:
         raise FleetError("This machine was paused without the cluster. Lift that with `sudo gpufleet node resume`.")
     if not dry_run:
-        local_pause.lift(host)
+        with local_pause.locked(host):
+            local_pause.lift(host)
     say(f"{'Would lift' if dry_run else 'Lifted'} the pause that was made without the cluster.")
 
 
