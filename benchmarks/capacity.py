@@ -30,7 +30,7 @@ from lab.system import LabError, say, wait_until
 
 HOSTS = ()
 SMALL, LARGE = 500, 5000
-RUNS, PAGE_RUNS, CHANGES = 3, 21, 7
+RUNS, PAGE_RUNS, CHANGES = 7, 21, 7
 PATIENCE = 600
 # A child's peak memory starts at its parent's, so a small process has to be the parent.
 _GAUGE = """import os, sys, time
