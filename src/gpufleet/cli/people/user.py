@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.principal import with_article
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import listed
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.access.credentials import parse_key
 from ansible_collections.gpufleet.core.plugins.module_utils.service import pools
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
@@ -16,6 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.people impor
     users,
 )
 from ansible_collections.gpufleet.core.plugins.module_utils.service.people.shared_credentials import SharedCredential
+from ansible_collections.gpufleet.core.plugins.module_utils.service.work import jobs, vms
 
 from ..common import prompts
 from ..common.access import KubeconfigOption, checked_id, connect
@@ -163,9 +165,18 @@ def remove(
     say(f"{name} {'would be' if dry_run else 'is'} removed.{' They could still hold:' * bool(held)}")
     for each in held:
         say(f"- {each['description']}. {each['fix']}")
+    _name_work(session, name.strip().lower())
     retired = [] if dry_run else [each for each in held if _retire(session, each, rotate)]
     left = [each for each in held if each not in retired]
     emit({"name": name.strip().lower(), "retired": retired, "shared_credentials": left}, output, lambda: None)
+
+
+def _name_work(session: Session, user: str) -> None:
+    running = [job["name"] for job in jobs.listing(session) if job["user"] == user and not job["finished"]]
+    if running:
+        say(f"Their jobs go on, until `gpufleet job cancel`: {listed(running)}")
+    if rented := [vm["name"] for vm in vms.listing(session) if vm["user"] == user]:
+        say(f"Their VMs stay, until `gpufleet vm delete`: {listed(rented)}")
 
 
 def _retire(session: Session, held: SharedCredential, consent: bool) -> bool:
