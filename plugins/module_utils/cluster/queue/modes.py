@@ -53,8 +53,9 @@ class Modes(NamedTuple):
             runs_vms = count(dig(node, "status", "allocatable", KVM) or 0) > 0
         report = passthrough_states.read(node)
         usable = [each for each in report["cards"] if each["mode"] == VFIO or each["allowed"]] if report else []
-        if not (report and usable):
-            return cls(runs_vms=runs_vms)
+        gets_handler = bool(report and report["kvm"] and LENT_LABEL in labels and LEFT_OUT_LABEL not in labels)
+        if not usable:
+            return cls((), runs_vms, gets_handler)
         sizes = {each["address"]: each["memory_mib"] for each in card_states.read(node) or ()}
         cards = tuple(
             Card(
@@ -68,7 +69,6 @@ class Modes(NamedTuple):
             )
             for each in usable
         )
-        gets_handler = report["kvm"] and LENT_LABEL in labels and LEFT_OUT_LABEL not in labels
         return cls(cards, runs_vms, gets_handler, mode_requests.last(node), mode_requests.answer(node))
 
     def is_switching(self, now: float) -> bool:

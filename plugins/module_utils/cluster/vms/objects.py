@@ -35,6 +35,8 @@ trap 'exit 143' TERM
 fail() {{ echo "$1" >/dev/termination-log; exit "${{2:-1}}"; }}
 set -- $(df -Pk . | tail -n 1)
 [ $(($4 / 1024)) -ge "$SIZE" ] || fail "Its machine has only $(($4 / 1048576)) GiB of disk free." {NO_ROOM}
+# KubeVirt's images have the authorities' certificates only in the form in which their package ships them.
+[ -s /etc/pki/tls/certs/ca-bundle.crt ] || export CURL_CA_BUNDLE=/usr/share/pki/ca-trust-source/ca-bundle.trust.p11-kit
 # Neither the download nor what it unpacks to may take more than the disk that was asked for.
 ulimit -f $((SIZE * 2048))
 curl -fsSL --proto =https,http --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 120 -o image "$IMAGE" \\

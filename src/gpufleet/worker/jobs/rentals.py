@@ -28,7 +28,7 @@ from .boots import Boots
 
 log = logging.getLogger(__name__)
 # In seconds.
-_BUSY, _WAITING, _BETWEEN_WARNINGS, _AVOIDED = 1, 5, 20, 120
+_BUSY, _WAITING, _BETWEEN_WARNINGS, _AVOIDED, _UNWATCHED = 1, 5, 20, 120, 900
 
 
 class Rentals:
@@ -155,6 +155,10 @@ class Rentals:
             self._end(vm, now)
         elif vm.is_over and now < vm.status["keptUntil"]:
             self._rest(vm.status["keptUntil"] - now)
+        elif vm.is_over and now > vm.status["keptUntil"] + _UNWATCHED:
+            # After a restore the disk may have been used since, and after an outage nobody could start the VM.
+            kept = now + keep_seconds(self._board.pool(vm.pool) or {})
+            self._board.write(vm, lambda current: {**current.status, "keptUntil": kept})
         elif vm.is_over and self._leads():
             log.info("%s: its disk has been kept for its time, and is deleted.", vm.key)
             options = {"preconditions": {"resourceVersion": str(vm.revision)}, "propagationPolicy": "Foreground"}
