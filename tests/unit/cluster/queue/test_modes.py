@@ -287,6 +287,7 @@ def test_only_a_lent_machine_is_expected_to_get_its_handler_with_the_card():
     bare = [made_up.with_modes(node("n", 1, lent=lent), ["nvidia?"], runs_vms=False) for lent in (False, True)]
     assert [why_never(each, VM)[:23] for each in bare] == ["No node can run VMs now", ""]
     assert "this VM must stay off those" in why_never(bare[1], VM._replace(lent=False))
+    assert "gpu-mode auto" in why_never(made_up.with_modes(node("n", 1, lent=True), ["nvidia"], runs_vms=False), VM)
 
 
 @pytest.mark.parametrize(
