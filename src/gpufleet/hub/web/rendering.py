@@ -53,8 +53,9 @@ _SECTIONS = (
     ("my-access", "My access", "account.use"),
 )
 
+_FOLDER = Path(__file__).with_name("templates")
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=jinja2.FileSystemLoader([_FOLDER, *sorted(_FOLDER.glob("*/"))]),
     autoescape=True,
     auto_reload=False,
     undefined=jinja2.StrictUndefined,
