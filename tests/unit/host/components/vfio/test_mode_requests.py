@@ -22,7 +22,7 @@ def test_a_request_is_pending_until_its_own_answer_comes(api):
     first = mode_requests.ask(api, "gpu-1", "vfio", [CARD], 1000.7)
     assert mode_requests.pending(found) == first == (first.id, "vfio", (CARD,), 1000, 1)
     mode_requests.reply(api, "gpu-1", first, "It is busy.")
-    assert (mode_requests.pending(found), mode_requests.answer(found)) == (None, (first.id, "It is busy."))
+    assert (mode_requests.pending(found), mode_requests.answer(found)) == (None, (first.id, "It is busy.", False))
 
     second = mode_requests.ask(api, "gpu-1", "vfio", [CARD], 1000)
     assert (mode_requests.pending(found), mode_requests.answer(found)) == (second, None)
