@@ -29,6 +29,8 @@ class Need(NamedTuple):
     """A VM counts as whole cards, and gets them in vfio mode. Its CPUs are a limit, of which it requests a tenth."""
     node: str = ""
     """The only one that will do, since the VM's disk is there."""
+    barred: frozenset[str] = frozenset()
+    """The types of VMs' cards for which its pool has a quota, and no room in that."""
 
 
 class Waiting(NamedTuple):

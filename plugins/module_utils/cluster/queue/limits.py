@@ -56,7 +56,8 @@ def explain(
         return f"There is no reservation {need.reservation} that the pool {name} may claim. {known}"
     closed = {each.resource for each in reservations if each.exclusive}
     sites = [_at_its_best(key, node, closed) for key, node in nodes]
-    return " ".join(filter(None, [_by_nodes(sites, pool.request(need)), _by_quota(name, pool, need, can_move)]))
+    by_nodes = _by_nodes(sites, pool.request(need)) or _by_type(name, pool, sites, need)
+    return " ".join(filter(None, [by_nodes, _by_quota(name, pool, need, can_move)]))
 
 
 def _at_its_best(name: str, node: Node, closed: Collection[str]) -> Site:
@@ -157,6 +158,16 @@ def _stock(sites: Sequence[Site], request: Request) -> str:
                 most[kind] = max(most.get(kind, 0), units.at_once)
     kinds = [f"{most[kind]} of {kind}" for kind in sorted(most, key=lambda kind: (request.resource not in kind, kind))]
     return f"One job can have up to {listed(kinds, 12)}." if kinds else "No node has a card for it."
+
+
+def _by_type(name: str, pool: Pool, sites: Sequence[Site], need: Need) -> str:
+    need = pool.within(need, pool.cards.quota)
+    if not need.barred or not all(site.obstacle(pool.request(need)) for site in sites):
+        return ""
+    kind = max(site.barred(need) for site in sites)
+    return (
+        f"The VM needs {need.count} of {kind}, and the quota of the pool {name} is {pool.cards.quota[kind]}. {_RAISE}"
+    )
 
 
 def _by_quota(name: str, pool: Pool, need: Need, can_move: bool) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ...base.errors import Denied
 from ...base.quantities import count
 from ...kube.objects import is_terminating
+from ...nodes.resources import VM_PREFIX
 from ..pools import borrowing, ceilings, pool, settings, spare, units
 from ..pools.ceilings import CPU, DISK, MEMORY, MI
 from ..pools.pool import REQUESTS, Counts
@@ -89,6 +90,13 @@ class Pool:
     def charges(self, need: Need, borrowed: bool) -> Amounts:
         charges = self._work_out(need)[1]
         return charges if borrowed or not need.count else {need.resource: need.count, **charges}
+
+    def within(self, need: Need, room: Mapping[str, int]) -> Need:
+        """A VM's, without the types that have too little `room`."""
+        if not (need.vm and need.count):
+            return need
+        kinds = (kind for kind in self.cards.quota if kind.startswith(VM_PREFIX))
+        return need._replace(barred=frozenset(kind for kind in kinds if room[kind] < need.count))
 
     def may_borrow(self, need: Need) -> bool:
         """Admission refuses a type that the quota does not list, even as zero."""

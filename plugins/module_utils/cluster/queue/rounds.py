@@ -164,7 +164,7 @@ class _Round:
     def _within_quota(self, job: Waiting, pool: Pool, ends: float) -> _Refusal | None:
         if not pool.may_claim(job.need):
             return _Refusal(reasons.for_reservation(job.need))
-        request, charges = pool.request(job.need), pool.charges(job.need, False)
+        request, charges = pool.request(pool.within(job.need, self._room[job.pool])), pool.charges(job.need, False)
         if name := quotas.lacking(self._room[job.pool], charges):
             self._hold(job, request, charges)
             return _Refusal(reasons.for_quota(pool, job.need, name, job.can_move))
@@ -183,6 +183,9 @@ class _Round:
             if not self._keeping(job.pool, charges, ends) and self._call_back(job, request, charges):
                 return None
             self._hold(job, request, charges)
+            barred = (site.barred(request.need) for site in self._sites.values() if request.need.barred)
+            if kind := next(filter(None, barred), ""):
+                return _Refusal(reasons.for_quota(pool, job.need._replace(resource=kind), kind, False))
             return _Refusal(self._why_no_node(request, job.avoid))
         for hold in in_the_way:
             hold.contested = True
@@ -304,6 +307,8 @@ class _Round:
             if run := each.borrower:
                 self._preempt.append(run.key)
                 self._borrowed[run.pool, run.need.resource] -= run.need.count
+        if choice := site.for_vm(request):
+            charges = {**charges, choice.resource: need.count}
         self._sites[site.name], pod = site.taking(request)
         holder = openings.holder(pod, site.name, job.pool, charges, job.seconds_left, self._now, self._now)
         quotas.take(self._room[job.pool], charges)

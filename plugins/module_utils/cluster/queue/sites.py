@@ -134,6 +134,11 @@ class Site:
         found = (self.stock.for_vm(kind, request.need.count) for kind in self._kinds(request.need))
         return min(filter(None, found), key=lambda choice: choice.switched, default=None)
 
+    def barred(self, need: Need) -> str:
+        """A type of card here that would do for the VM, if its pool's quota had room."""
+        kinds = self._kinds(need._replace(barred=frozenset())) if need.node in ("", self.name) else []
+        return next((kind[0].resource for kind in kinds if kind[0].resource in need.barred), "")
+
     def for_job(self, request: Request) -> Choice | None:
         """The idle cards in vfio mode with which a job would fit here."""
         need, free, units = request.need, self.free, self.units(request)
@@ -168,7 +173,8 @@ class Site:
     def _kinds(self, need: Need) -> list[list[Card]]:
         def suits(card: Card) -> bool:
             is_large_enough = not card.memory_mib or card.memory_mib >= need.gpu_memory_mib
-            return is_large_enough and (not need.model or is_model(need.model, card.model))
+            is_allowed = card.resource not in need.barred
+            return is_allowed and is_large_enough and (not need.model or is_model(need.model, card.model))
 
         return list(self.stock.kinds(suits))
 

@@ -205,6 +205,7 @@ class State:
             charges: Amounts = {}
             if (pool := pools.get(pod.namespace)) and not (pod.borrowed and pool.leaves_out_borrowers):
                 charges = {WHOLE if name.startswith(pod.as_whole) else name: n for name, n in pod.job.requests}
+                charges |= {name: n for name, n in pod.job.requests if name.startswith(VM_PREFIX)}
                 quotas.take(room[pod.namespace], charges)
             if pod.expires < math.inf:
                 cluster.holders.append(Holder(pod.job, pod.job.node, pod.namespace, charges, now, True, leaving=True))
@@ -225,10 +226,11 @@ class State:
         for run in sorted((run for key, run in runs.items() if self._lacks_pod(key, run)), key=lambda run: run.since):
             if not (pool := cluster.pools.get(run.pool)) or not (site := cluster.sites.get(run.node)):
                 continue
-            request, charges = pool.request(run.need), pool.charges(run.need, False)
+            request = pool.request(pool.within(run.need, cluster.room[run.pool]))
+            choice, fits = site.for_vm(request), not site.obstacle(request)
+            charges = pool.charges(run.need, False) | ({choice.resource: run.need.count} if choice else {})
             quotas.take(cluster.room[run.pool], charges)
             cluster.order.charge(run.pool, run.user, run.need)
-            choice, fits = site.for_vm(request), not site.obstacle(request)
             cluster.sites[run.node], job = site.taking(request)
             cluster.holders.append(openings.holder(job, run.node, run.pool, charges, None, run.since, now))
             if fits and not (choice and choice.switched):

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mo
 
 from benchmarks.queue_fleet import Fleet, node, pool_objects
 from lab import made_up
-from lab.made_up import GPU
+from lab.made_up import FOR_VMS, GPU
 
 VM = Need(GPU, 1, millicpus=4000, memory_mib=9000, vm=True)
 FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
@@ -201,6 +201,27 @@ def test_vms_and_jobs_share_one_quota_from_the_vms_start_on():
         assert "quota of 1" in fleet.step().waits[job].reason
         fleet.answer("n")
     assert fleet.has_cards(vm)
+
+
+def test_a_vm_waits_for_room_in_the_quota_of_its_cards_type_and_no_card_is_switched_for_it():
+    fleet = Machines(n="nvidia? nvidia?")
+    quota = pool_objects("a", 8)[1]
+    quota["spec"]["hard"][f"requests.{FOR_VMS}"] = "1"
+    fleet.see(state.QUOTAS, quota)
+    first, second = fleet.vm(), fleet.vm()
+    for _ in range(5):
+        assert fleet.step().waits[second].reason == f"It waits for room in its pool's quota of 1 {FOR_VMS}."
+        fleet.answer("n")
+    fleet.finish(first)
+    fleet.settle()
+    assert (list(fleet.holders.values()), len(fleet.history)) == ([second], 1)
+
+    pool = quotas.Pool(quotas.settings_of(pool_objects("a", 8)[0]), [quotas.Quota.of(quota)], ())
+    nodes = [("n", Node.of(made_up.with_modes(node("n", 2), ["nvidia?"] * 2)))]
+    assert limits.explain("a", pool, nodes, (), VM) == ""
+    assert f"2 of {FOR_VMS}, and the quota of the pool a is 1" in limits.explain(
+        "a", pool, nodes, (), VM._replace(count=2)
+    )
 
 
 @pytest.mark.parametrize("backlog", ["vms", "jobs"])
