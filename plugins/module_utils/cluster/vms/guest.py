@@ -102,6 +102,8 @@ class Setup(NamedTuple):
         if "\0" in script or not all(text.encode(errors="ignore").decode() == text for text in (script, cloud_init)):
             raise BadSetting("The startup script or cloud-init", "is no text", "Give a text file, in UTF-8.")
         script = script.lstrip()
+        if script.lower().startswith("#cloud-config"):
+            raise BadSetting("The startup script", "is a #cloud-config", "Give it as the cloud-init file.")
         return cls(script if script.startswith("#!") or not script else f"#!/bin/bash\n{script}", _config(cloud_init))
 
     @property
@@ -144,6 +146,9 @@ def first_boot(options: Options, setup: Setup) -> FirstBoot:
         "write_files": [*files, *theirs.get("write_files", [])],
         "runcmd": [*commands, *theirs.get("runcmd", []), '[ "$?${gpufleet_failed-}" = 0 ]'],
     }
+    # cloud-init ignores `password` once any user's is listed.
+    if (passwords := config["chpasswd"]).get("users") or passwords.get("list"):
+        passwords["users"] = [{"name": LOGIN, "password": password, "type": "text"}, *(passwords.get("users") or [])]
     if "default" not in theirs.get("users", ["default"]):
         config["users"] = ["default", *theirs["users"]]
     userdata = "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=2**20)
@@ -164,6 +169,8 @@ def _config(text: str) -> dict[str, Any]:
     for key, kind in {**lists, "chpasswd": dict}.items():
         if not isinstance(config.get(key, kind()), kind):
             raise BadSetting(what, f"has a malformed {key}", f"Write it as a {'list' if kind is list else 'mapping'}.")
+    if not isinstance(config.get("chpasswd", {}).get("users") or [], list):
+        raise BadSetting(what, "has malformed users in chpasswd", "Write them as a list.")
     return config
 
 

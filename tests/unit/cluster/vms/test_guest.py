@@ -31,6 +31,13 @@ def test_the_members_own_cloud_init_adds_to_ours(key):
     assert files(found)["startup"] == "#!/bin/bash\necho '$HOME: {x}'"
 
 
+@pytest.mark.parametrize("own", ["users: [{name: bo, type: RANDOM}]", "list: ['bo:RANDOM']"])
+def test_the_consoles_password_holds_beside_the_members_own(key, own):
+    found = user_data(key, config=f"chpasswd: {{{own}}}")
+    assert found["chpasswd"]["users"][0] == {"name": "member", "password": found["password"], "type": "text"}
+    assert "RANDOM" in str(found["chpasswd"])
+
+
 @pytest.mark.parametrize("options", [{"driver": False}, {"gpu": 0}])
 def test_no_driver_is_installed_if_none_is_wanted_or_of_use(key, options):
     assert "install-driver" not in files(user_data(key, **options))
@@ -58,6 +65,8 @@ def test_files_from_windows_give_the_clean_files_result():
         ("\0ELF", "", "no text"),
         ("\ud800", "", "no text"),
         ("", "#!/bin/sh\nid", "Give it as the startup script"),
+        ("#cloud-config\npackages: [git]", "", "Give it as the cloud-init file"),
+        ("", "chpasswd: {users: hunter2}", "malformed users"),
         ("", "- a", "no plain #cloud-config"),
         ("", "## template: jinja\na: b", "no plain #cloud-config"),
         ("", "ssh_keys: {rsa_private: hunter2}", "sets ssh_keys"),
