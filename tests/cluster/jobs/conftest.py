@@ -39,9 +39,9 @@ def eventually(condition):
 class Member:
     GROUP = "job"
 
-    def __init__(self, site, name, pool):
+    def __init__(self, site, name, pool, role="member"):
         self.site, self.name, self.pool = site, name, pool
-        self.key = users.add(site.ctx, name, "member", [pool])["key"]
+        self.key = users.add(site.ctx, name, role, [pool])["key"]
         pin = site.hub.store.settings().pin
         self.session = Client(HubClient([site.hub.address], pin, self.key, PATIENCE))
         self.config = site.plane.folder / f"{name}-config"

@@ -19,6 +19,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.service.work import 
 from lab import made_up
 from lab.made_up import FOR_VMS, GPU
 from tests.cluster.jobs.conftest import eventually
+from tests.cluster.vms.conftest import Member
 from tests.unit.cluster.vms.conftest import KEY
 
 
@@ -93,6 +94,48 @@ def test_an_evicted_vm_stays_stopped_even_if_kubectl_starts_it(site, ada):
     site.api.patch(machine, {"spec": {"runStrategy": "Always"}})
     eventually(lambda: site.api.read(machine)["spec"]["runStrategy"] == "Halted" and not site.pods())
     assert len(site.claims()) == 1
+
+
+def test_a_vm_stops_and_starts_whatever_kubectl_has_done_to_its_objects(site, ada):
+    vm = ada.once(ada.create(), "running")
+    machine = member(objects.machines("alpha"), vm["name"])
+    site.api.delete(collection("v1", "Secret", "alpha"), site.api.read(path_of(vm))["spec"]["secret"])
+    labels = site.api.read(machine)["spec"]["template"]["metadata"]["labels"]
+    copy = made_up.pod("copy", namespace="alpha", phase="Pending", nodeSelector={"no": "node"})
+    site.api.create({**copy, "metadata": {**copy["metadata"], "labels": labels}})
+    site.api.patch(machine, {"metadata": {"ownerReferences": None}})
+    vms.stop(ada.session, "alpha", vm["name"])
+    ada.once(vm, "stopped")
+    assert list(site.pods()) == ["copy"]
+    site.api.delete(collection("v1", "Pod", "alpha"), "copy")
+
+    other = ada.create(gpu=0)
+    assert f"{vm['name']} is queued" in ada.command("start", "--no-wait").stderr
+    ada.once(vm, "running")
+    found = site.api.read(machine)
+    assert (len(found["metadata"]["ownerReferences"]), "secretRef" in json.dumps(found["spec"])) == (1, False)
+
+    ada.once(other, "running")
+    site.api.patch(machine, {"metadata": {"ownerReferences": None}, "spec": {"template": {"metadata": None}}})
+    vms.stop(ada.session, "alpha", vm["name"])
+    ada.once(vm, "stopped")
+    site.api.delete(machine)
+
+
+def test_vms_that_wait_count_against_the_ceilings_and_keep_their_pool_from_deletion(site, ada):
+    site.cy.once(site.cy.create(), "running")
+    name = ada.create(disk="2T")["name"]
+    with pytest.raises(Denied, match="of storage, and stopped VMs count too"):
+        ada.create(disk="2T")
+    with pytest.raises(Denied, match=rf"holds 1 VM \({name}\)"):
+        pools.delete(site.ctx, "alpha", dry_run=True)
+    admin = Member(site, "root", "beta", "admin")
+    admin.GROUP = "pool"
+    assert f"would go with their disks: {name}\n" in admin.command("delete", "alpha", "--dry-run").stderr
+    for _ in range(int(pools.listing(ada.session)[0]["ceilings"]["vms"]) - 1):
+        ada.create(disk="1G")
+    with pytest.raises(Denied, match="of vms, and stopped VMs count too"):
+        ada.create(disk="1G")
 
 
 def test_an_image_that_cannot_be_had_ends_the_wait_and_leaves_no_disk(site, ada):

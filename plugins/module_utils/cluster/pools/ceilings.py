@@ -108,6 +108,11 @@ def defaults(
     return {kind: max(int(each / unit), 1) for kind, each in found.items()}
 
 
+def counted_as(key: str) -> str:
+    """Its first name in the ResourceQuota."""
+    return (_AMOUNTS | _OBJECTS)[key].counted[0]
+
+
 def parameter(key: str) -> str:
     """The annotation in which admission finds it."""
     return f"share.{GROUP}/{key}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from ...base.errors import Denied
 from ...kube.client import KubeClient
-from ...kube.objects import dig
+from ...kube.objects import dig, name_of
 from ...kube.paths import NAMESPACES, collection
 from ...nodes.names import GROUP, VERSION
 from ..policy import Object
@@ -17,10 +17,10 @@ from .settings import Settings
 
 POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "baseline" for mode in ("enforce", "warn")}
 _CONTENTS = {
-    "pod": ("v1", "Pod"),
-    "job": (f"{GROUP}/{VERSION}", "GpuJob"),
-    "VM": ("kubevirt.io/v1", "VirtualMachine"),
-    "volume": ("v1", "PersistentVolumeClaim"),
+    "pod": [("v1", "Pod")],
+    "job": [(f"{GROUP}/{VERSION}", "GpuJob")],
+    "VM": [(f"{GROUP}/{VERSION}", "GpuVm"), ("kubevirt.io/v1", "VirtualMachine")],
+    "volume": [("v1", "PersistentVolumeClaim")],
 }
 _NAMED = 3
 
@@ -67,9 +67,9 @@ def write_quota(api: KubeClient, pool: str, counts: Mapping[str, int], borrows: 
 def contents(api: KubeClient, pool: str) -> str:
     """The work that deleting it would end, and the data that would go, in words."""
     parts = []
-    for word, kind in _CONTENTS.items():
-        found = api.list_if_served(collection(*kind, pool))
-        if names := [e["metadata"]["name"] for e in found if dig(e, "status", "phase") not in ("Succeeded", "Failed")]:
+    for word, kinds in _CONTENTS.items():
+        found = (each for kind in kinds for each in api.list_if_served(collection(*kind, pool)))
+        if names := sorted({name_of(e) for e in found if dig(e, "status", "phase") not in ("Succeeded", "Failed")}):
             shown = ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
             parts.append(f"{len(names)} {word}{'s' * (len(names) > 1)} ({shown})")
     return " and ".join(parts)

@@ -6,7 +6,7 @@ import math
 
 from ...base.errors import FleetError
 from ...kube.client import Json, KubeClient
-from ...kube.objects import dig, labels_of
+from ...kube.objects import annotations_of, dig, labels_of, name_of
 from ...kube.paths import collection
 from ...nodes.kubevirt_names import APPS_PATH, COMPONENT_LABEL
 from ..policy import Object
@@ -83,8 +83,15 @@ def is_launcher(pod: Json) -> bool:
     return labels_of(pod).get(COMPONENT_LABEL) == "virt-launcher"
 
 
-def is_of(vm: Vm, found: Json) -> bool:
-    return any(each["uid"] == vm.uid for each in dig(found, "metadata", "ownerReferences") or ())
+def is_of(vm: Vm, machine: Json) -> bool:
+    """By either mark, since a member's `kubectl replace` may drop one."""
+    is_owned = any(each["uid"] == vm.uid for each in dig(machine, "metadata", "ownerReferences") or ())
+    return is_owned or dig(machine, "spec", "template", "metadata", "labels", LABEL) == vm.uid
+
+
+def is_pod_of(vm: Vm, pod: Json) -> bool:
+    """Of one with its label, which a member's copy of its VirtualMachine has too."""
+    return name_of(pod) == disk_name(vm) or annotations_of(pod).get("kubevirt.io/domain") == vm.name
 
 
 def launcher_image(api: KubeClient) -> str:
@@ -130,9 +137,10 @@ def disk_pod(vm: Vm, node: str, resource: str, image: str) -> Object:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def machine(vm: Vm, node: str, resource: str) -> Object:
-    """It runs once: after a shutdown, only the queue starts it again."""
+def machine(vm: Vm, node: str, resource: str, has_secret: bool = True) -> Object:
+    """It runs once: after a shutdown, only the queue starts it again. Only the first boot needs the Secret."""
     options = vm.options
+    user_data = {"secretRef": {"name": vm.spec["secret"]}} if has_secret else {"userData": "#cloud-config\n{}\n"}
     # Guests configure their network by this address, and cloud-init takes a new UUID for a first boot.
     address = ":".join(["02", *(vm.uid.replace("-", "")[at : at + 2] for at in range(0, 10, 2))])
     devices = {
@@ -161,7 +169,7 @@ def machine(vm: Vm, node: str, resource: str) -> Object:
         "networks": [{"name": "default", "pod": {}}],
         "volumes": [
             {"name": "root", "persistentVolumeClaim": {"claimName": disk_name(vm)}},
-            {"name": "cloud-init", "cloudInitNoCloud": {"secretRef": {"name": vm.spec["secret"]}}},
+            {"name": "cloud-init", "cloudInitNoCloud": user_data},
         ],
     }
     return {

@@ -42,13 +42,13 @@ def create(
     return vms.create(session, pool, vm_name(name), named(options), hours, startup_script, cloud_init, dry_run)
 
 
-def find(session: Session, name: str | None, pool: str | None = None) -> VmView:
-    """Without a name, the caller's only one, or else their only one that is not stopped."""
+def find(session: Session, name: str | None, pool: str | None = None, stopped: bool = False) -> VmView:
+    """Without a name, the caller's only one, or else their only one that is, or is not, stopped."""
     if name is not None:
         return finding.find(session, name, pool, vms.read, "VM", vms.no_such_vm)
     user, _ = finding.own_account(session)
     own = [vm for vm in vms.listing(session, (pool or "").strip().lower()) if vm["user"] == user]
-    found = [vm for vm in own if vm["state"] not in (record.STOPPED, record.DELETING)] or own
+    found = [vm for vm in own if vm["state"] != record.DELETING and (vm["state"] == record.STOPPED) == stopped] or own
     if len(found) != 1:
         fix = f"Name one: {', '.join(vm['name'] for vm in own[:20])}." if own else "`gpufleet vm create` makes one."
         raise FleetError(f"You have {len(own) or 'no'} VMs. {fix}")

@@ -7,7 +7,6 @@ import secrets as randomness
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypedDict
 
 from ...base.durations import span
@@ -15,12 +14,11 @@ from ...base.errors import Denied, FleetError
 from ...base.values import BadSetting
 from ...cluster.queue import limits
 from ...cluster.store import retrying
-from ...cluster.vms import guest, objects, record, streams, views
+from ...cluster.vms import guest, record, room, streams, views
 from ...cluster.vms.options import LONGEST_RENTAL, USUAL_HOURS, Options, named, rental, vm_name
 from ...cluster.vms.record import Rental, Vm
 from ...cluster.vms.views import VmView
 from ...cluster.workloads import secrets, waits
-from ...kube.client import KubeClient
 from ...kube.errors import Conflict, NotFound
 from ...kube.paths import collection, member, path_of
 from ...kube.streams import Stream
@@ -73,7 +71,8 @@ def create(
     first = Rental(number=1, seconds=seconds, asked=time.time(), stop=False)
     more = {"secret": secret, "hostKey": boot.host_key, "rental": first, "submitted": first["asked"]}
     made = Vm(Vm.wanted(pool, name, spec | more))
-    as_member(ctx, pool, partial(_require_room, made))
+    others = [Vm(each) for each in ctx.api.each(Vm.collection(pool))]
+    as_member(ctx, pool, lambda api: room.require(api, made, others))
     if not dry_run:
         as_member(ctx, pool, lambda api: api.apply(secrets.wanted(pool, secret, boot.secret, record.SECRET_LABEL)))
         try:
@@ -230,16 +229,6 @@ def _again(ctx: Context, vm: Vm, spec: dict[str, Any]) -> Created:
 def _on_lent(ctx: Context, vm: Vm) -> str:
     found = limits.lending(ctx.api, vm.options.need(vm.status.get("disk", "")))
     return "never" if True not in found else "maybe" if False in found else "only"
-
-
-def _require_room(vm: Vm, api: KubeClient) -> None:
-    """By a dry run of its disk's claim, which the pool's ceilings refuse as they would the real one."""
-    if api.get(objects.machines(vm.pool), vm.name):
-        fix = "Choose another name."
-        raise Denied(409, "exists", f"The pool {vm.pool} has a VirtualMachine {vm.name} that kubectl has made. {fix}")
-    claim = objects.claim(vm)
-    metadata = {"generateName": "vm-", "namespace": vm.pool}
-    api.create({**claim, "metadata": metadata}, dry_run=True)
 
 
 def _require_running(ctx: Context, pool: str, name: str) -> None:

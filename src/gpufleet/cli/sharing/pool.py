@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.capacity.report import MAIN
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import listed
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import WHOLE
 from ansible_collections.gpufleet.core.plugins.module_utils.service import capacity, pools
+from ansible_collections.gpufleet.core.plugins.module_utils.service.work import vms
 
 from ..common.access import KubeconfigOption, connect
 from ..common.new_file import deliver
@@ -87,6 +89,9 @@ def delete(
     """Delete a pool with all that is in it. One that holds pods, VMs or volumes needs --yes."""
     session = connect(kubeconfig)
     outcome = pools.remove(session, name, yes, dry_run, say)
+    # Through the hub the plan cannot name what is in the pool.
+    if dry_run and outcome["changed"] and not session.direct and (rented := vms.listing(session, name.strip().lower())):
+        say(f"These VMs would go with their disks: {listed([vm['name'] for vm in rented])}")
     others = [] if outcome["changed"] else pools.listing(session)
     tell(outcome, dry_run, output, not_there("pool", name, (each["name"] for each in others)))
 

@@ -22,9 +22,9 @@ Name = Annotated[
 Wait = Annotated[bool, typer.Option(help="Until it is done.")]
 
 
-def find(kubeconfig: Path | None, name: str | None, pool: str | None) -> tuple[Session, VmView]:
+def find(kubeconfig: Path | None, name: str | None, pool: str | None, stopped: bool = False) -> tuple[Session, VmView]:
     session = connect(kubeconfig, timeout=120)
-    return session, vm_runs.find(session, name, pool)
+    return session, vm_runs.find(session, name, pool, stopped)
 
 
 def write_entry(vm: VmView, kubeconfig: Path | None) -> ssh.Entry:

@@ -39,7 +39,7 @@ def ssh(
     pool: PoolOption = None,
     kubeconfig: KubeconfigOption = None,
 ) -> None:
-    """Log in to a VM, or run a command in it and pass on its exit code. A changed host key is refused."""
+    """Log in to a VM, or run a command in it. It passes on the exit code, and refuses a changed host key."""
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     names = (words or [])[: len(words or []) - len(command)]
     if len(names) > 1:
@@ -57,7 +57,7 @@ def ssh(
 
 
 def ssh_config(name: Name = None, pool: PoolOption = None, kubeconfig: KubeconfigOption = None) -> None:
-    """Let ssh, scp, rsync and editors reach a VM, by the host name that this prints."""
+    """Let ssh, scp, rsync and editors reach a VM. It prints the host name to use."""
     entry = write_entry(find(kubeconfig, name, pool)[1], kubeconfig)
     if changed := entries.include():
         say(f"{changed} now includes the entries in {entries.folder()}.")

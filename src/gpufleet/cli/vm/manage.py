@@ -99,7 +99,7 @@ def create(
 
 
 def list_vms(pool: PoolOption = None, kubeconfig: KubeconfigOption = None, output: FormatOption = Format.TABLE) -> None:
-    """List your pools' VMs, with when each rental ends, or each kept disk goes."""
+    """List your pools' VMs. It says when each rental ends, or each kept disk goes."""
     found = vms.listing(connect(kubeconfig), (pool or "").strip().lower())
     headings = ("NAME", "POOL", "USER", "STATE", "GPUS", "NODE", "UNTIL", "NOTE")
 
@@ -155,7 +155,7 @@ def start(
     kubeconfig: KubeconfigOption = None,
 ) -> None:
     """Start a stopped VM for a new rental. It waits in the queue, for the node that has its disk."""
-    session, vm = find(kubeconfig, name, pool)
+    session, vm = find(kubeconfig, name, pool, stopped=True)
     done = vms.start(session, vm["pool"], vm["name"], hours)
     vm = done["vm"]
     if done["changed"]:

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.record i
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Conflict
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import condition, dig, is_terminating, name_of
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import path_of
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, path_of
 
 from .board import Board
 
@@ -56,8 +56,13 @@ class Boots:
         self._steps.pop(vm.uid, None)
         machine = self._api.get(objects.machines(vm.pool), vm.name)
         is_ours = bool(machine and objects.is_of(vm, machine))
-        if machine and is_ours and machine["spec"].get("runStrategy") != objects.HALTED:
-            self._api.patch(path_of(machine), {"spec": {"runStrategy": objects.HALTED, "running": None}})
+        try:
+            if machine and is_ours and machine["spec"].get("runStrategy") != objects.HALTED:
+                self._api.patch(path_of(machine), {"spec": {"runStrategy": objects.HALTED, "running": None}})
+        finally:
+            # This shuts it down too, and needs neither KubeVirt's servers nor a VirtualMachine.
+            for launcher in filter(endings.is_live, filter(objects.is_launcher, pods)):
+                self._board.remove_pod(launcher, at_once=False)
         if (pod := self._board.pod(vm.pool, objects.disk_name(vm))) and not is_terminating(pod):
             self._board.remove_pod(pod)
         if pod or pods or (is_ours and self._api.get(objects.instances(vm.pool), vm.name)):
@@ -69,6 +74,8 @@ class Boots:
             image = objects.launcher_image(self._api)
         except objects.NoKubeVirt as error:
             return Ending(str(error))
+        if not self._has_secret(vm):
+            return Ending("The Secret for its first boot has been deleted. Delete the VM, and create another.")
         if not self._api.get(objects.claims(vm.pool), objects.disk_name(vm)):
             self._api.create(objects.claim(vm))
         self._api.create(objects.disk_pod(vm, vm.status["attempt"]["node"], resource, image))
@@ -90,18 +97,21 @@ class Boots:
         claim = self._api.get(objects.claims(vm.pool), objects.disk_name(vm))
         if not claim or is_terminating(claim):
             return Ending("Its disk has been deleted. Delete the VM, and create another.")
-        wanted = objects.machine(vm, vm.status["disk"], resource)
+        wanted = objects.machine(vm, vm.status["disk"], resource, self._has_secret(vm))
         if machine:
-            self._api.replace({**machine, "spec": wanted["spec"]})
+            self._api.replace({**wanted, "metadata": machine["metadata"] | wanted["metadata"]})
         else:
             self._api.create(wanted)
         return None
 
+    def _has_secret(self, vm: Vm) -> bool:
+        return bool(self._api.get(collection("v1", "Secret", vm.pool), vm.spec["secret"]))
+
     def _await_guest(self, vm: Vm, pods: list[Json]) -> Ending | None:
         instance = self._api.get(objects.instances(vm.pool), vm.name)
         launcher = next(filter(objects.is_launcher, pods), None)
-        if launcher and not endings.is_live(launcher):
-            return Ending(f"Its guest did not start. {endings.said_by(launcher)}".strip(), True)
+        if (launcher and not endings.is_live(launcher)) or dig(instance, "status", "phase") in ("Succeeded", "Failed"):
+            return Ending(f"Its guest did not start. {endings.said_by(launcher or {})}".strip(), True)
         if launcher and dig(instance, "status", "phase") == "Running":
             self._steps.pop(vm.uid, None)
             begun = vm.with_attempt(started=time.time(), pod=name_of(launcher))["attempt"]

@@ -48,7 +48,7 @@ class Rentals:
             of_vm[pod["metadata"]["namespace"], objects.owner(pod)].append(pod)
         self.waiting, self.running, self._vms, self.pause = [], [], {}, math.inf
         for seen in self._board.vms():
-            own = of_vm[seen.pool, seen.uid]
+            own = [pod for pod in of_vm[seen.pool, seen.uid] if objects.is_pod_of(seen, pod)]
             with self._trying(seen.key):
                 self._attend(seen, own, now)
             with self._trying(seen.key):
@@ -91,8 +91,10 @@ class Rentals:
             if endings.is_overdue(pod, now) and self._board.silence(pod["spec"].get("nodeName", "")):
                 self._board.remove_pod(pod)
         if vm.is_deleted:
-            return
-        if not vm.attempt:
+            # A guest that no longer belongs to the record would keep its disk, and so the record, from going.
+            if any(map(endings.is_live, pods)):
+                self._boots.clear(vm, pods)
+        elif not vm.attempt:
             self._keep(vm, pods, now)
         elif "stopping" in vm.attempt:
             self._wind_down(vm, pods, now)
