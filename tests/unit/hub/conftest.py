@@ -47,6 +47,8 @@ class MemoryApi:
     def list(self, place, **selectors):
         return [self.get(*key) for key in sorted(key for key in self.objects if key[0] == place)]
 
+    each = list
+
     def create(self, wanted, dry_run=False):
         if self._key(wanted) in self.objects:
             raise Conflict(409, {})
