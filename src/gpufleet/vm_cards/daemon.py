@@ -49,8 +49,6 @@ IDLE_SECONDS = 10
 # A VM gets its own grace period to shut down, up to this or the policy's grace, whichever is longer.
 # A pool allows a VM 240 seconds, and KubeVirt gives its pod 30 more.
 GRACE_SECONDS = 270
-# While one of these stands, the cards' modes are part of what somebody else checks.
-_MAINTAINERS = (holds.UPGRADE, holds.REPROVISION)
 _FILES = (layout.RECORD, layout.JOURNAL, guardian.POLICY, guardian.RECLAIMS, guardian.STATUS)
 
 
@@ -134,7 +132,7 @@ class Daemon:
         hold = held.get(holds.MODE_SWITCH)
         self._switcher.want(
             Wish(
-                tuple(due) if self._jobs.pod_resources and held.keys().isdisjoint(_MAINTAINERS) else (),
+                tuple(due) if self._jobs.pod_resources and holds.REPROVISION not in held else (),
                 bool(hold and hold["by"] == BY),
                 mode_requests.pending(node) if node else None,
             )

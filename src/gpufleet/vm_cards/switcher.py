@@ -15,7 +15,12 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_journal, load_record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.steps import RolledBack
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.switch import plan_switch
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import UPGRADING, Manifest, host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import (
+    MAINTAIN,
+    UPGRADING,
+    Manifest,
+    host_lock,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.plan import Plan
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests
@@ -89,8 +94,9 @@ class Switcher(Background):
             with host_lock(self._host, FIRST_RETRY):
                 if (journal := load_journal(self._host)) and not journal.unattended:
                     raise FleetError(f"The {journal} has not ended. If it was interrupted, run its command again.")
-                if not journal and UPGRADING in Manifest(self._host).section("pending"):
-                    raise FleetError("An upgrade of this machine has not ended.")
+                if returning and not journal and _is_maintained(Manifest(self._host)):
+                    fix = "`sudo gpufleet node gpu-mode nvidia` does not wait for that."
+                    raise FleetError(f"An upgrade or a maintenance of this machine has not ended. {fix}")
                 self._switch(NVIDIA if returning else KEEP, returning)
         except (FleetError, OSError) as error:
             failed = isinstance(error, RolledBack) or self._has_left_something(Wish())
@@ -150,6 +156,11 @@ class Switcher(Background):
         plan.apply(lambda step: log.info("%s", step.summary))
         for warning in plan.warnings:
             log.warning("%s", warning)
+
+
+def _is_maintained(manifest: Manifest) -> bool:
+    """Such a run replaces the driver, and checks that each card is as it was."""
+    return UPGRADING in manifest.section("pending") or bool(manifest.settings(MAINTAIN).get("started"))
 
 
 def _words(error: Exception) -> str:

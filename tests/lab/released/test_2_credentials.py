@@ -21,6 +21,7 @@ def test_gpu_mode_lends_a_card_to_vms_and_only_then_the_handler_comes(fleet, bef
     chosen = {"vfio_mode_state": "vfio", "vfio_mode_gpus": [free], "vfio_mode_allow_display": True}
     play("gpu_mode", [fleet.hub, fleet.home], extra_vars=VARIABLES | chosen)
     wait_until(lambda: fleet.get("node", fleet.home)["status"]["allocatable"].get(FOR_VMS) == "1", PATIENCE, "the card")
+    wait_until(lambda: any("handler" in str(user) for user in fleet.tokens_on(fleet.home)), PATIENCE, "its token")
     assert fleet.containers() == before.containers
 
 

@@ -4,7 +4,12 @@ import time
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
-from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import host_lock
+from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import (
+    MAINTAIN,
+    UPGRADING,
+    Manifest,
+    host_lock,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiUnreachable
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests
@@ -130,6 +135,16 @@ def test_a_return_that_cannot_be_made_says_why_and_is_tried_again(service, pair)
     pair.process(77, "qemu", "/dev/vfio/15")
     assert service.turn(SECOND) == switcher.FIRST_RETRY
     assert "in use by a program" in service.switcher.problem
+
+
+@pytest.mark.parametrize(
+    "entry", [("pending", UPGRADING, {"cards": []}), ("settings", MAINTAIN, {"started": {"vfio": []}})]
+)
+def test_a_return_waits_for_an_upgrade_and_says_so(service, pair, entry):
+    service.ask("vfio", SECOND)
+    Manifest(pair.host).set(*entry)
+    service.turn(SECOND)
+    assert ("has not ended" in service.switcher.problem, pair.cards_on("vfio-pci")) == (True, {SECOND})
 
 
 def test_it_leaves_a_switch_by_hand_to_whoever_began_it(service, pair):
