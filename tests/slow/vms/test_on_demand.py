@@ -21,6 +21,7 @@ KILL = f"""
 import os, signal, subprocess, sys, time
 step, link = sys.argv[1], "/sys/bus/pci/devices/{SECOND}/driver"
 was, pid = os.path.realpath(link), int(subprocess.check_output("systemctl show -P MainPID {UNIT}".split()))
+assert pid
 log = subprocess.Popen("journalctl -f -n1 -ocat -u {UNIT}".split(), stdout=subprocess.PIPE, text=True)
 log.stdout.readline()
 open("/run/ready-to-kill", "w")
@@ -225,6 +226,8 @@ def test_after_a_kill_at_any_step_the_service_ends_the_switch_and_answers(node):
             pid = node.run(f"systemctl show -P MainPID {UNIT}").stdout
             strike(node, step, goal)
             assert node.refusal() == "", (step, goal)
+            # After the last step the answer may be out before the signal comes.
+            node.run(f"timeout 60 sh -c 'until systemctl is-active {UNIT}; do sleep 0.1; done'")
             assert node.run(f"systemctl show -P MainPID {UNIT}").stdout != pid
             assert (node.mode(SECOND), node.holds(), node.guardian()) == (goal, [], "active"), (step, goal)
             node.await_counts(*((1, 1) if goal == "vfio" else (2, 0)))
