@@ -1,7 +1,7 @@
 """The service's loop. It reads the machine and the owner's wishes, and tells the threads what follows."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -36,12 +36,15 @@ from ..guardian.inotify import FolderWatch, stamp
 from ..guardian.kubelet.allocator import Allocator, Key
 from ..guardian.kubelet.job_monitor import JobMonitor
 from ..guardian.kubelet.manager import PluginManager
+from ..guardian.owner.logind import BUS
+from ..guardian.owner.policy import Policy
 from ..guardian.owner.watcher import OwnerWatcher
 from ..guardian.store import Store
 from ..systemd import Notifier
 from . import offers
 from .claims import Claim, claim
 from .cluster import Cluster
+from .sleep import Sleep
 from .switcher import Switcher, Wish
 
 # For the clock, and for what happens on the bus.
@@ -49,6 +52,7 @@ IDLE_SECONDS = 10
 # A VM gets its own grace period to shut down, up to this or the policy's grace, whichever is longer.
 # A pool allows a VM 240 seconds, and KubeVirt gives its pod 30 more.
 GRACE_SECONDS = 270
+_TAKEN, _SLEPT = "the machine's owner wants its GPU back", "the machine is going to sleep"
 _FILES = (layout.RECORD, layout.JOURNAL, guardian.POLICY, guardian.RECLAIMS, guardian.STATUS)
 
 
@@ -71,6 +75,7 @@ class Daemon:
         proc = Proc(str(host.path("/proc")))
         self._jobs: JobMonitor = JobMonitor(folder, proc, self._allocator, self._evictions, wake, _may_be_group)
         self._manager = PluginManager(folder, self._allocator, self._allocatable, wake, partial(offers.VmPlugin, host))
+        self._sleep = Sleep(host.path(BUS), wake)
         self._deadlines: dict[str, float] = {}
         self._checkpoint: object = None
         self._told: list[CardStatus] = []
@@ -78,7 +83,8 @@ class Daemon:
     def run(self) -> None:
         try:
             self._round()
-            for worker in (self._cluster, self._allocatable, self._evictions, self._jobs, self._switcher):
+            workers = (self._cluster, self._allocatable, self._evictions, self._jobs, self._switcher)
+            for worker in (*workers, self._sleep.logind):
                 worker.start()
             while not self._stopping:
                 self._notifier.alive()
@@ -109,7 +115,11 @@ class Daemon:
         lent = [card for card in bus.gpus if card.entry]
         vms = {card.address: self._vms(card) for card in lent}
         grace = max(terms.policy.grace if terms.policy else 0, GRACE_SECONDS)
-        self._end([job for address, jobs in vms.items() if claims[address].ends for job in jobs], grace)
+        slept = self._sleep.follow(
+            {job for jobs in vms.values() for job in jobs}, (terms.policy or Policy()).keep_awake
+        )
+        taken = {job for address, jobs in vms.items() if claims[address].ends for job in jobs}
+        self._end(dict.fromkeys(slept, _SLEPT) | dict.fromkeys(taken, _TAKEN), grace)
         stopped = self._jobs.pod_resources.stopped if self._jobs.pod_resources else frozenset()
         pods = {address: [str(job) for job in jobs if job not in stopped] for address, jobs in vms.items()}
         cards = [
@@ -168,12 +178,11 @@ class Daemon:
         keys = {(resource, str(card.device.iommu_group)) for resource in (for_vms(pci_id), *others)}
         return sorted({one.job for one in (found.allocations if found else ()) if one.job and one.key in keys})
 
-    def _end(self, vms: Sequence[Job], grace: float) -> None:
+    def _end(self, vms: Mapping[Job, str], grace: float) -> None:
         """A deadline is never put off."""
         latest = time.monotonic() + grace
         self._deadlines = {job.uid: self._deadlines.get(job.uid, latest) for job in vms}
-        reason = "the machine's owner wants its GPU back"
-        self._jobs.want({job: Termination(reason, self._deadlines[job.uid]) for job in vms})
+        self._jobs.want({job: Termination(reason, self._deadlines[job.uid]) for job, reason in vms.items()})
 
     def _tell(self, status: Status, serial: int, was_working: bool) -> None:
         """Requests are judged by this file. So it says what is withheld before it says that none is under way."""

@@ -8,6 +8,7 @@ import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_names import VM_CARDS_LABEL
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio.passthrough_states import ANNOTATION
 
+from lab.sleep import Sleeper
 from lab.system import wait_until
 from tests.slow.vms.conftest import VARIABLES
 from tests.slow.vms.switching import CARDS, FIRST, FOR_VMS, PATIENCE, SECOND, counts
@@ -157,6 +158,18 @@ def test_each_way_of_taking_a_card_back_shuts_the_vm_down_and_gives_its_owner_th
     assert "ends pod default/third" in node.run("gpufleet node config --hours never").stdout
     wait_until(lambda: node.mode(SECOND) == "nvidia" and not node.holds(), PATIENCE, "the card to return")
     assert (owner_sees(node), log.communicate()[0]) == (2, "powered off\n")
+
+
+def test_a_vm_holds_off_idle_sleep_and_is_shut_down_for_a_sleep_that_is_asked_for(node):
+    sleeper = Sleeper(node.lab, node.name)
+    node.allow()
+    log = lend_to_a_vm(node, "dozes")
+    wait_until(lambda: " idle " in node.run("systemd-inhibit --list").stdout, PATIENCE, "the lock")
+    sleeper.suspend()
+    wait_until(sleeper.is_asleep, PATIENCE, "the sleep")
+    sleeper.wake()
+    assert log.communicate(timeout=PATIENCE)[0] == "powered off\n"
+    wait_until(lambda: " idle " not in node.run("systemd-inhibit --list").stdout, PATIENCE, "the lock to go")
 
 
 def test_a_reclaim_needs_neither_the_guardian_nor_the_cluster(node):

@@ -2,7 +2,8 @@ import sys
 import time
 
 import pytest
-from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout, report
+from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.cards import Bus
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio.record import load_record
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.manifest import (
     MAINTAIN,
@@ -65,6 +66,17 @@ def test_a_program_that_comes_in_mid_switch_is_not_named_to_the_cluster(service,
     refusal = service.ask("vfio", SECOND)
     assert "a program on this machine" in refusal and "diary" not in refusal
     assert (pair.cards_on("vfio-pci"), pair.holds()) == (set(), [])
+
+
+def test_a_card_that_a_desktop_holds_through_the_kernel_is_not_offered_for_a_switch(service, pair):
+    pair.host.put(f"/sys/bus/pci/devices/{SECOND}/drm/card1/dev", "226:1\n")
+    pair.host.put("/sys/module/nvidia_drm/parameters/modeset", "Y\n")
+    seen = []
+    for users in "30":
+        pair.host.put("/sys/module/nvidia_drm/refcnt", users)
+        card = report.published(Bus(pair.host, load_record(pair.host)))["cards"][1]
+        seen.append((card["allowed"], card["on_demand"]))
+    assert seen == [(True, False), (True, True)]
 
 
 def test_of_several_cards_that_would_do_the_idle_one_moves_and_only_once(service, pair):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from ....base.errors import Problem
 from ...engine.manifest import Manifest
 from ...engine.system import Host
+from ...hardware import display_module
 from ..protection.settings import ROLE as PROTECTION
+from . import services
 from .cards import Bus, Card
 from .layout import KVM, SERVICE
 
@@ -38,6 +40,8 @@ def obstacle(bus: Bus, card: Card) -> str:
     """Why the cluster may not ask for its other mode now. Empty if it may."""
     if not is_allowed(bus, card):
         return "that is not allowed on its machine"
+    if services.display_module_holds(bus.host, [card.address]) and display_module.is_used(bus.host):
+        return f"a desktop or the console keeps every card open, through {display_module.NAME}"
     followed = bus.followed.get(card.address)
     return unfit(bus, card) or (followed["withheld"] if followed else f"{SERVICE} is not running")
 
