@@ -4,12 +4,19 @@ import time
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import endings, objects, record
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.endings import Ending
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.record import Vm
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.client import Json
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import ApiRefused, Conflict
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import condition, dig, is_terminating, name_of
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import (
+    annotations_of,
+    condition,
+    dig,
+    is_terminating,
+    name_of,
+)
 from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, path_of
 
 from .board import Board
@@ -128,6 +135,12 @@ class Boots:
         late = Ending(f"Its pod did not start. {endings.said_by(pod)}".strip(), True)
         if self._board.silence(vm.status["attempt"]["node"]) > _REFUSED:
             return Ending("Its machine went away.", True, False)
+        claim = self._api.get(objects.claims(vm.pool), objects.disk_name(vm))
+        if claim and not (claim["spec"].get("storageClassName") or claim["spec"].get("volumeName")):
+            return self._within(vm, "", _REFUSED, Ending("The cluster has no default StorageClass. Ask the operator."))
+        if claim and lost_volumes.MARK in annotations_of(claim):
+            doing = "Its machine has left the cluster and joined again. It starts only if its disk is still there."
+            late = Ending(f"Its pod did not start. {doing}")
         return self._within(vm, doing, _POD if is_placed else _UNPLACED, late)
 
     def _within(self, vm: Vm, doing: str, seconds: int, late: Ending) -> Ending | None:

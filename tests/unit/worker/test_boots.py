@@ -1,0 +1,33 @@
+"""A VM whose pod does not start."""
+
+from types import SimpleNamespace
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration.lost_volumes import MARK
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import objects
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.record import Vm
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_names import COMPONENT_LABEL
+
+from gpufleet.worker.jobs import boots
+
+
+@pytest.mark.parametrize(
+    ("spec", "notes", "said", "again"),
+    [
+        ({"storageClassName": "local-path"}, {}, "Its pod did not start.", True),
+        ({}, {}, "no default StorageClass", False),
+        ({"volumeName": "pv"}, {MARK: "{}"}, "only if its disk is still there", False),
+    ],
+)
+def test_the_card_is_given_up_with_the_cause_and_tried_again_only_if_that_can_help(
+    monkeypatch, spec, notes, said, again
+):
+    vm = Vm({**Vm.wanted("a", "box", {}), "status": {"attempt": {"node": "n"}}})
+    found = {objects.claims("a"): {"metadata": {"annotations": notes}, "spec": spec}}
+    api = SimpleNamespace(get=lambda path, name: found.get(path))
+    steps = boots.Boots(SimpleNamespace(api=api, silence=lambda node: 0, write=lambda vm, change: vm))
+    pod = {"metadata": {"labels": {COMPONENT_LABEL: "virt-launcher"}}, "spec": {"nodeName": "n"}}
+    monkeypatch.setattr(boots, "time", SimpleNamespace(monotonic=iter([0, 3600]).__next__))
+    assert steps.advance(vm, [pod], None) is None
+    ending = steps.advance(vm, [pod], None)
+    assert (said in ending.message, ending.again) == (True, again)
