@@ -75,8 +75,15 @@ def _at_its_best(name: str, node: Node, closed: Collection[str]) -> Site:
     offers = {resource: offer._replace(allocatable=offer.listed) for resource, offer in machine.offers.items()}
     offers |= {resource: Offer(amount, amount, "") for resource, amount in offered.items()}
     best = machine._replace(units=units, offers=offers, block="", unserved=False, taints=[])
+    # One that the guardian does not list yet is on its way back from vfio mode.
+    known = {unit.card for unit in units}
     cards = tuple(
-        card._replace(on_demand=card.on_demand or not card.in_vfio, withheld=False) for card in node.modes.cards
+        card._replace(
+            in_vfio=card.in_vfio or card.address not in known,
+            on_demand=card.on_demand or not card.in_vfio,
+            withheld=False,
+        )
+        for card in node.modes.cards
     )
     return Site(name, node._replace(machine=best, modes=node.modes._replace(cards=cards)))
 

@@ -325,6 +325,14 @@ def test_a_vm_waits_for_a_card_that_its_owner_withholds(mode, old, new):
     assert why_never(made, VM) == ""
 
 
+def test_a_card_that_is_between_its_modes_refuses_neither_a_vm_nor_a_job():
+    made, back = (made_up.with_modes(node("n", 1), [mode]) for mode in ("vfio?", "nvidia?"))
+    made["metadata"]["annotations"]["gpufleet.io/passthrough"] = back["metadata"]["annotations"][
+        "gpufleet.io/passthrough"
+    ]
+    assert why_never(made, VM) == why_never(made, Need(GPU, 1)) == ""
+
+
 def why_never(made, need):
     namespace, quota, _ = pool_objects("a", 8)
     pool = quotas.Pool(quotas.settings_of(namespace), [quotas.Quota.of(quota)], [])
