@@ -87,6 +87,8 @@ def of_pod(job: Job, pod: Json | None) -> Ending:
         return Ending(EVICTED, f"It was evicted from {attempt['node']}, as when a node is paused or drained.")
     if pod is None or is_terminating(pod):
         return Ending(EVICTED, f"Its pod on {attempt['node']} was deleted.")
+    # The container's own message is the end of its log.
+    said = _short(dig(pod, "status", "message") or "")
     return Ending(EVICTED, f"It was stopped on {attempt['node']}, as when a machine sleeps or restarts. {said}".strip())
 
 

@@ -103,3 +103,7 @@ def test_a_job_does_not_fail_because_its_node_holds_its_card_back(said, reasons)
     waiting = pod({"waiting": {"reason": "CreateContainerConfigError", "message": said}})
     stalls = [endings.of_stall(job(False), waiting, age, 0) for age in (10, 100, 400)]
     assert [stall and stall.reason for stall in stalls] == reasons
+
+
+def test_the_end_of_its_log_is_not_given_as_the_cause_of_a_stop():
+    assert endings.of_pod(job(), pod(ended(255, "Unknown", "epoch 3"))).message.endswith("sleeps or restarts.")
