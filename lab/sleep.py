@@ -6,7 +6,7 @@ The unit that would write to /sys/power runs `SCRIPT` instead. logind only check
 from lab.control import Lab
 
 FOLDER = "/run/lab-sleep"
-FROZEN = "k3s.service k3s-agent.service gpufleet-guardian.service"
+FROZEN = "k3s.service k3s-agent.service gpufleet-guardian.service gpufleet-vm-cards.service"
 SCRIPT = f"""\
 cut -d' ' -f1 /proc/uptime >>{FOLDER}/times
 systemctl kill --signal=STOP {FROZEN}
