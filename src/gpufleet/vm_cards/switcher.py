@@ -27,7 +27,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mo
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio.mode_requests import Request
 
 from ..guardian.background import Background
-from . import requests
+from . import requests, room
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,7 @@ class Switcher(Background):
         owed = bool(wish.returning) or self._has_left_something(wish)
         if not owed:
             self.problem, self._failed_for, self._next_try, self._pause = "", (), 0, 0
+            room.keep(self._host)
         elif time.monotonic() >= self._next_try or not set(wish.returning) <= set(self._failed_for):
             self._settle(wish.returning)
         answered = True
@@ -97,6 +98,7 @@ class Switcher(Background):
                 if returning and not journal and _is_maintained(Manifest(self._host)):
                     fix = "`sudo gpufleet node gpu-mode nvidia` does not wait for that."
                     raise FleetError(f"An upgrade or a maintenance of this machine has not ended. {fix}")
+                room.use(self._host)
                 self._switch(NVIDIA if returning else KEEP, returning)
         except (FleetError, OSError) as error:
             failed = isinstance(error, RolledBack) or self._has_left_something(Wish())

@@ -1,5 +1,7 @@
+import shutil
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio import layout, report
@@ -15,7 +17,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.errors import A
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests
 
-from gpufleet.vm_cards import switcher
+from gpufleet.vm_cards import room, switcher
 from lab.guest.cards.driver import card_uuid
 from tests.unit.host.components.vfio.conftest import FOR_VMS
 from tests.unit.vm_cards.conftest import FIRST, SECOND
@@ -169,3 +171,14 @@ def test_it_leaves_a_switch_by_hand_to_whoever_began_it(service, pair):
         pair.switch("vfio", FIRST)
     assert "has not ended" in service.ask("vfio", SECOND)
     assert (pair.holds(), pair.host.exists(layout.JOURNAL)) == (["mode-switch"], True)
+
+
+def test_an_owner_gets_their_card_back_on_a_full_disk(service, pair, monkeypatch):
+    def usage(_):
+        return SimpleNamespace(total=2**30, used=2**30 - room.SIZE * (not pair.host.exists(layout.ROOM)))
+
+    assert service.ask("vfio", SECOND) == ""
+    assert pair.host.path(layout.ROOM).stat().st_size == room.SIZE
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    service.turn(SECOND)
+    assert (pair.cards_on("vfio-pci"), pair.holds(), service.switcher.problem) == (set(), [], "")

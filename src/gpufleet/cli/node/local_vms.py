@@ -54,7 +54,12 @@ def await_cards(host: Host, heard: Callable[[Status], bool], taken: Collection[s
     def away() -> list[str]:
         return [card["address"] for card in cards() if card["for_vms"] and card["allowed"]]
 
+    told = {""}
+
     def is_done() -> bool:
+        if (problem := latest[0]["problem"]) not in told:
+            told.add(problem)
+            say(printable(f"{problem} It is tried again."))
         return follows() and latest[0]["settled"] and not pods() and not away()
 
     if not wait_until(follows, ANSWER_SECONDS, 0.05):

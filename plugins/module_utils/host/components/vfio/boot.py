@@ -10,7 +10,7 @@ from ...engine.systemd import HEADER, UNIT_DIR
 from ...hardware import display_module
 from ...hardware.pci import DISPLAY_CLASSES, NVIDIA
 from . import services
-from .layout import BOOT_SCRIPT, BOOT_UNIT, RECORD, REPORT_UNIT, RESTING, RUN_DIR
+from .layout import BOOT_SCRIPT, BOOT_UNIT, RECORD, REPORT_UNIT, RESTING, ROOM, RUN_DIR
 from .record import Record
 
 RELOAD = "vfio-units"
@@ -113,7 +113,7 @@ def plan_units(plan: Plan, record: Record | None, reporting: bool) -> None:
     """Without a record, this machine has never switched a card, and needs nothing at boot but the report."""
     units = {}
     if record is not None:
-        plan.state(RECORD, RECORD + stored.COPY, RUN_DIR)
+        plan.state(RECORD, RECORD + stored.COPY, ROOM, RUN_DIR)
         plan.file(BOOT_SCRIPT, script(record))
         units[BOOT_UNIT] = _BOOT
         for unit in services.UNITS:

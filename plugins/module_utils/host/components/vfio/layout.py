@@ -5,6 +5,8 @@ from ...engine.system import Host
 ROLE = "vfio_mode"
 KVM = "/dev/kvm"
 RECORD = "/var/lib/gpufleet/vfio.json"
+# It holds nothing but room for the record, in case the disk is full when an owner wants a card back.
+ROOM = "/var/lib/gpufleet/vfio.room"
 RUN_DIR = "/run/gpufleet-vfio"
 # A boot binds every card as the record says, which ends whatever a journal would have to tell.
 JOURNAL = f"{RUN_DIR}/journal.json"
