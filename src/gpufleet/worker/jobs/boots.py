@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from ansible_collections.gpufleet.core.plugins.module_utils.base.values import printable
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.queue.modes import Modes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.registration import lost_volumes
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import endings, objects, record
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.endings import Ending
@@ -17,12 +18,13 @@ from ansible_collections.gpufleet.core.plugins.module_utils.kube.objects import 
     is_terminating,
     name_of,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import collection, path_of
+from ansible_collections.gpufleet.core.plugins.module_utils.kube.paths import NODES, collection, path_of
 
 from .board import Board
 
 # In seconds: how long a step may take. The first pull of KubeVirt's image, and an image's download, can be slow.
 _NO_CARDS, _REFUSED, _CARDS, _UNPLACED, _POD, _DISK = 20, 30, 300, 600, 1800, 4 * 3600
+_NO_ROOM = Ending("Its node had no room for it after all.", True, False)
 
 
 class Boots:
@@ -43,7 +45,7 @@ class Boots:
         if machine and machine["spec"].get("runStrategy") != objects.HALTED:
             return self._await_guest(vm, pods)
         if resource is None:
-            return self._within(vm, "", _NO_CARDS, Ending("Its node had no room for it after all.", True, False))
+            return self._within(vm, "", _NO_CARDS, _NO_ROOM)
         if not resource:
             late = Ending("Its node did not change its cards' mode.", True)
             return self._within(vm, "Its cards are being switched to VM mode.", _CARDS, late)
@@ -138,10 +140,19 @@ class Boots:
         claim = self._api.get(objects.claims(vm.pool), objects.disk_name(vm))
         if claim and not (claim["spec"].get("storageClassName") or claim["spec"].get("volumeName")):
             return self._within(vm, "", _REFUSED, Ending("The cluster has no default StorageClass. Ask the operator."))
+        if self._has_lost_its_place(vm, pod):
+            return self._within(vm, "", _REFUSED, _NO_ROOM)
         if claim and lost_volumes.MARK in annotations_of(claim):
             doing = "Its machine has left the cluster and joined again. It starts only if its disk is still there."
             late = Ending(f"Its pod did not start. {doing}")
         return self._within(vm, doing, _POD if is_placed else _UNPLACED, late)
+
+    def _has_lost_its_place(self, vm: Vm, pod: Json) -> bool:
+        """As to a pause or a reclaim. A launcher also waits for KubeVirt's handler, which a lent node may just get."""
+        if condition(pod, "PodScheduled").get("reason") != "Unschedulable":
+            return False
+        node = self._api.get(NODES, vm.status["attempt"]["node"])
+        return not (node and objects.is_launcher(pod)) or Modes.of(node).runs_vms
 
     def _within(self, vm: Vm, doing: str, seconds: int, late: Ending) -> Ending | None:
         """Tells the user what is being done, unless that has taken too long."""
