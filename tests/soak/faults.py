@@ -214,7 +214,7 @@ class Machine:
 
     def begin_switch(self, dice, fault):
         fault["card"] = card = dice.choice(CARDS)
-        fault["mode"] = "vfio" if card == FIRST else dice.choice(("vfio", "nvidia"))
+        fault["mode"] = "vfio" if card == FIRST else dice.choice(("vfio", "vfio", "nvidia"))
         return lambda: self._switch(fault["mode"], card)
 
     def end_switch(self, fault):

@@ -31,7 +31,7 @@ DECK = {
     "move_member": 160,
     "remove_member": 80,
 }
-MOST_JOBS, MOST_VMS, MOST_MEMBERS = 10, 4, 6
+MOST_JOBS, MOST_VMS, MOST_MEMBERS = 6, 4, 6
 # It stays in both pools, to fetch the results of those who have left.
 KEEPER = "keeper"
 # Each turn hashes the last one's outcome, beginning with the upload. So the result is right only after each turn, once.
@@ -99,24 +99,25 @@ class Members:
     def create_vm(self, dice):
         if sum(vm["accepted"] for vm in self.vms.values()) >= MOST_VMS:
             return None
-        name, pool = self._name("vm"), dice.choice(POOLS)
+        name, pool = self._name("vm"), min(POOLS, key=[vm["pool"] for vm in self.vms.values()].count)
         vm = self.vms[name] = {"pool": pool, "accepted": False, "deleted": False, "state": "", "disk": None}
+        vm["hours"] = dice.choice(("1m", "1m", "1h"))
         options = {"cpu": 1, "memory": "256M", "disk": "64M", **self.fleet.state["guest"]}
-        vm_runs.create(self._one_of(pool, dice), pool, name, options, dice.choice(("1m", "1m", "1h")))
+        vm_runs.create(self._one_of(pool, dice), pool, name, options, vm["hours"])
         vm["accepted"] = True
         return f"{pool}/{name}"
 
     def stop_vm(self, dice):
-        return self._ask(vms.stop, dice, ["running"] + ["waiting", "starting"] * (dice.random() < 0.15))
+        return self._ask(vms.stop, dice, ["running"], ["waiting", "starting"])
 
     def start_vm(self, dice):
-        return self._ask(vms.start, dice, ["stopping", "stopped"], dice.choice(("1m", "1m", "1h")))
+        return self._ask(vms.start, dice, ["stopping", "stopped"], [])
 
     def extend_vm(self, dice):
-        return self._ask(vms.extend, dice, ["running"], "1m")
+        return self._ask(vms.extend, dice, ["running"], ["waiting", "starting"], "1m")
 
     def delete_vm(self, dice):
-        return self._ask(vms.delete, dice, ["running", "stopping", "stopped"] + ["starting"] * (dice.random() < 0.2))
+        return self._ask(vms.delete, dice, ["running", "stopping", "stopped"], ["waiting", "starting"])
 
     def add_member(self, dice):
         if len(self.people) >= MOST_MEMBERS:
@@ -184,8 +185,15 @@ class Members:
         self.counts["jobs run to their end"] += 1
         self.counts.update(f"attempts {each['reason']}" for each in found["attempts"][:-1])
 
-    def _ask(self, use_case, dice, states, *more):
-        if not (names := [name for name, vm in self.vms.items() if vm["state"] in states]):
+    def _ask(self, use_case, dice, usual, rare, *more):
+        """A VM is mostly left to boot, and a short rental to run out."""
+        is_rare = dice.random() < 0.25
+
+        def suits(vm):
+            is_short = (vm["state"], vm["hours"]) == ("running", "1m")
+            return vm["state"] in usual + rare if is_rare else vm["state"] in usual and not is_short
+
+        if not (names := [name for name, vm in self.vms.items() if suits(vm)]):
             return None
         vm = self.vms[name := dice.choice(names)]
         vm["deleted"] |= use_case is vms.delete
