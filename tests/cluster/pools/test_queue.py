@@ -118,7 +118,7 @@ def test_a_job_waits_out_a_pause_and_a_borrower_gives_way_to_a_pool_with_quota(w
     world.api.evict(guest, name, {})
     assert not controller.until(lambda plan: not plan.preempt).starts
     world.api.delete(collection("v1", "Pod", guest), name, {"gracePeriodSeconds": 0})
-    assert controller.run_next() == (wanting, node, (), False)
+    assert controller.run_next() == (wanting, node, (), False, False)
 
 
 def test_the_hub_has_the_rights_to_tell_what_could_never_start(world):
