@@ -17,6 +17,8 @@ from tests.soak.fleet import MACHINES, Fleet, is_outage
 DECK = members.DECK | {name: kind.cards for name, kind in KINDS.items()}
 # In seconds. Steps that only ask are quick, and the work needs time to get done.
 PACE = 0.6
+# In steps. For so long one machine gets most of the faults.
+TURN = 250
 # For a run of 2,000 steps. A shorter one needs its share, rounded down.
 LEAST = {kind: cards / (2 if kind in KINDS else 8) for kind, cards in DECK.items()} | {
     "jobs run to their end": 80,
@@ -115,8 +117,14 @@ class Soak:
             if (kind := self._draw()) not in KINDS:
                 if told := self._ask(kind, dice):
                     return f"{kind} {told}"
-            elif (card := [kind, dice.choice(MACHINES)]) not in owed:
+            elif (card := [kind, self._target(kind, dice)]) not in owed:
                 owed.append(card)
+
+    def _target(self, kind, dice):
+        """The machines take turns, since a VM needs half a minute of peace to boot."""
+        if dice.random() < (1 if kind.startswith("kill") else 0.3 if kind == "owner_use" else 0.1):
+            return dice.choice(MACHINES)
+        return MACHINES[self.state["step"] // TURN % len(MACHINES)]
 
     def _draw(self):
         number, at = divmod(self.state["drawn"], sum(DECK.values()))
