@@ -46,3 +46,13 @@ def test_one_whose_node_is_paused_or_reclaimed_meanwhile_soon_waits_again(monkey
     assert steps.advance(vm, [pod], None) is None
     ending = steps.advance(vm, [pod], None)
     assert (ending and (ending.again, ending.is_fault)) == ((True, False) if ends else None)
+
+
+@pytest.mark.parametrize("component", ["virt-launcher", ""])
+@pytest.mark.parametrize(("reason", "counts"), [("UnexpectedAdmissionError", False), ("Evicted", True)])
+def test_a_card_that_is_gone_when_its_pod_comes_uses_up_none_of_its_tries(component, reason, counts):
+    vm = Vm({**Vm.wanted("a", "box", {}), "status": {"attempt": {"node": "n"}}})
+    pod = {"metadata": {"labels": {COMPONENT_LABEL: component}}, "status": {"phase": "Failed", "reason": reason}}
+    board = SimpleNamespace(api=SimpleNamespace(get=lambda *_: None), pod=lambda *_: pod)
+    ending = boots.Boots(board).advance(vm, [pod], None)
+    assert (ending.again, ending.is_fault) == (True, counts)

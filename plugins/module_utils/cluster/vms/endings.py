@@ -49,7 +49,13 @@ def of_disk_pod(pod: Json) -> Ending:
         return Ending(said_by(pod))
     if code == objects.NO_ROOM:
         return Ending(said_by(pod), True)
-    return Ending(f"The making of its disk was cut short. {said_by(pod)}".strip(), True, not is_terminating(pod))
+    is_fault = not (is_terminating(pod) or was_turned_away(pod))
+    return Ending(f"The making of its disk was cut short. {said_by(pod)}".strip(), True, is_fault)
+
+
+def was_turned_away(pod: Json) -> bool:
+    """Its card was gone when it came to its node, as after a reboot or because the owner uses it."""
+    return str(dig(pod, "status", "reason")).startswith(("UnexpectedAdmissionError", "OutOf"))
 
 
 def stopping(vm: Vm, ending: Ending, now: float) -> Status:

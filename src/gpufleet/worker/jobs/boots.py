@@ -120,7 +120,8 @@ class Boots:
         instance = self._api.get(objects.instances(vm.pool), vm.name)
         launcher = next(filter(objects.is_launcher, pods), None)
         if (launcher and not endings.is_live(launcher)) or dig(instance, "status", "phase") in ("Succeeded", "Failed"):
-            return Ending(f"Its guest did not start. {endings.said_by(launcher or {})}".strip(), True)
+            said = f"Its guest did not start. {endings.said_by(launcher or {})}".strip()
+            return Ending(said, True, not endings.was_turned_away(launcher or {}))
         if launcher and dig(instance, "status", "phase") == "Running":
             self._steps.pop(vm.uid, None)
             begun = vm.with_attempt(started=time.time(), pod=name_of(launcher))["attempt"]
