@@ -21,6 +21,9 @@ Execute = Callable[[Sequence[str], bool], Stream]
 _LONGEST_ANSWER = 32 * 2**20
 # Copying a large checkpoint aside says nothing for long.
 _LONGEST_SILENCE, _BREATH = 900, 0.5
+# Kubernetes reports success for an exec that breaks off because its node's k3s restarts. So a script says so itself.
+_DONE = "gpufleet-script-done"
+_SAYS_DONE = f"trap '[ $? != 0 ] || echo {_DONE} >&2' EXIT\n"
 _LISTED = re.compile(rb"([0-9a-f]{1,8}) ([0-9]+:[0-9]+) ([0-9]{1,19}) (-?[0-9]{1,19}) (\S+ \S+) \S+ \./(.+)", re.DOTALL)
 
 
@@ -69,8 +72,9 @@ class Container:
         self, script: str, *arguments: str, given: Iterable[bytes] | None = None, patience: float = _LONGEST_SILENCE
     ) -> Generator[bytes]:
         """The output, with an empty piece whenever there was none for a moment."""
-        with closing(self._execute(["/bin/sh", "-c", script, "gpufleet", *arguments], given is not None)) as stream:
-            feeder, errors, silence = _Feeder(stream, given), b"", 0.0
+        command = ["/bin/sh", "-c", _SAYS_DONE + script, "gpufleet", *arguments]
+        with closing(self._execute(command, given is not None)) as stream:
+            feeder, errors, last, silence = _Feeder(stream, given), b"", b"", 0.0
             while silence < patience:
                 self._breathe()
                 try:
@@ -87,11 +91,13 @@ class Container:
                 if channel == streams.OUTPUT:
                     yield data
                 elif channel == streams.ERRORS:
-                    errors = (errors + data)[:1000]
+                    errors, last = (errors + data)[:1000], (last + data)[-1000:]
                 elif channel == streams.STATUS and data:
                     if code := streams.exit_code(data):
                         raise ScriptFailed(code, errors)
-                    return
+                    if _DONE.encode() in last:
+                        return
+                    break
         raise StreamBroken("The connection to the pod broke off.")
 
     def answer(

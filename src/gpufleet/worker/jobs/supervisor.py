@@ -235,8 +235,11 @@ class Supervisor(threading.Thread):
         options = self._job.options
         paths = [*options.results, options.checkpoint] if options.results else []
         look = self._inside.look(paths)
+        if look.exit_code is None:
+            self._command_ended = 0
+            raise FleetError("The stream of its log has ended before its command.")
         self._take_rest_of_log(look)
-        ending = endings.exited(look.exit_code or 0) if look.written_at_signal is None else self._interruption()
+        ending = endings.exited(look.exit_code) if look.written_at_signal is None else self._interruption()
         if endings.goes_on(self._job, ending):
             try:
                 self._keep(self._saver.last_checkpoint(look))
