@@ -114,7 +114,7 @@ class Members:
         return self._ask(vms.start, dice, ["stopping", "stopped"], [])
 
     def extend_vm(self, dice):
-        return self._ask(vms.extend, dice, ["running"], ["waiting", "starting"], "1m")
+        return self._ask(vms.extend, dice, ["running"], ["waiting", "starting"])
 
     def delete_vm(self, dice):
         return self._ask(vms.delete, dice, ["running", "stopping", "stopped"], ["waiting", "starting"])
@@ -162,9 +162,9 @@ class Members:
         listed = {vm["name"]: vm for vm in vms.listing(self.fleet.admin)}
         for name, vm in list(self.vms.items()):
             if found := listed.get(name):
-                if found["state"] == "stopped" != vm["state"]:
-                    self.counts["rentals that ran out"] += found["message"] == endings.ENDED
-                    print(f"    {name} is stopped: {found['message']}")
+                if found["state"] != vm["state"]:
+                    self.counts["rentals that ran out"] += (vm["state"], found["message"]) == ("running", endings.ENDED)
+                    print(f"    {name} is {found['state']}. {found['message']}")
                 vm |= {"accepted": True, "state": found["state"]}
             elif vm["accepted"] and not self.vms.pop(name)["deleted"]:
                 self.find(f"The VM {name} is lost: {vm}")
@@ -185,7 +185,7 @@ class Members:
         self.counts["jobs run to their end"] += 1
         self.counts.update(f"attempts {each['reason']}" for each in found["attempts"][:-1])
 
-    def _ask(self, use_case, dice, usual, rare, *more):
+    def _ask(self, use_case, dice, usual, rare):
         """A VM is mostly left to boot, and a short rental to run out."""
         is_rare = dice.random() < 0.25
 
@@ -197,7 +197,8 @@ class Members:
             return None
         vm = self.vms[name := dice.choice(names)]
         vm["deleted"] |= use_case is vms.delete
-        use_case(self._one_of(vm["pool"], dice), vm["pool"], name, *more)
+        hours = [vm["hours"]] if use_case is vms.start else ["1m"] * (use_case is vms.extend)
+        use_case(self._one_of(vm["pool"], dice), vm["pool"], name, *hours)
         return f"{name}, which was {vm['state']}"
 
     def _some_job(self, dice):
