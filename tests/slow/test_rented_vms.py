@@ -231,7 +231,8 @@ def test_an_image_that_cannot_be_used_is_named_as_the_cause(fleet):
         fleet.do("gpufleet vm delete bad --yes")
 
 
-def test_a_program_rents_one_whose_guest_then_powers_off(fleet):
+def test_a_program_rents_one_whose_guest_then_powers_off(fleet, machine):
+    machine.allow()
     image = serve(fleet.lab, "debian").url
     program = f"""
 import subprocess

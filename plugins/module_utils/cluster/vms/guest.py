@@ -143,6 +143,8 @@ def first_boot(options: Options, setup: Setup) -> FirstBoot:
         "chpasswd": {"expire": False, **theirs.get("chpasswd", {})},
         "ssh_keys": {"ed25519_private": private, "ed25519_public": public},
         "ssh_authorized_keys": [*options.ssh_keys, *theirs.get("ssh_authorized_keys", [])],
+        # sshd starts before systemd lets anyone but root log in.
+        "bootcmd": ["rm -f /run/nologin", *theirs.get("bootcmd", [])],
         "write_files": [*files, *theirs.get("write_files", [])],
         "runcmd": [*commands, *theirs.get("runcmd", []), '[ "$?${gpufleet_failed-}" = 0 ]'],
     }
@@ -165,7 +167,7 @@ def _config(text: str) -> dict[str, Any]:
     config = {key: value for key, value in (found or {}).items() if value is not None}
     if taken := [key for key in _OURS if key in config]:
         raise BadSetting(what, f"sets {taken[0]}, which is set for you", "Leave it out. `users` adds further logins.")
-    lists = dict.fromkeys(("ssh_authorized_keys", "write_files", "runcmd", "users"), list)
+    lists = dict.fromkeys(("ssh_authorized_keys", "write_files", "bootcmd", "runcmd", "users"), list)
     for key, kind in {**lists, "chpasswd": dict}.items():
         if not isinstance(config.get(key, kind()), kind):
             raise BadSetting(what, f"has a malformed {key}", f"Write it as a {'list' if kind is list else 'mapping'}.")

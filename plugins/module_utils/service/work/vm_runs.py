@@ -21,6 +21,8 @@ from . import finding, vms
 Told = Callable[[VmView], object]
 # In seconds.
 _PAUSE, _ANSWER, BOOT = 1, 20, 900
+# A guest that boots may greet and yet take no login, or restart its sshd. So it must greet so many times in a row.
+_STEADY = 3
 
 
 def nobody(vm: VmView) -> None:
@@ -65,15 +67,18 @@ def await_running(session: Session, vm: VmView, tell: Told = nobody) -> VmView:
 def await_sshd(session: Session, vm: VmView, tell: Told = nobody, seconds: float = BOOT) -> VmView:
     """`tell` is also called each time that sshd has not answered."""
     vm = await_running(session, vm, tell)
-    deadline = time.monotonic() + seconds
-    while why := _silence(session, vm):
-        if time.monotonic() > deadline:
+    deadline, owed = time.monotonic() + seconds, 1
+    while True:
+        why = _silence(session, vm)
+        owed = _STEADY if why else owed - 1
+        if not owed:
+            return vm
+        if why and time.monotonic() > deadline:
             fix = f"`gpufleet vm console {vm['name']}` shows what its guest does."
             raise FleetError(f"{vm['name']} runs, and its sshd does not answer: {why} {fix}")
         tell(vm)
         time.sleep(_PAUSE * 2)
         vm = await_running(session, _now(session, vm), tell)
-    return vm
 
 
 def patience(vm: VmView) -> float:

@@ -48,7 +48,9 @@ def ssh(
         raise FleetError("This needs OpenSSH's `ssh`. Install the package openssh-client.")
     session, vm = find(kubeconfig, names[0] if names else None, pool)
     with on_interrupt():
-        vm = vm_runs.await_sshd(session, vm, Narrator(), vm_runs.patience(vm))
+        # sshd shuts out a source that often connects and does not log in, so only a guest that may be booting is tried.
+        seconds = vm_runs.patience(vm)
+        vm = vm_runs.await_sshd(session, vm, Narrator(), seconds) if seconds > 0 else vm
     if vm["message"]:
         say(vm["message"])
     entry = write_entry(vm, kubeconfig)
