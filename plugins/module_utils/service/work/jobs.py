@@ -26,9 +26,8 @@ from ...kube.client import KubeClient
 from ...kube.errors import Conflict, NotFound
 from ...kube.paths import collection, member
 from ..core import Context, streaming, use_case
-from ..rights import ANY
 from . import data
-from .membership import as_member, may_enter, may_use, pool_for, require_member
+from .membership import as_member, may_enter, may_use, pool_for, pools_for, require_member
 
 _LOG_AT_ONCE = 2**20
 
@@ -92,9 +91,7 @@ def submit(
 @use_case("jobs.read", "GET /jobs")
 def listing(ctx: Context, pool: str = "", array: str = "") -> list[JobView]:
     """Newest first, of one pool or of all that the caller may see. With `array`, that array's tasks in their order."""
-    if pool:
-        pool_for(ctx, pool, "jobs.read")
-    pools = [pool] if pool or ctx.scope("jobs.read") is ANY else ctx.principal.pools
+    pools = pools_for(ctx, pool, "jobs.read")
     selector = f"{ARRAY_LABEL}={job_name(array)}" if array else f"!{ARRAY_LABEL}"
     found = [Job(each) for name in pools for each in ctx.api.each(record.jobs(name), labelSelector=selector)]
     found.sort(key=lambda job: (-job.spec["submitted"], job.spec.get("index", 0)))

@@ -32,6 +32,13 @@ def pool_for(ctx: Context, pool: str, action: str) -> Object:
     return found
 
 
+def pools_for(ctx: Context, pool: str, action: str) -> list[str]:
+    """The one named, or all in which the caller may do that. An empty name stands for every pool."""
+    if pool:
+        pool_for(ctx, pool, action)
+    return [pool] if pool or ctx.scope(action) is ANY else list(ctx.principal.pools)
+
+
 def may_use(ctx: Context, pool: str, action: str) -> bool:
     return ctx.scope(action) is ANY or pool in ctx.principal.pools
 

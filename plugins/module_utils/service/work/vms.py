@@ -23,8 +23,7 @@ from ...kube.errors import Conflict, NotFound
 from ...kube.paths import collection, member, path_of
 from ...kube.streams import Stream
 from ..core import Context, streaming, use_case
-from ..rights import ANY
-from .membership import as_member, may_use, pool_for, require_member
+from .membership import as_member, may_use, pool_for, pools_for, require_member
 
 
 class Changed(TypedDict):
@@ -89,9 +88,7 @@ def create(
 @use_case("vms.read", "GET /vms")
 def listing(ctx: Context, pool: str = "") -> list[VmView]:
     """Newest first, of one pool or of all that the caller may see."""
-    if pool:
-        pool_for(ctx, pool, "vms.read")
-    pools = [pool] if pool or ctx.scope("vms.read") is ANY else ctx.principal.pools
+    pools = pools_for(ctx, pool, "vms.read")
     found, queue = [Vm(each) for name in pools for each in ctx.api.each(Vm.collection(name))], waits.read(ctx.api)
     return [views.view(vm, queue) for vm in sorted(found, key=lambda vm: -vm.spec["submitted"])]
 
