@@ -45,6 +45,8 @@ class Switcher:
                     count, since = before.get((name, choice.resource), (0, now))
                     since = since if choice.switched <= count else now
                     self._idle[name, choice.resource] = choice.switched, since
+                    if now < since + modes.IDLE:
+                        continue
                     is_awaited = any(site.obstacle(Request.of(need)) not in UNSUITED for need in vms)
-                    if now >= since + (modes.IDLE_IF_AWAITED if is_awaited else modes.IDLE):
+                    if not is_awaited or now >= since + modes.IDLE_IF_AWAITED:
                         yield Switch(name, NVIDIA, choice.addresses, choice.switched)

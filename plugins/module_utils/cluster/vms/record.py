@@ -13,6 +13,7 @@ from .options import Options
 
 WAITING, STARTING, RUNNING, STOPPING = "waiting", "starting", "running", "stopping"
 STOPPED, DELETING = "stopped", "deleting"
+OFF = (STOPPING, STOPPED)
 HUB_RULES = [rule(GROUP, ["gpuvms"], ["get", "list", "create", "patch", "delete"])]
 # On its pods, with the record's UID.
 LABEL = f"{GROUP}/vm"

@@ -88,7 +88,7 @@ def watch(session: Session, job: JobView) -> Iterator[JobView]:
     yield job
     while job["state"] not in record.FINISHED:
         time.sleep(pause := min(pause * 1.1, _SLOWEST))
-        yield (job := patiently(lambda: jobs.read(session, job["pool"], job["name"]), True))
+        yield (job := patiently(lambda: jobs.read(session, job["pool"], job["name"])))
 
 
 def await_end(session: Session, job: JobView) -> JobView:

@@ -12,8 +12,6 @@ from ...cluster.vms.views import VmView
 from ..core import Context
 from . import finding, vm_runs, vms
 
-_OFF = (record.STOPPING, record.STOPPED)
-
 
 class Wanted(NamedTuple):
     """The options of the module `vm`."""
@@ -50,10 +48,10 @@ def ensure(ctx: Context, wanted: Wanted) -> dict[str, Any]:
     if before and wanted.state != "present":
         done = vms.stop(ctx, pool, name) if wanted.state == "stopped" else vms.start(ctx, pool, name, wanted.hours)
         vm, changed = done["vm"], done["changed"]
-    if least and before and vm["state"] not in _OFF and (left := _left(vm)) < least / 2:
+    if least and before and vm["state"] not in record.OFF and (left := _left(vm)) < least / 2:
         vm, changed = vms.extend(ctx, pool, name, f"{max(least - left, 60):.0f}s")["vm"], True
     if waits:
-        vm = vm_runs.await_stop(ctx, vm) if vm["state"] in _OFF else vm_runs.await_sshd(ctx, vm)
+        vm = vm_runs.await_stop(ctx, vm) if vm["state"] in record.OFF else vm_runs.await_sshd(ctx, vm)
     return _result(before, vm, changed)
 
 

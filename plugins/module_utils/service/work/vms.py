@@ -115,7 +115,7 @@ def start(ctx: Context, pool: str, name: str, hours: float | str | None = None) 
     seconds = None if hours is None else rental(hours)
 
     def change(vm: Vm) -> Rental | None:
-        if vm.state not in (record.STOPPED, record.STOPPING):
+        if vm.state not in record.OFF:
             return None
         if never := limits.why_never(ctx.api, pool, vm.options.need(vm.status.get("disk", "")), False):
             raise Denied(422, "impossible", f"{never} Nothing was changed.")
@@ -131,7 +131,7 @@ def extend(ctx: Context, pool: str, name: str, hours: float | str) -> Changed:
     seconds = rental(hours)
 
     def change(vm: Vm) -> Rental:
-        if vm.state in (record.STOPPED, record.STOPPING):
+        if vm.state in record.OFF:
             raise Denied(409, "stopped", f"The rental of {name} is over. `gpufleet vm start {name}` begins another.")
         left = vm.ends - time.time() if vm.ends else vm.rental["seconds"]
         if left + seconds > LONGEST_RENTAL:
@@ -181,7 +181,7 @@ def no_such_vm(name: str) -> Denied:
 
 
 def not_running(vm: VmView) -> Denied:
-    fix = f"`gpufleet vm start {vm['name']}` starts it." * (vm["state"] in (record.STOPPED, record.STOPPING))
+    fix = f"`gpufleet vm start {vm['name']}` starts it." * (vm["state"] in record.OFF)
     return Denied(409, "not_running", " ".join(filter(None, [f"{vm['name']} is {vm['state']}.", vm["message"], fix])))
 
 
