@@ -1,6 +1,6 @@
 """Runs the slow tier a piece at a time, and notes each piece that passes, so that a later run goes on with the rest.
 
-A piece is a file, or a package whose files share their hosts. Each has a pytest and a lab of its own.
+A piece is a file, or a package whose files share their hosts. Each has a pytest of its own, and all share one lab.
 """
 
 import argparse
@@ -14,9 +14,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lab import paths
@@ -26,8 +26,14 @@ from lab.system import write
 FOLDERS = ("tests/cluster", "tests/integration", "tests/lab", "tests/slow")
 PYTEST = (sys.executable, "-m", "pytest", "-m", "slow")
 UNREAD = ("docs/develop/", "tests/soak/")
-# It compares the whole machine before and after.
-ALONE = "tests/lab/test_lab_itself.py"
+# Each of these starts a lab of its own, and one compares the whole machine before and after.
+ALONE = ("tests/lab/test_lab_itself.py", "tests/slow/test_tutorial.py")
+# The pieces of a row use the same hosts. Every other piece has names of its own.
+IN_TURN = (
+    ("tests/slow/test_killed_runs.py", "tests/slow/test_role_scenarios.py"),
+    ("tests/lab/test_driver.py", "tests/slow/test_driver_parts.py"),
+    ("tests/lab/lending", "tests/slow/test_gpu_backend.py"),
+)
 
 
 def tree(root: Path) -> str:
@@ -47,6 +53,26 @@ def pieces_of(root: Path, tests: Iterable[str]) -> list[str]:
     return sorted({str(file.parent if (root / file.parent / "__init__.py").exists() else file) for file in files})
 
 
+def turns(pieces: Sequence[str]) -> list[list[str]]:
+    """In rows that can run side by side."""
+    rows: dict[Hashable, list[str]] = {}
+    for piece in pieces:
+        rows.setdefault(next((row for row in IN_TURN if piece in row), piece), []).append(piece)
+    return list(rows.values())
+
+
+@contextmanager
+def temporary_lab() -> Iterator[Lab]:
+    lab = Lab(Path(tempfile.mkdtemp(prefix="gpufleet-test.", dir="/var/tmp")))
+    try:
+        yield lab
+    finally:
+        if any(lab.directory.glob("*")):
+            lab.down()
+        with suppress(FileNotFoundError):
+            lab.directory.rmdir()
+
+
 class Tier:
     def __init__(self, root: Path, notes: Path) -> None:
         self.root, self.tree = root, tree(root)
@@ -58,10 +84,11 @@ class Tier:
 
     def run(self, pieces: Sequence[str], minutes: float = math.inf, at_once: int = 1) -> None:
         deadline, left = time.monotonic() + minutes * 60, [piece for piece in pieces if not self.outcome(piece)]
-        for batch, workers in (([each for each in left if each != ALONE], at_once), ({ALONE} & set(left), 1)):
-            with ThreadPoolExecutor(workers) as pool:
+        alone = [piece for piece in left if piece in ALONE]
+        for rows in (turns([piece for piece in left if piece not in alone]), [alone]):
+            with temporary_lab() as lab, ThreadPoolExecutor(at_once) as pool:
                 try:
-                    list(pool.map(lambda piece: self._run(piece, deadline), batch))
+                    list(pool.map(lambda row: [self._run(piece, lab, deadline) for piece in row], rows))
                 except KeyboardInterrupt:
                     self._stopped.set()
                     for process in list(self._running):
@@ -103,10 +130,10 @@ class Tier:
             write(kept, "\n".join(pieces_of(self.root, done.stdout.splitlines())))
         return kept.read_text().splitlines()
 
-    def _run(self, piece: str, deadline: float) -> None:
+    def _run(self, piece: str, lab: Lab, deadline: float) -> None:
         if self._stopped.is_set() or time.monotonic() > deadline or tree(self.root) != self.tree:
             return
-        log, lab = self._file(piece, "log"), Lab(Path(tempfile.mkdtemp(prefix="gpufleet-test.", dir="/var/tmp")))
+        log = self._file(piece, "log")
         print(f"==> {piece} ({log})", flush=True)
         env = {**os.environ, "GPUFLEET_LAB_DIR": str(lab.directory)}
         argv = [*PYTEST, "--verbose", "--durations=5", piece]
@@ -117,10 +144,6 @@ class Tier:
         self._running.add(process)
         process.wait()
         self._running.remove(process)
-        if any(lab.directory.glob("*")):
-            lab.down()
-        with suppress(FileNotFoundError):
-            lab.directory.rmdir()
         output = log.read_text(errors="replace")
         last = output.strip().rpartition("\n")[2].strip("= ")
         if not process.returncode and tree(self.root) == self.tree:
@@ -138,7 +161,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("scripts/test --slow", description=__doc__)
     parser.add_argument("only", nargs="*", metavar="PATH", help="only the pieces that begin with this")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no piece after so many; 0 only reports")
-    parser.add_argument("--at-once", type=int, choices=(1, 2, 3), default=1, help="run so many pieces side by side")
+    parser.add_argument("--at-once", type=int, choices=(1, 2, 3, 4), default=1, help="run so many pieces side by side")
     parser.add_argument("--anew", action="store_true", help="also run what has passed")
     given = parser.parse_args()
     tier = Tier(paths.CHECKOUT, paths.cache_dir() / "slow-tier")

@@ -27,7 +27,7 @@ for gpu in pci.find_gpus(system.Host())[:2]:
 
 @pytest.fixture(scope="module")
 def site():
-    with Site(os.environ.get("LAB_PREFIX", "m"), 1).running(NEWEST_K3S) as made:
+    with Site(os.environ.get("LAB_PREFIX", "mig"), 1).running(NEWEST_K3S) as made:
         made.node = made.nodes[0]
         make = f"/opt/gpufleet/venv/bin/python -c {shlex.quote(BY_HAND)}"
         on_node(made, f"systemctl stop gpufleet-guardian && {make} && systemctl start gpufleet-guardian")

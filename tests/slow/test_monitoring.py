@@ -15,7 +15,7 @@ from lab.system import LabError, wait_until
 from tests.lab.clusters import Cluster
 from tests.lab.conftest import lab, play  # noqa: F401
 
-SERVER, LENT = "mhub", "mnode"
+SERVER, LENT = "monhub", "monnode"
 PATIENCE, PROGRAM = 75, "/usr/local/bin/lab-program"
 AUTHORITY = ("get", "secret", "-n", "gpufleet-system", "gpufleet-hub-tls")
 AUTHORITY += ("-o", 'go-template={{index .data "ca.crt" | base64decode}}')
@@ -35,7 +35,7 @@ def cluster(lab, play, inventory):
         inventory.write_text(yaml.safe_dump(groups))
         play(playbook, inventory)
 
-    with Cluster(lab, "m").running(install, ["workstation", "trio"]) as made:
+    with Cluster(lab, "mon").running(install, ["workstation", "trio"]) as made:
         yield made
 
 

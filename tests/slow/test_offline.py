@@ -181,6 +181,7 @@ def test_installs_through_a_proxy(lab, play, solo):  # noqa: F811
     assert sorted(holders) == ["600 root /etc/gpufleet/proxy.json", "600 root /etc/rancher/k3s/proxy.env"]
 
     with proxy(lab) as (address, seen), lab.borrowed([f"{OWNER}=a100"]):
+        owners_requests = watch_mirror(lab)  # its address may have been another host's until now
         registries = {"docker.io": "https://ada:r3gistry-w0rd@registry.lab.invalid"}
         settings = {"gpufleet_proxy": f"http://{address}", "k3s_registry_mirrors": registries}
         changed = site("-vvv", **settings)
@@ -202,7 +203,7 @@ def test_installs_through_a_proxy(lab, play, solo):  # noqa: F811
         lab.kubectl("run", "pull", "--image=images.lab.invalid/any:1", f"--overrides={placed}", host=SOLO)
         wait_until(lambda: "images.lab.invalid:443" in seen, 120, "containerd to ask the proxy for an image")
         assert {url for url in seen if not url.startswith("http://")} == {"images.lab.invalid:443"}
-        assert requests(SOLO) == requests(OWNER) == []
+        assert requests(SOLO) == owners_requests(OWNER) == []
 
     site(gpufleet_proxy="")
     assert k3s_environment() == {}

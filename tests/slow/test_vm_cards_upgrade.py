@@ -26,7 +26,7 @@ def cluster(lab, tmp_path):
         run = release.play(playbook, lab.inventory(hosts), extra_vars=extra_vars)
         assert run.code == 0, run.output
 
-    made = Cluster(lab, os.environ.get("LAB_PREFIX", "w"))
+    made = Cluster(lab, os.environ.get("LAB_PREFIX", "vu"))
     with made.running(play_release, ["server", "workstation"], VARIABLES):
         yield made
 

@@ -16,7 +16,7 @@ ONE_EXTERNAL = {
 
 @pytest.fixture(scope="module")
 def cluster(lab, play):
-    with Network(lab, "m").running(play, ["server", "pascal"], ONE_EXTERNAL) as made:
+    with Network(lab, "na").running(play, ["server", "pascal"], ONE_EXTERNAL) as made:
         made.start_pods(*made.hosts)
         yield made
 

@@ -61,3 +61,8 @@ def test_a_piece_during_which_the_code_changed_has_not_passed(root):
     assert run(root) == (1, [PACKAGE, ONE])
     (root / "new.py").unlink()
     assert run(root, minutes=0) == (3, [])
+
+
+def test_pieces_with_the_same_hosts_take_turns():
+    first, second = slow_tier.IN_TURN[0]
+    assert slow_tier.turns([second, ONE, first, PACKAGE]) == [[second, first], [ONE], [PACKAGE]]
