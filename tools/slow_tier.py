@@ -17,6 +17,7 @@ import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from lab import paths
@@ -88,7 +89,7 @@ class Tier:
         for rows in (turns([piece for piece in left if piece not in alone]), [alone]):
             with temporary_lab() as lab, ThreadPoolExecutor(at_once) as pool:
                 try:
-                    list(pool.map(lambda row: [self._run(piece, lab, deadline) for piece in row], rows))
+                    list(pool.map(partial(self._run_in_turn, lab, deadline), rows))
                 except KeyboardInterrupt:
                     self._stopped.set()
                     for process in list(self._running):
@@ -129,6 +130,10 @@ class Tier:
                 sys.exit(done.stdout + done.stderr)
             write(kept, "\n".join(pieces_of(self.root, done.stdout.splitlines())))
         return kept.read_text().splitlines()
+
+    def _run_in_turn(self, lab: Lab, deadline: float, row: Iterable[str]) -> None:
+        for piece in row:
+            self._run(piece, lab, deadline)
 
     def _run(self, piece: str, lab: Lab, deadline: float) -> None:
         if self._stopped.is_set() or time.monotonic() > deadline or tree(self.root) != self.tree:
