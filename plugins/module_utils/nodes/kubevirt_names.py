@@ -32,3 +32,9 @@ APPS_PATH = f"/apis/apps/v1/namespaces/{NAMESPACE}"
 def is_managed(found: Json | None) -> bool:
     """Whether it is ours, and not being removed."""
     return bool(labels_of(found).get(MANAGED_BY) == US and not is_terminating(found))
+
+
+# The longest that a pool's guest may take to shut down, and its pod to end: KubeVirt gives that 30 seconds more.
+# Both are within the five minutes that a drain has by default.
+LONGEST_GUEST_GRACE = 240
+LONGEST_POD_GRACE = LONGEST_GUEST_GRACE + 30

@@ -18,7 +18,9 @@ argument_specs:
       uninstall_timeout:
         type: int
         default: 60
-        description: How many seconds running work has to finish, or to be evicted.
+        description: >-
+          How many seconds running work has to finish, or to be evicted. Unless it is 0, an evicted VM that is still
+          shutting down gets up to 270.
       uninstall_purge_driver:
         type: bool
         default: false

@@ -26,6 +26,7 @@ from ansible_collections.gpufleet.core.plugins.module_utils.host.components.vfio
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
 from ansible_collections.gpufleet.core.plugins.module_utils.host.lifecycle import local_pause
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes import holds
+from ansible_collections.gpufleet.core.plugins.module_utils.nodes.kubevirt_names import LONGEST_POD_GRACE
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.resources import for_vms
 from ansible_collections.gpufleet.core.plugins.module_utils.nodes.vfio import mode_requests, permitted
 
@@ -49,9 +50,6 @@ from .switcher import Switcher, Wish
 
 # For the clock, and for what happens on the bus.
 IDLE_SECONDS = 10
-# A VM gets its own grace period to shut down, up to this or the policy's grace, whichever is longer.
-# A pool allows a VM 240 seconds, and KubeVirt gives its pod 30 more.
-GRACE_SECONDS = 270
 _TAKEN, _SLEPT = "the machine's owner wants its GPU back", "the machine is going to sleep"
 _FILES = (layout.RECORD, layout.JOURNAL, guardian.POLICY, guardian.RECLAIMS, guardian.STATUS)
 
@@ -114,7 +112,8 @@ class Daemon:
 
         lent = [card for card in bus.gpus if card.entry]
         vms = {card.address: self._vms(card) for card in lent}
-        grace = max(terms.policy.grace if terms.policy else 0, GRACE_SECONDS)
+        # A VM gets its own grace period to shut down, up to this.
+        grace = max(terms.policy.grace if terms.policy else 0, LONGEST_POD_GRACE)
         slept = self._sleep.follow(
             {job for jobs in vms.values() for job in jobs}, (terms.policy or Policy()).keep_awake
         )

@@ -1,5 +1,6 @@
 """Admission for pools: one quota for claimants and others, none for types that are not listed, no way round a pause."""
 
+from ...nodes.kubevirt_names import LONGEST_GUEST_GRACE, LONGEST_POD_GRACE
 from ...nodes.resources import RESERVED_PREFIX, VM_PREFIX, WHOLE
 from ..cel import (
     AGAIN_IF_CHANGED,
@@ -23,8 +24,6 @@ PODS = "gpufleet-pool-pods"
 PLENTY = "1M"
 # Kubernetes keeps the priorities above this for its own classes, and KubeVirt's class has this one.
 _CRITICAL = 1_000_000_000
-# An eviction is given five minutes by default. KubeVirt gives a launcher 30 seconds more than its VM.
-_LONGEST_GRACE, _LONGEST_VM_GRACE = 270, 240
 # The others are mounted by the machine, from wherever the pod says.
 _VOLUMES = [
     "configMap",
@@ -173,9 +172,9 @@ def _leaving() -> list[Object]:
     asked_for = "dyn(request.options).?gracePeriodSeconds.orValue(0)"
     earlier = "oldObject.spec.?terminationGracePeriodSeconds.orValue(0)"
     rules = {
-        f"request.operation == 'CREATE' ? object.spec.?terminationGracePeriodSeconds.orValue(0) <= {_LONGEST_GRACE}"
-        f" : {asked_for} <= {_LONGEST_GRACE} || {asked_for} <= {earlier}": (
-            f"have a grace period above {_LONGEST_GRACE} seconds, which would outlast a pause"
+        f"request.operation == 'CREATE' ? object.spec.?terminationGracePeriodSeconds.orValue(0) <= {LONGEST_POD_GRACE}"
+        f" : {asked_for} <= {LONGEST_POD_GRACE} || {asked_for} <= {earlier}": (
+            f"have a grace period above {LONGEST_POD_GRACE} seconds, which would outlast a pause"
         )
     }
     return admission_policy("gpufleet-pool-leaving", ["pods"], ["CREATE", "DELETE"], _forbidding(rules), IN_POOLS)
@@ -196,8 +195,8 @@ def _vms() -> list[Object]:
         kept("evictionStrategy", "'None'", "== 'None'"): (
             "refuse its eviction, which would outlast a pause. Set evictionStrategy: None"
         ),
-        kept("terminationGracePeriodSeconds", "0", f"<= {_LONGEST_VM_GRACE}"): (
-            f"have a grace period above {_LONGEST_VM_GRACE} seconds, which would outlast a pause"
+        kept("terminationGracePeriodSeconds", "0", f"<= {LONGEST_GUEST_GRACE}"): (
+            f"have a grace period above {LONGEST_GUEST_GRACE} seconds, which would outlast a pause"
         ),
     }
     kinds, spec = ["virtualmachines", "virtualmachineinstances"], _forbidding(rules, "VM")

@@ -1,6 +1,7 @@
 """Emptying the node, against a synthetic API server that holds one Node and one pod."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError, Refused
@@ -59,6 +60,30 @@ def test_force_evicts_under_a_hold(host, cluster):
     empty(host, force=True, seconds=60)
     assert not cluster.pods
     assert [hold["holder"] for hold in holds.read(cluster.node)] == [holds.OWNER]
+
+
+@pytest.mark.parametrize(
+    ("label", "seconds", "takes", "gives_up"),
+    [
+        ("virt-launcher", 60, 150, None),
+        ("virt-launcher", 60, 999, 270),
+        ("virt-launcher", 0, 150, 0),
+        ("", 60, 150, 60),
+    ],
+)
+def test_force_waits_for_a_guest_that_is_shutting_down(host, cluster, monkeypatch, label, seconds, takes, gives_up):
+    cluster.pods[0]["metadata"] |= {"labels": {"kubevirt.io": label}, "deletionTimestamp": "2026-01-01T00:00:00Z"}
+    slept = []
+
+    def sleep(seconds):
+        slept.append(seconds)
+        cluster.pods = cluster.pods * (sum(slept) < takes)
+
+    monkeypatch.setattr("time.sleep", sleep)
+    monkeypatch.setattr("time.monotonic", lambda: sum(slept))
+    with nullcontext() if gives_up is None else pytest.raises(FleetError, match=f"after {gives_up} seconds"):
+        empty(host, force=True, seconds=seconds)
+    assert sum(slept) == (takes if gives_up is None else gives_up)
 
 
 def test_without_the_cluster_running_pods_need_force(host):

@@ -9,6 +9,7 @@ from .....kube.client import KubeClient
 from .....kube.paths import NODES
 from .....nodes import drain, holds
 from .....nodes.drain import NotEmpty, Work
+from .....nodes.kubevirt_names import LONGEST_POD_GRACE
 from .....nodes.lent_accounts import is_system
 from .....nodes.maintenance import CHANGE, Maintenance
 from ....engine.k3s_layout import DATA, KUBELET_KUBECONFIG, KUBELET_ROOT, KUBEVIRT, RUN_DIR, UNITS
@@ -129,9 +130,19 @@ class _Departure(Maintenance):
         def look() -> list[Work]:
             return drain.evict(api, name, holds.OWNER, stop_vms=True) if self.force else drain.list_work(api, name)
 
-        drain.wait_until_empty(
-            look, self.seconds, lambda left: self.say(f"Waiting for {', '.join(map(drain.title, left))}")
-        )
+        def tell(left: list[Work]) -> None:
+            self.say(f"Waiting for {', '.join(map(drain.title, left))}")
+
+        try:
+            drain.wait_until_empty(look, self.seconds, tell)
+        except NotEmpty as late:
+            # A guest that is shutting down cannot be called back, so giving up now would only waste its end.
+            ending = all((work["kind"], work["state"]) == ("vm", "terminating") for work in late.left)
+            if not (self.force and ending and 0 < self.seconds < LONGEST_POD_GRACE):
+                raise
+            more, self.seconds = LONGEST_POD_GRACE - self.seconds, LONGEST_POD_GRACE
+            self.say(f"A guest that is shutting down gets up to {more} seconds more.")
+            drain.wait_until_empty(look, more)
 
     def release(self) -> None:
         """Lift the hold that an uninstall placed, be it this one or one that was killed."""
