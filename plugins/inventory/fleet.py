@@ -54,10 +54,10 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ..module_utils.base.errors import FleetError
+from ..module_utils.base.user_files import config_home
 from ..module_utils.cluster.registration import directory
 from ..module_utils.cluster.registration.admin_ssh import AdminSsh
 from ..module_utils.cluster.registration.directory import Directory, Entry
-from ..module_utils.cluster.ssh_files import config_home
 from ..module_utils.kube.client import KubeClient
 from ..module_utils.nodes.access.credentials import parse_key
 from ..module_utils.nodes.access.hub_client import HubClient

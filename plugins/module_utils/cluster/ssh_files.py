@@ -8,11 +8,6 @@ from ..base.errors import FleetError
 from ..nodes.access import ssh_keys
 
 
-def config_home() -> Path:
-    base = os.environ.get("XDG_CONFIG_HOME", "")
-    return (Path(base) if base.startswith("/") else Path.home() / ".config") / "gpufleet"
-
-
 def write(path: Path, text: str) -> None:
     """For the user alone, and in one step: another run may be reading it."""
     nearest = next(folder for folder in path.parents if folder.exists())

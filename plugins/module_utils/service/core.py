@@ -117,6 +117,9 @@ class Context:
         scope = self.scope(action)
         return scope is not None and (scope is ANY or record is None or self.principal.owns(record))
 
+    def may_use(self, pool: str, action: str) -> bool:
+        return self.scope(action) is ANY or pool in self.principal.pools
+
     def require(self, action: str, scope: Scope = OWN) -> None:
         if self.scope(action) not in (ANY, scope):
             raise forbidden(action, scope)

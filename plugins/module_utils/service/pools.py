@@ -24,7 +24,6 @@ from ..kube.paths import NAMESPACES, NODES
 from . import operations
 from .core import Context, Session, use_case
 from .outcome import Changed, Outcome, State, outcome, revision_of
-from .rights import ANY
 
 WAIT_SECONDS = 120
 Progress = Callable[[str], None]
@@ -53,7 +52,7 @@ def listing(ctx: Context) -> list[Pool]:
     rows, shared = [], tenants.bindings(ctx.api, tenants.ROLE)
     for namespace in filter(pool.is_pool, ctx.api.list(NAMESPACES)):
         name = namespace["metadata"]["name"]
-        if ctx.scope("pools.read") is not ANY and name not in ctx.principal.pools:
+        if not ctx.may_use(name, "pools.read"):
             continue
         state = "deleting" if is_terminating(namespace) else "ready" if name in quotas else "incomplete"
         (quota, used), (opened, limits, allow) = pool.counted(quotas.get(name)), _readable_settings(namespace)

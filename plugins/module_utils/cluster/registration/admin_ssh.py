@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from ...base.errors import FleetError
 from ...base.node_names import derive
+from ...base.user_files import config_home
 from ...kube.client import KubeClient
 from ...kube.errors import Forbidden
 from ...nodes.access import ssh_keys
 from ...nodes.access.tunnel_layout import KEYS_PATH, SSHD_USER
-from ..ssh_files import config_home, own_public_key, public_of, quoted, write
+from ..ssh_files import own_public_key, public_of, quoted, write
 from .directory import Directory, Entry
 
 

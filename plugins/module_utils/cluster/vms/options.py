@@ -111,5 +111,5 @@ class Options:
 
 
 def named(given: Mapping[str, Any]) -> dict[str, Any]:
-    found = shared.named(given, Options, "A VM")
+    found = shared.named(given, Options, "A VM", "Give fewer keys.")
     return found | ({"ssh_keys": [*_keys(found["ssh_keys"], "The option ssh_keys")]} if "ssh_keys" in found else {})

@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...base.errors import FleetError
+from ...base.user_files import config_home
 from ...nodes.access import ssh_keys
 from ..reservations.reservation import DNS_LABEL
-from ..ssh_files import config_home, own_public_key, quoted, write
+from ..ssh_files import own_public_key, quoted, write
 from .guest import LOGIN
 from .views import VmView
 

@@ -251,7 +251,12 @@ def read_all(kind: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: readers[name](value, f"The option {name}") for name, value in given.items()}
 
 
-def named(given: Mapping[str, Any], kind: Any = Options, what: str = "A job") -> dict[str, Any]:
+def named(
+    given: Mapping[str, Any],
+    kind: Any = Options,
+    what: str = "A job",
+    shorter: str = "Put what is long in a file of its folder.",
+) -> dict[str, Any]:
     """The options that are set, under their own names. A record keeps them so."""
     known, found = [each.name for each in fields(kind)], {}
     for typed, value in given.items():
@@ -265,6 +270,5 @@ def named(given: Mapping[str, Any], kind: Any = Options, what: str = "A job") ->
         if value not in (None, "", [], {}):
             found[name] = value
     if len(json.dumps(found)) > MOST_BYTES:
-        fix = "Put what is long in a file of its folder." if kind is Options else "Give fewer keys."
-        raise BadSetting(f"{what}'s options", f"take over {MOST_BYTES} bytes", fix)
+        raise BadSetting(f"{what}'s options", f"take over {MOST_BYTES} bytes", shorter)
     return found

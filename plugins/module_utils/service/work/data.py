@@ -20,7 +20,6 @@ from ...kube.paths import NAMESPACES
 from ...nodes.access.hub_client import HubClient
 from ..core import Context, Session
 from ..rights import ANY
-from .membership import may_use
 
 # A hub may first wait for a turn, and then for a server that has gone silent.
 _SECONDS = 90
@@ -69,7 +68,7 @@ def keeper_of(ctx: Context) -> Keeper:
 
 
 def _find(ctx: Context, pool: str) -> Object:
-    found = ctx.api.get(NAMESPACES, pool) if may_use(ctx, pool, "data.use") else None
+    found = ctx.api.get(NAMESPACES, pool) if ctx.may_use(pool, "data.use") else None
     if not found or not pool_names.is_pool(found) or is_terminating(found):
         raise Denied(404, "not_found", f"There is no pool {pool} that you may use. See `gpufleet pool list`.")
     return found

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypedDict
 
 from ...base.errors import Denied, FleetError
-from ...base.values import BadSetting
+from ...base.values import BadSetting, as_count
 from ...cluster.data import tree
 from ...cluster.queue.limits import why_never
 from ...cluster.workloads import log as job_log
@@ -23,11 +23,11 @@ from ...cluster.workloads.record import ARRAY_LABEL, Job
 from ...cluster.workloads.views import JobView
 from ...kube import streams
 from ...kube.client import KubeClient
-from ...kube.errors import Conflict, NotFound
+from ...kube.errors import Conflict
 from ...kube.paths import collection, member
 from ..core import Context, streaming, use_case
 from . import data
-from .membership import as_member, may_enter, may_use, pool_for, pools_for, require_member
+from .membership import as_member, may_enter, pool_for, pools_for, require_member, visible
 
 _LOG_AT_ONCE = 2**20
 
@@ -162,16 +162,14 @@ def execute(
 @streaming("jobs.run", "/pools/{pool}/jobs/{name}/port-forward", streams.PORT_FORWARD)
 def forward(ctx: Context, pool: str, name: str, port: int) -> streams.Stream:
     """One connection to a port of a running job, with the channels of Kubernetes' port-forward."""
-    if not 0 < port < 2**16:
-        raise BadSetting("The port", f"is {port}", "Give one from 1 to 65535.")
+    as_count(port, "The port", 1, 65535)
     pod = _running_pod(ctx, pool, name)
     return as_member(ctx, pool, lambda api: streams.forward(api, pool, pod, port))
 
 
 def _find(ctx: Context, pool: str, name: str, action: str) -> Job:
-    if may_use(ctx, pool, action) and pool.strip("."):
-        with suppress(NotFound):
-            return Job(ctx.api.read(record.jobs(pool), name))
+    if found := visible(ctx, pool, action, record.jobs(pool), name):
+        return Job(found)
     raise no_such_job(name)
 
 

@@ -27,7 +27,7 @@ _PAUSES = (0, 0.2, 1)
 
 def pool_for(ctx: Context, pool: str, action: str) -> Object:
     """Its namespace, if the caller may do that there."""
-    if not (may_use(ctx, pool, action) and (found := ctx.api.get(NAMESPACES, pool)) and is_pool(found)):
+    if not (ctx.may_use(pool, action) and (found := ctx.api.get(NAMESPACES, pool)) and is_pool(found)):
         raise Denied(404, "not_found", f"There is no pool {pool[:80]!r} that you may use. See `gpufleet pool list`.")
     return found
 
@@ -39,8 +39,9 @@ def pools_for(ctx: Context, pool: str, action: str) -> list[str]:
     return [pool] if pool or ctx.scope(action) is ANY else list(ctx.principal.pools)
 
 
-def may_use(ctx: Context, pool: str, action: str) -> bool:
-    return ctx.scope(action) is ANY or pool in ctx.principal.pools
+def visible(ctx: Context, pool: str, action: str, collection: str, name: str) -> Object | None:
+    """A record of that pool. One that the caller may not see is like one that is not there."""
+    return ctx.api.get(collection, name) if ctx.may_use(pool, action) and pool.strip(".") else None
 
 
 def may_enter(ctx: Context, pool: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 from ...base.durations import span
 from ...base.errors import Denied, FleetError
-from ...base.values import BadSetting
+from ...base.values import as_count
 from ...cluster.queue import limits
 from ...cluster.store import retrying
 from ...cluster.vms import guest, record, room, streams, views
@@ -19,11 +19,11 @@ from ...cluster.vms.options import LONGEST_RENTAL, USUAL_HOURS, Options, named, 
 from ...cluster.vms.record import Rental, Vm
 from ...cluster.vms.views import VmView
 from ...cluster.workloads import secrets, waits
-from ...kube.errors import Conflict, NotFound
+from ...kube.errors import Conflict
 from ...kube.paths import collection, member, path_of
 from ...kube.streams import Stream
 from ..core import Context, streaming, use_case
-from .membership import as_member, may_use, pool_for, pools_for, require_member
+from .membership import as_member, pool_for, pools_for, require_member, visible
 
 
 class Changed(TypedDict):
@@ -170,8 +170,7 @@ def console(ctx: Context, pool: str, name: str) -> Stream:
 @streaming("vms.run", "/pools/{pool}/vms/{name}/port-forward", streams.PLAIN)
 def forward(ctx: Context, pool: str, name: str, port: int) -> Stream:
     """One connection to a port of the guest, as plain bytes."""
-    if not 0 < port < 2**16:
-        raise BadSetting("The port", f"is {port}", "Give one from 1 to 65535.")
+    as_count(port, "The port", 1, 65535)
     _require_running(ctx, pool, name)
     return as_member(ctx, pool, lambda api: streams.forward(api, pool, name, port))
 
@@ -186,9 +185,8 @@ def not_running(vm: VmView) -> Denied:
 
 
 def _find(ctx: Context, pool: str, name: str, action: str) -> Vm:
-    if may_use(ctx, pool, action) and pool.strip("."):
-        with suppress(NotFound):
-            return Vm(ctx.api.read(Vm.collection(pool), name))
+    if found := visible(ctx, pool, action, Vm.collection(pool), name):
+        return Vm(found)
     raise no_such_vm(name)
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
+from ansible_collections.gpufleet.core.plugins.module_utils.base.user_files import config_home
 
 if TYPE_CHECKING:
     from ansible_collections.gpufleet.core.plugins.module_utils.host.engine.system import Host
@@ -145,8 +146,7 @@ def _of_machine(host: "Host | None", timeout: float) -> Access:
 
 
 def login_path() -> Path:
-    base = os.environ.get("XDG_CONFIG_HOME", "")
-    return (Path(base) if base.startswith("/") else Path.home() / ".config") / "gpufleet/login.json"
+    return config_home() / "login.json"
 
 
 def read_login() -> Login | None:
