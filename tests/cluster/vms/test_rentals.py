@@ -1,6 +1,7 @@
 """Rentals from their request to their deletion."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -84,6 +85,17 @@ def test_the_end_of_a_rental_frees_the_card_for_the_next_and_the_disk_goes_only_
     assert len(site.claims()) == 1
     age(site, first, keptUntil=time.time())
     eventually(lambda: not (vms.listing(ada.session) or site.claims()))
+
+
+def test_hours_that_have_no_effect_are_told_and_the_advice_can_be_typed(ada):
+    create = ("create", "--name", "short", "--no-wait", "--hours")
+    assert ada.command(*create, "30m").returncode == 0
+    vm = ada.once({"pool": "alpha", "name": "short"}, "running")
+    again = ada.command(*create, "5").stderr
+    assert "Its rental stays at 30m." in again
+    (advice,) = {re.findall("`gpufleet vm (.*?)`", said)[0] for said in (again, vm["message"])}
+    assert ada.command(*advice.split()).returncode == 0
+    assert ada.now(vm)["rental_seconds"] == 9000
 
 
 def test_an_evicted_vm_stays_stopped_even_if_kubectl_starts_it(site, ada):

@@ -23,7 +23,7 @@ _NOTICE = """#!/bin/sh
 read -r minutes
 case $minutes in '' | *[!0-9]*) exit 1 ;; esac
 text="The rental of this VM ends in $minutes min. It then shuts down, and its disk is kept.
-To go on, run 'gpufleet vm extend' on your own machine."
+To go on, run 'gpufleet vm extend --hours 2' on your own machine."
 for terminal in /dev/pts/[0-9]* /dev/ttyS0; do
   [ -c "$terminal" ] && printf '\\n\\a%s\\n' "$text" | timeout 2 dd of="$terminal" oflag=noctty status=none
 done

@@ -79,10 +79,14 @@ def size(mebibytes: int) -> str:
     return f"{mebibytes}M" if mebibytes % 1024 else f"{mebibytes // 1024}G"
 
 
+def how_to_extend(name: str) -> str:
+    return f"`gpufleet vm extend {name} --hours 2` adds to it."
+
+
 def _message(vm: Vm, queue: Mapping[str, Wait]) -> str:
     state, attempt = vm.state, vm.attempt
     if vm.ends and (left := vm.ends - time.time()) <= WARNINGS[0]:
-        return f"Its rental ends in {roughly(left) or 'under a minute'}. `gpufleet vm extend {vm.name}` adds to it."
+        return f"Its rental ends in {roughly(left) or 'under a minute'}. {how_to_extend(vm.name)}"
     if state == record.WAITING:
         return attempt.get("stopping", "") if attempt else unplanned(vm.rental["asked"], queue)
     if state == record.STOPPING:

@@ -7,14 +7,14 @@ import typer
 from ansible_collections.gpufleet.core.plugins.module_utils.base.durations import span
 from ansible_collections.gpufleet.core.plugins.module_utils.base.errors import FleetError
 from ansible_collections.gpufleet.core.plugins.module_utils.base.text import decode
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import guest, ssh
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms import guest, record, ssh
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.options import (
     IMAGES,
     USUAL_HOURS,
     Options,
     vm_name,
 )
-from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.views import VmView, size
+from ansible_collections.gpufleet.core.plugins.module_utils.cluster.vms.views import VmView, how_to_extend, size
 from ansible_collections.gpufleet.core.plugins.module_utils.service.core import Session
 from ansible_collections.gpufleet.core.plugins.module_utils.service.work import finding, job_runs, vm_runs, vms
 
@@ -84,7 +84,7 @@ def create(
     done = vm_runs.create(session, pool, name, options, hours, script, config, dry_run)
     vm = done["vm"]
     if not done["changed"]:
-        say(f"This very VM exists already, and is {vm['state']}.")
+        say(f"This very VM exists already, and is {vm['state']}. {_same_rental(vm)}")
     else:
         queued = "would be queued" if dry_run else "is queued"
         say(f"{name} {queued} in {pool}, for {span(vm['rental_seconds'])}: {_shape(vm)}.")
@@ -161,7 +161,7 @@ def start(
     if done["changed"]:
         say(f"{vm['name']} is queued, for {span(vm['rental_seconds'])}.")
     else:
-        say(f"{vm['name']} is {vm['state']} already. `gpufleet vm extend` adds to its rental.")
+        say(f"{vm['name']} is {vm['state']} already. {_same_rental(vm)}")
     if wait:
         _await_sshd(session, vm)
 
@@ -209,6 +209,13 @@ def _await_sshd(session: Session, vm: VmView) -> VmView:
         vm = vm_runs.await_sshd(session, vm, Narrator())
     say(f"{vm['name']} runs on {place(vm)} until {when(vm['ends'])}. `gpufleet vm ssh {vm['name']}` logs in.")
     return vm
+
+
+def _same_rental(vm: VmView) -> str:
+    """The hours that were asked for now have had no effect."""
+    if vm["state"] in record.OFF:
+        return f"`gpufleet vm start {vm['name']}` begins another rental."
+    return f"Its rental stays at {span(vm['rental_seconds'])}. {how_to_extend(vm['name'])}"
 
 
 def _first_boot(vm: VmView, has_setup: bool) -> str:
