@@ -62,6 +62,8 @@ class Soak:
         def left():
             for machine in self.machines:
                 if ready := [kind for kind in machine.faults if kind in kinds and machine.can_end(kind)]:
+                    # To the back, since one fault's end may be refused while another stands.
+                    machine.faults[ready[0]] = machine.faults.pop(ready[0])
                     print(machine.end(ready[0]))
             return [
                 (machine.name, *machine.faults)
