@@ -176,7 +176,9 @@ def main() -> int:
         chosen += found or parser.error(f"No piece begins with {start}. `--minutes 0` lists them.")
     if given.anew:
         tier.forget(chosen)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell's background job ignores SIGINT, and so would each pytest.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     tier.run(list(dict.fromkeys(chosen)), given.minutes, given.at_once)
     return tier.report()
 
