@@ -50,6 +50,12 @@ class Workstation:
         found = self.run(f"for f in {card} {card[:-1]}1; do {script}; done").stdout.split()
         return next((mode for mode, words in WHOLLY.items() if found == words), None)
 
+    def hold_open(self, card, unit):
+        """As an owner's program. A card that comes back from vfio gets the lowest free minor."""
+        minor = self.run(f"grep 'Device Minor' /proc/driver/nvidia/gpus/{card}/information").stdout.split()[-1]
+        self.run(f"systemd-run -q --collect -u {unit} -pType=exec -pStandardInput=file:/dev/nvidia{minor} sleep 100000")
+        return int(minor)
+
     def guardian(self):
         return self.run("systemctl is-active gpufleet-guardian", check=False).stdout.strip()
 

@@ -14,7 +14,7 @@ ROLES = """
 
 
 def test_the_owners_program_is_named_and_lives_on(node):
-    node.run("systemd-run -q --collect -u owner -pType=exec -pStandardInput=file:/dev/nvidia1 sleep 100000")
+    node.hold_open(SECOND, "owner")
     try:
         pid = node.run("systemctl show -P MainPID owner").stdout.strip()
         refused = node.switch("vfio --evict", check=False)

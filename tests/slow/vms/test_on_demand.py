@@ -119,10 +119,13 @@ def test_the_node_refuses_what_its_owner_has_not_allowed(node, play):
     run = play("gpu_mode", node.cluster.hosts, extra_vars={"vfio_mode_state": "auto"}, ok=False)
     assert "only the owner allows that" in run.output
 
+    for arguments in ("vfio", f"nvidia --gpu {SECOND}", "nvidia"):
+        node.switch(arguments)
     node.allow()
     assert "not allowed on its machine" in node.ask("vfio", FIRST)
     assert "minutes old" in node.ask("vfio", age=3 * 3600)
-    node.run("systemd-run -q --collect -u diary -pType=exec -pStandardInput=file:/dev/nvidia1 sleep 100000")
+    # Its minor is no longer the one that it had at the boot.
+    assert node.hold_open(SECOND, "diary") == 0
     try:
         refusal = node.ask("vfio")
         assert f"GPU {SECOND}" in refusal and "diary" not in refusal and "sleep" not in refusal
