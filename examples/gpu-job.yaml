@@ -2,7 +2,8 @@
 # A batch job on one card:
 #
 #   kubectl apply -f examples/gpu-job.yaml
-#   kubectl logs --follow job/gpu-job
+#   kubectl wait job/gpu-job --for=condition=Complete --timeout=5m
+#   kubectl logs job/gpu-job
 #
 # An owner may take the card back at any time. The job then starts again elsewhere, and that is not counted as a failure.
 apiVersion: batch/v1

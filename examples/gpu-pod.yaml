@@ -2,7 +2,8 @@
 # Asks for one card, and prints the card that it was given:
 #
 #   kubectl apply -f examples/gpu-pod.yaml
-#   kubectl logs --follow gpu-pod
+#   kubectl wait pod/gpu-pod --for=jsonpath='{.status.phase}'=Succeeded --timeout=5m
+#   kubectl logs gpu-pod
 #
 # The node mounts nvidia-smi and the driver's libraries into the container, so any glibc image will do.
 apiVersion: v1
