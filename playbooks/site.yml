@@ -25,7 +25,7 @@
     vfio_mode_joining: true
     gpu_sharing_server: "{{ cluster_info_server }}"
     gpu_sharing_gpu_node: "{{ __gpu_node }}"
-    gpu_sharing_node_name: "{{ node_registration_result['node_name'] | default('') }}"
+    gpu_sharing_node_name: "{{ (node_registration_result | default({})).get('node_name', '') }}"
   tasks:
     - name: Check the inventory
       ansible.builtin.import_tasks: tasks/check_inventory.yml

@@ -31,10 +31,12 @@
     k3s_cluster: "{{ node_registration_preview['cluster'] | default(__described) if 'error' in __described else __described }}"
     hub_cluster: "{{ __described }}"
     node_registration_cluster: "{{ k3s_cluster }}"
-    due:
-      k3s: "{{ 'version' not in k3s_cluster }}"
-      hub: "{{ inventory_hostname in k3s_servers[:1] and hub_new_admin_key | bool }}"
-      gpu_operator: "{{ __gpu_node and __operator_in_use }}"
+    due: >-
+      {{ dict(
+        k3s='version' not in k3s_cluster,
+        hub=inventory_hostname in k3s_servers[:1] and hub_new_admin_key | bool,
+        gpu_operator=__gpu_node and __operator_in_use,
+      ) }}
   register: __survey
 
 - name: Keep the results of the roles that have no work

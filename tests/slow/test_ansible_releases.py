@@ -36,6 +36,8 @@ def test_site_forms_a_cluster_and_then_changes_nothing(lab, play, tmp_path, rele
         print(first.output.partition("\n")[0])
         assert pods.run(lab, "gpu", pods.spec("nvidia-smi -L", gpus=4), server=SERVER).count("UUID: GPU-") == 4
         second = play("site", HOSTS, **options)
+        for playbook in ("status", "prune", "upgrade"):
+            play(playbook, HOSTS, **options)
         token = lab.run(NODE, "cat /etc/rancher/k3s/token").stdout.strip().rpartition(".")[2]
         admin_key = (lab.directory / f"{SERVER}.admin-key").read_text().strip()
 

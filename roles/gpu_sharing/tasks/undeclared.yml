@@ -6,7 +6,7 @@
   vars:
     named:
       owner: "{{ node_registration_owner | default(gpufleet_owner | default('')) }}"
-      admin: "{{ hub_admin | default('admin') if inventory_hostname in groups['gpufleet_servers'] | default([]) else '' }}"
+      admin: "{{ hub_admin | default('admin') if inventory_hostname in groups.get('gpufleet_servers', []) else '' }}"
 
 - name: Look for what is not declared
   gpufleet.core.undeclared:

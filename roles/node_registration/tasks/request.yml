@@ -14,6 +14,6 @@
     claim:
       name: "{{ node_registration_result['node_name'] }}"
       joined: "{{ node_registration_result['joined'] }}"
-      registered: "{{ node_registration_result['registration'] | default({}) | length > 0 }}"
+      registered: "{{ node_registration_result.get('registration', {}) | length > 0 }}"
       add_owner: "{{ declared | intersect([node_registration_owner | string | trim | lower]) | length > 0 }}"
       replace: "{{ node_registration_result['node_name'] in [inventory_hostname | lower, __node_registration_name | lower] }}"

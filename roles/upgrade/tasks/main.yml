@@ -61,19 +61,21 @@
   vars:
     __upgrade_seen: "{{ __upgrade_cluster if 'holder' in __upgrade_lock else __upgrade_lock }}"
     __upgrade_hosts: "{{ ansible_play_hosts | map('extract', hostvars, '__upgrade_host') | list }}"
-    __upgrade_settings:
-      playbook: "{{ 'maintain' if __upgrade_maintains else 'upgrade' }}"
-      servers: "{{ upgrade_servers }}"
-      limited: "{{ ansible_limit is defined }}"
-      check_mode: "{{ ansible_check_mode }}"
-      driver: "{{ __upgrade_host['driver'] }}"
-      max_unavailable: "{{ upgrade_max_unavailable }}"
-      max_failures: "{{ upgrade_max_failures }}"
-      job_timeout: "{{ upgrade_job_timeout }}"
-      drain_timeout: "{{ upgrade_drain_timeout }}"
-      stop_vms: "{{ upgrade_stop_vms }}"
-      timeout: "{{ upgrade_timeout }}"
-      probe_image: "{{ upgrade_probe_image }}"
+    __upgrade_settings: >-
+      {{ dict(
+        playbook='maintain' if __upgrade_maintains else 'upgrade',
+        servers=upgrade_servers,
+        limited=ansible_limit is defined,
+        check_mode=ansible_check_mode,
+        driver=__upgrade_host['driver'],
+        max_unavailable=upgrade_max_unavailable,
+        max_failures=upgrade_max_failures,
+        job_timeout=upgrade_job_timeout,
+        drain_timeout=upgrade_drain_timeout,
+        stop_vms=upgrade_stop_vms,
+        timeout=upgrade_timeout,
+        probe_image=upgrade_probe_image,
+      ) }}
   delegate_to: localhost
   delegate_facts: true
   run_once: true # noqa: run-once[task]
