@@ -13,7 +13,7 @@ from .record import Status, Vm
 from .views import WARNINGS
 
 MOST_BAD_STARTS = 3
-STOPPED, ENDED = "It was stopped.", "Its rental has ended."
+STOPPED, ENDED = "Someone asked for that.", "Its rental has ended."
 RECLAIMED = "Its machine's owner took the card back, or the machine was paused, asleep or away."
 EVICTED = "Its machine was paused, asleep or away, or its pod was deleted."
 POWERED_OFF = "It was shut down from inside."
