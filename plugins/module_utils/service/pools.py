@@ -237,11 +237,16 @@ def submit_delete(ctx: Context, name: str, allow_busy: bool = False) -> Operatio
 def change(
     session: Session, name: str, quota: object, chosen: Mapping[str, object], dry_run: bool, progress: Progress
 ) -> Outcome:
-    """`put`, at once or by the worker. A `quota` of None stays as it is, as does a setting in `chosen`."""
+    """`put`, at once or by the worker. A `quota` of None stays as it is, as does a setting in `chosen`.
+
+    So do the limits that it does not name.
+    """
     name = pool.checked_name(name)
-    given = settings.given(name, chosen["open"], chosen["limits"], chosen["allow"])
+    given = settings.given(name, chosen["open"], None, chosen["allow"])
     counts = None if quota is None else pool.checked(name, quota)[1]
     before = _listed(session, name)
+    if chosen["limits"] is not None:
+        given["limits"] = settings.amended_limits(name, before["limits"] if before else {}, chosen["limits"])
     if counts is None:
         if not before:
             raise FleetError(f"There is no pool {name}. To make it, give it a --quota.")

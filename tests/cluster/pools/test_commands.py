@@ -239,6 +239,14 @@ def test_a_command_keeps_the_settings_that_it_does_not_name(world, gpufleet):
     assert "Planned" in gpufleet(f"pool set {name} --open none --dry-run").err
     assert stored() == (2, ["192.168.1.20/32", "team-b"], {"memory": "1Ti"}, "1Ti")
     assert f"{name} has --open 192.168.1.20/32 --open team-b --limit memory=1Ti" in gpufleet("pool list").err
+    for typed, left in (
+        ("Data_Days=90", "data-days=90 --limit memory=1Ti"),
+        ("data=1T --limit memory=Default", "data=1Ti --limit data-days=90"),
+        ("none", ""),
+        ("memory=1T", "memory=1Ti"),
+    ):
+        gpufleet(f"pool set {name} --limit {typed}")
+        assert f"--open team-b{f' --limit {left}' * bool(left)}\n" in gpufleet("pool list").err
     gpufleet(f"pool set {name} --allow Borrowing --allow volumes_on_lent")
     assert "Give borrowing or volumes-on-lent" in gpufleet(f"pool set {name} --allow borowing", 1).err
     gpufleet(f"pool set {name} --limit none")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ...base.errors import Denied
@@ -18,7 +18,7 @@ from . import ceilings
 ANNOTATION, FORMAT = f"{GROUP}/pool-settings", 1
 MOST_OPENED = 64
 BORROWING, VOLUMES_ON_LENT = ALLOWANCES = ("borrowing", "volumes-on-lent")
-_NONE = "none"
+_NONE, _DEFAULT = "none", "default"
 
 
 class Settings(NamedTuple):
@@ -84,19 +84,36 @@ def checked_limits(pool: str, value: object) -> dict[str, str]:
         pairs = list(value.items())
     else:
         pairs = [word.partition("=")[::2] for word in _words(value, what)]
-    limits: dict[str, str] = {}
-    for typed, amount in pairs:
-        if (key := str(typed).strip().lower().replace("_", "-")) not in ceilings.KEYS:
-            raise BadSetting(what, f"name {key[:80]!r}", f"Use only {', '.join(ceilings.KEYS)}.")
-        if key in limits:
-            raise BadSetting(what, f"name {key} twice", "Give each once.")
-        limits[key] = ceilings.text(key, ceilings.amount(key, amount, f"The limit of {pool} for {key}"))
-    return dict(sorted(limits.items()))
+    return {
+        key: ceilings.text(key, ceilings.amount(key, amount, f"The limit of {pool} for {key}"))
+        for key, amount in sorted(_by_key(pairs, what).items())
+    }
+
+
+def amended_limits(pool: str, earlier: Mapping[str, str], typed: object) -> dict[str, str]:
+    """Those that are not named stay: to drop `data-days` or `data` would delete data. `KEY=default` drops one."""
+    what = f"The limits of {pool}"
+    if not (words := _words(typed, what)):
+        return {}
+    named = _by_key([word.partition("=")[::2] for word in words], what)
+    merged = {**earlier, **named}
+    return checked_limits(pool, {key: amount for key, amount in merged.items() if str(amount).lower() != _DEFAULT})
 
 
 def is_range(target: str) -> bool:
     """Otherwise it is a namespace."""
     return "/" in target
+
+
+def _by_key(pairs: Iterable[tuple[object, object]], what: str) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for typed, amount in pairs:
+        if (key := str(typed).strip().lower().replace("_", "-")) not in ceilings.KEYS:
+            raise BadSetting(what, f"name {key[:80]!r}", f"Use only {', '.join(ceilings.KEYS)}.")
+        if key in found:
+            raise BadSetting(what, f"name {key} twice", "Give each once.")
+        found[key] = amount
+    return found
 
 
 def _words(value: object, what: str) -> list[str]:

@@ -38,7 +38,7 @@ def set_(
     ] = None,
     limit: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=AMOUNT", help="A ceiling such as memory=512Gi or pods=500, or none. Repeatable."),
+        typer.Option(metavar="KEY=AMOUNT", help="A ceiling such as memory=512Gi or pods=default, or none. Repeatable."),
     ] = None,
     allow: Annotated[
         list[str] | None, typer.Option(metavar="WHAT", help="borrowing, volumes-on-lent, or none. Repeatable.")
@@ -47,7 +47,11 @@ def set_(
     kubeconfig: KubeconfigOption = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Make a pool, or change it. Each option that you give replaces its whole list, so a type left out is zero."""
+    """Make a pool, or change it.
+
+    --quota, --open and --allow each replace their whole list, so a type left out is zero. --limit changes only the
+    ceilings that it names.
+    """
     counts = _pairs(quota or []) if quota or not (opened or limit or allow) else None
     chosen = {"open": opened or None, "limits": limit or None, "allow": allow or None}
     outcome = pools.change(connect(kubeconfig), name, counts, chosen, dry_run, say)
