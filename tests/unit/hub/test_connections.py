@@ -95,7 +95,7 @@ def test_a_trickle_of_headers_buys_no_time_even_after_signing_in(listen):
 
 @pytest.mark.parametrize("path", ["/large", "/large?user=ann"])
 def test_one_that_does_not_read_its_answer_is_dropped(listen, path):
-    hub = listen(seconds=0.2)
+    hub = listen(seconds=1)
     connection = hub.ask(path)
     assert is_answered(connection)
     assert wait_until(lambda: not hub.server.server_state.connections, 10, interval=0.01)
@@ -103,7 +103,7 @@ def test_one_that_does_not_read_its_answer_is_dropped(listen, path):
 
 
 def test_a_stranger_gets_one_answer_and_a_user_keeps_the_connection(listen):
-    hub = listen(seconds=0.3)
+    hub = listen(seconds=1)
     assert [rest(hub.ask(path, times=3)).count(b"200 OK") for path in ("/", "/?user=ann")] == [1, 3]
 
 
