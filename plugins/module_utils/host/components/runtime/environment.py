@@ -12,13 +12,14 @@ from ...engine import proxy
 from ...engine.layout import CODE, HOME, VENV
 from ...engine.packages import Apt
 from ...engine.plan import Plan
+from ...engine.system import Host
 from .interpreter import SYSTEM_PYTHON
 from .settings import Settings
 
 # Scripts name their environment's path, so it cannot be moved. A new one is built beside the old, and a link switches.
 _SLOTS = ("venv-a", "venv-b")
 # Compiling everything takes longer than installing it. The first import compiles what is used.
-PIP_OPTIONS = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
+_PIP_OPTIONS = ("--require-hashes", "--only-binary=:all:", "--no-deps", "--no-compile", "--no-cache-dir", "--no-input")
 # pip runs from the wheel that Python has for ensurepip, since installing it takes longer than all the requirements.
 _FIND_PIP = """import ensurepip, pathlib, sysconfig
 folders = sysconfig.get_config_var("WHEEL_PKG_DIR"), pathlib.Path(ensurepip.__file__).with_name("_bundled")
@@ -67,20 +68,11 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     plan.claim(slot)
     shutil.rmtree(host.path(slot), ignore_errors=True)
     host.must(python, "-I", "-m", "venv", "--without-pip", slot, timeout=300)
-    pip = host.must(python, "-I", "-c", _FIND_PIP).strip()
-    host.write(f"{slot}/requirements.txt", requirements, 0o644)
-    # Python would compile each file twice if it read them from the wheel.
-    unpacked = f"{slot}/pip-wheel"
-    host.must(python, "-I", "-m", "zipfile", "--extract", pip, unpacked)
-    argv = (f"{slot}/bin/python", "-IB", f"{unpacked}/pip", "install", "--quiet", *PIP_OPTIONS)
-    way = proxy.load(host.root)
-    result = host.run(*argv, "-r", f"{slot}/requirements.txt", timeout=1800, env=pip_environment(settings, way))
-    shutil.rmtree(host.path(unpacked), ignore_errors=True)
-    if not result.ok:
+    if failure := pip_install(host, settings, f"{slot}/bin/python", slot, requirements):
         shutil.rmtree(host.path(slot))
         raise FleetError(
             "pip could not install gpufleet's requirements. Check the network, or set gpufleet_proxy, "
-            f"runtime_index_url or runtime_wheelhouse.\n{way.hide(result.tail(6))}"
+            f"runtime_index_url or runtime_wheelhouse.\n{failure}"
         )
     host.write(f"{slot}/lib/python{minor}/site-packages/gpufleet.pth", f"{CODE}\n".encode(), 0o644)
     switch = host.path(f"{HOME}/.venv")
@@ -88,6 +80,19 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     switch.symlink_to(new)
     switch.replace(host.path(VENV))
     shutil.rmtree(host.path(f"{HOME}/{old}"), ignore_errors=True)
+
+
+def pip_install(host: Host, settings: Settings, python: str, folder: str, requirements: bytes, *options: str) -> str:
+    """For a `python` that need not have pip, working in `folder`. Returns pip's last words if it fails."""
+    wheel = host.must(python, "-I", "-c", _FIND_PIP).strip()
+    listing, unpacked, way = f"{folder}/requirements.txt", f"{folder}/pip-wheel", proxy.load(host.root)
+    host.write(listing, requirements, 0o644)
+    # Python would compile each file twice if it read them from the wheel.
+    host.must(python, "-I", "-m", "zipfile", "--extract", wheel, unpacked)
+    argv = (python, "-IB", f"{unpacked}/pip", "install", "--quiet", *_PIP_OPTIONS, *options, "-r", listing)
+    result = host.run(*argv, timeout=1800, env=pip_environment(settings, way))
+    shutil.rmtree(host.path(unpacked), ignore_errors=True)
+    return "" if result.ok else way.hide(result.tail(6)) or "pip gave no reason."
 
 
 def pip_environment(settings: Settings, way: proxy.Proxy) -> dict[str, str]:

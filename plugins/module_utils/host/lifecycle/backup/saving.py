@@ -19,10 +19,9 @@ from ...components.k3s import api
 from ...components.k3s.cluster import describe_cluster, server_record
 from ...components.k3s.snapshot import Snapshots
 from ...components.k3s.tokens import server_token
-from ...components.runtime.environment import PIP_OPTIONS, pip_environment
+from ...components.runtime.environment import pip_install
 from ...components.runtime.settings import read_settings
 from ...components.tunnel.endpoint import public_keys
-from ...engine import proxy
 from ...engine.layout import HOME, PYTHON
 from ...engine.plan import Plan
 from . import archive, envelope
@@ -85,17 +84,15 @@ def library_at_hand(plan: Plan, requirement: str) -> Iterator[None]:
     if importlib.util.find_spec(LIBRARY):
         yield
         return
-    host, way = plan.host, proxy.load(plan.host.root)
+    host = plan.host
     settings, _ = read_settings(plan.manifest.settings("runtime"))
     # Not in /tmp, from which many machines load no code.
     with tempfile.TemporaryDirectory(dir=host.path(HOME), prefix=f".{LIBRARY}-") as folder:
-        (listing := Path(folder, "requirements.txt")).write_text(requirement)
-        argv = (PYTHON, "-I", "-m", "pip", "install", *PIP_OPTIONS, f"--target={folder}", "-r", str(listing))
-        result = host.run(*argv, timeout=600, env=pip_environment(settings, way))
-        if not result.ok:
+        inside = f"{HOME}/{Path(folder).name}"
+        if failure := pip_install(host, settings, PYTHON, inside, requirement.encode(), f"--target={inside}"):
             raise FleetError(
                 f"This server's gpufleet is too old to encrypt a backup, and pip could not fetch {LIBRARY}. Add that "
-                f"to the wheelhouse or the index, or upgrade first.\n{way.hide(result.tail(6))}"
+                f"to the wheelhouse or the index, or upgrade first.\n{failure}"
             )
         sys.path.append(folder)
         try:

@@ -20,8 +20,6 @@ def archive(tmp_path, host):
     host.put("/etc/os-release", "ID=rocky\nID_LIKE=rhel\nVERSION_ID=9\n")
     host.on("/usr/bin/python3 --version", "Python 3.13.5\n")
     host.on("/usr/bin/python3 -I -m venv", lambda argv: host.put(f"{argv[-1]}/lib/python3.13/site-packages/x"))
-    host.on("/usr/bin/python3 -I -m zipfile")
-    host.on("/usr/bin/python3 -I -c", "/usr/share/python-wheels/pip-25.1.1-py3-none-any.whl\n")
     host.on("/opt/gpufleet/venv")
     (tmp_path / "installer").write_bytes(installer.build(FILES, MIRRORS))
     return str(tmp_path / "installer")

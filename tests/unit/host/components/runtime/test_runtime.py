@@ -18,18 +18,19 @@ SITE = "/opt/gpufleet/venv/lib/python3.13/site-packages"
 def tools(host):
     """Synthetic venv and pip, which leave the files that the real ones would."""
 
-    def pip(argv):
+    def python(argv):
+        if "install" not in argv:
+            return "/usr/share/python-wheels/pip-25.1.1-py3-none-any.whl\n"
         site = argv[0].replace("bin/python", "lib/python3.13/site-packages")
         host.put(f"{site}/rich.py", "code")
         host.put(f"{site}/rich-1.dist-info/RECORD", "rich.py,,\n")
+        return ""
 
     host.put("/etc/os-release", "ID=rocky\nID_LIKE=rhel\nVERSION_ID=9\n")
     host.put("/proc/sys/kernel/arch", "x86_64")
     host.on("/usr/bin/python3 --version", "Python 3.13.5\n")
     host.on("/usr/bin/python3 -I -m venv", lambda argv: host.put(f"{argv[-1]}/pyvenv.cfg"))
-    host.on("/usr/bin/python3 -I -c", "/usr/share/python-wheels/pip-25.1.1-py3-none-any.whl\n")
-    host.on("/usr/bin/python3 -I -m zipfile")
-    host.on("/opt/gpufleet/venv-", pip)
+    host.on("/opt/gpufleet/venv-", python)
     host.on("/opt/gpufleet/venv/")
 
 
@@ -64,7 +65,7 @@ def test_the_installed_code_gives_the_plan_that_its_bundle_would(host):
 
 def test_a_failed_pip_leaves_the_earlier_version_whole(host):
     planned(host).apply()
-    host.on("/opt/gpufleet/venv-", lambda argv: Result(1, err="no route"))
+    host.on("/opt/gpufleet/venv-", lambda argv: Result(1, err="no route") if "install" in argv else "pip.whl")
     with pytest.raises(FleetError, match="runtime_wheelhouse"):
         planned(host, {bundle.REQUIREMENTS: b"rich==2\n", "gpufleet/__init__.py": b"two"}).apply()
     assert planned(host).steps == []
