@@ -98,9 +98,9 @@ def bench(lab, play):  # noqa: F811
 
 
 def files(bench):
-    """etcd never stops writing."""
-    state = disk_state(bench.lab, bench.hosts)
-    return {(host, line) for host, lines in state.items() for line in lines if "/db/etcd/" not in line}
+    """etcd never stops writing, and Python compiles each file of the runtime when it is first used."""
+    state, busy = disk_state(bench.lab, bench.hosts), re.compile(r"/db/etcd/|^\./opt/gpufleet/.*/__pycache__\b")
+    return {(host, line) for host, lines in state.items() for line in lines if not busy.search(line)}
 
 
 def codes(entry):

@@ -178,7 +178,8 @@ def test_installs_through_a_proxy(lab, play, solo):  # noqa: F811
         "grep -rlsI -D skip -e 't.\\{1,3\\}w0rd' /etc /var/log /var/lib/gpufleet /var/lib/apt /run /tmp /home /root"
     )
     holders = lab.run(SOLO, f"{search} | xargs stat -c '%a %U %n'").stdout.splitlines()
-    assert sorted(holders) == ["600 root /etc/gpufleet/proxy.json", "600 root /etc/rancher/k3s/proxy.env"]
+    files = ("/etc/gpufleet/proxy.json", "/etc/gpufleet/proxy.json.good", "/etc/rancher/k3s/proxy.env")
+    assert sorted(holders) == [f"600 root {file}" for file in files]
 
     with proxy(lab) as (address, seen), lab.borrowed([f"{OWNER}=a100"]):
         owners_requests = watch_mirror(lab)  # its address may have been another host's until now
@@ -187,6 +188,7 @@ def test_installs_through_a_proxy(lab, play, solo):  # noqa: F811
         changed = site("-vvv", **settings)
         assert "restart k3s.service" in changed.changes[SOLO] and "w0rd" not in changed.output
         assert site(**settings).changes[SOLO] == []
+        assert lab.run(SOLO, f"grep -ls w0rd {' '.join(files)}", check=False).stdout == ""
 
         invitation = lab.run(SOLO, "gpufleet user add ada").stdout
         lab.run(OWNER, re.search(r"^sudo python3 .*?(?=\n\n)", invitation, re.MULTILINE | re.DOTALL)[0])
