@@ -18,7 +18,7 @@ BY_HAND = """
 from ansible_collections.gpufleet.core.plugins.module_utils.cluster.sharing.geometry import Placed
 from ansible_collections.gpufleet.core.plugins.module_utils.host.engine import system
 from ansible_collections.gpufleet.core.plugins.module_utils.host.hardware import pci
-from gpufleet.guardian import nvml_mig
+from gpufleet.guardian.mig import nvml_mig
 for gpu in pci.find_gpus(system.Host())[:2]:
     nvml_mig.set_mode(gpu.address, True)
     nvml_mig.set_layout(gpu.address, (Placed(2, 1, "1g.5gb"), Placed(4, 4, "3g.20gb")))
