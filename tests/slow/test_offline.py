@@ -201,8 +201,10 @@ def test_installs_through_a_proxy(lab, play, solo):  # noqa: F811
         assert lab.host(SOLO).address in k3s_environment(OWNER, "k3s-agent")["CONTAINERD_NO_PROXY"].split(",")
         assert pods.run(lab, "lent", pods.spec("nvidia-smi -L", 1, OWNER), server=SOLO).count("UUID: GPU-") == 1
 
-        placed = json.dumps({"spec": {"nodeSelector": {"kubernetes.io/hostname": OWNER}}})
-        lab.kubectl("run", "pull", "--image=images.lab.invalid/any:1", f"--overrides={placed}", host=SOLO)
+        pulling = pods.spec("true", 1, OWNER)  # A lent machine takes no pod that asks for no card.
+        pulling["containers"][0]["image"] = "images.lab.invalid/any:1"
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pull"}, "spec": pulling}
+        lab.kubectl("create", "-f-", host=SOLO, input=json.dumps(pod))
         wait_until(lambda: "images.lab.invalid:443" in seen, 120, "containerd to ask the proxy for an image")
         assert {url for url in seen if not url.startswith("http://")} == {"images.lab.invalid:443"}
         assert requests(SOLO) == owners_requests(OWNER) == []
