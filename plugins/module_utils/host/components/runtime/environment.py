@@ -68,7 +68,7 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     plan.claim(slot)
     shutil.rmtree(host.path(slot), ignore_errors=True)
     host.must(python, "-I", "-m", "venv", "--without-pip", slot, timeout=300)
-    if failure := pip_install(host, settings, f"{slot}/bin/python", slot, requirements):
+    if failure := pip_install(host, settings, f"{slot}/bin/python", slot, requirements, timeout=1800):
         shutil.rmtree(host.path(slot))
         raise FleetError(
             "pip could not install gpufleet's requirements. Check the network, or set gpufleet_proxy, "
@@ -82,7 +82,9 @@ def _build(plan: Plan, settings: Settings, python: str, minor: str, requirements
     shutil.rmtree(host.path(f"{HOME}/{old}"), ignore_errors=True)
 
 
-def pip_install(host: Host, settings: Settings, python: str, folder: str, requirements: bytes, *options: str) -> str:
+def pip_install(
+    host: Host, settings: Settings, python: str, folder: str, requirements: bytes, *options: str, timeout: float
+) -> str:
     """For a `python` that need not have pip, working in `folder`. Returns pip's last words if it fails."""
     wheel = host.must(python, "-I", "-c", _FIND_PIP).strip()
     listing, unpacked, way = f"{folder}/requirements.txt", f"{folder}/pip-wheel", proxy.load(host.root)
@@ -90,7 +92,7 @@ def pip_install(host: Host, settings: Settings, python: str, folder: str, requir
     # Python would compile each file twice if it read them from the wheel.
     host.must(python, "-I", "-m", "zipfile", "--extract", wheel, unpacked)
     argv = (python, "-IB", f"{unpacked}/pip", "install", "--quiet", *_PIP_OPTIONS, *options, "-r", listing)
-    result = host.run(*argv, timeout=1800, env=pip_environment(settings, way))
+    result = host.run(*argv, timeout=timeout, env=pip_environment(settings, way))
     shutil.rmtree(host.path(unpacked), ignore_errors=True)
     return "" if result.ok else way.hide(result.tail(6)) or "pip gave no reason."
 

@@ -89,7 +89,8 @@ def library_at_hand(plan: Plan, requirement: str) -> Iterator[None]:
     # Not in /tmp, from which many machines load no code.
     with tempfile.TemporaryDirectory(dir=host.path(HOME), prefix=f".{LIBRARY}-") as folder:
         inside = f"{HOME}/{Path(folder).name}"
-        if failure := pip_install(host, settings, PYTHON, inside, requirement.encode(), f"--target={inside}"):
+        failure = pip_install(host, settings, PYTHON, inside, requirement.encode(), f"--target={inside}", timeout=600)
+        if failure:
             raise FleetError(
                 f"This server's gpufleet is too old to encrypt a backup, and pip could not fetch {LIBRARY}. Add that "
                 f"to the wheelhouse or the index, or upgrade first.\n{failure}"
