@@ -141,7 +141,7 @@ def test_the_playbook_gives_a_default_to_all_and_whole_cards_to_one_host(cluster
         return {host for host, counts in run.recap.items() if counts["changed"]}
 
     refused = play("sharing", inventory, extra_vars={"gpu_sharing_time_slicing": 2.5}, ok=False)
-    assert "is 2.5. Use a whole number from 1 (whole cards)" in refused.output
+    assert "is 2.5. Use a whole number from 1 (whole cards) to 61680" in refused.output
     checked = play("sharing", inventory, "--check", "--diff")
     assert f"{cluster.trio} is to advertise 12 {GPU}" in checked.output
     assert advertised() == [{GPU: 1}, {GPU: 3}]
